@@ -1,0 +1,195 @@
+"""Source spans, diagnostics and the one exception that HNDL raises."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+CODES = (
+    "E_SYNTAX", "E_NAME", "E_OPERATOR", "E_ARGUMENT", "E_CURRENT", "E_OUTPUT", "E_OUTPUT_ARITY", "E_BINDING",
+    "E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED", "E_DTYPE", "E_POLICY_CONFLICT", "E_PRETRAINED",
+    "E_INITIALIZATION", "E_TRAINABILITY", "E_CAPTURE", "E_REGISTRY", "E_SCHEMA", "E_INTEGRITY", "E_STATE_VERSION",
+    "E_RESOURCE", "E_RUNTIME",
+)  # fmt: skip
+
+_QUOTED_WIDTH = 110
+
+
+class Span(NamedTuple):
+    """A stretch of source. Lines and columns count from 1, and `end_column` is just past the last character."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str = ""
+    """The whole of the first line, so that a span can be quoted without its source."""
+
+
+class Edit(NamedTuple):
+    """Replace what `span` covers with `text`."""
+
+    span: Span
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A change that removes a problem: edits to the source, or new shapes by port name."""
+
+    title: str
+    edits: tuple[Edit, ...] = ()
+    input_shape: Mapping[str, tuple[Any, ...]] | None = None
+    output_shape: Mapping[str, tuple[Any, ...]] | None = None
+
+    def apply(self, source: str) -> str:
+        """Return `source` with the edits made."""
+        lines = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        for span, text in sorted(self.edits, reverse=True):
+            head, tail = lines[span.line - 1][: span.column - 1], lines[span.end_line - 1][span.end_column - 1 :]
+            lines[span.line - 1 : span.end_line] = [head + text + tail]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One problem: what is wrong, where, why, and what to do about it."""
+
+    code: str
+    message: str
+    span: Span | None = None
+    label: str = ""
+    notes: tuple[str, ...] = ()
+    help: str = ""
+    fixes: tuple[Fix, ...] = ()
+    severity: Literal["error", "warning"] = "error"
+    node: str | None = None
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+    @property
+    def heading(self) -> str:
+        return self.code if self.severity == "error" else f"warning ({self.code})"
+
+    @property
+    def remedies(self) -> tuple[str, ...]:
+        """The help text and the titles of the fixes, each once."""
+        return tuple(dict.fromkeys(filter(None, (self.help, *(fix.title for fix in self.fixes)))))
+
+    def __str__(self) -> str:
+        lines = [f"{self.heading}: {self.message}"]
+        if self.span and self.span.text:
+            before, marked, after = excerpt(self.span)
+            number = str(self.span.line)
+            carets = " " * display_width(before) + "^" * max(1, display_width(marked))
+            lines.append(f"  {number} | {before}{marked}{after}".rstrip())
+            lines.append(f"  {' ' * len(number)} | {carets} {self.label}".rstrip())
+        lines += [f"  note: {note}" for note in self.notes]
+        lines += [f"  help: {remedy}" for remedy in self.remedies]
+        return "\n".join(printable(line) for line in lines)
+
+
+class HNDLError(ValueError):
+    """One or more problems. `code`, `line` and `column` are those of the first; `diagnostics` has them all."""
+
+    def __init__(self, code: str, message: str, span: Span | None = None, **details: Any) -> None:
+        super().__init__(code, message)
+        self.diagnostics: tuple[Diagnostic, ...] = (Diagnostic(code, message, span, **details),)
+
+    @classmethod
+    def of(cls, diagnostics: Iterable[Diagnostic]) -> HNDLError:
+        ordered = tuple(sorted(diagnostics, key=lambda diagnostic: diagnostic.severity != "error"))
+        error = cls(ordered[0].code, ordered[0].message)
+        error.diagnostics = ordered
+        return error
+
+    @property
+    def code(self) -> str:
+        return self.diagnostics[0].code
+
+    @property
+    def message(self) -> str:
+        return self.diagnostics[0].message
+
+    @property
+    def line(self) -> int | None:
+        return self.diagnostics[0].line
+
+    @property
+    def column(self) -> int | None:
+        return self.diagnostics[0].column
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class HNDLWarning(UserWarning):
+    """Something that resolves but is probably not what the author meant."""
+
+
+def excerpt(span: Span) -> tuple[str, str, str]:
+    """Split a span's first line into the text before, inside and after it, shortened to fit a screen."""
+    start = span.column - 1
+    end = span.end_column - 1 if span.end_line == span.line else len(span.text)
+    before, marked, after = span.text[:start], span.text[start:end], span.text[end:]
+    if len(span.text) > _QUOTED_WIDTH:
+        before = "…" + before[-30:] if len(before) > 31 else before
+        marked, after = (marked[:60], "…") if len(marked) > 60 else (marked, shorten(after, 20))
+    return printable(before), printable(marked), printable(after)
+
+
+def printable(text: str) -> str:
+    """Neutralise control characters, so that quoted text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    spaced = text.replace("\t", "    ")
+    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "\ufffd" for c in spaced)
+
+
+def display_width(text: str) -> int:
+    """The number of terminal columns that `text` takes."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def shorten(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def closest(word: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that `word` is most likely a slip for."""
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    folded = word[:80].casefold()
+    matches = difflib.get_close_matches(folded, by_folded, n=5, cutoff=0.65)
+    swapped = [match for match in matches if sorted(match) == sorted(folded)]
+    return by_folded[(swapped or matches)[0]] if matches else None
+
+
+def did_you_mean(word: str, candidates: Iterable[str], what: str) -> str:
+    """Help for an unknown word: the likely one, or else what there is to choose from."""
+    choices = list(candidates)
+    if match := closest(word, choices):
+        return f"did you mean {match}?"
+    return f"{what}: {listing(choices, most=16)}" if choices else f"there are no {what}"
+
+
+def listing(items: Sequence[object], joiner: str = "and", most: int = 8) -> str:
+    """Join items as prose: `a, b and c`."""
+    words = [str(item) for item in items[:most]]
+    if len(items) > most:
+        words.append(f"{len(items) - most} more")
+    return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,100 @@
+"""Bounded arithmetic on constants."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..errors import HNDLError
+from ..values import FrozenDict
+from .tensors import JOINS, describe, is_tensor
+
+MAX_INTEGER = 2**63
+MAX_ITEMS = 10_000
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+}
+
+
+def calculate(left: Any, symbol: str, right: Any) -> int | float:
+    for value in (left, right):
+        if type(value) not in (int, float):
+            raise _not_a_number(value, symbol, is_tensor(left) and is_tensor(right))
+    if symbol == "**" and abs(left) > 1 and right * math.log2(abs(left)) > 1000:
+        raise _too_large()
+    try:
+        result = _OPERATORS[symbol](left, right)
+    except ZeroDivisionError:
+        raise HNDLError("E_ARGUMENT", "this divides by zero", help="check the constants that it uses") from None
+    except OverflowError:
+        raise _too_large() from None
+    if isinstance(result, complex):
+        raise HNDLError("E_ARGUMENT", "this is the root of a negative number", help="check the constants that it uses")
+    return bounded(result)
+
+
+def bounded(number: Any) -> Any:
+    if abs(number) > MAX_INTEGER if isinstance(number, int) else not math.isfinite(number):
+        raise _too_large()
+    return number
+
+
+def bounded_container(value: Any) -> Any:
+    """Refuse a tuple or mapping that holds too much, as `t = (t, t)` in a loop would."""
+    budget, level = MAX_ITEMS + len(value), [value]
+    for _ in range(16):
+        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
+        budget -= len(level)
+        level = [item for item in level if isinstance(item, tuple | dict)]
+        if not level:
+            return value
+        if budget < sum(map(len, level)):
+            break
+    raise HNDLError("E_RESOURCE", "this tuple holds too many others", help="keep tuples small and shallow")
+
+
+def host_constant(name: str, value: Any, depth: int = 0) -> Any:
+    """A Python value as a constant. NumPy's scalars and paths count; nothing that could run code does."""
+    if getattr(value, "shape", None) == () and type(value).__module__ == "numpy":
+        value = value.item()
+    if isinstance(value, bool | None):
+        return value
+    if isinstance(value, numbers.Real):
+        return bounded(int(value) if isinstance(value, numbers.Integral) else float(value))
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return str(value)
+    if isinstance(value, tuple | list | range) and depth < 8 and len(value[: MAX_ITEMS + 1]) <= MAX_ITEMS:
+        return tuple(host_constant(name, item, depth + 1) for item in value)
+    if isinstance(value, Mapping) and depth < 8 and all(isinstance(key, str) for key in value):
+        return FrozenDict({key: host_constant(name, item, depth + 1) for key, item in value.items()})
+    remedy = "a constant is a number, a string, a bool, or a short tuple or mapping of these"
+    raise HNDLError("E_ARGUMENT", f"the constant {name} holds a {type(value).__name__}", help=remedy)
+
+
+def _too_large() -> HNDLError:
+    return HNDLError(
+        "E_RESOURCE", "this number is too large", help="integers go up to 2**63, and numbers must be finite"
+    )
+
+
+def _not_a_number(value: Any, symbol: str, both_tensors: bool) -> HNDLError:
+    if both_tensors and symbol in JOINS:
+        remedy = f"write {JOINS[symbol]}(a, b)"
+    elif is_tensor(value):
+        remedy = "scale(h, 0.5) multiplies a tensor by a number, and add(a, b) adds two tensors"
+    elif isinstance(value, str):
+        remedy = 'in a loop, name="fc" already gives fc0, fc1, ...'
+    else:
+        remedy = "write the values out"
+    code = "E_SYNTAX" if is_tensor(value) else "E_ARGUMENT"
+    return HNDLError(code, f"{symbol} works on numbers, not on {describe(value)}", help=remedy)

@@ -1,0 +1,260 @@
+"""Match what one call passes to its operator's ports, arguments and options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing
+from ..graph import Options, Site, Written
+from ..limits import Limits
+from ..operator.arguments import BadValue
+from ..operator.declaration import Operator
+from ..values import literal
+from . import edits
+from .habits import keyword_meant
+from .options import READERS
+from .source import Source
+from .tensors import Tensor, describe, is_tensor
+
+
+class Passed(NamedTuple):
+    """One thing between a call's parentheses."""
+
+    keyword: str | None
+    value: Any
+    where: Written | None = None
+
+
+class Binding:
+    """The outcome of matching. `problems` lists what is wrong; the rest holds whatever did fit."""
+
+    def __init__(
+        self, operator: Operator, passed: list[Passed], site: Site, source: Source | None, limits: Limits
+    ) -> None:
+        self.operator, self.source, self.limits = operator, source, limits
+        self.problems: list[Diagnostic] = []
+        self.tensors: dict[str, Tensor] = {}
+        self.args: dict[str, Any] = {}
+        self.policy: str | None = None
+        self.options = Options()
+        self._parts: dict[str, Written] = {}
+        self.site = Site(site.call, site.name, self._parts, site.statement, site.editable)
+
+        given = self._name_everything(passed)
+        self._ports(given)
+        policy = given.pop("policy", None)
+        for name, value in given.items():
+            if name in operator.args:
+                self._argument(name, value)
+            elif name in READERS:
+                self._option(name, value)
+            elif name != "name":
+                self._unknown_keyword(name, value, given)
+        self.written = tuple(name for name in operator.args if name in given)
+        if policy is not None:
+            self._policy(policy)
+        if not self.problems:
+            self._complete()
+
+    def _fail(self, code: str, message: str, remedy: str, span: Span | None, *changes: Edit) -> None:
+        fixes = (Fix(remedy, changes),) if changes else ()
+        self.problems.append(Diagnostic(code, message, span or self.site.call, help=remedy, fixes=fixes))
+
+    def _value_span(self, name: str) -> Span | None:
+        return self._parts[name].value if name in self._parts else None
+
+    def _name_everything(self, passed: list[Passed]) -> dict[str, Any]:
+        """Give each positional value its name: leading tensors go to the ports, and the rest to arguments."""
+        operator, ports = self.operator, self.operator.pattern.inputs
+        positional = [item for item in passed if item.keyword is None]
+        first = positional[0].value if positional else None
+        if ports[0].variadic and isinstance(first, tuple | list) and first and all(map(is_tensor, first)):
+            positional[:1] = [Passed(None, tensor) for tensor in first]
+        leading = next((i for i, item in enumerate(positional) if not is_tensor(item.value)), len(positional))
+        tensors, values = positional[:leading], positional[leading:]
+        required = [f"{ports[0].name}{i}" for i in range(leading)] if ports[0].variadic else _required_ports(operator)
+        if leading > len(required):
+            optional = [f"{port.name}=" for port in ports if port.optional]
+            remedy = (
+                f"pass {listing(optional, 'or')} by keyword" if optional else "join tensors with concat or add first"
+            )
+            message = f"{operator.alias} takes {count(len(required), 'tensor')} by position, but gets {leading}"
+            self._fail("E_BINDING", message, remedy, _span(tensors[len(required)]))
+
+        named = [*zip(required, tensors), *zip(operator.positional, values)]
+        if extra := values[len(operator.positional) :]:
+            if operator.positional_rest:
+                named.append((operator.positional_rest, _gather(extra)))
+            else:
+                self._too_many(values, extra[0])
+        given: dict[str, Any] = {}
+        for name, item in (*named, *((item.keyword, item) for item in passed if item.keyword)):
+            if name in given and not self._input_size_first(name, values):
+                self._fail("E_ARGUMENT", f"{name} is given twice, by position and by keyword", "keep one", _span(item))
+            given[name] = item.value
+            if item.where:
+                self._parts[name] = item.where
+        return given
+
+    def _input_size_first(self, what: str, values: list[Passed]) -> bool:
+        """Report PyTorch's order, `linear(784, 128)`, where the input size comes before the output size."""
+        alias, args = self.operator.alias, self.operator.args
+        inferred = [name for name, arg in args.items() if arg.inferable and not arg.positional]
+        if not inferred or not values or not all(type(item.value) is int for item in values[:2]):
+            return False
+        if len(values) < 2 and self.operator.positional:
+            return False
+        first, following = _span(values[0]), _span(values[1]) if len(values) > 1 else None
+        gap = first._replace(end_line=following.line, end_column=following.column) if first and following else first
+        message = f"{alias} gets {what} twice" if what else f"{alias} gets too many values by position"
+        remedy = f"leave out the first, {values[0].value}: unlike in PyTorch, {inferred[0]} is inferred"
+        self._fail("E_ARGUMENT", message, remedy, first, *([Edit(gap, "")] if gap else []))
+        return True
+
+    def _too_many(self, values: list[Passed], extra: Passed) -> None:
+        operator = self.operator
+        if is_tensor(extra.value):
+            remedy = f"put it first, as in {operator.alias}(h, ...)"
+            self._fail("E_BINDING", "a tensor follows the arguments", remedy, _span(extra))
+        elif not self._input_size_first("", values):
+            message = (
+                f"{operator.alias} takes {count(len(operator.positional), 'value')} by position, not {len(values)}"
+            )
+            self._fail("E_ARGUMENT", message, f"its form is {operator.signature}", _span(extra))
+
+    def _ports(self, given: dict[str, Any]) -> None:
+        """Take the tensors out of `given`. The first port may stay unbound, for the current tensor."""
+        operator, first = self.operator, self.operator.pattern.inputs[0]
+        names, required = [port.name for port in operator.pattern.inputs], _required_ports(operator)
+        if first.variadic:
+            numbered = [name for name in given if re.fullmatch(rf"{first.name}\d+", name)]
+            number = max(len({*numbered, f"{first.name}0"}), int(operator.args["input_count"].min or 1))
+            names = required = [f"{first.name}{index}" for index in range(number)]
+            if given.setdefault("input_count", number) != number:
+                message = f"input_count is {describe(given['input_count'])}, but the call has {number} tensors"
+                self._fail("E_ARGUMENT", message, "leave it out: the call sets it", self._value_span("input_count"))
+        missing = [name for name in required[1:] if name not in given]
+        for name in names:
+            value = given.pop(name, None)
+            if is_tensor(value):
+                self.tensors[name] = value
+            elif value is not None or (name in required and name in self._parts):
+                remedy = (
+                    "unpack it first: a, b = ..." if isinstance(value, tuple) else "pass an input or a layer's result"
+                )
+                self._fail(
+                    "E_BINDING", f"{name} must be a tensor, not {describe(value)}", remedy, self._value_span(name)
+                )
+        if missing and not any(map(is_tensor, given.values())) and not self.problems:
+            texts = [
+                self.source.covered(span) for name in self.tensors if self.source and (span := self._value_span(name))
+            ]
+            others = texts if len(texts) == len(required) - 1 else required[1:]
+            keywords = ", ".join(f"{port}={text}" for port, text in zip(required[1:], others))
+            remedy = (
+                f"name them all, {operator.alias}({', '.join(['h', *others])}), or let the current tensor be the first: "
+                f"{operator.alias}({keywords})"
+            )
+            message = f"{operator.alias} needs {len(required)} tensors, but gets {len(self.tensors) or 'none'}"
+            spans = [(port, self._value_span(name)) for port, name in zip(required[1:], self.tensors)]
+            self._fail(
+                "E_BINDING", message, remedy, None, *(Edit(s, f"{p}={t}") for (p, s), t in zip(spans, texts) if s)
+            )
+
+    def _argument(self, name: str, value: Any) -> None:
+        arg, span = self.operator.args[name], self._value_span(name)
+        if value is None and arg.inferable:
+            return
+        try:
+            self.args[name] = value = arg.convert(value)
+        except BadValue as error:
+            message = f"{name} of {self.operator.alias} must be {error.expected}, not {describe(value)}"
+            text = self.source.covered(span) if self.source and span else ""
+            better = re.sub(r"(?<!/)/(?!/)", "//", text) if isinstance(value, float) and "/" in text else error.better
+            if better:
+                self._fail("E_ARGUMENT", message, f"write {better}", span, *([Edit(span, better)] if span else []))
+            elif is_tensor(value):
+                self._fail("E_BINDING", message, f"tensors come first, as in {self.operator.alias}(h, ...)", span)
+            elif arg.inferable and value in (-1, 0) and self.source:
+                removal = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
+                self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *removal)
+            else:
+                self._fail("E_ARGUMENT", message, f"{name}: {arg.help}", span)
+            return
+        for number in value if isinstance(value, tuple) else (value,):
+            if type(number) is int and abs(number) > self.limits.max_dimension:
+                error_at = span or self.site.call
+                self.problems += self.limits.exceeded(
+                    "max_dimension", f"{name} is {describe(number)}", error_at
+                ).diagnostics
+                break
+
+    def _option(self, name: str, value: Any) -> None:
+        try:
+            self.options = self.options._replace(**{name: READERS[name](value)})
+        except HNDLError as error:
+            self.problems.append(replace(error.diagnostics[0], span=self._value_span(name) or self.site.call))
+
+    def _unknown_keyword(self, name: str, value: Any, given: Mapping[str, Any]) -> None:
+        remedy, better = keyword_meant(name, value, self.operator, given)
+        span = self._parts[name].keyword if name in self._parts else None
+        changes: tuple[Edit, ...] = (Edit(span, better),) if span and better else ()
+        if better == "" and self.source:
+            changes = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
+            if name == "activation" and value not in (None, "linear"):
+                changes = (*changes, *edits.append_call(self.site, value)) if str(value).isidentifier() else ()
+        self._fail("E_ARGUMENT", f"{self.operator.alias} has no argument {name}", remedy, span, *changes)
+
+    def _policy(self, name: Any) -> None:
+        operator = self.operator
+        if not isinstance(name, str) or name not in operator.policies:
+            remedy = did_you_mean(str(name), operator.policies, f"policies of {operator.alias}")
+            self._fail(
+                "E_ARGUMENT", f"{operator.alias} has no policy {describe(name)}", remedy, self._value_span("policy")
+            )
+            return
+        self.policy = name
+        for argument, value in operator.policies[name].requires.items():
+            arg = operator.args[argument]
+            if self.args.setdefault(argument, arg.convert(value)) != arg.convert(value):
+                message = (
+                    f"the policy {name} sets {argument}={literal(value)}, "
+                    f"but the call has {argument}={arg.show(self.args[argument])}"
+                )
+                removal = (
+                    edits.set_arguments(self.source, self.site, {argument: None}, self.tensors) if self.source else ()
+                )
+                remedy = f"remove {argument}, or drop the policy and write its arguments out"
+                self._fail("E_POLICY_CONFLICT", message, remedy, self._value_span(argument), *removal)
+
+    def _complete(self) -> None:
+        operator = self.operator
+        for name, arg in operator.args.items():
+            if name not in self.args and arg.required:
+                policies = [f'policy="{key}"' for key, policy in operator.policies.items() if name in policy.requires]
+                remedy = f"add {listing([f'{name}=...', *policies], 'or')}. {arg.help}"
+                self._fail("E_ARGUMENT", f"{operator.alias} needs {name}", remedy, None)
+        self.args = {**operator.defaults, **self.args}
+        if not self.problems and (problem := operator.objection(self.args)):
+            marked = [name for name in self.written if re.search(rf"\b{name}\b", problem.message)]
+            self.problems.append(replace(problem, span=(marked and self._value_span(marked[0])) or self.site.call))
+
+
+def _required_ports(operator: Operator) -> list[str]:
+    return [port.name for port in operator.pattern.inputs if not port.optional]
+
+
+def _span(item: Passed) -> Span | None:
+    return item.where.value if item.where else None
+
+
+def _gather(items: list[Passed]) -> Passed:
+    """Leftover positional values as one tuple; `reshape((4, 8))` is taken as `reshape(4, 8)`."""
+    if len(items) == 1 and isinstance(items[0].value, tuple | list):
+        return items[0]
+    first, last = _span(items[0]), _span(items[-1])
+    where = Written(first._replace(end_line=last.end_line, end_column=last.end_column)) if first and last else None
+    return Passed(None, tuple(item.value for item in items), where)

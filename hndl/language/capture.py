@@ -1,0 +1,190 @@
+"""The Python front end: `ops` records the calls that a function makes."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import linecache
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..errors import HNDLError, Span, did_you_mean, listing
+from ..graph import Contract, Graph, Site
+from ..limits import Limits
+from ..operator.checks import INITIALIZERS, OPTIONS
+from ..operator.declaration import Operator
+from ..registry import Registry
+from .binding import Passed
+from .builder import GraphBuilder
+from .options import initializer
+from .tensors import describe, is_tensor
+
+_active: contextvars.ContextVar[GraphBuilder | None] = contextvars.ContextVar("hndl_capture", default=None)
+
+
+class Ops:
+    """The operators as Python functions, for use inside a function given to `resolve_callable`.
+
+    >>> from hndl import resolve_callable
+    >>> def mlp(x):
+    ...     ops.linear(64)
+    ...     ops.relu()
+    >>> resolve_callable(mlp, input_shape=("B", 8)).output_shape
+    ('B', 64)
+    """
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        builder = _active.get()
+        registry = builder.registry if builder else Registry.builtins()
+        if name in INITIALIZERS:
+            return functools.partial(initializer, name)
+        if name in registry:
+            return _function(name, registry[name])
+        if builder is None or name.startswith("_"):
+            remedy = did_you_mean(name, registry.aliases, "operators")
+            raise AttributeError(f"ops has no {name} (custom operators appear during resolve_callable); {remedy}")
+        return _function(name, None)
+
+    def __dir__(self) -> list[str]:
+        builder = _active.get()
+        return ["scope", *INITIALIZERS, *(builder.registry if builder else Registry.builtins()).aliases]
+
+    def scope(self, name: str, *, trainable: bool | None = None) -> contextlib.AbstractContextManager[None]:
+        """Prefix the ids of the nodes made inside with `name`, as calling a block with `name=` does."""
+        return _builder("scope").block("scope", name, _caller(), trainable)
+
+    def __repr__(self) -> str:
+        return "hndl.ops"
+
+
+ops = Ops()
+
+
+def capture(function: Callable[..., Any], contract: Contract, registry: Registry, limits: Limits) -> Graph:
+    """Call `function` once with stand-ins for its inputs, and return what it described."""
+    builder = GraphBuilder(contract, registry, limits)
+    args, kwargs = _inputs_for(function, builder.inputs)
+    try:
+        with _capturing(builder):
+            result = function(*args, **kwargs)
+    except Exception as error:
+        if builder.graph.broken:  # the exception most likely follows from the earlier mistake
+            raise HNDLError.of(builder.graph.diagnostics) from None
+        if isinstance(error, HNDLError) and error.line is None:
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not _in_library(frame)]
+            span = _span(frames[-1]) if frames else None
+            raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
+        raise
+    names = list(contract.outputs)
+    if isinstance(result, tuple | list) and len(result) == len(names) > 1:
+        result = dict(zip(names, result))
+    values = dict(result) if isinstance(result, Mapping) else {} if result is None else {names[0]: result}
+    if extra := [key for key in values if key not in names]:
+        remedy = f"name each output in output_shape, as in output_shape={{{extra[0]!r}: None}}"
+        raise HNDLError("E_OUTPUT", f"the function returns {listing(extra)}, which output_shape lacks", help=remedy)
+    _check_owner(values.values(), builder)
+    last = builder.graph.calls[-1].site if builder.graph.calls else None
+    return builder.finish({**builder.inputs, **values}, {}, last.call if last else None)
+
+
+@contextlib.contextmanager
+def _capturing(builder: GraphBuilder) -> Iterator[None]:
+    token = _active.set(builder)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def _inputs_for(function: Any, inputs: Mapping[str, Any]) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+    """Pass the inputs by name if the function knows their names, else by position, else not at all."""
+    if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        remedy = "pass a plain function that calls ops; config text goes to resolve"
+        raise HNDLError("E_CAPTURE", f"{describe(function)} cannot describe a network", help=remedy)
+    signature = inspect.signature(function)
+    # Some names right and some wrong would send tensors to the wrong parameters by position.
+    misplaced = any(name in inputs and name != port for name, port in zip(signature.parameters, inputs))
+    ways: list[tuple[tuple[Any, ...], Mapping[str, Any]]] = [((), inputs), (tuple(inputs.values()), {}), ((), {})]
+    for args, kwargs in ways[:1] if misplaced else ways:
+        with contextlib.suppress(TypeError):
+            signature.bind(*args, **kwargs)
+            return args, kwargs
+    message = f"the function takes {signature}, but the inputs are {listing(list(inputs))}"
+    raise HNDLError("E_CAPTURE", message, help="give it one parameter for each input, and defaults for the rest")
+
+
+def _builder(name: str) -> GraphBuilder:
+    builder = _active.get()
+    if builder is None:
+        remedy = (
+            "call it inside a function given to resolve_callable or network_from_callable, on that function's thread"
+        )
+        raise HNDLError("E_CAPTURE", f"ops.{name} is called, but no network is being described", _caller(), help=remedy)
+    return builder
+
+
+def _check_owner(values: Any, builder: GraphBuilder) -> None:
+    for value in values:
+        for item in value if isinstance(value, tuple | list) else (value,):
+            if is_tensor(item) and item.owner is not builder:
+                remedy = "use only this function's inputs and what its own ops calls return"
+                raise HNDLError("E_CAPTURE", "this tensor belongs to another network", _caller(), help=remedy)
+
+
+@functools.lru_cache(maxsize=512)
+def _function(alias: str, operator: Operator | None) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        builder, span = _builder(alias), _caller()
+        _check_owner((*args, *kwargs.values()), builder)
+        passed = [Passed(None, value) for value in args] + [Passed(key, value) for key, value in kwargs.items()]
+        return builder.call(alias, passed, Site(span, span))
+
+    call.__name__, call.__qualname__ = alias, f"ops.{alias}"
+    if operator:
+        arguments = "\n".join(f"    {name}: {arg.help}" for name, arg in operator.args.items())
+        sections = (operator.summary, f"{operator.signature}\n{operator.pattern.text}", operator.doc)
+        call.__doc__ = "\n\n".join(filter(None, (*sections, arguments and f"Args:\n{arguments}")))
+        call.__signature__ = _signature(operator)  # type: ignore[attr-defined]
+    return call
+
+
+def _signature(operator: Operator) -> inspect.Signature:
+    """The call with its tensors left to the current one. Tensors may also be passed in front of the arguments."""
+    parameter, found, optional = inspect.Parameter, [], False
+    for name in operator.positional:
+        optional = optional or not operator.args[name].required
+        default = operator.defaults.get(name) if optional else parameter.empty
+        found.append(parameter(name, parameter.POSITIONAL_OR_KEYWORD, default=default))
+    first = operator.pattern.inputs[0]
+    if rest := operator.positional_rest or (first.variadic and first.name):
+        found.append(parameter(rest, parameter.VAR_POSITIONAL))
+    for name in (*operator.args, *(port.name for port in operator.pattern.inputs), *OPTIONS):
+        if name not in (*operator.positional, rest, "input_count"):
+            default = (
+                parameter.empty
+                if name in operator.args and operator.args[name].required
+                else operator.defaults.get(name)
+            )
+            found.append(parameter(name, parameter.KEYWORD_ONLY, default=default))
+    return inspect.Signature(found)
+
+
+def _in_library(frame: Any) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("hndl", "torch")
+
+
+def _caller() -> Span:
+    frame: Any = sys._getframe()
+    while frame.f_back and _in_library(frame):
+        frame = frame.f_back
+    return _span(frame)
+
+
+def _span(frame: Any) -> Span:
+    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).rstrip()
+    return Span(frame.f_lineno, len(text) - len(text.lstrip()) + 1, frame.f_lineno, len(text) + 1, text)

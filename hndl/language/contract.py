@@ -1,0 +1,136 @@
+"""Check what the host declares: shapes, dtypes and constants."""
+
+from __future__ import annotations
+
+import numbers
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import HNDLError, did_you_mean, listing, shorten
+from ..graph import Contract
+from ..limits import Limits
+from ..operator.checks import is_name
+from ..registry import Registry
+from ..shapes import Dim, Size, format_shape, names_in, parse_size
+from ..shapes.text import MAX_RANK, MIN_RANK
+from ..values import COMPUTE_DTYPES, brief, dtype_name
+from .arithmetic import host_constant
+
+_OPEN = ("?", "_", "None", "none")
+_FORM = 'write the batch axis first, as in ("B", 3, 32, 32), or B,3,32,32 in a cell'
+
+
+def make_contract(
+    input_shape: Any, output_shape: Any, dtype: Any, input_dtype: Any, registry: Registry, limits: Limits,
+    output_dtype: Mapping[str, str] | None = None,
+) -> Contract:  # fmt: skip
+    compute = dtype_name("float32" if dtype is None else dtype, COMPUTE_DTYPES)
+    inputs = _ports("input_shape", "x", input_shape, registry, limits)
+    outputs = _ports("output_shape", "out", output_shape, registry, limits)
+
+    dtypes = input_dtype if isinstance(input_dtype, Mapping) else dict.fromkeys(inputs, input_dtype)
+    if unknown := [name for name in dtypes if name not in inputs]:
+        remedy = did_you_mean(str(unknown[0]), inputs, "inputs")
+        raise HNDLError("E_DTYPE", f"input_dtype names {unknown[0]}, which is not an input", help=remedy)
+    input_dtypes: dict[str, str | None] = {}
+    for name, shape in inputs.items():
+        written = dtypes.get(name)
+        default = None if shape is None else compute  # an input left undeclared takes what its first reader needs
+        input_dtypes[name] = default if written is None else dtype_name(written, what="input_dtype")
+        inputs[name] = (Dim.named("B"), *shape[1:]) if shape and shape[0] is None else shape
+
+    if None not in inputs.values():
+        free = [size.name for shape in inputs.values() for size in shape or () if isinstance(size, Dim) and size.name]
+        for name, shape in (*inputs.items(), *outputs.items()):
+            if strangers := [axis for axis in names_in(*shape or ()) if axis not in free]:
+                message = f"the shape of {name}, {format_shape(shape)}, uses {strangers[0]}, which is no input's axis"
+                remedy = f"the free axes are {listing(list(dict.fromkeys(free))) or 'none'}; write None to leave an axis open"
+                raise HNDLError("E_SCHEMA", message, help=remedy)
+    return Contract(inputs, input_dtypes, outputs, compute, dict(output_dtype or {}))
+
+
+def make_constants(constants: Any, contract: Contract, registry: Registry) -> dict[str, Any]:
+    if not isinstance(constants, Mapping | None):
+        raise HNDLError("E_ARGUMENT", "constants must be a mapping", help='write constants={"width": 128}')
+    found = {}
+    for key, value in (constants or {}).items():
+        name = _name("a constant", key, registry)
+        if name in contract.inputs:
+            raise HNDLError("E_NAME", f"{name} is both an input and a constant", help="rename one of the two")
+        found[name] = host_constant(name, value)
+    return found
+
+
+def split_shape(text: str) -> list[str]:
+    """The sizes in `B,3,32,32`, `[B, 3, 32, 32]`, `("B", 3)`, `B 3 32 32` or `Bx3x32x32`."""
+    text = re.sub("[\"'“”‘’]", "", unicodedata.normalize("NFKC", text)).strip().removeprefix("torch.Size")
+    while text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    if "," in text:
+        return [word.strip() for word in text.removesuffix(",").split(",")]
+    return re.split(r"\s+(?:[x×]\s+)?" if re.search(r"\s", text) else "[x×]", text)
+
+
+def _name(what: str, name: Any, registry: Registry) -> str:
+    if not is_name(name) or name in ("self", "range") or (what == "a port" and name.startswith("_")):
+        raise HNDLError(
+            "E_NAME",
+            f"{brief(name)} cannot be the name of {what}",
+            help="use letters, digits and _, starting with a letter",
+        )
+    if registry.reserves(name):
+        remedy = f"choose another name, such as {name}_1"
+        raise HNDLError("E_NAME", f"{name} is an operator, so it cannot be the name of {what}", help=remedy)
+    return unicodedata.normalize("NFKC", name)
+
+
+def _ports(
+    what: str, default: str, value: Any, registry: Registry, limits: Limits
+) -> dict[str, tuple[Size | None, ...] | None]:
+    if not isinstance(value, Mapping):
+        return {default: _shape(what, value, limits)}
+    if not value:
+        raise HNDLError("E_SCHEMA", f"{what} names no port", help=f'write {what}={{"name": ("B", 8)}}')
+    return {
+        _name("a port", name, registry): _shape(f"the shape of {name}", shape, limits) for name, shape in value.items()
+    }
+
+
+def _shape(what: str, value: Any, limits: Limits) -> tuple[Size | None, ...] | None:
+    if value is None:
+        return None
+    sizes = split_shape(value) if isinstance(value, str) else value
+    if not isinstance(sizes, tuple | list):
+        raise HNDLError("E_SCHEMA", f"{what} is {shorten(type(value).__name__)}, not a tuple of sizes", help=_FORM)
+    if sizes and str(sizes[0]) == "-1":
+        sizes = [None, *sizes[1:]]
+    shape = tuple(_size(what, size, limits) for size in sizes[: MAX_RANK + 2])
+    if shape and isinstance(shape[0], int):
+        # Guessing would be wrong half the time: 3,32,32 may be one image, or a batch of three matrices.
+        options = [("B", *shape)[: MAX_RANK + 1], ("B", *shape[1:])]
+        remedy = listing([",".join(map(str, o)) for o in options if MIN_RANK <= len(o) <= MAX_RANK], "or")
+        message = f"{what} {format_shape(shape)} starts with a number, but the batch axis comes first and is a name"
+        raise HNDLError("E_SCHEMA", message, help=f"write {remedy}" if remedy else _FORM)
+    if not MIN_RANK <= len(shape) <= MAX_RANK:
+        message = f"{what} {format_shape(shape)} must have {MIN_RANK} to {MAX_RANK} axes"
+        raise HNDLError("E_SCHEMA", message, help=_FORM if len(shape) != 1 else "one number an example is [B, 1]")
+    return shape
+
+
+def _size(what: str, value: Any, limits: Limits) -> Size | None:
+    if value is None or (isinstance(value, str) and value in _OPEN):
+        return None
+    try:
+        size = parse_size(value) if isinstance(value, str) else value
+    except ValueError:
+        size = None
+    if isinstance(size, Dim):
+        return size
+    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
+        remedy = "a size is a positive integer, a name such as T for a free axis, or None to leave it open"
+        raise HNDLError("E_SCHEMA", f"{brief(value)} in {what} is not a size", help=remedy)
+    if int(size) > limits.max_dimension:
+        raise limits.exceeded("max_dimension", f"{what} has the size {brief(int(size))}")
+    return int(size)

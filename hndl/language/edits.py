@@ -1,0 +1,64 @@
+"""Turn a change to a call into edits of the source. Nothing here checks that the result resolves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import Edit, Span
+from ..graph import Site
+from ..values import literal
+from .source import Source
+
+
+def _start(span: Span) -> Span:
+    return span._replace(end_line=span.line, end_column=span.column)
+
+
+def _end(span: Span) -> Span:
+    return span._replace(line=span.end_line, column=span.end_column)
+
+
+def _before_closer(site: Site) -> Span:
+    return _end(site.call._replace(end_column=site.call.end_column - 1))
+
+
+def set_arguments(source: Source, site: Site, changes: Mapping[str, Any], ports: Mapping[str, Any]) -> tuple[Edit, ...]:
+    """Set arguments, or remove those mapped to `None`."""
+    parts = site.parts
+    if all(value is not None for value in changes.values()):
+        edits = [Edit(parts[name].value, literal(value)) for name, value in changes.items() if name in parts]
+        if added := ", ".join(f"{name}={literal(value)}" for name, value in changes.items() if name not in parts):
+            last = max((part.value for part in parts.values()), default=None)
+            edits.append(Edit(_end(last), f", {added}") if last else Edit(_before_closer(site), added))
+        return tuple(edits)
+
+    # Positional arguments after a removed one would shift, so they get their keywords.
+    words, shifted = [], False
+    for name, part in sorted(parts.items(), key=lambda item: item[1].value):
+        text = literal(changes[name]) if name in changes else source.covered(part.value)
+        if name in changes and changes[name] is None:
+            shifted = True
+        else:
+            words.append(f"{name}={text}" if part.keyword or (shifted and name not in ports) else text)
+    words += [f"{name}={literal(value)}" for name, value in changes.items() if name not in parts and value is not None]
+    return (Edit(site.call, f"{source.covered(site.name)}({', '.join(words)})"),)
+
+
+def insert_before(source: Source, site: Site, port: str, call: str) -> tuple[Edit, ...]:
+    """Send the tensor that reaches `port` through `call` first."""
+    if port in site.parts:
+        value, (name, _, rest) = site.parts[port].value, call.partition("(")
+        return (Edit(value, f"{name}({source.covered(value)}{'' if rest == ')' else ', '}{rest}"),)
+    if site.statement:
+        indent = site.statement.text[: site.statement.column - 1]
+        return (Edit(_start(site.statement), f"{call}; " if indent.strip() else f"{call}\n{indent}"),)
+    first = min((part.keyword or part.value for part in site.parts.values()), default=None)
+    return (Edit(_start(first), f"{call}, ") if first else Edit(_before_closer(site), call),)
+
+
+def append_call(site: Site, call: str) -> tuple[Edit, ...]:
+    """Send a call's result through `call`, which takes no arguments."""
+    if site.statement and site.statement == site.call:
+        return (Edit(_end(site.call), f"; {call}()"),)
+    return Edit(_start(site.call), f"{call}("), Edit(_end(site.call), ")")

@@ -1,0 +1,178 @@
+"""Evaluate the expressions of a config. A mistake is reported and evaluates to `UNKNOWN`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, closest, count, listing, shorten
+from ..operator.checks import INITIALIZERS
+from ..values import FrozenDict, Initializer
+from . import syntax as s
+from .arithmetic import bounded, bounded_container, calculate
+from .builder import GraphBuilder
+from .options import initializer
+from .source import Source
+from .tensors import JOINS, UNKNOWN, describe, is_tensor
+
+_SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
+
+
+@dataclass
+class Environment:
+    """The names of the top level or of one block call. `local` are those that the block assigns somewhere."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    parent: Environment | None = None
+    local: frozenset[str] = frozenset()
+
+    def chain(self) -> Iterator[Environment]:
+        environment: Environment | None = self
+        while environment:
+            yield environment
+            environment = environment.parent
+
+    def owner(self, name: str) -> Environment | None:
+        if name in self.values or name in self.local:
+            return self
+        return self.parent.owner(name) if self.parent else None
+
+
+class Evaluator:
+    """Everything but calls, which `Interpreter` adds."""
+
+    def __init__(self, builder: GraphBuilder, source: Source) -> None:
+        self.builder, self.source = builder, source
+        self.top = self.environment = Environment(dict(builder.inputs))
+        self.read: set[str] = set()
+        self.base = 0
+        self.outermost: Span | None = None
+        # Loops that add no nodes must end too.
+        self._steps = 8 * builder.limits.max_nodes + len(source.text)
+
+    def span(self, node: s.Node) -> Span:
+        return self.source.span(self.base + node.start, self.base + node.end)
+
+    def text(self, node: s.Node) -> str:
+        return self.source.text[self.base + node.start : self.base + node.end]
+
+    def fail(self, code: str, message: str, node: s.Node, remedy: str, better: str | None = None) -> Any:
+        span = self.span(node)
+        fixes = () if better is None else (Fix(remedy, (Edit(span, better),)),)
+        self.builder.report(Diagnostic(code, message, span, help=remedy, fixes=fixes))
+        return UNKNOWN
+
+    def attempt(self, node: s.Node, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that raises without a place, and give its error this node's."""
+        try:
+            return function(*args, **kwargs)
+        except HNDLError as error:
+            placed = replace(error.diagnostics[0], span=self.span(node))
+            if placed.code == "E_RESOURCE":
+                raise HNDLError.of([placed]) from None
+            self.builder.report(placed)
+            return UNKNOWN
+
+    def spend(self, steps: int) -> None:
+        self._steps -= steps
+        if self._steps < 0:
+            raise self.builder.limits.exceeded("max_nodes", "unrolling this takes too many steps", self.outermost)
+
+    def evaluate(self, node: s.Node) -> Any:
+        self.spend(1)
+        match node:
+            case s.Call():
+                return self.call(node)
+            case s.Literal(value=value):
+                return self.attempt(node, bounded, value) if type(value) in (int, float) else value
+            case s.Name():
+                return self._name(node)
+            case s.Tuple(items=items):
+                return self._container(node, tuple(self.evaluate(item) for item in items))
+            case s.Dict():
+                return self._mapping(node)
+            case s.Unary(sign=sign, operand=operand):
+                return self._arithmetic(node, 0, sign, self.evaluate(operand))
+            case s.Binary(left=left, operator=symbol, right=right):
+                return self._arithmetic(node, self.evaluate(left), symbol, self.evaluate(right))
+            case s.Index():
+                return self._index(node)
+        remedy = "sizes are inferred, so a config never reads a tensor's shape or other attributes"
+        return self.fail("E_SYNTAX", f"{shorten(self.text(node))}: a config has no attributes", node, remedy)
+
+    def call(self, node: s.Call) -> Any:
+        raise NotImplementedError
+
+    def _name(self, node: s.Name) -> Any:
+        name, registry = node.name, self.builder.registry
+        if owner := self.environment.owner(name):
+            if owner is self.top:
+                self.read.add(name)
+            if name in owner.values:
+                return owner.values[name]
+            message = f"this block assigns {name}, so it is the block's own, and has no value yet"
+            return self.fail("E_NAME", message, node, f"make {name} a parameter of the block")
+        if name in INITIALIZERS:
+            return initializer(name)
+        if name in registry:
+            return self.fail("E_NAME", f"{name} is an operator, not a value", node, f"call it: {name}()", f"{name}()")
+        visible = [key for environment in self.environment.chain() for key in environment.values]
+        better = _SPELLINGS.get(name.lower()) or closest(name, visible)
+        if better:
+            remedy = f"did you mean {better}?"
+        elif name == "x":
+            remedy = f"the inputs are called {listing(list(self.builder.inputs))}"
+        else:
+            remedy = f'assign it first, quote it as "{name}", or pass it in with constants= (--use {name} in a cell)'
+        return self.fail("E_NAME", f"{name} is not defined", node, remedy, better or f'"{name}"')
+
+    def _container(self, node: s.Node, value: Any) -> Any:
+        items = list(value.values() if isinstance(value, dict) else value)
+        if any(item is UNKNOWN for item in items):
+            return UNKNOWN
+        self.spend(sum(len(item) for item in items if isinstance(item, tuple | dict)) // 4)
+        return self.attempt(node, bounded_container, value)
+
+    def _mapping(self, node: s.Dict) -> Any:
+        found: dict[str, Any] = {}
+        for key_node, value_node in node.pairs:
+            key = self.evaluate(key_node)
+            if key is UNKNOWN:
+                return UNKNOWN
+            if not isinstance(key, str) or key in found:
+                problem = "is used twice" if isinstance(key, str) else "is not a string"
+                return self.fail(
+                    "E_ARGUMENT", f"the key {describe(key)} {problem}", key_node, "give each entry its own quoted key"
+                )
+            found[key] = self.evaluate(value_node)
+        return self._container(node, FrozenDict(found))
+
+    def _arithmetic(self, node: s.Node, left: Any, symbol: str, right: Any) -> Any:
+        if left is UNKNOWN or right is UNKNOWN:
+            return UNKNOWN
+        if is_tensor(left) or is_tensor(right):
+            self.builder.lose_current()
+        if isinstance(node, s.Binary) and is_tensor(left) and is_tensor(right) and symbol in JOINS:
+            better = f"{JOINS[symbol]}({self.text(node.left)}, {self.text(node.right)})"
+            message = f"{symbol} works on numbers, not on tensors"
+            return self.fail("E_SYNTAX", message, node, f"write {shorten(better, 80)}", better)
+        return self.attempt(node, calculate, left, symbol, right)
+
+    def _index(self, node: s.Index) -> Any:
+        value, position = self.evaluate(node.value), self.evaluate(node.position)
+        if value is UNKNOWN or position is UNKNOWN or (is_tensor(value) and value.vague):
+            return UNKNOWN
+        if is_tensor(value):
+            return self.fail(
+                "E_SYNTAX", "a tensor cannot be indexed", node, "take part of it with split() or pool_tokens()"
+            )
+        if isinstance(value, dict) and isinstance(position, str) and position in value:
+            return value[position]
+        if not isinstance(value, tuple) or isinstance(value, Initializer):
+            message = f"{describe(value)} has no entry {describe(position)}"
+            return self.fail("E_ARGUMENT", message, node, "index a tuple by position, or a mapping by one of its keys")
+        if type(position) is not int or not -len(value) <= position < len(value):
+            message = f"a tuple of {count(len(value), 'item')} has no position {describe(position)}"
+            return self.fail("E_ARGUMENT", message, node.position, "positions count from 0")
+        return value[position]

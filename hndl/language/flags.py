@@ -1,0 +1,146 @@
+"""The flags of `%%hndl`, which a file repeats in its `# hndl:` header."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..errors import HNDLError, Span, did_you_mean, shorten
+from ..operator.checks import is_name
+from ..values import COMPUTE_DTYPES, dtype_name
+from .contract import split_shape
+from .source import Source
+
+USAGE = (
+    "%%hndl [NAME] -i SHAPE [-o SHAPE] [--dtype D] [--device D] [--seed N]\n"
+    "       [--registry VAR] [--use VAR ...] [--keep-weights] [--quiet]"
+)
+_VALUED = ("--input", "--output", "--dtype", "--device", "--seed", "--registry", "--use")
+_SWITCHES = ("--keep-weights", "--quiet")
+_SHORT = {"-i": "--input", "-o": "--output"}
+_FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
+_PORT = re.compile(r"(?:([^=]*?)\s*=)?\s*([^:]*?)\s*(?::\s*(.*))?", re.DOTALL)
+_HEADER = re.compile(r"\s*(#\s*hndl\s*:|%%hndl\b)", re.IGNORECASE)
+
+Lookup = Callable[[str], tuple[tuple[Any, ...], str]]
+"""Gives the shape and dtype of the tensor variable in `@name`."""
+
+
+@dataclass
+class Flags:
+    name: str | None = None
+    inputs: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    input_dtypes: dict[str, str] = field(default_factory=dict)
+    output_dtypes: dict[str, str] = field(default_factory=dict)
+    dtype: str | None = None
+    device: str | None = None
+    seed: int | None = None
+    registry: str | None = None
+    use: list[str] = field(default_factory=list)
+    keep_weights: bool = False
+    quiet: bool = False
+    span: Span | None = None
+
+
+def header_flags(source: Source) -> Flags:
+    """The flags of a `# hndl:` line, or of a pasted `%%hndl` line, among the comments that open the source."""
+    for number, line in enumerate(source.lines, 1):
+        if match := _HEADER.match(line):
+            return parse_flags(line, match.end(), number)
+        if line.strip() and not line.lstrip().startswith("#"):
+            break
+    return Flags()
+
+
+def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | None = None) -> Flags:
+    """Read the flags in `line` from the offset `start`. A value runs up to the next flag, so it may hold spaces."""
+    text = line[start:].partition("#")[0].rstrip()
+    flags = Flags(span=Span(number, start + len(text) - len(text.lstrip()) + 1, number, start + len(text) + 1, line))
+    matches = list(_FLAG.finditer(text))
+    ends = [match.start() for match in matches] + [len(text)]
+    pieces = [(0, "", text[: ends[0]])] + [(m.start(), m[1], text[m.end() : end]) for m, end in zip(matches, ends[1:])]
+    for (begin, flag, value), end in zip(pieces, ends):
+        try:
+            _read(flags, _SHORT.get(flag, flag), value.strip(), lookup)
+        except HNDLError as error:
+            piece = text[begin:end]
+            first = start + begin + len(piece) - len(piece.lstrip()) + 1
+            span = Span(number, first, number, first + len(piece.strip()), line)
+            raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
+    return flags
+
+
+def _refuse(message: str, remedy: str) -> HNDLError:
+    return HNDLError("E_ARGUMENT", message, help=remedy)
+
+
+def _read(flags: Flags, flag: str, value: str, lookup: Lookup | None) -> None:
+    attribute = flag[2:].replace("-", "_")
+    if not flag:
+        if value and not is_name(value):
+            remedy = "a shape follows -i" if re.search(r"[,\d]", value) else "use one word of letters, digits and _"
+            raise _refuse(f"{shorten(value)} cannot be the name of a variable", remedy)
+        flags.name = value or None
+    elif flag not in (*_VALUED, *_SWITCHES):
+        spelled = "--" + flag.lstrip("-–—")
+        raise _refuse(f"there is no flag {shorten(flag)}", did_you_mean(spelled, (*_VALUED, *_SWITCHES), "flags"))
+    elif flag in _SWITCHES:
+        if value:
+            raise _refuse(f"{flag} takes no value, but {shorten(value)} follows it", "the model's name comes first")
+        setattr(flags, attribute, True)
+    elif not value:
+        raise _refuse(f"{flag} needs a value", "write one after it")
+    elif flag == "--input":
+        _port(flags.inputs, flags.input_dtypes, "x", value, lookup)
+    elif flag == "--output":
+        _port(flags.outputs, flags.output_dtypes, "out", value, lookup)
+    elif flag == "--use":
+        flags.use += [_word(flag, word) for word in re.split(r"[\s,]+", value) if word]
+    elif getattr(flags, attribute) is not None:
+        raise _refuse(f"{flag} is given twice", "keep one of them")
+    elif flag == "--seed":
+        if not re.fullmatch(r"[0-9]{1,19}", value):
+            raise _refuse(f"--seed takes a whole number, not {shorten(value)}", "write --seed 0")
+        flags.seed = int(value)
+    elif flag == "--dtype":
+        flags.dtype = dtype_name(_word(flag, value), COMPUTE_DTYPES, flag)
+    else:
+        setattr(flags, attribute, _word(flag, value))
+
+
+def _word(flag: str, value: str) -> str:
+    word = value.strip("\"'")
+    if not re.fullmatch(r"[\w.:]+", word):
+        raise _refuse(f"{flag} takes one word, not {shorten(value)}", "the model's name comes before the flags")
+    return word
+
+
+def _port(shapes: dict[str, Any], dtypes: dict[str, str], default: str, value: str, lookup: Lookup | None) -> None:
+    match = _PORT.fullmatch(re.sub("[\"']", "", value))
+    assert match
+    name, text, dtype = match.groups()
+    shape: Any = split_shape(text)
+    if text.startswith("@"):
+        if lookup is None:
+            raise _refuse(f"{shorten(text)} names a variable, which only a cell can read", "write the shape out")
+        shape, found = lookup(text[1:])
+        dtype = dtype or (found if default == "x" else None)
+    elif text in ("?", "None"):
+        shape = None
+    elif name is None and default == "out" and len(shape) == 1 and is_name(text) and text != "B":
+        name, shape = text, None
+    elif any(re.search(r"\w\s+\w", size) for size in shape):
+        raise _refuse(f"{shorten(text)} is not a shape", "separate its sizes with commas; the model's name comes first")
+    elif re.search("[{$]", text):
+        raise _refuse(
+            f"{shorten(text)} is not a shape: variables are not expanded here", "copy a tensor's shape with @name"
+        )
+    name = default if name is None else name
+    if name in shapes:
+        raise _refuse(f"{name} is given a shape twice", "name each port, as in -i words=B,20:int64 -i numbers=B,6")
+    shapes[name] = None if shape is None else tuple(shape)
+    if dtype is not None:
+        dtypes[name] = dtype_name(dtype)

@@ -1,0 +1,350 @@
+"""Run a config's statements against a `GraphBuilder`: unroll its loops and expand its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Diagnostic, HNDLError, Span, count, did_you_mean, listing, shorten
+from ..graph import Contract, Graph, Group, Site, Written
+from ..limits import Limits
+from ..operator.checks import INITIALIZERS
+from ..registry import Registry
+from . import syntax as s
+from .binding import Passed
+from .builder import GraphBuilder
+from .expressions import Environment, Evaluator
+from .habits import operator_meant
+from .options import initializer
+from .parsing import parse
+from .source import Source
+from .tensors import UNKNOWN, describe, is_tensor
+
+_REQUIRED = object()
+
+
+@dataclass(eq=False)
+class Block:
+    name: str
+    parameters: dict[str, Any]
+    body: list[s.Statement]
+    environment: Environment
+    local: frozenset[str]
+    running: bool = False
+
+
+class _Returned(Exception):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def lower(
+    source: Source, contract: Contract, constants: Mapping[str, Any], registry: Registry, limits: Limits
+) -> Graph:
+    """The graph of a config. A mistake becomes one of its diagnostics; only passing a limit raises."""
+    statements, problems = parse(source, limits)
+    if any(statement.body for statement in statements):
+        # Counting first is several times quicker than building, so a runaway loop is refused before it costs anything.
+        Interpreter(GraphBuilder(contract, registry, limits, source), source, constants, counting=True).run(statements)
+    builder = GraphBuilder(contract, registry, limits, source)
+    builder.graph.diagnostics += problems
+    interpreter = Interpreter(builder, source, constants)
+    interpreter.run(statements)
+    if not builder.graph.broken:
+        for name in constants.keys() - interpreter.read:
+            message = f"the config never uses the constant {name}"
+            known = [key for key, value in interpreter.top.values.items() if key != name and not is_tensor(value)]
+            remedy = did_you_mean(name, known, "its constants") if known else "remove it, or use it in the config"
+            builder.report(Diagnostic("E_NAME", message, help=remedy, severity="warning"))
+    return builder.finish(interpreter.top.values, interpreter.assigned, interpreter.outermost)
+
+
+class Interpreter(Evaluator):
+    def __init__(
+        self, builder: GraphBuilder, source: Source, constants: Mapping[str, Any], counting: bool = False
+    ) -> None:
+        super().__init__(builder, source)
+        self.top.values.update(constants)
+        self.assigned: dict[str, Span] = {}
+        self._overrides = dict(constants)
+        self._counting, self._calls = counting, 0
+        self._depth = 0
+        self._statement: Span | None = None
+
+    def run(self, statements: list[s.Statement]) -> None:
+        for statement in statements:
+            self.base = statement.base
+            self.outermost = self.span(statement.node)
+            try:
+                self._execute(statement)
+            except RecursionError:
+                remedy = "break it up with assignments"
+                raise HNDLError(
+                    "E_RESOURCE", "this statement is nested too deeply", self.outermost, help=remedy
+                ) from None
+
+    def _execute(self, statement: s.Statement) -> None:
+        self.base, node = statement.base, statement.node
+        self.spend(1)
+        self._statement = None if self._counting else self.span(node)
+        if isinstance(node, s.Assign):
+            value = self.evaluate(node.value)
+            for target in node.targets:
+                self._assign(target, value, node.value)
+            if not node.targets and not isinstance(node.value, s.Call):
+                self._no_effect(node.value, value)
+        elif isinstance(node, s.For):
+            self._loop(node, statement)
+        elif isinstance(node, s.Def):
+            parameters = {name.name: self.evaluate(value) if value else _REQUIRED for name, value in node.parameters}
+            for name, _ in node.parameters:
+                self._check_name(name)
+            local = frozenset(s.bound_in(statement.body))
+            self._assign(node.name, Block(node.name.name, parameters, statement.body, self.environment, local))
+        elif isinstance(node, s.Return):
+            value = self.evaluate(node.value) if node.value else None
+            if self.environment is not self.top:
+                raise _Returned(value)
+            self.fail(
+                "E_SYNTAX",
+                "return belongs in a def block",
+                node,
+                "the last tensor is the output; out = ... chooses another",
+            )
+            self.builder.lose_current()
+        elif isinstance(node, s.Broken):
+            self._give_up([*node.names, *s.bound_in(statement.body)])
+
+    def _give_up(self, names: Sequence[str]) -> None:
+        self.environment.values.update(dict.fromkeys(names, UNKNOWN))
+        self.builder.lose_current()
+
+    def _no_effect(self, node: s.Node, value: Any) -> None:
+        if isinstance(node, s.Tuple) and all(isinstance(item, s.Call) for item in node.items):
+            return  # "linear(8), relu()," as pasted from nn.Sequential means just what it seems to
+        if is_tensor(value):
+            better = f"out = {self.text(node)}"
+            remedy = f"write {shorten(better)} to make it the output, or pass it to the next layer"
+            self.fail("E_SYNTAX", "naming a tensor does not make it current", node, remedy, better)
+        elif value is not UNKNOWN and not isinstance(value, str):
+            self.fail(
+                "E_SYNTAX", f"{shorten(self.text(node))} has no effect", node, "assign it to a name, or remove it"
+            )
+        if not isinstance(value, str):
+            self.builder.lose_current()
+
+    def _check_name(self, node: s.Name) -> None:
+        if self.builder.registry.reserves(node.name) or node.name == "range":
+            message = (
+                f"{node.name} is {'a built-in' if node.name == 'range' else 'an operator'}, so it cannot be a variable"
+            )
+            self.fail("E_NAME", message, node, f"choose another name, such as {node.name}_1")
+
+    def _assign(self, target: s.Node, value: Any, written: s.Node | None = None) -> None:
+        if isinstance(target, s.Name):
+            name = target.name
+            self._check_name(target)
+            if self.environment is self.top:
+                if "out" in self.builder.graph.contract.outputs or name != "out":
+                    self.assigned[name] = self.span(target)
+                if not self._depth and name in self._overrides and name not in s.names_in(written):
+                    if is_tensor(value) or isinstance(value, Block):
+                        self.fail("E_NAME", f"{name} is passed in as a constant too", target, "rename one of the two")
+                    else:
+                        value = self._overrides.pop(name)
+            self.environment.values[name] = value
+            return
+        assert isinstance(target, s.Tuple)
+        wanted = len(target.items)
+        if (
+            value is not UNKNOWN
+            and not (is_tensor(value) and value.vague)
+            and (type(value) is not tuple or len(value) != wanted)
+        ):
+            got = len(value) if type(value) is tuple else 1
+            giver = shorten(self.text(written.callee), 30) if isinstance(written, s.Call) else "the value"
+            gives = f"gives {count(got, 'value')}" if type(value) is tuple else "is not a tuple"
+            message = (
+                f"there {'is 1 name' if wanted == 1 else f'are {wanted} names'} to unpack into, but {giver} {gives}"
+            )
+            self.fail("E_OUTPUT_ARITY", message, target, f"write {count(got, 'name')}")
+            self.builder.lose_current()
+            value = UNKNOWN
+        for index, item in enumerate(target.items):
+            self._assign(item, value[index] if type(value) is tuple else UNKNOWN, written)
+
+    def _loop(self, node: s.For, statement: s.Statement) -> None:
+        values, span, limits = self._loop_values(node.values), self.span(node), self.builder.limits
+        if values is None:
+            self._give_up([*s.names_in(node.target), *s.bound_in(statement.body)])
+            return
+        if len(values[: limits.max_nodes + 1]) > limits.max_nodes:
+            raise limits.exceeded("max_nodes", "this loop repeats too many times", span)
+        label, key = self.text(node), self.builder.new_key()
+        self._depth += 1
+        try:
+            for position, value in enumerate(values):
+                self.base = statement.base
+                self.spend(4)
+                with self.builder.loop_pass(Group("loop", label, key, position, len(values), span.line), span):
+                    self._assign(node.target, value)
+                    for inner in statement.body:
+                        self._execute(inner)
+        finally:
+            self._depth -= 1
+
+    def _loop_values(self, node: s.Node) -> Sequence[Any] | None:
+        if isinstance(node, s.Call) and isinstance(node.callee, s.Name) and node.callee.name == "range":
+            numbers = [self.evaluate(value) for _, value in node.arguments]
+            if any(number is UNKNOWN for number in numbers):
+                return None
+            plain = all(type(number) is int for number in numbers) and not any(key for key, _ in node.arguments)
+            if plain and 1 <= len(numbers) <= 3 and numbers[2:] != [0]:
+                return range(*numbers)
+            remedy = "write range(stop), range(start, stop) or range(start, stop, step), dividing with //"
+            self.fail(
+                "E_ARGUMENT",
+                f"range takes 1 to 3 integers, not {listing([*map(describe, numbers)]) or 'none'}",
+                node,
+                remedy,
+            )
+            return None
+        values = self.evaluate(node)
+        if type(values) is tuple:
+            return values
+        if values is not UNKNOWN and not (is_tensor(values) and values.vague):
+            better = f"range({self.text(node)})" if type(values) is int else None
+            remedy = f"write {better}" if better else "loop over range(N) or a tuple"
+            self.fail("E_ARGUMENT", f"a loop cannot run over {describe(values)}", node, remedy, better)
+        return None
+
+    def call(self, node: s.Call) -> Any:
+        callee, calls_before = node.callee, self._calls
+        statement, self._statement = self._statement, None
+        if not isinstance(callee, s.Name):
+            return self._foreign_call(node)
+        name, passed = callee.name, []
+        for keyword, value in node.arguments:
+            self._statement = statement if self._calls == calls_before else None
+            where = None if self._counting else Written(self.span(value), self.span(keyword) if keyword else None)
+            passed.append(Passed(keyword.name if keyword else None, self.evaluate(value), where))
+        self._statement = None
+
+        owner = self.environment.owner(name)
+        bound = owner.values.get(name) if owner else None
+        if isinstance(bound, Block):
+            return self._expand(bound, passed, node)
+        if name in INITIALIZERS:
+            if any(item.value is UNKNOWN for item in passed):
+                return UNKNOWN
+            keywords = {item.keyword: item.value for item in passed if item.keyword}
+            return self.attempt(
+                node, initializer, name, *(item.value for item in passed if not item.keyword), **keywords
+            )
+        if name == "range":
+            return self.fail("E_SYNTAX", "range can only be looped over", node, "write for i in range(...):")
+        self._calls += 1
+        if self._counting:
+            if self._calls > self.builder.limits.max_nodes:
+                raise self.builder.limits.exceeded("max_nodes", "this makes too many nodes", self.outermost)
+            return UNKNOWN
+        site = Site(
+            self.span(node), self.span(callee), {}, statement if self._calls == calls_before + 1 else None, True
+        )
+        if owner and name not in self.builder.registry:
+            if bound is not UNKNOWN:
+                remedy = "a variable holds a layer's result, not the layer; reuse layers with a def block and tie="
+                self.fail("E_OPERATOR", f"{name} is {describe(bound)}, so it cannot be called", callee, remedy)
+            return self.builder.failed_call(name, passed, site)
+        blocks = (
+            key for scope in self.environment.chain() for key, value in scope.values.items() if isinstance(value, Block)
+        )
+        return self.builder.call(name, passed, site, blocks)
+
+    def _foreign_call(self, node: s.Call) -> Any:
+        """`nn.Linear(8)`, `h.relu()` and `Dense(8)(h)`."""
+        callee, arguments = node.callee, self.text(node)[node.callee.end - node.start :].strip()[1:-1].strip()
+        self.builder.lose_current()
+        if self._counting:
+            return UNKNOWN
+        if isinstance(callee, s.Attribute):
+            remedy, alias = operator_meant(callee.name.name, self.builder.registry)
+            message, receiver = f"{shorten(self.text(callee))}: operators are called without a prefix", callee.value
+            owner = self.environment.owner(receiver.name) if isinstance(receiver, s.Name) else None
+            if alias and (owner or isinstance(receiver, s.Call)):
+                better = f"{alias}({', '.join(filter(None, (self.text(receiver), arguments)))})"
+                return self.fail("E_SYNTAX", "tensors have no methods", node, f"write {shorten(better, 80)}", better)
+            return self.fail("E_SYNTAX", message, callee, f"write {alias}(...)" if alias else remedy, alias)
+        if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
+            own = self.text(callee)[callee.callee.end - callee.start :].strip()[1:-1].strip()
+            alias = operator_meant(callee.callee.name, self.builder.registry)[1] or callee.callee.name
+            better = f"{alias}({', '.join(filter(None, (arguments, own)))})"
+            message = "a layer takes its tensor and its arguments in one call"
+            return self.fail("E_SYNTAX", message, node, f"write {shorten(better, 80)}", better)
+        return self.fail(
+            "E_SYNTAX", f"{shorten(self.text(callee))} cannot be called", node, "call an operator or a block by name"
+        )
+
+    def _expand(self, block: Block, passed: list[Passed], node: s.Call) -> Any:
+        builder, span = self.builder, self.span(node)
+        self.spend(8)
+        keywords = {item.keyword: item.value for item in passed if item.keyword}
+        name, trainable = (
+            None if key in block.parameters else keywords.pop(key, None) for key in ("name", "trainable")
+        )
+        values = self.attempt(
+            node, self._bind, block, [item.value for item in passed if not item.keyword], keywords, span
+        )
+        if not isinstance(trainable, bool | None) and trainable is not UNKNOWN:
+            values = self.fail(
+                "E_TRAINABILITY",
+                "a block takes only trainable=True or False",
+                node,
+                "put a mapping on a layer inside it",
+            )
+        if values is UNKNOWN:
+            builder.lose_current()
+            return UNKNOWN
+
+        if values and is_tensor(first := next(iter(values.values()))):
+            builder.current = first
+        outer, base, result = self.environment, self.base, None
+        self.environment, block.running = Environment(values, block.environment, block.local), True
+        try:
+            with builder.block(block.name, name, span, trainable if isinstance(trainable, bool) else None):
+                for statement in block.body:
+                    self._execute(statement)
+        except _Returned as returned:
+            result = returned.value
+        finally:
+            self.environment, self.base, block.running, self._statement = outer, base, False, None
+        builder.produced(result, block.name, span)
+        return builder.current if result is None else result
+
+    def _bind(self, block: Block, positional: list[Any], keywords: dict[str, Any], span: Span) -> dict[str, Any]:
+        if block.running:
+            raise HNDLError(
+                "E_NAME", f"{block.name} calls itself", help="blocks cannot be recursive; repeat with a for loop"
+            )
+        names = list(block.parameters)
+        form = f"its parameters are {listing(names)}" if names else "it has no parameters"
+        if names and block.parameters[names[0]] is _REQUIRED and names[0] not in keywords:
+            has_tensor = bool(positional) and (
+                positional[0] is UNKNOWN or describe(positional[0]).endswith(("tensor", "tensors"))
+            )
+            # When the values fill every free parameter, as in "def stage(width)" and "stage(64)", none is for a tensor.
+            room = len(positional) < len(names) and names[len(positional)] not in keywords
+            if room and not has_tensor:
+                positional = [self.builder.take_current(block.name, span), *positional]
+        if len(positional) > len(names):
+            raise HNDLError("E_ARGUMENT", f"{block.name} gets {count(len(positional), 'value')}, too many", help=form)
+        values = dict(zip(names, positional))
+        for key in keywords:
+            if key in values or key not in names:
+                problem = f"gets {key} twice" if key in values else f"has no parameter {key}"
+                raise HNDLError("E_ARGUMENT", f"{block.name} {problem}", help=form)
+        values = block.parameters | values | keywords
+        if missing := [key for key, value in values.items() if value is _REQUIRED]:
+            raise HNDLError("E_ARGUMENT", f"{block.name} needs {listing(missing)}", help=form)
+        return values

@@ -1,0 +1,85 @@
+"""Split source into logical lines, which are the units of parsing and of recovery."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..errors import Diagnostic, Edit, Fix
+from ..limits import Limits
+from .source import Source
+
+_INDENT = re.compile(r"(?:[^\S\n]|[\u200b\u2060\ufeff])*")
+_TOKEN = re.compile(
+    r'''[()\[\]{}\n]|\\\n|\#[^\n]*|"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|["']'''
+)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\f"))
+
+
+class Line(NamedTuple):
+    start: int
+    end: int
+    indent: str
+    """Spaces and tabs only."""
+    problem: Diagnostic | None = None
+
+
+def logical_lines(source: Source, limits: Limits) -> Iterator[Line]:
+    text, position = source.text, 0
+    while position < len(text):
+        start, indent = _indentation(text, position)
+        if text.startswith(("#", "\n"), start) or (text.startswith("%%hndl", start) and not text[:start].strip()):
+            end = _end_of_line(text, start)
+        elif start < len(text):
+            end, problem = _scan(source, start, len(indent), limits)
+            yield Line(start, end, indent, problem)
+        else:
+            return
+        position = end + 1
+
+
+def _indentation(text: str, position: int) -> tuple[int, str]:
+    match = _INDENT.match(text, position)
+    assert match
+    return match.end(), match[0] and re.sub(r"[^\t]", " ", match[0].translate(_INVISIBLE))
+
+
+def _end_of_line(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
+
+
+def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int, Diagnostic | None]:
+    """Find where the logical line ends. Faults other than an unclosed bracket are left to the parser."""
+    text, opened = source.text, []
+    for match in _TOKEN.finditer(text, start):
+        token = match[0]
+        if token in _CLOSERS:
+            opened.append(match.start())
+            if len(opened) > limits.max_bracket_depth:
+                raise limits.exceeded("max_bracket_depth", "brackets nest too deeply", source.span(*match.span()))
+        elif token == "\n" and not opened:
+            return match.start(), None
+        elif token in "\"'" or (token in ")]}" and (not opened or _CLOSERS[text[opened.pop()]] != token)):
+            return _end_of_line(text, match.start()), None
+    if not opened:
+        return len(text), None
+
+    # The statement is taken to stop before the next line that is not indented under it.
+    end = _end_of_line(text, opened[0])
+    while end < len(text):
+        following, deeper = _indentation(text, end + 1)
+        if len(deeper) <= indent:
+            break
+        end = _end_of_line(text, following)
+    bracket, missing = text[opened[0]], "".join(_CLOSERS[text[at]] for at in reversed(opened) if at < end)
+    comments = [
+        match.start() for match in _TOKEN.finditer(text, start, end) if match[0][0] == "#" and match.end() == end
+    ]
+    code = text[start : comments[0] if comments else end].rstrip().removesuffix(":")
+    remedy = f"add the missing {missing}"
+    fix = Fix(remedy, (Edit(source.span(start + len(code), start + len(code)), missing),))
+    span = source.span(opened[0], opened[0] + 1)
+    return end, Diagnostic("E_SYNTAX", f"this {bracket} is never closed", span, help=remedy, fixes=(fix,))

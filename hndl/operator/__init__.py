@@ -1,0 +1,17 @@
+"""How an operator is declared. This module is also the decorator: `@hndl.operator(...)`."""
+
+import sys
+from types import ModuleType
+
+from .arguments import Arg
+from .declaration import Example, Operator, Policy, operator
+from .view import Advice, NodeView
+
+__all__ = ["Advice", "Arg", "Example", "NodeView", "Operator", "Policy", "operator"]
+
+
+class _CallableModule(ModuleType):
+    __call__ = staticmethod(operator)
+
+
+sys.modules[__name__].__class__ = _CallableModule

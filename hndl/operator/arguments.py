@@ -1,0 +1,139 @@
+"""`Arg`: the type, bounds and help of one argument."""
+
+from __future__ import annotations
+
+import enum
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ..errors import closest, listing
+from ..values import brief, literal
+
+
+class _Unset(enum.Enum):
+    REQUIRED = "required"
+
+
+REQUIRED = _Unset.REQUIRED
+
+TYPES: dict[Any, str] = {
+    int: "an integer",
+    float: "a number",
+    bool: "True or False",
+    str: "a string",
+    "pair": "an integer or a pair of integers",
+    "triple": "an integer or three integers",
+    "ints": "a tuple of integers",
+    "floats": "a tuple of numbers",
+    "strs": "a tuple of strings",
+}
+_REPEATED = {"pair": 2, "triple": 3}
+_ELEMENTS = {"pair": int, "triple": int, "ints": int, "floats": float, "strs": str}
+
+
+class BadValue(Exception):
+    """A value that an argument cannot take. `better` is the source text that was probably meant."""
+
+    def __init__(self, expected: str, better: str = "") -> None:
+        self.expected, self.better = expected, better
+
+
+@dataclass(frozen=True)
+class Arg:
+    """One argument of an operator.
+
+    >>> Arg(float, 1e-5, min=0, exclusive_min=True, help="Added to the variance.").describe()
+    'a number above 0'
+
+    `type` is `int`, `float`, `bool`, `str`, `"pair"`, `"triple"`, `"ints"`, `"floats"` or `"strs"`. Without a default
+    the argument is required, unless it is `inferable`. `dim` ties it to a symbol of the shape pattern. `choices` lists
+    the only values allowed, and `words` the strings allowed beside a number, such as `"same"`. `known_as` holds the
+    names that other libraries use, for error messages.
+    """
+
+    type: Any
+    default: Any = REQUIRED
+    _: KW_ONLY
+    help: str = ""
+    min: float | None = None
+    max: float | None = None
+    exclusive_min: bool = False
+    exclusive_max: bool = False
+    choices: Sequence[Any] = ()
+    words: Sequence[str] = ()
+    positional: bool = True
+    inferable: bool = False
+    dim: str | None = None
+    known_as: Sequence[str] = ()
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED and not self.inferable
+
+    def describe(self) -> str:
+        """The allowed values, in words."""
+        if self.choices:
+            return listing([literal(choice) for choice in self.choices], "or", most=20)
+        limits = []
+        if self.min is not None:
+            limits.append(f"{'above' if self.exclusive_min else 'at least'} {self.min}")
+        if self.max is not None:
+            limits.append(f"{'below' if self.exclusive_max else 'at most'} {self.max}")
+        text = TYPES[self.type]
+        if limits:
+            joint = ", each " if self.type in _ELEMENTS else " of " if limits[0].startswith("at") else " "
+            text += joint + " and ".join(limits)
+        return text + "".join(f", or {literal(word)}" for word in self.words)
+
+    def convert(self, value: Any) -> Any:
+        """The canonical form of `value`: pairs and sequences become tuples, and numbers take the declared type."""
+        if isinstance(value, str) and value in self.words:
+            return value
+        if self.type not in _ELEMENTS:
+            return self._scalar(self.type, value)
+        element, length = _ELEMENTS[self.type], _REPEATED.get(self.type)
+        if not isinstance(value, tuple | list):
+            return (self._scalar(element, value),) * (length or 1)
+        if length not in (None, len(value)):
+            raise BadValue(self.describe())
+        try:
+            return tuple(self._scalar(element, item) for item in value)
+        except BadValue:
+            raise BadValue(self.describe()) from None
+
+    def show(self, value: Any) -> str:
+        """A canonical value as an author would write it."""
+        if self.type in _REPEATED and isinstance(value, tuple) and len(set(value)) == 1:
+            return literal(value[0])
+        return literal(value)
+
+    def _scalar(self, kind: Any, value: Any) -> Any:
+        if type(value) is not kind:
+            family = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+            if isinstance(value, bool) or not isinstance(value, family) or (kind is float and abs(value) > 1e308):
+                raise BadValue(self.describe(), self._meant(kind, value))
+            value = kind(value)
+        if self.choices and value not in self.choices:
+            raise BadValue(self.describe(), self._meant(kind, value))
+        if kind in (int, float) and not self._within(value):
+            raise BadValue(self.describe())
+        return value
+
+    def _within(self, value: float) -> bool:
+        low_enough = self.max is None or (value < self.max if self.exclusive_max else value <= self.max)
+        high_enough = self.min is None or (value > self.min if self.exclusive_min else value >= self.min)
+        return low_enough and high_enough and (isinstance(value, int) or math.isfinite(value))
+
+    def _meant(self, kind: Any, value: Any) -> str:
+        if isinstance(value, str):
+            if word := closest(value, map(str, (*self.choices, *self.words))):
+                return literal(word)
+            if kind is bool and value.lower() in ("true", "false"):
+                return value.title()
+            return value if kind in (int, float) and value.isascii() and value.isdigit() else ""
+        if kind is int and isinstance(value, float) and value.is_integer():
+            return brief(int(value))
+        return str(bool(value)) if kind is bool and type(value) is int and value in (0, 1) else ""

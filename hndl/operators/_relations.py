@@ -1,0 +1,147 @@
+"""Shape rules that several operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..operator import Advice, NodeView
+from ..shapes import axis_noun
+
+
+def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
+    """The axis that the argument `name` picks, counted from the front; `None` while that needs an unknown rank."""
+    axis, rank = s.args[name], s.rank(port)
+    if rank is not None and not -rank <= axis < rank:
+        message = f"{s.alias} has {name}={axis}, but {s.show(port)} has only {rank} axes"
+        s.error("E_CONSTRAINT", message, because=[name], help=f"axes count from 0, the batch, to {rank - 1}")
+    if axis < 0:
+        if rank is None:
+            return None
+        axis += rank
+    if axis == 0 and not batch:
+        message = f"{s.alias} cannot work along the batch axis, which {name}={s.args[name]} picks"
+        s.error("E_CONSTRAINT", message, because=[name], help="the first axis after the batch is 1, and the last is -1")
+    return axis
+
+
+def same_rank(s: NodeView, *ports: str) -> int | None:
+    """Give the ports one rank, and return it once it is known."""
+    rank = next((rank for port in ports if (rank := s.rank(port))), None)
+    for port in ports:
+        s.rank(port, rank)
+    return rank
+
+
+def same_except(s: NodeView, skipped: int, *ports: str) -> None:
+    """Make the ports' shapes equal on every axis but one."""
+    for axis in range(s.rank(ports[0]) or 0):
+        if axis != skipped:
+            known = [port for port in ports if s.axis(port, axis) is not None]
+            # Of free sizes that must be equal, carry on with the one that is simplest to read.
+            leader = min(known, key=lambda port: _complexity(s, port, axis), default=None)
+            for port in ports if leader else ():
+                s.same(leader or port, axis, port, axis)
+
+
+def _complexity(s: NodeView, port: str, axis: int) -> tuple[bool, int]:
+    size = s.axis(port, axis)
+    return port in s.outputs, 0 if isinstance(size, int) else len(str(size))
+
+
+def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...]) -> None:
+    """`whole` is the sum of `parts` along `axis`; solve for whichever one is unknown."""
+    sizes = {port: s.axis(port, axis) for port in parts}
+    known = [port for port in parts if sizes[port] is not None]
+    total, taken = s.axis(whole, axis), sum(sizes[port] for port in known)
+    because = [(port, axis) for port in known]
+    terms = [str(sizes[port]) for port in known[:8]] + ["..."] * (len(known) > 8)
+    if len(known) == len(parts):
+        s.axis(whole, axis, taken, because=because, rule=" + ".join(terms))
+    elif total is not None:
+        because, left = [(whole, axis), *because], len(parts) - len(known)
+        noun = axis_noun(s.rank(whole), axis)
+        message = f"{s.alias} has nothing left for a part: the {noun} is {total} in all, and the others take {taken}"
+        s.require(total, ">=", taken + left, message, because=because)
+        if left == 1:
+            missing = next(port for port in parts if sizes[port] is None)
+            s.axis(missing, axis, total - taken, because=because, rule=" - ".join([str(total), *terms]))
+
+
+def window(
+    s: NodeView, axis: int, kernel: int, stride: int, padding: int, dilation: int = 1, *, ceil_mode: bool = False,
+    extra: int = 0,
+) -> None:  # fmt: skip
+    """A window that slides along `axis` of `x`. `padding` is on each side, and `extra` on one side only."""
+    size, out, reach = s.axis("x", axis), s.axis("out", axis), dilation * (kernel - 1) + 1
+    # What must remain of the input for one window. In ceil mode a last, partial window counts if it starts inside.
+    least = reach - 2 * padding - extra
+    if ceil_mode:
+        least = max(least - stride + 1, 1 - padding)
+    noun, because = axis_noun(s.rank("x"), axis), [("x", axis)]
+    if size is not None:
+        padded = f", or {size + 2 * padding + extra} with its padding" if padding or extra else ""
+        message = f"{s.alias} has a window of {reach}, but the {noun} of {s.show('x')} is only {size}{padded}"
+        s.require(size, ">=", least, message, because=because)
+        shifted = f"{size} - {least}" if least > 0 else f"{size} + {-least}"
+        rule = f"{shifted} + 1" if stride == 1 else f"({shifted}) // {stride} + 1"
+        s.axis("out", axis, (size - least) // stride + 1, because=because, rule=rule)
+    elif out is not None:
+        low = (out - 1) * stride + least
+        if stride == 1:
+            s.axis("x", axis, low, because=[("out", axis)], rule=f"{out} + {least - 1}")
+        else:
+            s.interval("x", axis, low, low + stride - 1)
+
+
+def stretch(s: NodeView, axis: int, factor: int, offset: int = 0) -> None:
+    """`out = factor * x + offset` along `axis`, in both directions."""
+    size, out = s.axis("x", axis), s.axis("out", axis)
+    shift = f" {'+' if offset > 0 else '-'} {abs(offset)}" if offset else ""
+    if size is not None:
+        s.axis("out", axis, factor * size + offset, because=[("x", axis)], rule=f"{factor} × {size}{shift}")
+    elif out is not None:
+        noun, because = axis_noun(s.rank("out"), axis), [("out", axis)]
+        message = f"{s.alias} cannot give the {noun} {out} of {s.show('out')}: it gives {factor} × its input's{shift}"
+        s.require(out - offset, "%", factor, message, because=because)
+        s.axis("x", axis, (out - offset) // factor, because=because, rule=f"{out - offset} / {factor}")
+
+
+def looks_channels_last(s: NodeView, port: str = "x") -> bool:
+    """Whether an image seems to be `[B, H, W, C]`: an input that ends in 1, 3 or 4, or features marked that way."""
+    shape: Any = s.shape(port)
+    if shape is None or len(shape) != 4 or any(size is None for size in shape):
+        return False
+    if s.role(port, 3) == "channels":
+        return True
+    large = all(not isinstance(size, int) or size >= 8 for size in shape[1:3])
+    return (
+        large and isinstance(shape[3], int) and shape[3] in (1, 3, 4) and s.role(port, 1) == s.role(port, 3) == "input"
+    )
+
+
+def _permute(s: NodeView, port: str) -> Advice:
+    text = f"{s.show(port)} looks channels-last: add permute(3, 1, 2) before {s.alias} to put the channels first"
+    return Advice(text, insert="permute(3, 1, 2)", port=port, likely=True)
+
+
+def image(s: NodeView, port: str = "x") -> None:
+    """For a relation that reads `[B, C, H, W]`: warn if the tensor seems to be laid out the other way."""
+    if looks_channels_last(s, port):
+        message = f"{s.alias} reads {s.show(port)} as [B, C, H, W], with {s.axis(port, 1)} channels"
+        s.warn("E_CONSTRAINT", message, _permute(s, port))
+
+
+def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
+    """Advice for a failed operator that reads `[B, C, H, W]`."""
+    if not s.failed:
+        return
+    if looks_channels_last(s, port):
+        yield _permute(s, port)
+    elif s.rank(port) == 3:
+        sizes = ", ".join(str(size) if isinstance(size, int) else "-1" for size in (s.shape(port) or ())[1:])
+        yield Advice(
+            f"for a greyscale image, add its channel axis with reshape(1, {sizes})", insert=f"reshape(1, {sizes})"
+        )
+    elif s.rank(port) == 2:
+        yield Advice(f"{s.alias} works on images; reshape(channels, height, width) turns features into one")

@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from torch import nn
+
+from ..operator import Example, operator
+
+
+@operator(
+    "flatten",
+    summary="Merge all axes after the batch into one.",
+    shape="x[B, ...]:any -> out[B, F]:any",
+    relation=lambda s: s.product("x", "out"),
+    shape_text="F is the product of the other axes.",
+    examples=[Example("conv(8, 3)\nflatten()\nlinear()", ("B", 1, 8, 8), ("B", 10))],
+    category="shape",
+    reference=lambda module: lambda x: x.reshape(len(x), -1),
+)
+class Flatten(nn.Flatten):
+    """The last axis varies fastest, as in `torch.flatten(x, 1)`."""

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ..operator import Advice, Arg, Example, NodeView, operator
+
+
+def _relation(s: NodeView) -> None:
+    if s.rank("x") == 4:
+        message = f"linear would act on only the last axis of the image {s.show('x')}"
+        s.error("E_CONSTRAINT", message)
+    if s.rank("x") is None and s.settled():
+        s.rank("x", 2)
+
+
+def _advice(s: NodeView) -> Iterator[Advice]:
+    if s.failed and (s.rank("x") or 0) > 2:
+        yield Advice("add flatten() before linear", insert="flatten()", likely=s.rank("x") == 4)
+        yield Advice("add global_avg_pool() before linear", insert="global_avg_pool()")
+    elif not s.failed and s.rank("x") == 3:
+        yield Advice("add pool_tokens() before linear", insert="pool_tokens()")
+
+
+def _reference(module: Linear) -> Callable[..., torch.Tensor]:
+    return lambda x: x @ module.weight.T * module.gain + (0 if module.bias is None else module.bias)
+
+
+@operator(
+    "linear",
+    summary="Apply a learned affine map to the last axis.",
+    shape="x[B, ..., D_in] -> out[B, ..., D_out]",
+    relation=_relation,
+    shape_text="An input with 4 axes is refused.",
+    args={
+        "out_features": Arg(
+            int, inferable=True, dim="D_out", min=1, known_as=("units", "features"), help="Width of the output."
+        ),
+        "in_features": Arg(int, inferable=True, dim="D_in", min=1, positional=False, help="Width of the input."),
+        "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Add a learned offset."),
+        "spectral_norm": Arg(bool, False, positional=False, help="Divide the weight by its largest singular value."),
+        "equalized": Arg(bool, False, positional=False, help="Draw the weight from N(0, 1) and scale it on each call."),
+    },
+    examples=[
+        Example("linear(64)\nrelu()\nlinear()", ("B", 40), ("B", 7), "The last width comes from the output shape."),
+        Example("linear(16, equalized=True)", ("B", "T", 8), note="Each token of a sequence is mapped alike."),
+    ],
+    category="core",
+    advice=_advice,
+    reference=_reference,
+    known_as=("Dense", "LazyLinear", "fc", "FullyConnected"),
+)
+class Linear(nn.Linear):
+    """`out = x @ weight.T + bias`, with `weight` of shape `[out_features, in_features]`.
+
+    An input with 4 axes is refused, because it is nearly always an image that was meant to be flattened. With
+    `equalized`, the weight is multiplied by `1 / sqrt(in_features)` on each call and the bias starts at zero.
+    """
+
+    def __init__(self, out_features: int, in_features: int, bias: bool, spectral_norm: bool, equalized: bool) -> None:
+        super().__init__(in_features, out_features, bias)
+        self.gain = in_features**-0.5 if equalized else 1.0
+        if equalized:
+            nn.init.normal_(self.weight)
+            if bias:
+                nn.init.zeros_(self.bias)
+        if spectral_norm:
+            nn.utils.parametrizations.spectral_norm(self)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return F.linear(x, self.weight if self.gain == 1.0 else self.weight * self.gain, self.bias)

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..operator import Arg, Example, NodeView, operator
+from ..shapes import Shape
+
+
+def _validate(args: Mapping[str, Any]) -> None:
+    shape = args["shape"]
+    if shape.count(-1) > 1:
+        raise ValueError("shape has more than one -1; keep one, and write the other sizes")
+    if 0 in shape or len(shape) > 4:
+        raise ValueError("shape must be up to 4 positive sizes, or -1 for one of them; leave the batch axis out")
+
+
+def _relation(s: NodeView) -> None:
+    shape, rank = s.args["shape"], s.rank("out")
+    if rank is not None and rank <= len(shape):
+        message = f"reshape gives at least {len(shape) + 1} axes, but {s.show('out')} is needed"
+        s.error("E_CONSTRAINT", message, because=["shape"], help="write the sizes without the batch axis")
+    for axis, size in enumerate(shape, 1):
+        s.axis("out", axis, size if size > 0 else None, because=["shape"])
+    if -1 in shape or len(shape) == 4 or (rank is None and shape and s.settled()):
+        s.rank("out", len(shape) + 1)
+    s.product("x", "out")
+
+    out = s.shape("out") or ()
+    if len(free := [size for size in out[1:] if size is not None and not isinstance(size, int)]) > 1:
+        message = f"reshape cannot tell how to share the elements among the free sizes of {s.show('out')}"
+        s.error("E_RESHAPE", message, help=f"fix all but one of {', '.join(map(str, free))}")
+
+
+@operator(
+    "reshape",
+    summary="Lay each example's elements out in another shape.",
+    shape="x:any -> out:any",
+    relation=_relation,
+    shape_text="The number of elements in an example stays the same.",
+    args={
+        "shape": Arg("ints", (), min=-1, known_as=("target_shape",), help="The sizes after the batch; one may be -1.")
+    },
+    positional_rest="shape",
+    validate=_validate,
+    examples=[
+        Example("reshape(4, -1)", ("B", 24)),
+        Example(
+            'linear()\nreshape(16)\ndeconv(3, policy="up2")', ("B", 8), ("B", 3, 8, 8), "The output fixes the rest."
+        ),
+    ],
+    category="shape",
+    reference=lambda module: lambda x: torch.stack([example.reshape(module.shape) for example in x]),
+    known_as=("view", "Unflatten", "unsqueeze", "squeeze"),
+)
+class Reshape(nn.Module):
+    """The batch axis is never written and never changes. The last axis varies fastest.
+
+    The sizes fix the leading axes. Further axes are added only when a neighbour or the output needs more, as `deconv`
+    does after `reshape(512)`. A `-1` stands for whatever remains, and makes the number of axes final.
+    """
+
+    def __init__(self, shape: tuple[int, ...], *, output_shapes: Mapping[str, Shape]) -> None:
+        super().__init__()
+        self.shape = tuple(size if isinstance(size, int) else -1 for size in output_shapes["out"][1:])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.flatten(1).unflatten(1, self.shape) if -1 in self.shape else x.reshape((x.shape[0], *self.shape))
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(str, self.shape))

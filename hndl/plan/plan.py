@@ -1,0 +1,117 @@
+"""The plan itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..errors import HNDLError, did_you_mean
+from ..limits import Limits
+from ..registry import Registry, registry_or_default
+from ..solver import Node, Solution, solve
+from ..solver.results import Network, late
+from .diff import PlanDiff, diff
+from .digest import semantic_digest
+from .reading import read_plan
+from .regraph import graph_of
+from .writing import write_plan
+
+if TYPE_CHECKING:
+    from ..torch.costs import Profile
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ResolvedPlan(Network):
+    """A network with every argument and shape settled. `print(plan)` is its shape table.
+
+    >>> from hndl import resolve
+    >>> plan = resolve("linear(16); relu(); linear()", input_shape=("B", 4), output_shape=("B", 2))
+    >>> plan["n2"].args["in_features"], plan["n2"].output_shapes["out"]
+    (16, ('B', 2))
+
+    Two plans are equal when their `semantic_digest`s are.
+    """
+
+    limits: Limits = Limits()
+    semantic_digest: str = ""
+    """A hash of what the network computes. Comments, layout, policies and arguments at their defaults are not in it."""
+
+    @classmethod
+    def of(cls, solution: Solution, registry: Registry, limits: Limits) -> ResolvedPlan:
+        graph, warnings = solution.graph, tuple(problem.diagnostic for problem in solution.problems)
+        parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype)
+        digest = semantic_digest(*parts, registry)
+        return cls(*parts, solution.conditions, warnings, graph.source, registry, limits, digest)
+
+    def __getitem__(self, node_id: str) -> Node:
+        return self.nodes[self._index(node_id)]
+
+    __iter__ = None
+
+    def explain(self, node_id: str) -> str:
+        """Why each inferred argument and output size of a node is what it is, step by step through the source."""
+        index = self._index(node_id)
+        return self._solution.explain(index)
+
+    def profile(self, /, **sizes: int) -> Profile:
+        """Parameters, MACs and bytes, by node and in total, without allocating weights. `B` is 1 unless given."""
+        return late("torch.costs").profile(self, sizes)
+
+    def diff(self, other: ResolvedPlan) -> PlanDiff:
+        """The edits that turn this plan into `other`. Sizes that merely follow from an edit are not listed."""
+        if not isinstance(other, ResolvedPlan):
+            message = f"diff compares two plans, not a plan and a {type(other).__name__}"
+            raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns, or model.plan")
+        return diff(self, other, same=self == other)
+
+    def to_json(self) -> str:
+        """The plan as text that `from_json` restores."""
+        return write_plan(self, self.semantic_digest)
+
+    @classmethod
+    def from_json(
+        cls, text: str | bytes, registry: Registry | None = None, *, limits: Mapping[str, int] | None = None
+    ) -> ResolvedPlan:
+        """Restore a plan. Nothing in the text is executed, and its shapes are checked against the operators again."""
+        registry, bounds = registry_or_default(registry), Limits.of(limits)
+        return cls.of(read_plan(text, registry, bounds), registry, bounds)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {node.id: index for index, node in enumerate(self.nodes)}
+
+    def _index(self, node_id: str) -> int:
+        if node_id not in self._indices:
+            remedy = did_you_mean(str(node_id), self._indices, "nodes")
+            raise HNDLError("E_NAME", f"the plan has no node {node_id!r}", help=remedy)
+        return self._indices[node_id]
+
+    @cached_property
+    def _solution(self) -> Solution:
+        """Reasons are many and seldom wanted, so a plan solves itself again to find them."""
+        graph = graph_of(self.inputs, self.outputs, self.nodes, self.dtype, self.registry, infer_again=True)
+        solution = solve(graph, self.registry, self.limits)
+        if solution.errors:
+            raise HNDLError.of(solution.errors)
+        return solution
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ResolvedPlan) and self.semantic_digest == other.semantic_digest
+
+    def __hash__(self) -> int:
+        return hash(self.semantic_digest)
+
+    def __repr__(self) -> str:
+        return f"<ResolvedPlan: {len(self.nodes)} nodes, {self.input_shape} -> {self.output_shape}>"
+
+    def __deepcopy__(self, memo: Any) -> ResolvedPlan:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A registry holds host code, which may not pickle. `build(plan, registry=...)` supplies it again.
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "registry"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, registry=Registry.builtins())

@@ -1,0 +1,193 @@
+"""What configs may name: operators, and the providers and readouts of local checkpoints."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import HNDLError, did_you_mean
+from .operator.declaration import ModuleClass, Operator, declaration_of, operator
+from .values import FrozenDict
+
+# Only these built-ins are reserved words. One added later must not break a config that uses its alias for a variable,
+# a block or a custom operator, so this list never grows.
+RESERVED = frozenset(
+    """adaln_zero adaptive_avg_pool adaptive_norm add attention avg_pool avg_pool1d batch_norm broadcast_add
+    broadcast_mul cast chunk clamp cls_token concat constant conv conv1d conv3d coordinate_grid cross_attention deconv
+    deconv1d drop_path dropout dy_tanh elu embedding feed_forward flatten fourier_features gated_delta_attention
+    gather_token gelu global_avg_pool grid_sample grn group_norm gru hardswish hopfield identity instance_norm
+    joint_attention l2_norm latent_attention layer_norm leaky_relu learned_scale linear lstm mamba2 matmul max_pool
+    max_pool1d mean mish moe mul normalize pad patch_embed permute pixel_shuffle pool_tokens pos_embed pretrained
+    quick_gelu relu resblock reshape resize rms_norm rope scale sigmoid silu sinusoidal_embed snake softmax softplus
+    spatial_attention split sub sum swiglu tanh transformer_block transpose upsample where""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Provider:
+    """Host code that builds an architecture for a `.pth` file, and the named ways to read a tensor from it."""
+
+    build: Callable[[], Any]
+    readouts: Mapping[str, Callable[[Any, Any], Any]]
+
+
+class Registry:
+    """The operators and providers that a config may use. Registries share nothing with each other.
+
+    >>> "conv" in Registry.builtins(), "conv" in Registry()
+    (True, False)
+    """
+
+    def __init__(self) -> None:
+        self._builtins: frozenset[str] = frozenset()
+        self._operators: dict[str, Operator] = {}
+        self._providers: dict[str, Provider] = {}
+
+    @classmethod
+    def builtins(cls, *, plugins: bool = False) -> Registry:
+        """A new registry with the built-in operators, and with `plugins` those of installed packages too."""
+        registry = cls()
+        registry._builtins = _builtin_aliases()
+        if plugins:
+            registry.load_plugins()
+        return registry
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(sorted(self._builtins | self._operators.keys()))
+
+    def __contains__(self, alias: object) -> bool:
+        return alias in self._operators or alias in self._builtins
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.aliases)
+
+    def __getitem__(self, alias: str) -> Operator:
+        if alias not in self:
+            remedy = did_you_mean(str(alias), self.aliases, "operators")
+            raise HNDLError("E_OPERATOR", f"there is no operator called {alias}", help=remedy)
+        return self._operators.get(alias) or _load_builtin(alias)
+
+    def reserves(self, name: str) -> bool:
+        """Whether `name` is an alias that a config cannot use for anything else."""
+        return name in self._operators or (name in self._builtins and name in RESERVED)
+
+    def operator(self, alias: str, **fields: Any) -> Callable[[ModuleClass], ModuleClass]:
+        """Declare an operator, with the fields of `hndl.operator`, and add it here."""
+        declare = operator(alias, **fields)
+        return lambda cls: self.add(declare(cls))
+
+    def add(self, cls: ModuleClass) -> ModuleClass:
+        """Add a class declared with `hndl.operator`. From a notebook cell, this replaces an earlier definition."""
+        declared = declaration_of(cls)
+        if declared is None:
+            raise _refuse(f"{getattr(cls, '__name__', cls)} has no declaration", "decorate it with @hndl.operator(...)")
+        alias, identity = declared.alias, declared.identity
+        if alias in self._builtins and alias in RESERVED:
+            raise _refuse(f"{alias} is a built-in operator", f"choose another alias, such as my_{alias}")
+        if alias in self._operators and not _called_interactively():
+            raise _refuse(f"the operator {alias} is already registered", "choose another alias, or a new Registry")
+        twins = [other for other in self._operators.values() if other.identity == identity and other.alias != alias]
+        if twins or (identity in self._builtins and identity in RESERVED):
+            raise _refuse(f"the identity {identity} is already taken", f'write identity="yourpackage.{alias}"')
+        self._operators[alias] = declared
+        return cls
+
+    def load_plugins(self) -> None:
+        """Import the `hndl.operators` entry points: each is a declared class, or a function that takes the registry."""
+        for entry in importlib.metadata.entry_points(group="hndl.operators"):
+            try:
+                plugin = entry.load()
+                if isinstance(plugin, type):
+                    self.add(plugin)
+                else:
+                    plugin(self)
+            except Exception as error:
+                message = f"the plug-in {entry.name} ({entry.value}) failed: {error}"
+                raise _refuse(message, "repair or uninstall the package that provides it") from error
+
+    @property
+    def providers(self) -> Mapping[str, Provider]:
+        return FrozenDict(self._providers)
+
+    def pretrained_provider(
+        self, name: str, build: Callable[[], Any], readouts: Mapping[str, Callable[[Any, Any], Any]] | None = None
+    ) -> None:
+        """Register `build()`, which returns the `nn.Module` that `pretrained(..., provider=name)` loads into."""
+        _check_entry("provider", name, build, self._providers, "a function or class that takes no arguments")
+        if hasattr(build, "state_dict") and not isinstance(build, type):
+            raise _refuse(f"the provider {name} is a model", "pass its class, or a function that builds a new one")
+        for readout, function in (readouts or {}).items():
+            _check_entry("readout", readout, function, {}, "a function of (model, x)")
+        self._providers[name] = Provider(build, FrozenDict(readouts or {}))
+
+    def pretrained_readout(self, provider: str, name: str, readout: Callable[[Any, Any], Any]) -> None:
+        """Add `readout(model, x)` to a provider, for `pretrained(..., readout=name)`."""
+        old = self._provider(provider)
+        _check_entry("readout", name, readout, old.readouts, "a function of (model, x)")
+        self._providers[provider] = Provider(old.build, FrozenDict({**old.readouts, name: readout}))
+
+    def pretrained_readouts(self, provider: str) -> tuple[str, ...]:
+        """The names of a provider's readouts."""
+        return tuple(sorted(self._provider(provider).readouts))
+
+    def _provider(self, name: str) -> Provider:
+        if name not in self._providers:
+            raise _refuse(f"there is no provider called {name}", did_you_mean(str(name), self._providers, "providers"))
+        return self._providers[name]
+
+    def __repr__(self) -> str:
+        return f"<Registry: {len(self.aliases)} operators, {len(self._providers)} providers>"
+
+
+def registry_or_default(registry: object) -> Registry:
+    if registry is None:
+        return Registry.builtins()
+    if not isinstance(registry, Registry):
+        raise _refuse(
+            f"the registry is a {type(registry).__name__}, not a Registry", "make one with Registry.builtins()"
+        )
+    return registry
+
+
+def _refuse(message: str, remedy: str) -> HNDLError:
+    return HNDLError("E_REGISTRY", message, help=remedy)
+
+
+def _check_entry(kind: str, name: object, function: object, taken: Mapping[str, Any], expected: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise _refuse(f"a {kind} needs a name, not {name!r}", "pass a non-empty string")
+    if not callable(function):
+        raise _refuse(f"the {kind} {name} cannot be called", f"pass {expected}")
+    if name in taken and not _called_interactively():
+        raise _refuse(f"the {kind} {name} is already registered", "choose another name, or a new Registry")
+
+
+def _called_interactively() -> bool:
+    """Whether the caller is a notebook cell or a prompt, where running a definition again is normal."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") == "__main__" and "__file__" not in frame.f_globals
+
+
+@functools.cache
+def _builtin_aliases() -> frozenset[str]:
+    files = pkgutil.iter_modules([str(Path(__file__).with_name("operators"))])
+    return frozenset(file.name for file in files if not file.name.startswith("_"))
+
+
+@functools.cache
+def _load_builtin(alias: str) -> Operator:
+    module = importlib.import_module(f"{__package__}.operators.{alias}")
+    for value in vars(module).values():
+        if (declared := declaration_of(value)) and declared.alias == alias:
+            return declared
+    raise _refuse(f"hndl/operators/{alias}.py declares no operator {alias}", "name the file after its alias")

@@ -1,0 +1,134 @@
+"""Try likely remedies on a copy of the network, and offer only those that work."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from .errors import Diagnostic, Edit, Fix, HNDLError, listing
+from .graph import Call, Contract, Graph
+from .language import edits
+from .language.source import Source
+from .operator.view import Advice
+from .shapes import format_shape, public
+from .solver import Solution
+from .solver.problems import Problem, Suspect
+
+_BUDGET = 6_000
+"""Nodes solved in all trials together. It keeps a wrong network about as quick to analyse as a right one."""
+_TRIAL_COST = 8
+_TRACE_COST = 1_500
+_MOST_FIXES = 3
+_REACH = 64
+
+
+class Workshop:
+    """`rerun(text, contract)` solves a variant; `text` is `None` when only the contract changes."""
+
+    def __init__(
+        self, solution: Solution, source: Source | None, rerun: Callable[[str | None, Contract], Solution]
+    ) -> None:
+        self.graph: Graph = solution.graph
+        self.source, self.rerun, self.budget = source, rerun, _BUDGET
+        self.before = Counter(map(_kind, solution.errors))
+
+    def finish(self, problem: Problem) -> Diagnostic:
+        """The problem's diagnostic, with the fixes that were seen to work and help in words for the rest."""
+        diagnostic = problem.diagnostic
+        fixes = [fix for fix in diagnostic.fixes if self._cures(diagnostic, fix)]
+        for fix in self._candidates(problem):
+            if (
+                len(fixes) < _MOST_FIXES
+                and all(fix.edits != other.edits for other in fixes)
+                and self._cures(diagnostic, fix)
+            ):
+                fixes.append(fix)
+        fixes += self._other_sizes(problem)
+        edited = any(fix.edits for fix in fixes)
+        words = [a.text for _, a in problem.advice if not (a.insert or a.arguments) or (a.likely and not edited)]
+        return replace(
+            diagnostic, fixes=tuple(fixes), help="; ".join(dict.fromkeys(filter(None, (diagnostic.help, *words))))
+        )
+
+    def _candidates(self, problem: Problem) -> Iterator[Fix]:
+        offered = [(call, advice, changes) for call, advice in problem.advice if (changes := self._edits(call, advice))]
+        for call, advice, changes in offered:
+            elsewhere = call.site and call.site.call.line != problem.diagnostic.line and "line " not in advice.text
+            yield Fix(
+                f"{advice.text} (line {call.site.call.line})" if elsewhere and call.site else advice.text, changes
+            )
+        # Two convolutions that both lack their padding can only be mended together.
+        together = {
+            call.site.call: (a, c) for call, a, c in reversed(offered) if call.site and any(a.arguments.values())
+        }
+        if len(together) > 1:
+            title = listing([f"{advice.text} (line {span.line})" for span, (advice, _) in sorted(together.items())])
+            yield Fix(title, tuple(edit for _, changes in together.values() for edit in changes))
+
+    def _edits(self, call: Call, advice: Advice) -> tuple[Edit, ...]:
+        if not self.source or not call.site or not call.site.editable:
+            return ()
+        if advice.insert:
+            port = advice.port or next(iter(call.inputs))
+            return edits.insert_before(self.source, call.site, port, advice.insert)
+        return edits.set_arguments(self.source, call.site, advice.arguments, call.inputs) if advice.arguments else ()
+
+    def _cures(self, diagnostic: Diagnostic, fix: Fix, contract: Contract | None = None) -> bool:
+        """Whether the problem goes away and no new one comes. Other, independent problems may remain."""
+        traces = sum(bool(call.operator and call.operator.traced) for call in self.graph.calls)
+        # An edit after a checkpoint finds its trace cached, but a new input size does not.
+        resized = contract is not None and contract.inputs != self.graph.contract.inputs
+        self.budget -= len(self.graph.calls) + _TRIAL_COST + (_TRACE_COST * traces if resized else 0)
+        if self.budget < 0:
+            return False
+        try:
+            trial = self.rerun(
+                fix.apply(self.source.text) if self.source and fix.edits else None, contract or self.graph.contract
+            )
+        except HNDLError:
+            return False
+        if diagnostic.severity == "warning" and any(p.diagnostic.message == diagnostic.message for p in trial.problems):
+            return False
+        others = self.before - Counter([_kind(diagnostic)] if diagnostic.severity == "error" else [])
+        return not Counter(map(_kind, trial.errors)) - others
+
+    def _other_sizes(self, problem: Problem) -> Iterator[Fix]:
+        """The nearest sizes, below and above, of the input or output axis that a clashing number came from."""
+        if problem.diagnostic.code not in ("E_CONSTRAINT", "E_RESHAPE"):
+            return
+        for suspect in list(dict.fromkeys(problem.suspects))[:2]:
+            shapes = self.graph.contract.inputs if suspect.side == "input" else self.graph.contract.outputs
+            shape = shapes.get(suspect.port) or ()
+            # Only lengths and resolutions are a matter of choice; features, channels and classes belong to the data.
+            if len(shape) < 3 or (suspect.axis == 1 and len(shape) > 3):
+                continue
+            axes = [suspect.axis] if len(shape) == 3 else [a for a in range(2, len(shape)) if isinstance(shape[a], int)]
+            equal = [axis for axis in axes if shape[axis] == shape[suspect.axis]]
+            found = [fix for direction in (-1, 1) if (fix := self._nearest(problem, suspect, equal, direction))]
+            if found:
+                yield from found
+                return
+
+    def _nearest(self, problem: Problem, suspect: Suspect, axes: Sequence[int], direction: int) -> Fix | None:
+        contract, side = self.graph.contract, f"{suspect.side}s"
+        shapes = getattr(contract, side)
+        old = shapes[suspect.port]
+        for distance in range(1, min(_REACH, max(8, old[axes[0]]) if direction > 0 else old[axes[0]] // 2) + 1):
+            new = tuple(size + direction * distance if axis in axes else size for axis, size in enumerate(old))
+            shown = tuple(map(public, new))
+            port = "" if suspect.port in ("x", "out") else f" {suspect.port}"
+            title = f"the nearest {'smaller' if direction < 0 else 'larger'} {suspect.side}{port} that fits is {format_shape(shown)}"
+            fix = Fix(title, **{f"{suspect.side}_shape": {suspect.port: shown}})  # type: ignore[arg-type]
+            if self._cures(problem.diagnostic, fix, replace(contract, **{side: {**shapes, suspect.port: new}})):  # type: ignore[arg-type]
+                return fix
+            if self.budget < 0:
+                break
+        return None
+
+
+def _kind(diagnostic: Diagnostic) -> tuple[str, str]:
+    """What identifies a problem across an edit that may move its line."""
+    return diagnostic.code, "".join(
+        c for c in diagnostic.message if not c.isdigit()
+    ) if "(line " in diagnostic.message else diagnostic.message

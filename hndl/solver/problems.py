@@ -1,0 +1,133 @@
+"""Turn a node's failure into a diagnostic, with the remedies that are worth trying."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..errors import Diagnostic, listing
+from ..graph import Call, whereabouts
+from ..operator.view import Advice
+from ..shapes import axis_noun, names_in
+from .facts import DTYPE, RANK, Fact, Failure, NodeState, Tensor
+from .reasons import derivation, keepers, noun, trace
+from .store import Store
+from .view import View
+
+_MOST_NOTES = 4
+_MOST_ADVISERS = 6
+
+
+class Suspect(NamedTuple):
+    """An axis of the contract that one of the clashing numbers came from."""
+
+    side: str
+    port: str
+    axis: int
+
+
+@dataclass
+class Problem:
+    diagnostic: Diagnostic
+    advice: list[tuple[Call, Advice]] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+
+
+def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
+    marked = next((fact for fact in failure.facts if fact.holder is node and node.span_of(fact.key)), None)
+    told = [fact for fact in failure.facts if fact.origin.node is not node or fact.origin.causes]
+    # A number that this node worked out is in the message already; its note starts from what went in.
+    told = [cause for fact in told for cause in (fact.origin.causes if fact.origin.node is node else (fact,))]
+    told = [
+        fact for fact in told if fact.origin.node is not node and not (fact.key == RANK and fact.origin.kind == "input")
+    ]
+    notes = (*failure.notes, *_notes(told, store), *whereabouts(node.call.groups))
+    span = node.span_of(marked.key) if marked else node.span
+    diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
+    problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice])
+    _gather(problem, [node], failure.facts, store)
+    return problem
+
+
+def output_problem(tensor: Tensor, failure: Failure, store: Store) -> Problem:
+    """Blame the line that set the number, which is where a reader would change it."""
+    fact = failure.facts[0]
+    origin = fact.origin
+    node = origin.node if origin.node and fact.key != RANK else tensor.producer
+    written = node.span_of(origin.key) if node and origin.kind == "written" else None
+    notes = [] if written or fact.key == RANK else _notes([fact], store)
+    if isinstance(fact.key, int) and (kept := keepers(fact)):
+        notes.append(f"{listing(kept, most=3)} {'keeps' if len(kept) == 1 else 'keep'} this {noun(fact)}")
+    span, label = written or (node and node.span), "set here" if written else ""
+    node_id = node.call.id if node else None
+    problem = Problem(
+        Diagnostic(failure.code, failure.message, span, label, (*notes, *failure.notes), failure.help, node=node_id)
+    )
+    _gather(problem, [], failure.facts, store)
+    return problem
+
+
+def _notes(facts: list[Fact], store: Store) -> list[str]:
+    notes = list(dict.fromkeys(trace(fact) for fact in facts))[:_MOST_NOTES]
+    free = set(names_in(*(fact.value for fact in facts)))
+    if conditions := [str(condition) for condition in store.conditions.merged() if free & set(condition.names)]:
+        notes.append(f"the network also needs {listing(conditions)}")
+    return notes
+
+
+def _gather(problem: Problem, failing: list[NodeState], facts: tuple[Fact, ...], store: Store) -> None:
+    """Ask the failing node, and those that supplied its numbers, what they would change."""
+    history = derivation(facts)
+    suppliers = [fact.node for fact in reversed(history) if fact.node and fact.kind == "derived" and fact.key != DTYPE]
+    for node in list(dict.fromkeys([*failing, *suppliers]))[:_MOST_ADVISERS]:
+        operator = node.call.operator
+        if operator and operator.advice:
+            view = View(node, store)
+            view.failed = node in failing
+            try:
+                offered = list(operator.advice(view) or ())
+            except Exception:  # advice is a courtesy: a fault in it must not hide the error that it is about
+                offered = []
+            store.roll_back()
+            problem.advice += [(node.call, a) for a in offered if view.failed or a.insert or a.arguments]
+    for fact in reversed(history):
+        if fact.kind in ("input", "output") and isinstance(fact.key, int) and fact.key and isinstance(fact.value, int):
+            problem.suspects.append(Suspect(fact.kind, fact.role, fact.key))
+        elif fact.kind == "written" and fact.node and (operator := fact.node.call.operator):
+            call, name = fact.node.call, str(fact.key)
+            if operator.args[name].inferable and fact.node.span_of(name):
+                problem.advice.append((call, Advice(_leave_out(fact.node, name), arguments={name: None})))
+
+
+def _leave_out(node: NodeState, name: str) -> str:
+    call = node.call
+    assert call.site and call.operator
+    if len(call.site.parts) > 1:
+        return f"leave {name} out of {node} to have it inferred"
+    what = "the width" if name == "out_features" else name
+    return f"write {call.alias}() to have {what} inferred"
+
+
+def open_problem(node: NodeState, ends: list[str]) -> Problem:
+    """A node whose output nothing fixes. `ends` are the network's outputs that are open too."""
+    call = node.call
+    assert call.operator
+    port = next(port for port in call.outputs if not node.ports[port].complete)
+    tensor = node.ports[port]
+    missing = [name for name, arg in call.operator.args.items() if arg.inferable and name not in node.args]
+    missing = [name for name in missing if call.operator.args[name].positional] or missing
+    notes = [
+        f"any {axis_noun(tensor.get(RANK), axis)} from {low} to {high} would fit"
+        for axis, (low, high) in tensor.bounds.items()
+        if high is not None and axis not in tensor.facts
+    ]
+    if missing:
+        message = f"nothing fixes {listing(missing)} of {call.alias}, so its output {tensor} stays open"
+        remedy = f"write a value for {listing(missing)}"
+    else:
+        message = f"nothing fixes the output of {call.alias}: {tensor}"
+        remedy = "write the missing size here, or on a layer next to it"
+    if ends:
+        remedy += ", or declare the output's shape (output_shape, or -o in a cell)"
+    notes += whereabouts(call.groups)
+    return Problem(Diagnostic("E_AMBIGUOUS", message, node.span, notes=tuple(notes), help=remedy, node=call.id))

@@ -1,0 +1,182 @@
+"""The worklist: a new fact wakes only the nodes next to it, so the work is linear in the graph."""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import HNDLError
+from ..graph import Graph, Ref
+from ..limits import Limits
+from ..registry import Registry
+from ..shapes import Dim, Undecidable, format_shape, names_in
+from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
+from .matching import apply
+from .probing import probe
+from .problems import Problem, node_problem, output_problem
+from .store import Store
+from .view import View
+from .wording import describe_mismatch, describe_output
+
+MAX_PROBLEMS = 25
+
+
+class Propagator:
+    def __init__(self, graph: Graph, registry: Registry, limits: Limits) -> None:
+        self.graph, self.store = graph, Store(registry, limits, graph.contract.dtype)
+        self.tensors = {Ref(None, name): Tensor(Ref(None, name)) for name in graph.contract.inputs}
+        self.nodes = [NodeState(call, index) for index, call in enumerate(graph.calls)]
+        self.problems: list[Problem] = []
+        self.doubtful: list[Tensor] = []
+        """Tensors that a mistake kept from being known."""
+        self.guessing = False
+        self._blamed: set[Any] = set()
+        self._queue: deque[NodeState] = deque()
+        for node in self.nodes:
+            for port, ref in node.call.inputs.items():
+                node.ports[port] = self.tensors[ref] if ref else Tensor(None)
+                self.doubtful += [] if ref else [node.ports[port]]
+            for port in node.call.outputs:
+                ref = Ref(node.call.id, port)
+                node.ports[port] = self.tensors[ref] = Tensor(ref, node)
+            for tensor in node.ports.values():
+                tensor.watchers.append(node)
+
+    def run(self) -> None:
+        """Inputs first and outputs second, so that a conflict is blamed where a reader would look for it."""
+        contract = self.graph.contract
+        for name, shape in contract.inputs.items():
+            tensor = self.tensors[Ref(None, name)]
+            self._declare("input", name, tensor, shape, contract.input_dtypes[name])
+            if shape is None:
+                self.store.write(Fact(tensor, 0, Dim.named("B"), "input", rule=name))
+        self.store.commit()
+        self.wake(self.nodes)
+        self.drain()
+        for name, ref in self.graph.outputs.items():
+            if ref:
+                self._apply_output(name, self.tensors[ref])
+        self.drain()
+        self.settle()
+        for name in contract.inputs:
+            tensor = self.tensors[Ref(None, name)]
+            if tensor.get(DTYPE) is None:
+                self.assume(tensor, {DTYPE: contract.dtype})
+        for node in self.nodes:
+            # A relation written for ints may skip a free size without comparing it, and so never ask to be probed.
+            if (
+                not node.failed
+                and not all(node.ports[port].complete for port in node.call.outputs)
+                and _has_free_input(node)
+            ):
+                self._visit(node, probing=True)
+                self.settle()
+
+    def settle(self) -> None:
+        """Apply the operators' defaults one at a time, earliest first."""
+        self.drain()
+        while self.store.waiting:
+            node = self.nodes[heapq.heappop(self.store.waiting)]
+            if not node.settled:
+                node.settled = True
+                self.wake([node])
+                self.drain()
+
+    def assume(self, tensor: Tensor, values: dict[Any, Any]) -> None:
+        for key, value in values.items():
+            tensor.facts[key] = Fact(tensor, key, value, "input", rule="x")
+        self.wake(tensor.watchers)
+        self.settle()
+
+    def wake(self, nodes: Sequence[NodeState]) -> None:
+        for node in nodes:
+            if not node.queued and not node.failed:
+                node.queued = True
+                self._queue.append(node)
+
+    def drain(self) -> None:
+        while self._queue:
+            node = self._queue.popleft()
+            self._visit(node)
+            node.queued = False
+
+    def fail(self, node: NodeState, failure: Failure) -> None:
+        self.store.roll_back()
+        node.failed = True
+        self.doubtful += node.ports.values()
+        key = (failure.code, node.span or node.index)  # a line in a loop is reported once
+        if key not in self._blamed and not self.guessing and len(self.problems) < MAX_PROBLEMS:
+            self._blamed.add(key)
+            self.problems.append(node_problem(node, failure, self.store))
+
+    def _visit(self, node: NodeState, probing: bool = False) -> None:
+        view = View(node, self.store)
+        try:
+            if self.guessing and view.operator.traced:
+                raise Failure("E_AMBIGUOUS", "not worth tracing for a made-up size")
+            _advance(view, probing)
+        except Mismatch as mismatch:
+            self.fail(node, describe_mismatch(node, mismatch))
+        except Exception as error:
+            self.fail(node, as_failure(node, error))
+        for holder in dict.fromkeys(self.store.commit()):
+            self.wake(holder.watchers)
+
+    def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:
+        label = name if side == "input" else "output_shape" if name == "out" else f"the output {name}"
+        values = {RANK: len(shape), **dict(enumerate(shape))} if shape else {}
+        for key, value in {**values, DTYPE: dtype}.items():
+            if value is not None:
+                self.store.write(Fact(tensor, key, value, side, rule=f"{label} {format_shape(shape)}", role=name))
+
+    def _apply_output(self, name: str, tensor: Tensor) -> None:
+        contract = self.graph.contract
+        try:
+            self._declare("output", name, tensor, contract.outputs[name], contract.output_dtypes.get(name))
+        except Mismatch as mismatch:
+            self.store.roll_back()
+            self.doubtful.append(tensor)
+            self.problems.append(
+                output_problem(tensor, describe_output(name, contract.outputs[name], mismatch), self.store)
+            )
+        if self.store.commit():
+            self.wake(tensor.watchers)
+
+
+def _advance(view: View, probing: bool) -> None:
+    if not probing:
+        try:
+            apply(view)
+            return
+        except Undecidable:
+            pass
+        except (TypeError, AttributeError):
+            if not _has_free_input(view.node):
+                raise
+    probe(view)
+
+
+def _has_free_input(node: NodeState) -> bool:
+    """Whether the inputs are all known, and a relation has to deal with a free size in them."""
+    tensors, operator = [node.ports[port] for port in node.call.inputs], node.call.operator
+    if not operator or not operator.relation or not all(tensor.complete for tensor in tensors):
+        return False
+    return not operator.builtin and any(
+        names_in(*(tensor.shape or ())[operator.batch == "shared" :]) for tensor in tensors
+    )
+
+
+def as_failure(node: NodeState, error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, HNDLError):
+        first = error.diagnostics[0]
+        return Failure(first.code, first.message, help=first.help, notes=first.notes)
+    if isinstance(error, Undecidable):
+        return Failure(
+            "E_CONSTRAINT", f"{node.call.alias} cannot be worked out: {error}", help="give the free axes fixed sizes"
+        )
+    message = f"the declaration of {node.call.alias} raised {type(error).__name__}: {error}"
+    return Failure("E_REGISTRY", message, help="a relation must allow for shapes and sizes that are still None")

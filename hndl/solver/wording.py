@@ -1,0 +1,98 @@
+"""Put a clash between two facts into words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import shorten
+from ..operator.view import Advice
+from ..shapes import format_shape
+from ..values import FLOAT_DTYPES
+from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
+from .matching import port_patterns
+from .reasons import measure, shown
+
+
+def name_of(node: NodeState, port: str) -> str:
+    """What the author calls the tensor at a port."""
+    span, call = node.span_of(port), node.call
+    if span and span.line == span.end_line:
+        return shorten(span.text[span.column - 1 : span.end_column - 1], 30)
+    if port in call.outputs:
+        return "its output" if len(call.outputs) == 1 else f"its output {port}"
+    if len(call.inputs) == 1:
+        return "its input"
+    return "the current tensor" if call.site and call.site.editable and port == next(iter(call.inputs)) else port
+
+
+def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
+    old, new, call = mismatch.old, mismatch.new, node.call
+    assert call.operator
+    alias, facts = call.alias, (old, new)
+    source = next((port for cause in new.causes[:1] if (port := node.port_of(cause.holder))), None)
+    other = f"{name_of(node, source)} {node.ports[source]}" if source else ""
+    if isinstance(old.holder, NodeState):
+        message = f"{alias} has {old.key}={shown(old)}, but {other or 'the rest of the network'} makes it {new.value}"
+        return Failure("E_CONSTRAINT", message, facts)
+
+    tensor, port = old.holder, node.port_of(old.holder) or ""
+    name, is_input = name_of(node, port), port in call.inputs
+    if old.key == DTYPE:
+        return _dtype_mismatch(node, port, old, new)
+    code = "E_CONSTRAINT"
+    matching = f" to match {other}" if source in call.inputs and source != port else ""
+    if old.key == RANK and is_input:
+        pattern = port_patterns(call.operator, tuple(call.inputs), call.outputs)[port]
+        layout = f", {pattern.layout}," if pattern.head and pattern.tail is None else ","
+        message = f"{alias} needs {name} to have {new.value} axes{matching}{layout} but it is {tensor}"
+    elif old.key == RANK:
+        message = f"{alias} gives {new.value} axes, but {_wanter(old)} needs {old.value}: {tensor}"
+        facts = (old, old)
+    elif is_input:
+        message = f"{alias} needs {name} to have {measure(old, new.value)}{matching}, but it is {tensor}"
+    else:
+        given = " and ".join(str(node.ports[name]) for name in list(call.inputs)[:3])
+        message = f"{alias} gives {measure(old, new.value)} for {given}, but {_wanter(old)} needs {tensor}"
+    return Failure(code, message, facts)
+
+
+def _wanter(fact: Fact) -> str:
+    return (
+        str(fact.origin.node) if fact.origin.node else "output_shape" if fact.origin.kind == "output" else "the input"
+    )
+
+
+def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure:
+    alias, name = node.call.alias, name_of(node, port)
+    if port in node.call.outputs:
+        return Failure("E_DTYPE", f"{alias} gives {new.value}, but {_wanter(old)} needs {old.value}", (old,))
+    message = f"{alias} needs {name} to be {new.value}, but it is {old.value}"
+    cast = Advice(f'add cast("{new.value}") before {alias}', insert=f'cast("{new.value}")', port=port, likely=True)
+    origin = old.origin.holder
+    if old.origin.kind != "input" or not isinstance(origin, Tensor) or not origin.ref:
+        return Failure("E_DTYPE", message, (old,), advice=(cast,))
+    sizes, named = ",".join(map(str, origin.shape or ())), origin.ref.port != "x"
+    argument = f'{{"{origin.ref.port}": "{new.value}"}}' if named else f'"{new.value}"'
+    remedy = f"declare the input with input_dtype={argument}, or -i {origin.ref.port + '=' if named else ''}{sizes}:{new.value} in a cell"
+    # Truncating floats to token ids would resolve, and be nonsense.
+    return Failure("E_DTYPE", message, (), remedy, advice=(cast,) if new.value in FLOAT_DTYPES else ())
+
+
+def describe_output(name: str, wanted: Sequence[Any] | None, mismatch: Mismatch) -> Failure:
+    """A clash between what the network gives and what `output_shape` asks for."""
+    old, new = mismatch.old, mismatch.new
+    subject = "the network ends with" if name == "out" else f"the output {name} has"
+    if old.key == DTYPE:
+        remedy = f'end with cast("{new.value}"), or leave the output\'s dtype out'
+        return Failure("E_DTYPE", f"{subject} the dtype {old.value}, but {new.value} is asked for", (old,), remedy)
+    if old.key == 1 and len(wanted or ()) == 2:
+        message = f"{subject} {old.value} features, but output_shape asks for {new.value}"
+        return Failure("E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",))
+    message = f"{subject} {'' if name == 'out' else 'the shape '}{old.holder}, but output_shape asks for {format_shape(wanted)}"
+    remedy = (
+        "reduce the extra axes with flatten(), global_avg_pool() or pool_tokens()"
+        if old.key == RANK and new.value == 2
+        else ""
+    )
+    return Failure("E_CONSTRAINT", message, (old, new), remedy)

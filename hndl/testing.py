@@ -1,0 +1,201 @@
+"""A harness that holds any operator, built in or custom, to its own declaration."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .api import resolve
+from .operator.declaration import Example, Operator
+from .plan import ResolvedPlan
+from .registry import Registry
+from .shapes.conditions import Conditions
+from .solver import Node
+from .torch import Model, build
+from .torch.devices import seeded
+from .torch.forward import in_port_order
+from .torch.sizes import batch_axes, bind, concrete, free_axes
+
+__all__ = ["available_devices", "check_operator", "example_inputs"]
+
+_TOLERANCE: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-4}
+
+
+def available_devices() -> list[str]:
+    """The CPU, and CUDA and MPS where they are present."""
+    return ["cpu", *["cuda:0"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+
+
+def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> dict[str, torch.Tensor]:
+    """Random inputs that a plan accepts. A free axis that is not given takes a small size that meets the conditions.
+
+    >>> example_inputs(resolve("relu()", input_shape=("B", "T", 4)), B=2, T=5)["x"].shape
+    torch.Size([2, 5, 4])
+
+    Integer and bool inputs are 0 or 1, which suits token ids and masks alike, and start with a 1 in every row.
+    """
+    conditions, batch = Conditions(plan.requirements), batch_axes(plan)
+    chosen = {
+        name: conditions.nearest(name, 3 if name in batch else 9 + 2 * n) for n, name in enumerate(free_axes(plan))
+    }
+    chosen |= sizes
+    if not all(c.holds(chosen) for c in plan.requirements if chosen.keys() >= set(c.names)):
+        chosen |= next(iter(conditions.alternatives(chosen, [name for name in chosen if name not in sizes])), {})
+    inputs = {}
+    for port in plan.inputs:
+        shape, dtype = concrete(port.shape, chosen) or (), getattr(torch, port.dtype or "")
+        if dtype.is_floating_point:
+            values = torch.randn(shape)
+        else:
+            lengths = torch.randint(1, shape[-1] + 1, (*shape[:-1], 1))
+            values = torch.arange(shape[-1]) < lengths
+        inputs[port.name] = values.to(device=device, dtype=dtype)
+    return inputs
+
+
+def check_operator(
+    registry: Registry, alias: str, *, devices: Sequence[Any] | None = None, network: bool = True
+) -> None:
+    """Run every example of an operator on every available device, and raise `AssertionError` on the first fault.
+
+    >>> check_operator(Registry.builtins(), "relu")
+
+    Each example is resolved, built and run forwards and backwards. Its real shapes and dtypes must be the planned
+    ones, its inputs untouched and its gradients finite. It must give the same outputs after its plan has been through
+    JSON and its weights through a state dict, and the same outputs and gradients as `reference`, if there is one.
+    `network=False` skips the examples that download something.
+    """
+    operator = registry[alias]
+    _insist(operator.examples, f"{alias} has no examples; add examples=[Example(source, input_shape)]")
+    for example in operator.examples:
+        for device in map(torch.device, devices or available_devices()) if network or not example.network else ():
+            try:
+                with seeded(0, device), torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                    _check_example(registry, operator, example, device)
+            except Exception as error:
+                raise AssertionError(f"{alias} fails its example on {device}:\n{example.source}\n\n{error}") from error
+
+
+def _insist(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _tensors(result: Any) -> list[torch.Tensor]:
+    return list(result.values()) if isinstance(result, Mapping) else [result]
+
+
+def _check_example(registry: Registry, operator: Operator, example: Example, device: torch.device) -> None:
+    plan = resolve(
+        example.source, example.input_shape, example.output_shape, input_dtype=example.input_dtype, registry=registry
+    )
+    nodes = [node for node in plan.nodes if node.identity == operator.identity]
+    _insist(nodes, "the example does not use the operator")
+    model, inputs = build(plan, device, initialization_seed=0), example_inputs(plan, device)
+    _insist(
+        all(t.device.type == device.type for t in (*model.parameters(), *model.buffers())),
+        "some state is on another device",
+    )
+    if operator.trainable:
+        with torch.no_grad():  # a weight that starts at zero would hide whatever it multiplies
+            for parameter in model.parameters():
+                parameter.add_(0.05 * torch.randn_like(parameter))
+
+    seen = _run_and_watch(model, nodes, inputs)
+    sizes: dict[str, int] = {}
+    for port in plan.inputs:
+        bind(port.shape, inputs[port.name].shape, sizes)
+    for node, (_, result) in zip(nodes, seen):
+        for port, tensor in zip(node.output_shapes, _outputs(node, operator, result)):
+            bind(node.output_shapes[port], tensor.shape, sizes)
+            planned = (
+                concrete(node.output_shapes[port], sizes) or tuple(tensor.shape),
+                f"torch.{node.output_dtypes[port]}",
+            )
+            actual = (tuple(tensor.shape), str(tensor.dtype))
+            _insist(actual == planned, f"{port} of {node.id} is {actual}, but the declaration gives {planned}")
+
+    model.eval()
+    restored = ResolvedPlan.from_json(plan.to_json(), registry)
+    _insist(
+        restored == plan and restored.nodes == plan.nodes,
+        "the plan changes when it is restored; is finalize idempotent?",
+    )
+    _insist(pickle.loads(pickle.dumps(plan)) == plan, "the plan changes when it is pickled")
+    twin = build(restored, device, initialization_seed=1).eval()
+    twin.load_state_dict(model.state_dict())
+    results = []
+    for candidate in (model, twin, copy.deepcopy(model)):
+        with torch.no_grad(), seeded(0, device):
+            results.append(_tensors(candidate(**inputs)))
+    message = "a rebuilt model with the same state dict gives other outputs; keep all state in parameters or buffers"
+    torch.testing.assert_close(results[1:], [results[0]] * 2, msg=message, **_TOLERANCE)
+    if operator.reference:
+        for node, (arguments, _) in zip(nodes, seen):
+            _compare(node, operator, model[node.id], arguments)
+
+
+def _outputs(node: Node, operator: Operator, result: Any) -> Sequence[torch.Tensor]:
+    return in_port_order(result, tuple(node.output_shapes)) if operator.returns_tuple(node.args) else [result]
+
+
+def _run_and_watch(model: Model, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor]) -> list[tuple[Any, Any]]:
+    """One training step. Returns what each of `nodes` was given and what it returned."""
+    seen: list[tuple[Any, Any]] = []
+    copies: list[Any] = []
+
+    def before(module: nn.Module, arguments: Any) -> None:
+        copies[:] = [None if tensor is None else tensor.detach().clone() for tensor in arguments]
+
+    def after(module: nn.Module, arguments: Any, result: Any) -> None:
+        intact = all(a is None or torch.equal(a, b) for a, b in zip(arguments, copies))
+        _insist(intact, "forward changes its input in place, which would corrupt any other reader of it")
+        seen.append((tuple(copies), result))
+
+    hooks = [
+        hook
+        for n in nodes
+        for hook in (model[n.id].register_forward_pre_hook(before), model[n.id].register_forward_hook(after))
+    ]
+    leaves = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
+    outputs = _tensors(model(**{name: leaf.clone() for name, leaf in leaves.items()}))
+    for hook in hooks:
+        hook.remove()
+    _insist(all(output.isfinite().all() for output in outputs), "an output is not finite")
+    if differentiable := [output for output in outputs if output.requires_grad]:
+        torch.autograd.backward(differentiable, [torch.randn_like(output) for output in differentiable])
+    for name, tensor in (*leaves.items(), *model.named_parameters()):
+        _insist(tensor.grad is None or tensor.grad.isfinite().all(), f"the gradient of {name} is not finite")
+    for name, parameter in _trainable(model, nodes):
+        _insist(parameter.grad is not None, f"the parameter {name} gets no gradient")
+    return seen
+
+
+def _trainable(model: Model, nodes: Sequence[Node]) -> Iterator[tuple[str, nn.Parameter]]:
+    return ((name, p) for node in nodes for name, p in model[node.id].named_parameters(node.id) if p.requires_grad)
+
+
+def _compare(node: Node, operator: Operator, module: nn.Module, arguments: Sequence[Any]) -> None:
+    assert operator.reference
+    found = []
+    for function in (module, operator.reference(module)):
+        given = [None if a is None else a.clone().requires_grad_(a.is_floating_point()) for a in arguments]
+        # cuDNN's recurrent kernels have no backward pass in eval mode.
+        with torch.backends.cudnn.flags(enabled=False):
+            outputs = list(_outputs(node, operator, function(*given)))
+        leaves = [t for t in (*given, *module.parameters()) if t is not None and t.requires_grad]
+        with seeded(0, outputs[0].device):
+            loss: Any = sum(
+                (out * torch.randn(out.shape, device=out.device)).sum() for out in outputs if out.requires_grad
+            )
+        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True) if isinstance(loss, torch.Tensor) else ()
+        found.append((outputs, gradients))
+    for what, mine, theirs in zip(("outputs", "gradients"), *found):
+        torch.testing.assert_close(
+            mine, theirs, msg=lambda text: f"the {what} differ from the reference's: {text}", **_TOLERANCE
+        )

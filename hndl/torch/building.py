@@ -1,0 +1,133 @@
+"""`build` and `network`: check a plan's size on the meta device, then construct it where it will run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..api import resolve, resolve_callable
+from ..errors import HNDLError
+from ..language.flags import header_flags
+from ..language.source import Source, read_file
+from ..limits import Limits
+from ..plan import ResolvedPlan
+from ..plan.regraph import operator_of
+from ..registry import Registry, registry_or_default
+from .construction import META, cast, construct
+from .costs import Survey
+from .devices import check_seed, choose_device, seeded
+from .inventory import inventory_of
+from .model import Model
+from .parameters import apply_arrangement, arrange, initialize
+
+
+def build(
+    plan: ResolvedPlan,
+    device: Any = None,
+    *,
+    initialization_seed: int | None = None,
+    registry: Registry | None = None,
+    limits: Mapping[str, int] | None = None,
+) -> Model:
+    """Build a plan into a PyTorch model.
+
+    >>> from hndl import resolve
+    >>> build(resolve("linear(8)", input_shape=("B", 4)), "cpu")(torch.zeros(2, 4)).shape
+    torch.Size([2, 8])
+
+    Args:
+        plan: What `resolve` returned.
+        device: `None` is PyTorch's default; `"auto"` takes CUDA, then MPS, then the CPU.
+        initialization_seed: Makes the weights repeatable on a kind of device, and leaves your random state alone.
+        registry: Needed only for a pickled plan with custom operators or providers; others remember theirs.
+        limits: Replaces the limits that the plan was resolved with.
+    """
+    if not isinstance(plan, ResolvedPlan):
+        message = f"build takes a plan, not a {type(plan).__name__}"
+        raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns; network() takes a config's text")
+    plan = replace(
+        plan,
+        registry=plan.registry if registry is None else registry_or_default(registry),
+        limits=plan.limits if limits is None else Limits.of(limits),
+    ) if registry is not None or limits is not None else plan  # fmt: skip
+    target, seed = choose_device(device), check_seed(initialization_seed)
+    _check_on_meta(plan, target)
+
+    modules = {}
+    with seeded(seed, target):
+        for node in plan.nodes:
+            operator = operator_of(node, plan.registry)
+            modules[node.id] = module = construct(node, operator, target, plan.dtype, plan.registry)
+            initialize(node, module)
+            cast(module, operator, plan.dtype)
+    arrangement = arrange(plan.nodes, {name: inventory_of(module) for name, module in modules.items()}, plan.registry)
+    if arrangement.problems:
+        raise HNDLError.of(arrangement.problems)
+    apply_arrangement(arrangement, modules)
+    return Model(plan, modules, target)
+
+
+def _check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
+    survey = Survey.of(plan, plan.registry)
+    for fault in survey.faults.values():
+        raise fault
+    if survey.problems:
+        raise HNDLError.of(survey.problems)
+    sizes = [(survey.cost(node).parameter_bytes or 0) + survey.inventories[node.id].buffer_bytes for node in plan.nodes]
+    if sum(sizes) > plan.limits.max_state_bytes and target != META:
+        largest = plan.nodes[sizes.index(max(sizes))]
+        what = f"the model would take {sum(sizes):,} bytes, {max(sizes):,} of them in {largest.op} ({largest.id})"
+        raise plan.limits.exceeded("max_state_bytes", what, largest.span)
+
+
+def network(
+    source: str | bytes,
+    input_shape: Any = None,
+    output_shape: Any = None,
+    *,
+    dtype: Any = None,
+    input_dtype: Any = None,
+    constants: Mapping[str, Any] | None = None,
+    registry: Registry | None = None,
+    limits: Mapping[str, int] | None = None,
+    device: Any = None,
+    initialization_seed: int | None = None,
+) -> Model:
+    """Resolve a config and build it, with the arguments of `resolve` and `build`.
+
+    >>> model = network("linear(64); relu(); linear()", input_shape=("B", 40), output_shape=("B", 7))
+    >>> model(torch.zeros(5, 40)).shape
+    torch.Size([5, 7])
+
+    A `# hndl:` header's `--device` and `--seed` apply where those arguments are not passed.
+    """
+    plan = resolve(
+        source, input_shape, output_shape, dtype=dtype, input_dtype=input_dtype, constants=constants, registry=registry,
+        limits=limits,
+    )  # fmt: skip
+    header = header_flags(Source(source, plan.limits))
+    seed = header.seed if initialization_seed is None else initialization_seed
+    return build(plan, header.device if device is None else device, initialization_seed=seed)
+
+
+def network_file(
+    path: str | os.PathLike[str], input_shape: Any = None, output_shape: Any = None, **options: Any
+) -> Model:
+    """Build a `.hndl` file, with the options of `network`."""
+    return network(read_file(path, Limits.of(options.get("limits"))), input_shape, output_shape, **options)
+
+
+def network_from_callable(
+    function: Callable[..., Any], input_shape: Any = None, output_shape: Any = None, *, device: Any = None,
+    initialization_seed: int | None = None, **options: Any,
+) -> Model:  # fmt: skip
+    """Build a Python function that calls `ops`, with the options of `resolve_callable` and `build`."""
+    return build(
+        resolve_callable(function, input_shape, output_shape, **options),
+        device,
+        initialization_seed=initialization_seed,
+    )

@@ -1,0 +1,170 @@
+"""Parameters, MACs and bytes of a network, measured without allocating its weights."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import Diagnostic, HNDLError, did_you_mean
+from ..registry import Registry
+from ..shapes.conditions import Conditions
+from ..solver import Node
+from ..solver.results import Network, late
+from ..values import FrozenDict, brief
+from .inventory import Inventory, Recipe, planned_inventory
+from .macs import measure
+from .parameters import Arrangement, arrange
+from .sizes import batch_axes, bind, check_conditions, concrete, free_axes
+
+FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cost of one node, or a total. A figure that could not be measured is `None`, never 0.
+
+    A shared parameter counts once, at the node that owns it. MACs are those of matrix products and convolutions in
+    one forward pass, and `activation_bytes` is the size of the node's outputs.
+    """
+
+    id: str
+    parameters: int | None = None
+    trainable_parameters: int | None = None
+    macs: int | None = None
+    parameter_bytes: int | None = None
+    activation_bytes: int | None = None
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    rows = list(costs)
+    columns = ([getattr(row, figure) for row in rows] for figure in FIGURES)
+    return Cost("total", *(None if None in column else sum(column) for column in columns))
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Cost):
+    """The totals, with a `Cost` for each node in `rows` and under `profile["id"]`."""
+
+    rows: tuple[Cost, ...] = ()
+    sizes: Mapping[str, int] = FrozenDict()
+
+    def __getitem__(self, node_id: str) -> Cost:
+        return {row.id: row for row in self.rows}[node_id]
+
+    def __iter__(self) -> Any:
+        return iter(self.rows)
+
+    def __repr__(self) -> str:
+        return late("render").profile_text(self)
+
+
+@dataclass
+class Survey:
+    """The state of each node that could be constructed on the meta device, and what is wrong with the options."""
+
+    inventories: dict[str, Inventory]
+    arrangement: Arrangement
+    faults: dict[str, Exception]
+
+    @classmethod
+    def of(cls, network: Network, registry: Registry) -> Survey:
+        inventories, faults = {}, {}
+        for node in network.nodes:
+            if node.status == "resolved":
+                try:
+                    inventories[node.id] = planned_inventory(Recipe.of(node, network.dtype, registry))
+                except Exception as error:  # a constructor is the host's code; the other nodes can still be shown
+                    faults[node.id] = error
+        return cls(inventories, arrange(network.nodes, inventories, registry), faults)
+
+    @property
+    def problems(self) -> list[Diagnostic]:
+        faults = (d for error in self.faults.values() if isinstance(error, HNDLError) for d in error.diagnostics)
+        return [*dict.fromkeys(faults), *self.arrangement.problems]
+
+    def cost(self, node: Node) -> Cost:
+        if node.id not in self.inventories:
+            return Cost(node.id)
+        owned = [
+            entry for entry in self.inventories[node.id].entries if (node.id, entry) not in self.arrangement.owners
+        ]
+        trainable = sum(entry.size for entry in owned if self.arrangement.trainable[node.id, entry])
+        size = sum(entry.size * entry.dtype.itemsize for entry in owned)
+        return Cost(node.id, sum(entry.size for entry in owned), trainable, parameter_bytes=size)
+
+
+def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, int]:
+    """The number of parameters of each node of a plan or model, by id. A shared parameter counts once.
+
+    >>> from hndl import resolve
+    >>> parameter_counts(resolve("linear(8); relu()", input_shape=("B", 4)))
+    {'n0': 40, 'n1': 0}
+    """
+    network = getattr(plan, "plan", plan)
+    if not isinstance(network, Network):
+        message = f"parameter_counts takes a plan or a model, not a {type(network).__name__}"
+        raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
+    survey = Survey.of(network, registry or network.registry)
+    for fault in survey.faults.values():
+        raise fault
+    if survey.problems:
+        raise HNDLError.of(survey.problems)
+    return {node.id: survey.cost(node).parameters or 0 for node in network.nodes}
+
+
+def profile(network: Network, given: Mapping[str, Any], modules: Mapping[str, nn.Module] | None = None) -> Profile:
+    """Measure a plan or an analysis. With `modules`, parameters are counted as they are in that model now."""
+    sizes = _sizes(network, given)
+    known, survey = dict(sizes), Survey.of(network, network.registry)
+    costs = [survey.cost(node) for node in network.nodes]
+    if modules is not None:
+        costs = _as_built(network, modules)
+    rows = []
+    for node, cost in zip(network.nodes, costs):
+        shapes = [concrete(shape, known) for shape in node.input_shapes.values()]
+        if node.id in survey.inventories and None not in shapes:
+            run = measure(Recipe.of(node, network.dtype, network.registry), tuple(shapes))
+            cost = replace(cost, macs=run.macs)
+            for shape, actual in zip(node.output_shapes.values(), run.output_shapes or ()):
+                bind(shape, actual, known)
+        outputs = [(concrete(node.output_shapes[port], known), dtype) for port, dtype in node.output_dtypes.items()]
+        if all(shape and dtype for shape, dtype in outputs):
+            size = sum(math.prod(shape or ()) * getattr(torch, dtype or "").itemsize for shape, dtype in outputs)
+            cost = replace(cost, activation_bytes=size)
+        rows.append(cost)
+    return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes))
+
+
+def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Cost]:
+    seen: set[int] = set()
+    costs = {}
+    for node in sorted(network.nodes, key=lambda node: bool(node.options.tie)):  # owners first
+        own = [parameter for parameter in modules[node.id].parameters() if id(parameter) not in seen]
+        seen.update(map(id, own))
+        counts = sum(p.numel() for p in own), sum(p.numel() for p in own if p.requires_grad)
+        costs[node.id] = Cost(node.id, *counts, parameter_bytes=sum(p.numel() * p.element_size() for p in own))
+    return [costs[node.id] for node in network.nodes]
+
+
+def _sizes(network: Network, given: Mapping[str, Any]) -> dict[str, int]:
+    names = free_axes(network)
+    for name, size in given.items():
+        if name not in names:
+            raise HNDLError(
+                "E_ARGUMENT", f"the network has no free axis {name}", help=did_you_mean(name, names, "free axes")
+            )
+        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
+            raise HNDLError(
+                "E_ARGUMENT", f"{name} must be a positive integer, not {brief(size)}", help=f"write {name}=32"
+            )
+    conditions = Conditions(network.requirements)
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)} | {n: int(s) for n, s in given.items()}
+    if given:
+        check_conditions(network, sizes, "E_CONSTRAINT")
+    return sizes

@@ -1,0 +1,138 @@
+"""Generate a plan's `forward` as straight-line Python.
+
+Only validated identifiers and numbers enter the source, never config text. Its own names all start with an
+underscore, which no input's name may.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import linecache
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..errors import HNDLError, listing
+from ..graph import Ref
+from ..operator.checks import is_name
+from ..operator.declaration import Operator
+from ..plan import ResolvedPlan
+from ..plan.regraph import sizes_of
+from ..shapes import Dim, format_shape
+
+
+class Program(NamedTuple):
+    source: str
+    lines: Mapping[int, int]
+    """The index of the node that each line of the source runs."""
+
+    def compile(self) -> Callable[..., Any]:
+        filename = f"<hndl forward {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
+        linecache.cache[filename] = (len(self.source), None, self.source.splitlines(keepends=True), filename)
+        namespace: dict[str, Any] = {
+            "_compiling": torch.compiler.is_compiling,
+            "_assert": torch._check,
+            "_in_port_order": in_port_order,
+            "_Exception": Exception,
+        }
+        exec(compile(self.source, filename, "exec"), namespace)
+        return namespace["forward"]
+
+
+def in_port_order(result: Any, ports: tuple[str, ...]) -> Sequence[Any]:
+    """A node's several outputs, which its `forward` may return as a tuple or as a dict by port."""
+    if isinstance(result, Mapping) and all(port in result for port in ports):
+        return [result[port] for port in ports]
+    if isinstance(result, tuple | list) and len(result) == len(ports):
+        return result
+    message = f"forward returned a {type(result).__name__} that does not match the outputs {listing(ports)}"
+    raise HNDLError("E_RUNTIME", message, help="return a tuple in that order, or a dict with those keys")
+
+
+def is_rechecked(probed: bool, operator: Operator) -> bool:
+    """Whether a node's shapes rest on probing or on a host's declaration, and so are checked at each new size."""
+    return probed or not operator.builtin
+
+
+def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
+    inputs = [port.name for port in plan.inputs]
+    words = [*inputs, *(port.name for port in plan.outputs), *(f"n_{node.id}" for node in plan.nodes)]
+    if not all(map(is_name, words)) or any(name.startswith("_") for name in inputs):
+        raise HNDLError("E_SCHEMA", "the plan has a name that is not an identifier", help="resolve its source again")
+    names: dict[Ref | None, str] = {Ref(None, name): name for name in inputs}
+    last_use = {ref: index for index, node in enumerate(plan.nodes) for ref in node.inputs.values()}
+    kept = {port.ref for port in plan.outputs}
+    parameters = ", ".join(inputs)
+
+    lines = [
+        f"def forward(self, {parameters}):",
+        f"    _check = _check_sizes({parameters}) if _compiling() else self._guard.enter(self, {parameters})",
+        "    _nodes = self._modules['nodes']._modules",
+        "    try:",
+    ]
+    places, rechecks = {}, False
+    for index, (node, operator) in enumerate(zip(plan.nodes, operators)):
+        made = [Ref(node.id, port) for port in node.output_shapes]
+        names.update({ref: f"_{index}" if len(made) == 1 else f"_{index}_{n}" for n, ref in enumerate(made)})
+        results = ", ".join(names[ref] for ref in made)
+        passed = (
+            names[node.inputs[port]] if port in node.inputs else "None" for port in operator.input_ports(node.args)
+        )
+        target, call = results, f"_nodes['n_{node.id}']({', '.join(passed)})"
+        if operator.returns_tuple(node.args):
+            target, call = (
+                f"[{results}]",
+                call if operator.builtin else f"_in_port_order({call}, {tuple(node.output_shapes)!r})",
+            )
+        spent = [ref for ref in dict.fromkeys((*node.inputs.values(), *made)) if ref and ref.node and ref not in kept]
+        release = ", ".join(names[ref] for ref in spent if last_use.get(ref, index) == index)
+        comment = f"  # {operator.alias} -> {', '.join(map(format_shape, map(sizes_of, node.output_shapes.values())))}"
+        if is_rechecked(node.probed, operator):
+            rechecks = True
+            lines.append(
+                f"        if _check: _check.before({index}, {', '.join(names[ref] for ref in node.inputs.values())})"
+            )
+            lines.append(f"        {target} = {call}{comment}")
+            places[len(lines)] = index
+            lines.append(f"        if _check: _check.after({index}, {results})")
+            lines += [f"        del {release}"] if release else []
+        else:
+            lines.append(f"        {target} = {call}{f'; del {release}' if release else ''}{comment}")
+            places[len(lines)] = index
+    returned = ", ".join(f"'{port.name}': {names[port.ref]}" for port in plan.outputs)
+    lines += ["        if _check: _check.passed()"] if rechecks else []
+    lines += [
+        f"        return {names[plan.outputs[0].ref] if len(plan.outputs) == 1 else '{' + returned + '}'}",
+        "    except _Exception as _error:",
+        "        self._guard.annotate(_error)",
+        "        raise",
+        "",
+        "",
+        *_size_assertions(plan),
+    ]
+    return Program("\n".join(lines) + "\n", places)
+
+
+def _size_assertions(plan: ResolvedPlan) -> list[str]:
+    """What remains of the input checks under `torch.compile` and `torch.export`."""
+    lines = [f"def _check_sizes({', '.join(port.name for port in plan.inputs)}):"]
+    axes: dict[str, str] = {}
+    checks = []
+    for port in plan.inputs:
+        shape = sizes_of(port.shape)
+        message = f"E_RUNTIME: {port.name} must be {format_shape(shape)}"
+        lines.append(f"    _assert({port.name}.dim() == {len(shape)}, lambda: {message!r})")
+        for index, size in enumerate(shape):
+            if isinstance(size, Dim) and size.name and size.name not in axes:
+                axes[size.name] = f"{port.name}.shape[{index}]"
+            else:
+                checks.append((f"{port.name}.shape[{index}]", size, message))
+    for actual, size, message in checks:
+        expected = size.written(axes.__getitem__) if isinstance(size, Dim) else int(size)
+        lines.append(f"    _assert({actual} == {expected}, lambda: {message!r})")
+    for condition in plan.requirements:
+        if axes.keys() >= set(condition.names):
+            message = f"E_RUNTIME: the network needs {condition}"
+            lines.append(f"    _assert({condition.as_assertion(axes.__getitem__)}, lambda: {message!r})")
+    return lines

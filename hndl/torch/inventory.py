@@ -1,0 +1,103 @@
+"""What state a module holds, as plain data that can be cached and reasoned about without the module."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ..operator.declaration import Operator
+from ..plan.regraph import operator_of
+from ..registry import Registry
+from ..solver import Node
+from ..values import FrozenDict
+from .construction import META, cast, construct
+
+_PARAMETRIZED = re.compile(r"parametrizations\.([^.]+)\.original$")
+
+
+class Entry(NamedTuple):
+    """One parameter. `names` are its keys in the module, several if the module shares it."""
+
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    requires_grad: bool
+    reached: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    paths: Mapping[str, Entry]
+    """By the paths that `init`, `trainable` and `tie` use."""
+    buffer_bytes: int
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(dict.fromkeys(self.paths.values()))
+
+
+def inventory_of(module: nn.Module) -> Inventory:
+    """List a module's state.
+
+    A wrapper may set `parameter_root` to the attribute that paths start from, and define `unused_parameters()` to
+    name parameters that its output never depends on.
+    """
+    root = getattr(module, "parameter_root", "")
+    unused = set(getattr(module, "unused_parameters", tuple)())
+    shared: dict[int, tuple[nn.Parameter, list[str]]] = {}
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        shared.setdefault(id(parameter), (parameter, []))[1].append(name)
+    paths = {}
+    for parameter, names in shared.values():
+        entry = Entry(
+            tuple(names), tuple(parameter.shape), parameter.dtype, parameter.requires_grad, not unused & {*names}
+        )
+        paths.update({_PARAMETRIZED.sub(r"\1", name.removeprefix(f"{root}.")): entry for name in names})
+    return Inventory(paths, sum(buffer.numel() * buffer.element_size() for buffer in module.buffers()))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a node's module. Layers that are alike share one recipe, and so one measurement."""
+
+    operator: Operator
+    dtype: str
+    key: tuple[Any, ...]
+    node: Node
+    registry: Registry
+
+    @classmethod
+    def of(cls, node: Node, dtype: str, registry: Registry) -> Recipe:
+        operator = operator_of(node, registry)
+        host = FrozenDict(registry.providers) if "registry" in operator.injected else None
+        return cls(
+            operator, dtype, (operator, dtype, node.args, node.input_shapes, node.output_shapes, host), node, registry
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.key == other.key
+
+    def on_meta(self) -> nn.Module:
+        with torch.random.fork_rng([]):
+            module = construct(self.node, self.operator, META, self.dtype, self.registry)
+        cast(module, self.operator, self.dtype)
+        return module
+
+
+@functools.lru_cache(maxsize=4096)
+def planned_inventory(recipe: Recipe) -> Inventory:
+    return inventory_of(recipe.on_meta())

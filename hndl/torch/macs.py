@@ -1,0 +1,76 @@
+"""Count multiply-accumulates by running a module on the meta device, so that no operator needs a formula."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+from .construction import META
+from .forward import in_port_order
+from .inventory import Recipe
+
+aten = torch.ops.aten
+
+# Products that PyTorch's own table lacks.
+_PRODUCTS: dict[Any, Any] = {
+    aten.mv: lambda matrix, vector: matrix.numel(),
+    aten.addmv: lambda bias, matrix, vector, *rest: matrix.numel(),
+    aten.dot: lambda a, b: a.numel(),
+    aten.addbmm: lambda bias, a, b, *rest: a.numel() * b.shape[-1],
+}
+_OPAQUE = ("_trilinear", "_cdist", "_euclidean_dist", "rnn", "attention", "transformer", "_mm", "conv")
+
+
+class Run(NamedTuple):
+    macs: int | None
+    output_shapes: tuple[tuple[int, ...], ...] | None
+
+
+class _Counter(TorchDispatchMode):
+    """`FlopCounterMode` without its global module hooks, and honest about kernels that it cannot see into."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.macs, self.complete = 0, True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, packet = func(*args, **(kwargs or {})), func.overloadpacket
+        if packet in flop_registry:
+            self.macs += flop_registry[packet](*args, **(kwargs or {}), out_val=result) // 2
+        elif packet in _PRODUCTS:
+            self.macs += _PRODUCTS[packet](*args)
+        elif func.namespace not in ("aten", "prim", "prims") or any(
+            word in packet.__name__.replace("convert", "") for word in _OPAQUE
+        ):
+            self.complete = False
+        return result
+
+
+@functools.lru_cache(maxsize=4096)
+def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
+    """Run a node on inputs of these shapes. What cannot run without data comes back as unknown."""
+    node, operator = recipe.node, recipe.operator
+    try:
+        module = recipe.on_meta().eval()
+        given = {
+            port: torch.empty(shape, dtype=getattr(torch, node.input_dtypes[port] or ""), device=META)
+            for port, shape in zip(node.inputs, shapes)
+        }
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.random.fork_rng([]),
+            warnings.catch_warnings(),
+            _Counter() as counter,
+        ):
+            warnings.simplefilter("ignore")
+            result = module(*(given.get(port) for port in operator.input_ports(node.args)))
+        outputs = in_port_order(result, tuple(node.output_shapes)) if operator.returns_tuple(node.args) else (result,)
+        return Run(counter.macs if counter.complete else None, tuple(tuple(output.shape) for output in outputs))
+    except Exception:  # any operator's forward may need real values, in any number of ways
+        return Run(None, None)

@@ -1,0 +1,182 @@
+"""`Model`: the `nn.Module` that every plan is built into."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import did_you_mean
+from ..graph import Ref
+from ..operator.declaration import declaration_of
+from ..plan import ResolvedPlan
+from ..plan.regraph import operator_of
+from ..solver.results import late
+from ..values import FrozenDict
+from .forward import Program, generate
+from .guard import Guard
+
+
+class Model(nn.Module):
+    """A built network. Call it with its inputs by position or name; it returns a tensor, or a dict of several.
+
+    >>> from hndl.torch import network
+    >>> model = network('linear(8, name="hidden"); relu()', input_shape=("B", 4))
+    >>> model(torch.zeros(2, 4)).shape, model["hidden"].weight.shape
+    (torch.Size([2, 8]), torch.Size([8, 4]))
+
+    State keys are `nodes.n_<id>.<parameter>`. A chain can also be indexed and sliced by position.
+    """
+
+    plan: ResolvedPlan
+    nodes: nn.ModuleDict
+
+    def __init__(self, plan: ResolvedPlan, modules: Mapping[str, nn.Module], device: torch.device) -> None:
+        super().__init__()
+        self.plan = plan
+        self.nodes = nn.ModuleDict({f"n_{node.id}": modules[node.id] for node in plan.nodes})
+        # Follows .to() and casts, for a model that has no parameters to ask. It is no buffer, so it is in no state.
+        self._marker = torch.empty(0, device=device, dtype=getattr(torch, plan.dtype))
+        self._custom = {
+            operator.module for node in plan.nodes if not (operator := operator_of(node, plan.registry)).builtin
+        }
+        self._attach()
+        self.train()
+
+    def _attach(self) -> None:
+        """Give this instance the generated `forward`. Only a subclass can carry it where tracers look for it."""
+        operators = [operator_of(node, self.plan.registry) for node in self.plan.nodes]
+        program = generate(self.plan, operators)
+        self.__class__ = _class_for(program._replace(lines=FrozenDict(program.lines)))
+        self._guard = Guard(self.plan, operators, program.lines)
+        self._frozen = {
+            f"n_{node.id}": not operator.trainable
+            for node, operator in zip(self.plan.nodes, operators)
+            if not operator.trainable or node.options.trainable not in (None, True)
+        }
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model's state is."""
+        return next(itertools.chain(self.parameters(), self.buffers()), self._marker).device
+
+    def train(self, mode: bool = True) -> Model:
+        """Set the mode. Parts that the config froze stay in eval mode for as long as they are frozen."""
+        super().train(mode)
+        hold_frozen(self.nodes, self._frozen)
+        return self
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        if isinstance(key, str):
+            if f"n_{key}" not in self.nodes:
+                raise KeyError(
+                    f"the model has no node {key}; {did_you_mean(key, [n.id for n in self.plan.nodes], 'nodes')}"
+                )
+            return self.nodes[f"n_{key}"]
+        layers = self._chain()
+        return Chain(OrderedDict(layers[key]), self._frozen) if isinstance(key, slice) else layers[key][1]
+
+    def __len__(self) -> int:
+        return len(self._chain())
+
+    def __iter__(self) -> Iterator[nn.Module]:
+        return (module for _, module in self._chain())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _chain(self) -> list[tuple[str, nn.Module]]:
+        plan = self.plan
+        flowing = [plan.inputs[0].ref, *(Ref(node.id, next(iter(node.output_shapes))) for node in plan.nodes)]
+        straight = all(
+            list(node.inputs.values()) == [ref] and not operator.returns_tuple(node.args)
+            for node, operator, ref in zip(plan.nodes, self._guard.operators, flowing)
+        )
+        if not straight or len(plan.inputs) > 1 or [port.ref for port in plan.outputs] != flowing[-1:]:
+            raise TypeError('this network branches, so its nodes have no positions; get one by name: model["name"]')
+        return list(self.nodes.items())
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Model:
+        self._marker = fn(self._marker)
+        self._guard.passed.clear()
+        return super()._apply(fn, recurse)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _blank, (), {key: value for key, value in self.__getstate__().items() if key != "_guard"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for cls in self._custom:  # a pickled plan comes back with the built-in operators only
+            if (declared := declaration_of(cls)) and declared.alias not in self.plan.registry:
+                self.plan.registry.add(cls)
+        self._attach()
+
+    def __repr__(self) -> str:
+        return late("render").to_text(self.plan, self)
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        return late("render").to_bundle(self.plan, self)
+
+
+class Chain(nn.Sequential):
+    """A slice of a model. It shares the model's layers, and keeps the frozen ones in eval mode as the model does."""
+
+    def __init__(self, layers: OrderedDict[str, nn.Module], frozen: Mapping[str, bool] = FrozenDict()) -> None:
+        super().__init__(layers)
+        self._frozen = frozen
+
+    def __getitem__(self, key: Any) -> Any:
+        return (
+            Chain(OrderedDict(list(self._modules.items())[key]), self._frozen)
+            if isinstance(key, slice)
+            else super().__getitem__(key)
+        )  # type: ignore[arg-type]
+
+    def forward(self, input: Any) -> Any:
+        for layer in self:
+            declared = declaration_of(type(layer))
+            absent = [None] * (len(declared.pattern.inputs) - 1) if declared else []
+            input = layer(input, *absent)
+        return input
+
+    def train(self, mode: bool = True) -> Chain:
+        super().train(mode)
+        hold_frozen(self, self._frozen)
+        return self
+
+
+def hold_frozen(parent: nn.Module, frozen: Mapping[str, bool]) -> None:
+    """`frozen` names the children that the config froze in whole or part, and says which are frozen by default."""
+    for name, by_default in frozen.items():
+        if (child := parent._modules.get(name)) is not None:
+            keep_frozen_parts_in_eval(child, by_default)
+
+
+def keep_frozen_parts_in_eval(module: nn.Module, by_default: bool) -> None:
+    """Stop batch statistics and dropout wherever nothing trains.
+
+    Where frozen is the default, a part without parameters, such as a dropout between two stages, stops too.
+    """
+    trains = [parameter.requires_grad for parameter in module.parameters()]
+    if not any(trains):
+        if trains or by_default or next(module.buffers(), None) is not None:
+            module.eval()
+    elif not all(trains):
+        for child in module.children():
+            keep_frozen_parts_in_eval(child, by_default)
+
+
+@functools.lru_cache(maxsize=256)
+def _class_for(program: Program) -> type[Model]:
+    return type(
+        "Model", (Model,), {"forward": program.compile(), "__module__": Model.__module__, "__doc__": Model.__doc__}
+    )
+
+
+def _blank() -> Model:
+    return Model.__new__(Model)

@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from hndl import Registry
+from hndl.testing import available_devices
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(params=available_devices())
+def device(request):
+    """The CPU, and each accelerator that is present."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield torch.device(request.param)
+
+
+@pytest.fixture
+def registry():
+    return Registry.builtins()
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
