@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..errors import listing
 from ..operator import Advice, NodeView
-from ..shapes import axis_noun
+from ..shapes import axis_noun, names_in
 
 
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
@@ -145,3 +146,32 @@ def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
         )
     elif s.rank(port) == 2:
         yield Advice(f"{s.alias} works on images; reshape(channels, height, width) turns features into one")
+
+
+def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Iterator[Advice]:
+    """For a failed node: name the operator that does the same job at its input's rank. `twins` maps ranks to calls."""
+    rank = s.rank(port) or 0
+    if s.failed and twins.get(rank, s.alias) != s.alias:
+        layout = {3: "a signal [B, C, L]", 4: "an image [B, C, H, W]", 5: "a volume [B, C, D, H, W]"}[rank]
+        yield Advice(f"for {layout}, use {twins[rank]}")
+
+
+def fixed_axis(s: NodeView, port: str, axis: int, what: str, help: str = "") -> None:
+    """Refuse a free size on an axis that `what`, a parameter, takes its size from."""
+    size = s.axis(port, axis)
+    if free := names_in(size):
+        message = (
+            f"the {what} of {s.alias} would have {size} entries for {s.show(port)}, "
+            f"but a layer's size cannot depend on the free axis {listing(free, 'or')}"
+        )
+        s.error("E_CONSTRAINT", message, because=[(port, axis)], help=help or f"give {listing(free)} a fixed size")
+
+
+def per_axis(value: Any, count: int) -> tuple[Any, ...]:
+    """An argument with one value for each of `count` axes, whether it was declared as a tuple or as one number."""
+    return value if isinstance(value, tuple) else (value,) * count
+
+
+def as_written(values: Sequence[Any]) -> Any:
+    """One value for each axis, as an author would write them: a single number if they agree."""
+    return values[0] if len(set(values)) == 1 else tuple(values)

@@ -1,0 +1,180 @@
+"""The arguments, shape rules and advice of the convolutions and their transposes, in one to three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..operator import Advice, Arg, NodeView, Policy
+from ..shapes import axis_noun
+from ._relations import as_written, image, image_advice, per_axis, stretch, twin_advice, window
+
+SAME3 = Policy("same3", {"kernel_size": 3, "stride": 1, "padding": 1, "dilation": 1})
+DOWN2 = Policy("down2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1})
+UP2 = Policy("up2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1, "output_padding": 0})
+
+
+class Kernel(NamedTuple):
+    """A kernel along one axis. `padding` is on both sides, and `extra` is on one side only."""
+
+    size: int
+    stride: int
+    dilation: int
+    padding: int
+    extra: int
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+
+def kernels(args: Mapping[str, Any]) -> list[Kernel]:
+    """The kernel on each axis, with `"same"`, `"valid"` and `causal` turned into numbers."""
+    count = len(per_axis(args["kernel_size"], 1))
+    names = ("kernel_size", "stride", "dilation", "padding")
+    transposed, found = "output_padding" in args, []
+    for axis, (size, stride, dilation, padding) in enumerate(zip(*(per_axis(args[name], count) for name in names))):
+        lost = dilation * (size - 1)
+        if transposed:
+            # A causal output is cut to length afterwards, but a kernel shorter than the stride leaves it too short.
+            extra = max(0, stride - lost - 1) if args.get("causal") else per_axis(args["output_padding"], count)[axis]
+        elif args.get("causal"):
+            padding, extra = 0, lost
+        else:
+            padding, extra = divmod(lost, 2) if padding == "same" else (0 if padding == "valid" else padding, 0)
+        found.append(Kernel(size, stride, dilation, padding, extra))
+    return found
+
+
+def arguments(dimensions: int, *, transposed: bool = False) -> dict[str, Arg]:
+    kind, signal = {1: int, 2: "pair", 3: "triple"}[dimensions], dimensions == 1
+
+    def keyword(kind: Any, default: Any, help: str, **more: Any) -> Arg:
+        return Arg(kind, default, positional=False, help=help, **more)
+
+    args = {
+        "out_channels": Arg(
+            int, inferable=True, dim=None if signal else "C_out", min=1, known_as=("filters", "features", "channels"),
+            help="Channels of the output.",
+        ),
+        "kernel_size": Arg(kind, min=1, known_as=("kernel", "ksize"), help="Size of the kernel."),
+        "in_channels": Arg(
+            int, inferable=True, dim=None if signal else "C_in", min=1, positional=False, help="Channels of the input."
+        ),
+        "stride": keyword(kind, 1, "Step of the kernel.", min=1, known_as=("strides",)),
+        "padding": keyword(kind, 0, 'Cut from each side of the output; policy="up2" doubles the size exactly.', min=0)
+        if transposed
+        else keyword(kind, 0, 'Zeros added on each side; "same" keeps the size.', min=0, words=("same", "valid")),
+        "dilation": keyword(kind, 1, "Spacing of the kernel's entries.", min=1, known_as=("dilation_rate",)),
+    }  # fmt: skip
+    if transposed:
+        args["output_padding"] = keyword(kind, 0, "Added to one side of the output's size.", min=0)
+    args |= {
+        "groups": keyword(
+            int, 1, 'Channels mix only within a group; "depthwise" is one group for each input channel.', min=1,
+            words=("depthwise",), known_as=("feature_group_count",),
+        ),
+        "bias": keyword(bool, True, "Add a learned offset to each channel.", known_as=("use_bias",)),
+        "spectral_norm": keyword(bool, False, "Divide the weight by its largest singular value."),
+    }  # fmt: skip
+    if signal:
+        args["causal"] = keyword(bool, False, "Let no output depend on a later input.")
+        args["channels_last"] = keyword(bool, False, "Read and write `[B, L, C]` rather than `[B, C, L]`.")
+    return args
+
+
+def validate(args: Mapping[str, Any]) -> None:
+    found = kernels(args)
+    if args.get("causal"):
+        for name in ("padding", "output_padding"):
+            if args.get(name, 0) != 0:
+                raise ValueError(
+                    f"{name} cannot be set when causal chooses it; remove {name} or the policy that sets it"
+                )
+    if args["padding"] == "same" and any(kernel.stride > 1 for kernel in found):
+        padding = as_written([(kernel.reach - 1) // 2 for kernel in found])
+        raise ValueError(f'padding="same" cannot keep the size when the kernel skips steps; write padding={padding}')
+    if "output_padding" in args and any(kernel.extra >= max(kernel.stride, kernel.dilation) for kernel in found):
+        most = as_written([max(kernel.stride, kernel.dilation) - 1 for kernel in found])
+        raise ValueError(f"output_padding must be below the stride or the dilation; here it can be at most {most}")
+
+
+def _channels(s: NodeView, axis: int) -> None:
+    for port, name in (("x", "in_channels"), ("out", "out_channels")):
+        s.arg(name, s.axis(port, axis), because=[(port, axis)])
+        s.axis(port, axis, s.args[name], because=[name])
+    groups, given, made = s.args["groups"], s.args["in_channels"], s.args["out_channels"]
+    if groups != "depthwise":
+        for port, what, size in (("x", "input", given), ("out", "output", made)):
+            message = f"{s.alias} has groups={groups}, which does not divide its {size} {what} channels"
+            remedy = 'choose groups that divide both channel counts, or groups="depthwise"'
+            s.require(size, "%", groups, message, because=["groups", (port, axis)], help=remedy)
+    elif given is not None:
+        message = f"a depthwise {s.alias} cannot make {made} channels from {given}: each gives the same number"
+        remedy = f"make out_channels a multiple of {given}"
+        s.require(made, "%", given, message, because=["out_channels", ("x", axis)], help=remedy)
+        if made is None and s.settled():
+            s.same("x", axis, "out", axis)
+
+
+def _spread(s: NodeView, axis: int, kernel: Kernel) -> None:
+    """A transposed kernel along one axis."""
+    offset = 0 if s.args.get("causal") else kernel.reach + kernel.extra - kernel.stride - 2 * kernel.padding
+    if (size := s.axis("x", axis)) is not None:
+        full = kernel.stride * size + offset + 2 * kernel.padding
+        noun = axis_noun(s.rank("x"), axis)
+        message = f"{s.alias} cuts {kernel.padding} from each side, but the {noun} is only {full} before that"
+        remedy = "in a transposed convolution, padding shrinks the output: lower it"
+        s.require(full, ">=", 2 * kernel.padding + 1, message, because=["padding", ("x", axis)], help=remedy)
+    stretch(s, axis, kernel.stride, offset)
+
+
+def relation(s: NodeView) -> None:
+    found, last = kernels(s.args), bool(s.args.get("channels_last"))
+    s.rank("x", len(found) + 2)
+    s.rank("out", len(found) + 2)
+    image(s)
+    _channels(s, 2 if last else 1)
+    for axis, kernel in enumerate(found, 1 if last else 2):
+        if "output_padding" in s.args:
+            _spread(s, axis, kernel)
+        else:
+            window(s, axis, kernel.size, kernel.stride, kernel.padding, kernel.dilation, extra=kernel.extra)
+
+
+def advice(s: NodeView) -> Iterator[Advice]:
+    found, transposed = kernels(s.args), "output_padding" in s.args
+    twins = {3: "deconv1d", 4: "deconv"} if transposed else {3: "conv1d", 4: "conv", 5: "conv3d"}
+    yield from twin_advice(s, twins)
+    if len(found) == 2:
+        yield from image_advice(s)
+    if s.rank("x") != len(found) + 2:
+        return
+    if len(found) == 1 and s.failed and not s.args["channels_last"]:
+        yield Advice(f"if {s.show('x')} is [B, L, C], add channels_last=True", arguments={"channels_last": True})
+    if not s.args.get("causal"):
+        for changes in _transposed_paddings(found) if transposed else _paddings(found):
+            if any(per_axis(s.args[name], len(found)) != per_axis(new, len(found)) for name, new in changes.items()):
+                written = " and ".join(f"{name}={new!r}".replace("'", '"') for name, new in changes.items())
+                yield Advice(f"give {s.alias} {written}", arguments=changes)
+
+
+def _paddings(found: list[Kernel]) -> Iterator[dict[str, Any]]:
+    """The padding with which only the stride changes the size."""
+    if all(kernel.stride == 1 for kernel in found) and any(kernel.reach % 2 == 0 for kernel in found):
+        yield {"padding": "same"}
+    else:
+        yield {"padding": as_written([(kernel.reach - 1) // 2 for kernel in found])}
+
+
+def _transposed_paddings(found: list[Kernel]) -> Iterator[dict[str, Any]]:
+    """The paddings that multiply the size by the stride exactly, then the nearest other output paddings."""
+    padding = [max(0, (kernel.reach - kernel.stride + 1) // 2) for kernel in found]
+    extra = [2 * cut + kernel.stride - kernel.reach for cut, kernel in zip(padding, found)]
+    exact = {"padding": (padding, [k.padding for k in found]), "output_padding": (extra, [k.extra for k in found])}
+    yield {name: as_written(new) for name, (new, old) in exact.items() if new != old}
+    steps = [(1, 1), (-1, -1), (1, 0), (0, 1), (-1, 0), (0, -1)] if len(found) == 2 else [(1,), (-1,)]
+    for step in steps:
+        extra = [kernel.extra + change for kernel, change in zip(found, step)]
+        if all(0 <= new < kernel.stride for new, kernel in zip(extra, found)):
+            yield {"output_padding": as_written(extra)}

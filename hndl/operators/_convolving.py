@@ -1,0 +1,70 @@
+"""The modules behind the convolutions, and the plain sums that they are checked against."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ._convolution import kernels
+
+
+def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
+    """Construct `module` as the PyTorch class `base`, and note in `margins` the padding that `base` cannot express."""
+    sizes, strides, dilations, paddings, extras = zip(*kernels(args))
+    transposed = "output_padding" in args
+    base.__init__(
+        module, args["in_channels"], args["out_channels"], sizes, stride=strides, padding=paddings, dilation=dilations,
+        groups=args["in_channels"] if args["groups"] == "depthwise" else args["groups"], bias=args["bias"],
+        **({"output_padding": extras} if transposed else {}),
+    )  # fmt: skip
+    if not transposed:
+        sides = [(extra, 0) if args.get("causal") else (0, extra) for extra in reversed(extras)]
+        module.margins = tuple(itertools.chain(*sides)) if any(extras) else ()
+    if args["spectral_norm"]:
+        nn.utils.parametrizations.spectral_norm(module)
+
+
+def _taps(module: Any, counts: Any) -> Any:
+    """Each entry of the kernel, and the slices of the larger tensor that it meets in `counts` steps."""
+    for tap in itertools.product(*map(range, module.kernel_size)):
+        spans = zip(tap, module.dilation, module.stride, counts)
+        yield tap, [slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in spans]
+
+
+def _gather(module: Any, x: torch.Tensor) -> torch.Tensor:
+    x = F.pad(x, [side for padding in reversed(module.padding) for side in (padding, padding)])
+    x = F.pad(x, module.margins).unflatten(1, (module.groups, -1))
+    spans = zip(x.shape[3:], module.kernel_size, module.dilation, module.stride)
+    counts = [len(range(0, size - d * (k - 1), s)) for size, k, d, s in spans]
+    weight = module.weight.unflatten(0, (module.groups, -1))
+    terms = [
+        torch.einsum("bgi...,goi->bgo...", x[(..., *at)], weight[(..., *tap)]) for tap, at in _taps(module, counts)
+    ]
+    return torch.stack(terms).sum(0).flatten(1, 2)
+
+
+def _scatter(module: Any, x: torch.Tensor) -> torch.Tensor:
+    spans = zip(x.shape[2:], module.kernel_size, module.dilation, module.stride, module.output_padding)
+    sizes = [(size - 1) * s + d * (k - 1) + 1 + extra for size, k, d, s, extra in spans]
+    out, weight = x.new_zeros(len(x), module.out_channels, *sizes), module.weight.unflatten(0, (module.groups, -1))
+    for tap, at in _taps(module, x.shape[2:]):
+        term = torch.einsum("bgi...,gio->bgo...", x.unflatten(1, (module.groups, -1)), weight[(..., *tap)])
+        out[(..., *at)] += term.flatten(1, 2)
+    if getattr(module, "causal", False):
+        return out[..., : x.shape[2] * module.stride[0]]
+    return F.pad(out, [-side for cut in reversed(module.padding) for side in (cut, cut)])
+
+
+def reference(module: Any) -> Callable[..., torch.Tensor]:
+    def run(x: torch.Tensor) -> torch.Tensor:
+        last = getattr(module, "channels_last", False)
+        out = (_scatter if module.transposed else _gather)(module, x.movedim(-1, 1) if last else x).movedim(1, -1)
+        out = out if module.bias is None else out + module.bias
+        return out if last else out.movedim(-1, 1)
+
+    return run

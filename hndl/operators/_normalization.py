@@ -1,0 +1,57 @@
+"""What the normalizations share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ..operator import Advice, Arg, NodeView
+from ..shapes import Shape
+from ._relations import fixed_axis, image_advice
+
+
+def epsilon(default: float, help: str = "Added to the variance.") -> Arg:
+    return Arg(float, default, min=0, exclusive_min=True, positional=False, known_as=("epsilon",), help=help)
+
+
+def affine(default: bool, help: str = "Learn a scale and an offset for each channel.") -> Arg:
+    return Arg(bool, default, positional=False, known_as=("elementwise_affine", "scale"), help=help)
+
+
+def channel_count(*known_as: str) -> Arg:
+    return Arg(int, inferable=True, dim="C", min=1, positional=False, known_as=known_as, help="Size of axis 1.")
+
+
+def channel_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed operator that takes axis 1 for the channels at any rank."""
+    if s.rank("x") == 4:
+        yield from image_advice(s)
+    elif s.failed and s.rank("x") == 3:
+        yield Advice(f"{s.alias} takes axis 1 for the channels; for tokens [B, T, D], use layer_norm()")
+
+
+def last_axis(s: NodeView) -> None:
+    """The relation of an operator whose weight, if it has one, runs along the last axis."""
+    if s.args["affine"]:
+        remedy = f"{s.alias} works on the last axis: move the features there, fix its size, or write affine=False"
+        fixed_axis(s, "x", -1, "weight", remedy)
+
+
+def last_size(input_shapes: Mapping[str, Shape]) -> list[int]:
+    """PyTorch's `normalized_shape`, left empty when the last axis is free."""
+    return [size for size in input_shapes["x"][-1:] if isinstance(size, int)]
+
+
+def standardized(x: torch.Tensor, axes: Any, eps: float) -> torch.Tensor:
+    """For references: zero mean and unit variance over `axes`, in plain arithmetic."""
+    centred = x - x.mean(axes, keepdim=True)
+    return centred / (centred.square().mean(axes, keepdim=True) + eps).sqrt()
+
+
+def scaled(x: torch.Tensor, module: Any, axis: int) -> torch.Tensor:
+    """For references: apply a module's `weight` and `bias`, if it has them, along `axis`."""
+    x = x.movedim(axis, -1)
+    x = x if module.weight is None else x * module.weight
+    return (x if module.bias is None else x + module.bias).movedim(-1, axis)

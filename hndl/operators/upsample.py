@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ..operator import Arg, Example, NodeView, operator
+from ._interpolation import MODES, resampled
+from ._relations import as_written, image, image_advice, stretch
+
+
+def _validate(args: Mapping[str, Any]) -> None:
+    if args["align_corners"] and args["mode"] == "nearest":
+        raise ValueError('align_corners means nothing when pixels are only repeated; remove it, or add mode="bilinear"')
+
+
+def _relation(s: NodeView) -> None:
+    image(s)
+    for axis, factor in enumerate(s.args["scale_factor"], 2):
+        stretch(s, axis, factor)
+
+
+def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
+    rows, columns = module.scale_factor
+    return lambda x: resampled(x, (x.shape[2] * rows, x.shape[3] * columns), module.mode, module.align_corners)
+
+
+@operator(
+    "upsample",
+    summary="Enlarge an image by a whole factor, without parameters.",
+    shape="x[B, C, H_in, W_in] -> out[B, C, H_out, W_out]",
+    relation=_relation,
+    shape_text="`H_out = scale_factor * H_in`, and likewise the width.",
+    args={
+        "scale_factor": Arg(
+            "pair", 2, min=1, known_as=("scale", "factor"), help="A whole factor; `resize` gives any other size."
+        ),
+        "mode": Arg(
+            str, "nearest", choices=MODES, positional=False, known_as=("interpolation",), help="How to interpolate."
+        ),
+        "align_corners": Arg(bool, False, positional=False, help="Keep the centres of the corner pixels in place."),
+    },
+    validate=_validate,
+    examples=[
+        Example("linear()\nreshape(4)\nupsample()", ("B", 8), ("B", 4, 6, 10), "The output fixes the smaller size."),
+        Example('upsample(3, mode="bilinear")', ("B", 3, "H", "W")),
+        Example('upsample((1, 2), mode="bicubic", align_corners=True)', ("B", 3, 5, 6), note="Only the width grows."),
+    ],
+    category="spatial",
+    advice=image_advice,
+    reference=_reference,
+    known_as=("UpSampling2D", "UpsamplingNearest2d", "UpsamplingBilinear2d"),
+)
+class Upsample(nn.Module):
+    """PyTorch's `interpolate` on `[B, C, H, W]`; a pair of factors is (height, width). `"nearest"` repeats each pixel,
+    and `"bilinear"` and `"bicubic"` blend the 2 × 2 and 4 × 4 nearest ones. There are no parameters.
+    """
+
+    def __init__(self, scale_factor: tuple[int, int], mode: str, align_corners: bool) -> None:
+        super().__init__()
+        self.scale_factor, self.mode, self.align_corners = scale_factor, mode, align_corners
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        # Sizes rather than factors, which PyTorch makes floats: exported shapes then stay exact multiples.
+        size = (x.shape[2] * self.scale_factor[0], x.shape[3] * self.scale_factor[1])
+        return F.interpolate(x, size, mode=self.mode, align_corners=self.align_corners or None)
+
+    def extra_repr(self) -> str:
+        return f"{as_written(self.scale_factor)}, mode={self.mode!r}"
