@@ -1,0 +1,122 @@
+"""The one implementation of softmax attention, and the projections around it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from ._rotary import Rotary
+from ._token_layers import RootMeanSquare, projection, widened
+
+
+def split_heads(x: torch.Tensor, heads: int) -> torch.Tensor:
+    """`[B, T, heads * d]` to `[B, heads, T, d]`."""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def without_padding(x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+    """Zero the padded tokens. Hiding them is not enough: a weight of 0 times NaN is NaN."""
+    return x if mask is None else x.masked_fill((mask == 0)[..., None], 0)
+
+
+def head_norm(kind: str, width: int, eps: float, zero_centered: bool = False) -> nn.Module:
+    # Unit vectors would leave the scores within 1 / sqrt(d) of zero, and so the attention almost uniform. The
+    # length sqrt(d), which is an RMS norm with no weight, keeps their usual range.
+    return nn.Identity() if kind == "none" else RootMeanSquare(width, eps, kind == "rms_norm", zero_centered)
+
+
+def attend(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, causal: bool = False, visible: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None, dropout: float = 0.0, softcap: float = 0.0, scale: float | None = None,
+) -> torch.Tensor:  # fmt: skip
+    """Attend over `[B, heads, T, d]` tensors and join the heads. `visible` must leave every query a key."""
+    if (group := q.shape[1] // k.shape[1]) > 1:
+        # enable_gqa would save this copy, but with a mask or in float32 it rules out the fused CUDA kernels.
+        k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+    if causal and (softcap or visible is not None or bias is not None):
+        order = torch.arange(q.shape[2], device=q.device)
+        past = order[:, None] >= order
+        causal, visible = False, past if visible is None else visible & past
+    if softcap:  # no fused kernel changes the scores
+        scores = widened(q) @ widened(k).transpose(2, 3) * (scale or q.shape[3] ** -0.5)
+        scores = softcap * torch.tanh((scores if bias is None else scores + bias) / softcap)
+        if visible is not None:
+            scores = scores.masked_fill(~visible, -torch.inf)
+        out = F.dropout(scores.softmax(-1), dropout).to(v.dtype) @ v
+    else:
+        if bias is not None:
+            visible = (bias if visible is None else torch.where(visible, bias, -torch.inf)).to(q.dtype)
+        out = F.scaled_dot_product_attention(q, k, v, visible, dropout, causal, scale=scale)
+    return out.transpose(1, 2).flatten(2)
+
+
+class Projected(nn.Module):
+    """The parameters of multi-head attention from a sequence of `width` features to one of `source_width`."""
+
+    def __init__(
+        self, width: int, source_width: int, heads: int, *, kv_heads: int, head_dim: int, bias: bool, qkv_bias: bool,
+        out_bias: bool, qk_norm: str, eps: float, dropout: float, logit_softcap: float, equalized: bool = False,
+        zero_centered: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.heads, self.kv_heads, self.head_dim = heads, kv_heads or heads, head_dim or width // heads
+        self.dropout, self.logit_softcap = dropout, logit_softcap
+        self.q_proj = projection(width, heads * self.head_dim, bias and qkv_bias, equalized)
+        self.k_proj = projection(source_width, self.kv_heads * self.head_dim, bias and qkv_bias, equalized)
+        self.v_proj = projection(source_width, self.kv_heads * self.head_dim, bias and qkv_bias, equalized)
+        self.o_proj = projection(heads * self.head_dim, width, bias and out_bias, equalized)
+        self.q_norm = head_norm(qk_norm, self.head_dim, eps, zero_centered)
+        self.k_norm = head_norm(qk_norm, self.head_dim, eps, zero_centered)
+
+    def project(self, x: torch.Tensor, source: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        return (
+            self.q_norm(split_heads(self.q_proj(x), self.heads)),
+            self.k_norm(split_heads(self.k_proj(source), self.kv_heads)),
+            split_heads(self.v_proj(source), self.kv_heads),
+        )
+
+
+class SelfAttention(Projected):
+    def __init__(
+        self, width: int, heads: int, *, causal: bool, window_size: int, rotary: Rotary | None, **projected: Any
+    ) -> None:
+        super().__init__(width, width, heads, **projected)
+        self.causal, self.window_size, self.rotary = causal, window_size, rotary
+
+    def position_bias(self) -> torch.Tensor | None:
+        """What is added to the scores, `[1, heads, T, T]`."""
+        return None
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        x = without_padding(x, mask)
+        q, k, v = self.project(x, x)
+        real = None if mask is None else mask != 0
+        # Counting real tokens only gives each the position that it would have without the padding.
+        positions = None if real is None else real.cumsum(1) - 1
+        if self.rotary is not None:
+            q, k = self.rotary(q, k, positions=positions)
+        out = attend(
+            q, k, v, causal=self.causal, visible=self._visible(x, real, positions), bias=self.position_bias(),
+            dropout=self.dropout if self.training else 0.0, softcap=self.logit_softcap,
+        )  # fmt: skip
+        return without_padding(self.o_proj(out), mask)
+
+    def _visible(
+        self, x: torch.Tensor, real: torch.Tensor | None, positions: torch.Tensor | None
+    ) -> torch.Tensor | None:
+        near = None
+        if self.window_size:
+            if positions is None:
+                positions = torch.arange(x.shape[1], device=x.device)[None]
+            queries, keys = positions[:, None, :, None], positions[:, None, None, :]
+            near = (keys > queries - self.window_size) & (keys < queries + self.window_size)
+        if real is None:
+            return near
+        # A softmax over nothing is NaN, so a query whose result will be discarded may look anywhere.
+        if near is None and not self.causal:
+            return (real | ~real.any(1, keepdim=True))[:, None, None, :]
+        seen = real[:, None, None, :]
+        return (seen if near is None else seen & near) | ~real[:, None, :, None]

@@ -1,0 +1,115 @@
+"""Slow, plain statements of attention and its parts, for the operators' `reference`. They share no code with them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "gelu": lambda x: x * (1 + torch.erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "relu": lambda x: x * (x > 0),
+    "silu": lambda x: x / (1 + torch.exp(-x)),
+    "quick_gelu": lambda x: x / (1 + torch.exp(-1.702 * x)),
+}
+
+
+def affine(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    return x @ layer.weight.T * getattr(layer, "gain", 1) + (0 if layer.bias is None else layer.bias)
+
+
+def mlp(module: Any, x: torch.Tensor) -> torch.Tensor:
+    activation, up = _ACTIVATIONS[module.activation], affine(module.up, x)
+    return affine(module.down, activation(up) if module.gate is None else up * activation(affine(module.gate, x)))
+
+
+def normalized(norm: Any, x: torch.Tensor) -> torch.Tensor:
+    if isinstance(norm, torch.nn.Identity):
+        return x
+    if isinstance(norm, torch.nn.LayerNorm):
+        x = (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + norm.eps).sqrt()
+        return x * norm.weight + (0 if norm.bias is None else norm.bias)
+    x = torch.cat(
+        [part / ((part**2).mean(-1, keepdim=True) + norm.eps).sqrt() for part in x.chunk(norm.groups, -1)], -1
+    )
+    return x if norm.weight is None else x * (norm.weight + norm.zero_centered)
+
+
+def _frequencies(rotary: Any, width: int, length: int) -> list[float]:
+    theta, scale, original = rotary.theta, rotary.scale, rotary.original_length
+    if rotary.scaling == "ntk" and length > original and width > 2:
+        theta *= (scale * length / original - scale + 1) ** (width / (width - 2))
+    found = []
+    for pair in range(width // 2):
+        frequency, kept = theta ** (-2 * pair / width), float(rotary.scaling != "linear")
+        if rotary.scaling == "llama3":
+            kept = (original * frequency / math.tau - 1) / 3
+        elif rotary.scaling == "yarn":
+            fast, slow = (width / 2 * math.log(original / (math.tau * turns), theta) for turns in (32, 1))
+            low, high = max(math.floor(fast), 0), min(math.ceil(slow), width - 1)
+            kept = 1 - (pair - low) / (high - low or 0.001)
+        kept = min(max(kept, 0), 1)
+        found.append(kept * frequency + (1 - kept) * frequency / scale)
+    return found
+
+
+def rotated(rotary: Any, x: torch.Tensor) -> torch.Tensor:
+    """One head, `[..., T, d]`, times a rotation matrix for each position."""
+    if rotary is None:
+        return x
+    (length, width), (rows, columns) = x.shape[-2:], rotary.grid
+    matrices = torch.zeros(length, width, width)
+    for t in range(length):
+        places = [(t // columns, rows), (t % columns, columns)] if columns else [(t, length)]
+        angles = [at * f for at, extent in places for f in _frequencies(rotary, width // len(places), extent)]
+        for i, angle in enumerate(angles):
+            j = i + width // 2
+            matrices[t, i, i] = matrices[t, j, j] = math.cos(angle)
+            matrices[t, j, i], matrices[t, i, j] = math.sin(angle), -math.sin(angle)
+    gain = 1 + math.log(rotary.scale) / 10 if rotary.scaling == "yarn" else 1
+    return gain * torch.einsum("tij,...tj->...ti", matrices.to(x), x)
+
+
+def weighted(scores: torch.Tensor, values: torch.Tensor, causal: bool = False, window: int = 0) -> torch.Tensor:
+    """Each query's softmax average of the values within its reach."""
+    rows, count = [], scores.shape[-1]
+    for t in range(scores.shape[-2]):
+        start = max(t - window + 1, 0) if window else 0
+        stop = t + 1 if causal else t + window if window else count
+        rows.append((scores[..., t, start:stop, None].softmax(-2) * values[..., start:stop, :]).sum(-2))
+    return torch.stack(rows, -2)
+
+
+def attention(module: Any, x: torch.Tensor, source: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """One unpadded example, a head at a time."""
+    queries = affine(module.q_proj, x).chunk(module.heads, -1)
+    keys, values = (affine(layer, source).chunk(module.kv_heads, -1) for layer in (module.k_proj, module.v_proj))
+    rotary, cap, heads = getattr(module, "rotary", None), module.logit_softcap, []
+    for head, query in enumerate(queries):
+        shared = head * module.kv_heads // module.heads
+        q, k = (
+            rotated(rotary, normalized(module.q_norm, query)),
+            rotated(rotary, normalized(module.k_norm, keys[shared])),
+        )
+        scores = q @ k.T / math.sqrt(q.shape[-1]) + (0 if bias is None else bias[head])
+        scores = cap * (scores / cap).tanh() if cap else scores
+        heads.append(
+            weighted(scores, values[shared], getattr(module, "causal", False), getattr(module, "window_size", 0))
+        )
+    return affine(module.o_proj, torch.cat(heads, -1))
+
+
+def on_real_tokens(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Run `function` on each example with its padding cut out, and leave zeros in the padding's place."""
+
+    def run(x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        out = torch.zeros_like(x)
+        for row, real in enumerate(torch.ones_like(x[..., 0]).bool() if mask is None else mask.bool()):
+            if real.any():
+                out[row, real] = function(x[row, real])
+        return out
+
+    return run
