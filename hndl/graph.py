@@ -18,6 +18,9 @@ class Ref(NamedTuple):
     node: str | None
     port: str
 
+    def __str__(self) -> str:
+        return self.port if self.node is None else self.node if self.port == "out" else f"{self.node}.{self.port}"
+
 
 class Group(NamedTuple):
     """One pass through a loop, or one call of a block. Passes of the same loop share a `key`."""

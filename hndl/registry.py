@@ -75,6 +75,9 @@ class Registry:
             raise HNDLError("E_OPERATOR", f"there is no operator called {alias}", help=remedy)
         return self._operators.get(alias) or _load_builtin(alias)
 
+    def get(self, alias: str) -> Operator | None:
+        return self[alias] if alias in self else None  # noqa: SIM401
+
     def reserves(self, name: str) -> bool:
         """Whether `name` is an alias that a config cannot use for anything else."""
         return name in self._operators or (name in self._builtins and name in RESERVED)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from .errors import Diagnostic, Edit, Fix, HNDLError, listing
 from .graph import Call, Contract, Graph
 from .language import edits
 from .language.source import Source
 from .operator.view import Advice
-from .shapes import format_shape, public
+from .shapes import format_shape, public, same
 from .solver import Solution
 from .solver.problems import Problem, Suspect
 
@@ -37,34 +38,42 @@ class Workshop:
         """The problem's diagnostic, with the fixes that were seen to work and help in words for the rest."""
         diagnostic = problem.diagnostic
         fixes = [fix for fix in diagnostic.fixes if self._cures(diagnostic, fix)]
-        for fix in self._candidates(problem):
+        explained = False
+        for call, advice, changes in self._offers(problem):
+            # Once the likely cause is mended, changing numbers until the error goes away would only mislead.
             if (
                 len(fixes) < _MOST_FIXES
-                and all(fix.edits != other.edits for other in fixes)
-                and self._cures(diagnostic, fix)
+                and not (explained and advice.arguments)
+                and all(changes != f.edits for f in fixes)
             ):
-                fixes.append(fix)
-        fixes += self._other_sizes(problem)
+                fix = Fix(
+                    _placed(advice, call) if call.site and call.site.call.line != diagnostic.line else advice.text,
+                    changes,
+                )
+                if self._cures(diagnostic, fix):
+                    fixes.append(fix)
+                    explained = explained or advice.likely
+        if not fixes:
+            fixes += [fix for fix in self._combinations(problem) if self._cures(diagnostic, fix)][:1]
+        if not explained:
+            fixes += self._other_sizes(problem)
         edited = any(fix.edits for fix in fixes)
         words = [a.text for _, a in problem.advice if not (a.insert or a.arguments) or (a.likely and not edited)]
         return replace(
             diagnostic, fixes=tuple(fixes), help="; ".join(dict.fromkeys(filter(None, (diagnostic.help, *words))))
         )
 
-    def _candidates(self, problem: Problem) -> Iterator[Fix]:
-        offered = [(call, advice, changes) for call, advice in problem.advice if (changes := self._edits(call, advice))]
-        for call, advice, changes in offered:
-            elsewhere = call.site and call.site.call.line != problem.diagnostic.line and "line " not in advice.text
-            yield Fix(
-                f"{advice.text} (line {call.site.call.line})" if elsewhere and call.site else advice.text, changes
-            )
-        # Two convolutions that both lack their padding can only be mended together.
-        together = {
-            call.site.call: (a, c) for call, a, c in reversed(offered) if call.site and any(a.arguments.values())
-        }
-        if len(together) > 1:
-            title = listing([f"{advice.text} (line {span.line})" for span, (advice, _) in sorted(together.items())])
-            yield Fix(title, tuple(edit for _, changes in together.values() for edit in changes))
+    def _offers(self, problem: Problem) -> list[tuple[Call, Advice, tuple[Edit, ...]]]:
+        return [(call, advice, changes) for call, advice in problem.advice if (changes := self._edits(call, advice))]
+
+    def _combinations(self, problem: Problem) -> Iterator[Fix]:
+        """The same argument changed on several lines: two convolutions that both lack padding need both mended."""
+        alike: dict[tuple[str, ...], dict[tuple[Edit, ...], str]] = {}
+        for call, advice, changes in self._offers(problem):
+            if any(advice.arguments.values()):
+                alike.setdefault(tuple(advice.arguments), {})[changes] = _placed(advice, call)
+        for titles in (titles for titles in alike.values() if len(titles) > 1):
+            yield Fix(listing(list(dict.fromkeys(titles[key] for key in sorted(titles)))), sum(titles, ()))
 
     def _edits(self, call: Call, advice: Advice) -> tuple[Edit, ...]:
         if not self.source or not call.site or not call.site.editable:
@@ -111,20 +120,37 @@ class Workshop:
                 return
 
     def _nearest(self, problem: Problem, suspect: Suspect, axes: Sequence[int], direction: int) -> Fix | None:
-        contract, side = self.graph.contract, f"{suspect.side}s"
-        shapes = getattr(contract, side)
-        old = shapes[suspect.port]
-        for distance in range(1, min(_REACH, max(8, old[axes[0]]) if direction > 0 else old[axes[0]] // 2) + 1):
-            new = tuple(size + direction * distance if axis in axes else size for axis, size in enumerate(old))
-            shown = tuple(map(public, new))
+        contract = self.graph.contract
+        sides = {"input": contract.inputs, "output": contract.outputs}
+        old: Any = sides[suspect.side][suspect.port]
+        size = old[axes[0]]
+
+        def moved(shapes: Mapping[str, Any], new_size: int) -> dict[str, Any]:
+            """Ports of the same size move together, as a U-Net's output does with its input."""
+            twins = {
+                name: s
+                for name, s in shapes.items()
+                if s and len(s) == len(old) and all(same(s[a], size) for a in axes)
+            }
+            return {name: tuple(new_size if a in axes else n for a, n in enumerate(s)) for name, s in twins.items()}
+
+        for distance in range(1, min(_REACH, max(8, size) if direction > 0 else size // 2) + 1):
+            inputs, outputs = (moved(shapes, size + direction * distance) for shapes in sides.values())
+            shown = [{name: tuple(map(public, s)) for name, s in side.items()} or None for side in (inputs, outputs)]
             port = "" if suspect.port in ("x", "out") else f" {suspect.port}"
-            title = f"the nearest {'smaller' if direction < 0 else 'larger'} {suspect.side}{port} that fits is {format_shape(shown)}"
-            fix = Fix(title, **{f"{suspect.side}_shape": {suspect.port: shown}})  # type: ignore[arg-type]
-            if self._cures(problem.diagnostic, fix, replace(contract, **{side: {**shapes, suspect.port: new}})):  # type: ignore[arg-type]
+            shape = format_shape((inputs if suspect.side == "input" else outputs)[suspect.port])
+            title = f"the nearest {'smaller' if direction < 0 else 'larger'} {suspect.side}{port} that fits is {shape}"
+            fix = Fix(title + (", with the other ports to match" if len(inputs) + len(outputs) > 1 else ""), (), *shown)
+            variant = replace(contract, inputs={**contract.inputs, **inputs}, outputs={**contract.outputs, **outputs})
+            if self._cures(problem.diagnostic, fix, variant):
                 return fix
             if self.budget < 0:
                 break
         return None
+
+
+def _placed(advice: Advice, call: Call) -> str:
+    return advice.text if "line " in advice.text or not call.site else f"{advice.text} (line {call.site.call.line})"
 
 
 def _kind(diagnostic: Diagnostic) -> tuple[str, str]:

@@ -108,8 +108,8 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
 
     seen = _run_and_watch(model, nodes, inputs)
     sizes: dict[str, int] = {}
-    for port in plan.inputs:
-        bind(port.shape, inputs[port.name].shape, sizes)
+    for declared in plan.inputs:
+        bind(declared.shape, inputs[declared.name].shape, sizes)
     for node, (_, result) in zip(nodes, seen):
         for port, tensor in zip(node.output_shapes, _outputs(node, operator, result)):
             bind(node.output_shapes[port], tensor.shape, sizes)
@@ -196,6 +196,7 @@ def _compare(node: Node, operator: Operator, module: nn.Module, arguments: Seque
         gradients = torch.autograd.grad(loss, leaves, materialize_grads=True) if isinstance(loss, torch.Tensor) else ()
         found.append((outputs, gradients))
     for what, mine, theirs in zip(("outputs", "gradients"), *found):
-        torch.testing.assert_close(
-            mine, theirs, msg=lambda text: f"the {what} differ from the reference's: {text}", **_TOLERANCE
-        )
+        try:
+            torch.testing.assert_close(mine, theirs, **_TOLERANCE)
+        except AssertionError as error:
+            raise AssertionError(f"the {what} differ from the reference's: {error}") from None

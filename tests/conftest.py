@@ -19,6 +19,14 @@ def registry():
     return Registry.builtins()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """Keep the tests, and the kernels that they start, out of the user's cache of checkpoint traces."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HNDL_CACHE_DIR", str(tmp_path_factory.mktemp("hndl-cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)

@@ -155,8 +155,8 @@ class Binding:
             others = texts if len(texts) == len(required) - 1 else required[1:]
             keywords = ", ".join(f"{port}={text}" for port, text in zip(required[1:], others))
             remedy = (
-                f"name them all, {operator.alias}({', '.join(['h', *others])}), or let the current tensor be the first: "
-                f"{operator.alias}({keywords})"
+                f"name them all, {operator.alias}({', '.join(['h', *others])}), "
+                f"or let the current tensor be the first: {operator.alias}({keywords})"
             )
             message = f"{operator.alias} needs {len(required)} tensors, but gets {len(self.tensors) or 'none'}"
             spans = [(port, self._value_span(name)) for port, name in zip(required[1:], self.tensors)]
@@ -235,8 +235,8 @@ class Binding:
         for name, arg in operator.args.items():
             if name not in self.args and arg.required:
                 policies = [f'policy="{key}"' for key, policy in operator.policies.items() if name in policy.requires]
-                remedy = f"add {listing([f'{name}=...', *policies], 'or')}. {arg.help}"
-                self._fail("E_ARGUMENT", f"{operator.alias} needs {name}", remedy, None)
+                remedy = f"add {listing([f'{name}=...', *policies], 'or')}"
+                self._fail("E_ARGUMENT", f"{operator.alias} needs {name}: {arg.describe()}", remedy, None)
         self.args = {**operator.defaults, **self.args}
         if not self.problems and (problem := operator.objection(self.args)):
             marked = [name for name in self.written if re.search(rf"\b{name}\b", problem.message)]

@@ -46,7 +46,7 @@ def make_contract(
         for name, shape in (*inputs.items(), *outputs.items()):
             if strangers := [axis for axis in names_in(*shape or ()) if axis not in free]:
                 message = f"the shape of {name}, {format_shape(shape)}, uses {strangers[0]}, which is no input's axis"
-                remedy = f"the free axes are {listing(list(dict.fromkeys(free))) or 'none'}; write None to leave an axis open"
+                remedy = f"the free axes are {listing(list(dict.fromkeys(free)))}; write None to leave an axis open"
                 raise HNDLError("E_SCHEMA", message, help=remedy)
     return Contract(inputs, input_dtypes, outputs, compute, dict(output_dtype or {}))
 

@@ -112,7 +112,7 @@ class Arg:
 
     def _scalar(self, kind: Any, value: Any) -> Any:
         if type(value) is not kind:
-            family = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
+            family: Any = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
             if isinstance(value, bool) or not isinstance(value, family) or (kind is float and abs(value) > 1e308):
                 raise BadValue(self.describe(), self._meant(kind, value))
             value = kind(value)

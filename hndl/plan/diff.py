@@ -123,7 +123,7 @@ class _Comparison:
             yield f"version {old.version} → {new.version}"
         for port in {**old.inputs, **new.inputs}:
             if self._rewired(old.inputs.get(port), new.inputs.get(port)):
-                yield f"{port} from {_source(old.inputs.get(port))} → {_source(new.inputs.get(port))}"
+                yield f"{port} from {old.inputs.get(port) or 'nothing'} → {new.inputs.get(port) or 'nothing'}"
         for port, shape in new.output_shapes.items():
             if consequences and old.output_shapes.get(port) != shape:
                 yield f"{port} {format_shape(old.output_shapes.get(port))} → {format_shape(shape)}"
@@ -145,10 +145,4 @@ class _Comparison:
                 ):
                     yield f"input {after.name} {before.dtype} → {after.dtype}"
                 if side == "output" and self._rewired(before.ref, after.ref):
-                    yield f"output {after.name} from {_source(before.ref)} → {_source(after.ref)}"
-
-
-def _source(ref: Ref | None) -> str:
-    return (
-        "nothing" if ref is None else ref.port if ref.node is None else ref.node if ref.port == "out" else ".".join(ref)
-    )  # type: ignore[arg-type]
+                    yield f"output {after.name} from {before.ref} → {after.ref}"

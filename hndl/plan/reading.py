@@ -17,7 +17,7 @@ from ..operator.arguments import BadValue
 from ..registry import Registry
 from ..shapes import format_shape
 from ..solver import Node, Port, Solution, solve
-from ..values import FrozenDict, brief
+from ..values import brief
 from .digest import checksum, semantic_digest
 from .regraph import graph_of, operator_of
 from .writing import FORMAT, FORMAT_VERSION
@@ -33,7 +33,7 @@ def read_plan(text: str | bytes, registry: Registry, limits: Limits) -> Solution
         raise limits.exceeded("max_nodes", "the plan has too many nodes")
     inputs, outputs = ([_port(item) for item in _field(data, side, list)] for side in ("inputs", "outputs"))
     dtype, source = _field(data, "dtype", str), _field(data, "source", str, optional=True)
-    _check_ports(inputs, outputs, dtype, registry, limits)
+    _check_ports(inputs, outputs, dtype, limits)
     nodes: list[Node] = []
     known, lines = {Ref(None, port.name) for port in inputs}, _field(data, "lines", list)
     for item in data["nodes"]:
@@ -130,10 +130,12 @@ def _port(data: Any) -> Port:
     return Port(_field(data, "name", str), _ref(data.get("from")), shape, _field(data, "dtype", str), declared)
 
 
-def _check_ports(inputs: list[Port], outputs: list[Port], dtype: str, registry: Registry, limits: Limits) -> None:
+def _check_ports(inputs: list[Port], outputs: list[Port], dtype: str, limits: Limits) -> None:
     shapes = [{port.name: port.declared for port in side} for side in (inputs, outputs)]
     # An empty registry reserves no names: a port may have taken one before the host's operator did.
-    contract = make_contract(*shapes, dtype, {port.name: port.dtype for port in inputs}, Registry(), limits)  # type: ignore[call-arg]
+    contract = make_contract(
+        shapes[0], shapes[1], dtype, {port.name: port.dtype for port in inputs}, Registry(), limits
+    )
     expected = [(name, kind) for name, kind in contract.input_dtypes.items()], list(contract.outputs), contract.dtype
     if expected != ([(port.name, port.dtype) for port in inputs], [port.name for port in outputs], dtype):
         raise _malformed("its ports are not in their standard form")
@@ -158,15 +160,31 @@ def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> No
         if not 0 <= line < len(lines) or not isinstance(lines[line], str) or min(place) < 1:
             raise _malformed(f"the span of {node_id} has no line")
         span = Span._make([*place, lines[line]])
+    shapes, groups = _field(data, "output_shapes", dict), _field(data, "groups", list)
     node = Node(
-        node_id, _field(data, "op", str), _field(data, "identity", str), _field(data, "version", int), {},
-        FrozenDict({port: _ref(ref) for port, ref in _field(data, "inputs", dict).items()}), {},
-        {port: _list_of("shape", shape, int | str) for port, shape in _field(data, "output_shapes", dict).items()}, {},
-        _field(data, "output_dtypes", dict), _options(_field(data, "options", dict)), _field(data, "policy", str, True),
-        *(_list_of("list of names", data.get(key), str) for key in ("written", "inferred")), span=span,
-        groups=tuple(Group(*_row("group", g, str, str, int, int, int, int | None, str)) for g in _field(data, "groups", list)),
-    )  # type: ignore[misc, arg-type]  # fmt: skip
-    operator, saved = operator_of(node, registry), _field(data, "args", dict)
+        id=node_id,
+        op=_field(data, "op", str),
+        identity=_field(data, "identity", str),
+        version=_field(data, "version", int),
+        args={},
+        inputs={port: _ref(ref) for port, ref in _field(data, "inputs", dict).items()},
+        input_shapes={},
+        output_shapes={port: _list_of("shape", shape, int | str) for port, shape in shapes.items()},
+        input_dtypes={},
+        output_dtypes=_field(data, "output_dtypes", dict),
+        options=_options(_field(data, "options", dict)),
+        policy=_field(data, "policy", str, optional=True),
+        written=_list_of("list of names", data.get("written"), str),
+        inferred=_list_of("list of names", data.get("inferred"), str),
+        span=span,
+        groups=tuple(Group(*_row("group", group, str, str, int, int, int, int | None, str)) for group in groups),
+    )
+    return _fitted(node, _field(data, "args", dict), registry, limits)
+
+
+def _fitted(node: Node, saved: dict[str, Any], registry: Registry, limits: Limits) -> Node:
+    """Hold a node's arguments and ports to its operator. An argument that is newer than the plan takes its default."""
+    operator, span = operator_of(node, registry), node.span
     if unknown := [name for name in saved if name not in operator.args]:
         message = f"the node {node.id} sets {shorten(unknown[0])}, which this version of {operator.alias} does not have"
         raise HNDLError(

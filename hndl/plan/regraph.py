@@ -15,14 +15,14 @@ from ..solver import Node, Port
 
 def operator_of(node: Node, registry: Registry) -> Operator:
     """The operator that a node was resolved with. It is found by identity, so its alias may have changed."""
-    operator = registry[node.op] if node.op in registry else None
+    operator = registry.get(node.op)
     if operator is None or operator.identity != node.identity:
         operator = next((registry[alias] for alias in registry if registry[alias].identity == node.identity), None)
     if operator is None:
         message = f"the node {node.id} uses the operator {node.identity}, which this registry lacks"
         raise HNDLError("E_OPERATOR", message, node.span, help="pass the registry that holds it as registry=")
     if operator.version != node.version:
-        message = f"the node {node.id} was resolved with version {node.version} of {node.op}, but this is version {operator.version}"
+        message = f"{node.id} uses version {node.version} of {node.op}, but this is version {operator.version}"
         remedy = "resolve the source again, or install the version that the plan was made with"
         raise HNDLError("E_STATE_VERSION", message, node.span, help=remedy)
     return operator

@@ -77,7 +77,7 @@ def parse_pattern(text: str) -> Pattern:
 
 
 def _ports(text: str) -> tuple[PortPattern, ...]:
-    ports, position, more = [], 0, True
+    ports, position, more = [], 0, ","
     while more:
         match = _PORT.match(text, position)
         if not match or keyword.iskeyword(match[1]):
@@ -98,7 +98,7 @@ def _axes(port: str, text: str) -> tuple[tuple[Axis, ...], tuple[Axis, ...] | No
         raise ValueError(f"the axes of {port} must start with B, the batch axis")
     if words.count("...") > 1:
         raise ValueError(f"{port} has more than one ...; keep one")
-    axes = []
+    axes: list[Axis] = []
     for word in (word for word in words if word != "..."):
         match = _AXIS.fullmatch(word)
         if not match:

@@ -58,7 +58,7 @@ def output_problem(tensor: Tensor, failure: Failure, store: Store) -> Problem:
     notes = [] if written or fact.key == RANK else _notes([fact], store)
     if isinstance(fact.key, int) and (kept := keepers(fact)):
         notes.append(f"{listing(kept, most=3)} {'keeps' if len(kept) == 1 else 'keep'} this {noun(fact)}")
-    span, label = written or (node and node.span), "set here" if written else ""
+    span, label = written or (node.span if node else None), "set here" if written else ""
     node_id = node.call.id if node else None
     problem = Problem(
         Diagnostic(failure.code, failure.message, span, label, (*notes, *failure.notes), failure.help, node=node_id)

@@ -126,8 +126,8 @@ class Propagator:
 
     def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:
         label = name if side == "input" else "output_shape" if name == "out" else f"the output {name}"
-        values = {RANK: len(shape), **dict(enumerate(shape))} if shape else {}
-        for key, value in {**values, DTYPE: dtype}.items():
+        values: list[tuple[Any, Any]] = [(RANK, len(shape)), *enumerate(shape)] if shape else []
+        for key, value in (*values, (DTYPE, dtype)):
             if value is not None:
                 self.store.write(Fact(tensor, key, value, side, rule=f"{label} {format_shape(shape)}", role=name))
 

@@ -47,6 +47,10 @@ def measure(fact: Fact, amount: object) -> str:
     return f"{amount} on axis {fact.key}" if what.startswith("size of") else f"the {what} {amount}"
 
 
+def _article(what: str) -> str:
+    return what.removeprefix("size of ") if what.startswith("size of") else f"the {what}"
+
+
 def _contract(fact: Fact) -> str:
     """A contract fact's rule holds the port's name and declared shape."""
     return f"the {fact.kind} {fact.rule}" if fact.kind == "input" else fact.rule
@@ -55,7 +59,7 @@ def _contract(fact: Fact) -> str:
 def sentence(fact: Fact) -> str:
     """One step of a derivation."""
     if fact.kind in ("input", "output"):
-        return f"{fact.value} is the {noun(fact)} of {_contract(fact)}"
+        return f"{fact.value} is {_article(noun(fact))} of {_contract(fact)}"
     assert fact.node
     if fact.kind == "written":
         policy = fact.node.call.policy
@@ -85,7 +89,7 @@ def trace(fact: Fact) -> str:
     steps = [f"{shown(step)} ({_source(step)})" for step in reversed(chain)]
     if len(steps) > _LONGEST_CHAIN:
         steps[2 : 3 - _LONGEST_CHAIN] = ["..."]
-    return f"the {noun(fact)} goes {' → '.join(steps)}"
+    return f"{_article(noun(fact))} goes {' → '.join(steps)}"
 
 
 def _source(fact: Fact) -> str:

@@ -99,13 +99,13 @@ class Network:
         return late("render").to_mermaid(self)
 
     def __str__(self) -> str:
-        return late("render").to_text(self)
+        return late("render").to_text(self, whole=True)
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         return late("render").to_bundle(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+        printer.text(late("render").to_text(self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

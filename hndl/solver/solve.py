@@ -99,11 +99,26 @@ class _Snapshot:
             name for name, value in args.items() if name not in call.written and value != call.args.get(name)
         )
         return Node(
-            call.id, call.alias, operator.identity if operator else "", operator.version if operator else 0, args,
-            FrozenDict(call.inputs), shapes[0], shapes[1], dtypes[0], dtypes[1], call.options, call.policy, call.written,
-            inferred, FrozenDict(symbols), "failed" if state.failed else "resolved" if complete else "open", state.probed,
-            state.span, call.groups,
-        )  # fmt: skip
+            id=call.id,
+            op=call.alias,
+            identity=operator.identity if operator else "",
+            version=operator.version if operator else 0,
+            args=args,
+            inputs=FrozenDict(call.inputs),
+            input_shapes=shapes[0],
+            output_shapes=shapes[1],
+            input_dtypes=dtypes[0],
+            output_dtypes=dtypes[1],
+            options=call.options,
+            policy=call.policy,
+            written=call.written,
+            inferred=inferred,
+            symbols=FrozenDict(symbols),
+            status="failed" if state.failed else "resolved" if complete else "open",
+            probed=state.probed,
+            span=state.span,
+            groups=call.groups,
+        )
 
     def _finish(self, state: NodeState, input_shapes: Any, output_shapes: Any) -> dict[str, int]:
         """Settle the arguments of a node whose shapes are known, and return the symbols that its constructor names."""
@@ -194,7 +209,7 @@ def _open(solver: Propagator) -> list[Problem]:
 
 def _excuse(tensors: Iterable[Tensor], excused: set[int]) -> None:
     """Add these tensors, if open, and every open tensor that is connected to them through open ones."""
-    stack, seen = list(tensors), set()
+    stack, seen = list(tensors), set[int]()
     while stack:
         tensor = stack.pop()
         if not tensor.complete and id(tensor) not in excused:

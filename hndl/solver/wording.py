@@ -29,7 +29,7 @@ def name_of(node: NodeState, port: str) -> str:
 def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
     old, new, call = mismatch.old, mismatch.new, node.call
     assert call.operator
-    alias, facts = call.alias, (old, new)
+    alias, facts = call.alias, (new, old)
     source = next((port for cause in new.causes[:1] if (port := node.port_of(cause.holder))), None)
     other = f"{name_of(node, source)} {node.ports[source]}" if source else ""
     if isinstance(old.holder, NodeState):
@@ -74,7 +74,8 @@ def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure
         return Failure("E_DTYPE", message, (old,), advice=(cast,))
     sizes, named = ",".join(map(str, origin.shape or ())), origin.ref.port != "x"
     argument = f'{{"{origin.ref.port}": "{new.value}"}}' if named else f'"{new.value}"'
-    remedy = f"declare the input with input_dtype={argument}, or -i {origin.ref.port + '=' if named else ''}{sizes}:{new.value} in a cell"
+    flag = f"-i {origin.ref.port + '=' if named else ''}{sizes}:{new.value}"
+    remedy = f"declare the input with input_dtype={argument}, or {flag} in a cell"
     # Truncating floats to token ids would resolve, and be nonsense.
     return Failure("E_DTYPE", message, (), remedy, advice=(cast,) if new.value in FLOAT_DTYPES else ())
 
@@ -89,7 +90,7 @@ def describe_output(name: str, wanted: Sequence[Any] | None, mismatch: Mismatch)
     if old.key == 1 and len(wanted or ()) == 2:
         message = f"{subject} {old.value} features, but output_shape asks for {new.value}"
         return Failure("E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",))
-    message = f"{subject} {'' if name == 'out' else 'the shape '}{old.holder}, but output_shape asks for {format_shape(wanted)}"
+    message = f"{subject} {old.holder}, but output_shape asks for {format_shape(wanted)}"
     remedy = (
         "reduce the extra axes with flatten(), global_avg_pool() or pool_tokens()"
         if old.key == RANK and new.value == 2

@@ -27,7 +27,7 @@ def add_note(error: BaseException, node: Node, doing: str) -> None:
     note = f"while {doing} {node.id} ({node.op})"
     if node.span and node.span.text:
         note += f", line {node.span.line}: {node.span.text.strip()[:200]}"
-    error.__notes__ = [*getattr(error, "__notes__", ()), note]  # type: ignore[attr-defined]
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]
 
 
 def construct(node: Node, operator: Operator, device: torch.device, dtype: str, registry: Registry) -> nn.Module:

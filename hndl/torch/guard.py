@@ -64,7 +64,8 @@ class Guard:
         sizes: dict[str, int] = {}
         for port, tensor in zip(self.plan.inputs, inputs):
             if not isinstance(tensor, torch.Tensor):
-                message = f"the input {port.name} must be a tensor {format_shape(port.shape)}, but is a {type(tensor).__name__}"
+                kind = type(tensor).__name__
+                message = f"the input {port.name} must be a tensor {format_shape(port.shape)}, but is a {kind}"
                 remedy = (
                     "pass named inputs with model(**inputs)"
                     if isinstance(tensor, Mapping)
@@ -124,19 +125,19 @@ class Guard:
         if port.dtype == self.plan.dtype:
             floats = [item.dtype for item in nn.Module.parameters(model) if item.is_floating_point()]
             allowed = list(dict.fromkeys(floats or [model._marker.dtype]))
-            kind = tensor.device.type
-            if (
-                tensor.dtype not in allowed
-                and torch.amp.is_autocast_available(kind)
-                and torch.is_autocast_enabled(kind)
-            ):
-                if tensor.dtype in (torch.float32, torch.get_autocast_dtype(kind)):
-                    return False
+            if tensor.dtype not in allowed and _autocast_takes(tensor):
+                return False
         if tensor.dtype not in allowed:
             wanted, actual = (str(dtype).removeprefix("torch.") for dtype in (allowed[0], tensor.dtype))
             message = f"the input {port.name} must be {wanted}, but is {actual}"
             raise HNDLError("E_RUNTIME", message, help=f"convert it with {port.name}.to(torch.{wanted})")
         return True
+
+
+def _autocast_takes(tensor: torch.Tensor) -> bool:
+    kind = tensor.device.type
+    enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return enabled and tensor.dtype in (torch.float32, torch.get_autocast_dtype(kind))
 
 
 class Recheck:
@@ -155,7 +156,7 @@ class Recheck:
             return
         call = replace(call_of(node, operator), inputs={port: Ref(None, port) for port in node.inputs})
         shapes = {port: tuple(tensor.shape) for port, tensor in zip(node.inputs, inputs)}
-        outputs = {
+        outputs: dict[str, Any] = {
             port: concrete(shape, self.sizes) or tuple(s if isinstance(s, int) else None for s in shape)
             for port, shape in node.output_shapes.items()
         }

@@ -135,7 +135,7 @@ class Chain(nn.Sequential):
             Chain(OrderedDict(list(self._modules.items())[key]), self._frozen)
             if isinstance(key, slice)
             else super().__getitem__(key)
-        )  # type: ignore[arg-type]
+        )
 
     def forward(self, input: Any) -> Any:
         for layer in self:

@@ -130,7 +130,7 @@ def _check_init(node: Node, inventory: Inventory) -> None:
 
 def _check_tie(node: Node, path: str, target: str, own: Entry, theirs: Entry) -> None:
     if own.shape != theirs.shape:
-        message = f"{path} is {format_shape(own.shape)}, so it cannot be tied to {target}, which is {format_shape(theirs.shape)}"
+        message = f"{path} {format_shape(own.shape)} cannot be tied to {target} {format_shape(theirs.shape)}"
         raise node_error(
             node, "E_CONSTRAINT", message, "tied parameters must have the same shape; nothing is transposed"
         )

@@ -1,0 +1,146 @@
+"""Run one `%%hndl` cell."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from IPython.display import display
+
+from ..api import analyze_with
+from ..errors import Diagnostic, HNDLError, count, did_you_mean, listing, shorten
+from ..language.flags import USAGE, Flags, header_flags, parse_flags
+from ..language.source import Source
+from ..registry import Registry, registry_or_default
+from ..render import to_bundle
+from ..solver import Analysis
+from ..torch import Model, build, copy_weights
+from ..torch.costs import Survey
+from ..values import dtype_name
+
+_EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
+
+
+class CellError(HNDLError):
+    """Stops Run All. IPython shows `summary` in place of a traceback."""
+
+    summary = ""
+
+    @classmethod
+    def saying(cls, summary: str, diagnostics: Iterable[Diagnostic]) -> CellError:
+        error = cls.of(diagnostics)
+        assert isinstance(error, CellError)
+        error.summary = summary
+        return error
+
+    def _render_traceback_(self) -> list[str]:
+        return self.summary.split("\n")
+
+
+def run_cell(line: str, body: str, namespace: dict[str, Any]) -> None:
+    try:
+        flags = parse_flags(f"%%hndl {line}", len("%%hndl "), lookup=lambda name: _example_tensor(name, namespace))
+        constants = {name: variable(name, "--use", namespace) for name in flags.use}
+        registry = chosen_registry(flags, namespace)
+        if flags.keep_weights and not flags.name:
+            raise HNDLError(
+                "E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl"
+            )
+    except HNDLError as error:
+        raise usage_error(error) from None
+
+    # The blank line stands for the magic's, so that line numbers are those in the cell's margin.
+    analysis = analyze_with("\n" + body, flags, constants=constants, registry=registry)
+    if not analysis.inputs and flags.span and analysis.errors[0].span == flags.span:
+        raise usage_error(HNDLError.of(analysis.errors))
+    model, problems = None, Survey.of(analysis, registry).problems
+    if analysis.plan and flags.name and not problems:
+        header = header_flags(Source(body, analysis.plan.limits))
+        try:
+            seed = header.seed if flags.seed is None else flags.seed
+            model = build(analysis.plan, flags.device or header.device or "auto", initialization_seed=seed)
+        except HNDLError as error:
+            problems = list(error.diagnostics)
+    if problems or analysis.errors:
+        raise _failure(
+            replace(analysis, diagnostics=HNDLError.of([*problems, *analysis.diagnostics]).diagnostics, plan=None),
+            flags,
+            namespace,
+        )
+
+    remarks = []
+    if model is not None and flags.name:
+        remarks = _keep_weights(model, flags.name, namespace) if flags.keep_weights else []
+        namespace[flags.name] = model
+    if not flags.quiet:
+        display(to_bundle(analysis, model, flags.name or "", remarks), raw=True)
+    elif remarks or analysis.diagnostics:
+        display(to_bundle(replace(analysis, inputs=(), outputs=(), nodes=()), remarks=remarks), raw=True)
+
+
+def usage_error(error: HNDLError) -> CellError:
+    example = _EXAMPLE.replace("\n", "\n       ")
+    usage = USAGE.replace("\n", "\n       ")
+    return CellError.saying(f"{error}\n\nusage: {usage}\n\ne.g.   {example}", error.diagnostics)
+
+
+def _failure(analysis: Analysis, flags: Flags, namespace: Mapping[str, Any]) -> CellError:
+    display(to_bundle(analysis, name=flags.name or ""), raw=True)
+    places = dict.fromkeys(
+        f"{error.code} on line {error.line}" if error.line else error.code for error in analysis.errors
+    )
+    outcome = (
+        ""
+        if not flags.name
+        else f" {flags.name} is unchanged."
+        if flags.name in namespace
+        else f" {flags.name} was not built."
+    )
+    return CellError.saying(f"{listing(list(places), most=4)}, shown above.{outcome}", analysis.diagnostics)
+
+
+def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:
+    """A notebook variable, or an attribute of one. Nothing is evaluated, not even a property."""
+    name, *attributes = path.split(".")
+    if name not in namespace:
+        remedy = did_you_mean(name, (key for key in namespace if not key.startswith("_")), "variables")
+        remedy = remedy if remedy.startswith("did") else "run the cell that defines it first"
+        raise HNDLError("E_NAME", f"{flag} names {shorten(name)}, which is not defined", help=remedy)
+    if attributes and flag == "--use":
+        raise HNDLError(
+            "E_NAME",
+            f"--use takes plain names, not {shorten(path)}",
+            help=f"assign it first: {attributes[-1]} = {path}",
+        )
+    value = namespace[name]
+    for attribute in attributes:
+        try:
+            value = inspect.getattr_static(value, attribute)
+        except AttributeError:
+            raise HNDLError(
+                "E_NAME", f"{flag} names {shorten(path)}, which is not defined", help="assign it to a variable"
+            ) from None
+    return value
+
+
+def chosen_registry(flags: Flags, namespace: Mapping[str, Any]) -> Registry:
+    return registry_or_default(variable(flags.registry, "--registry", namespace) if flags.registry else None)
+
+
+def _example_tensor(name: str, namespace: Mapping[str, Any]) -> tuple[tuple[Any, ...], str]:
+    value = variable(name, "@", namespace)
+    if not isinstance(getattr(value, "shape", None), tuple) or not hasattr(value, "dtype"):
+        remedy = "name a variable that holds one batch, such as images in: images, labels = next(iter(loader))"
+        raise HNDLError("E_ARGUMENT", f"@{name} is a {type(value).__name__}, not a tensor", help=remedy)
+    return ("B", *value.shape[1:]), dtype_name(value.dtype)
+
+
+def _keep_weights(model: Model, name: str, namespace: Mapping[str, Any]) -> list[str]:
+    if not isinstance(previous := namespace.get(name), Model):
+        return [f"No weights were kept: {name} held no earlier model."]
+    kept, fresh, dropped = copy_weights(model, previous)
+    remarks = [f"Kept {len(kept):,} of {count(len(kept) + len(fresh), 'tensor')} from the previous {name}."]
+    remarks += [f"Not kept: {listing([f'{key} ({why})' for key, why in fresh.items()], most=12)}."] if fresh else []
+    return remarks + ([f"No longer used: {listing(dropped, most=12)} of the previous {name}."] if dropped else [])

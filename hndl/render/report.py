@@ -1,0 +1,195 @@
+"""Describe a network once, as plain text in rows, for each display to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..errors import HNDLError, printable, shorten
+from ..graph import Ref
+from ..plan.regraph import sizes_of
+from ..shapes import format_shape, names_in
+from ..shapes.conditions import Conditions
+from ..solver import Node, Port
+from ..solver.results import Network
+from ..torch.costs import Cost, Profile, profile, total
+from ..torch.sizes import batch_axes
+from ..values import literal
+from . import figures
+from .outline import Item, Section, outline
+
+_TYPICAL_SIZE = {4: 224, 5: 32}
+_TYPICAL_LENGTH = 128
+
+
+class Argument(NamedTuple):
+    text: str
+    inferred: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table. `kind` is `input`, `node`, `section` or `gap`; `key` links it to the diagram."""
+
+    kind: str
+    key: str
+    name: str
+    operation: str
+    arguments: tuple[Argument, ...]
+    shape: str
+    figures: tuple[str, ...]
+    depth: int = 0
+    status: str = "resolved"
+    repeats: str = ""
+    hint: str = ""
+    weight: float = 0.0
+    """The row's share of all parameters."""
+
+
+class Report:
+    def __init__(
+        self, network: Network, model: Any = None, name: str = "", remarks: Sequence[str] = (), whole: bool = False
+    ) -> None:
+        self.network, self.name, self.remarks = network, name, remarks
+        self.device = None if model is None else str(model.device)
+        self.profile = _typical_profile(network, model)
+        self.costs = {cost.id: cost for cost in self.profile.rows}
+        self.failed = {d.node for d in network.diagnostics if d.severity == "error"}
+        self.warned = {d.node for d in network.diagnostics if d.severity == "warning"}
+        self.items = outline(network.nodes, self.failed | self.warned, whole)
+        self._index = {node.id: index for index, node in enumerate(network.nodes)}
+
+    def key(self, item: Item | Port) -> str:
+        if isinstance(item, Port):
+            return f"i{self.network.inputs.index(item)}"
+        if isinstance(item, Section):
+            return f"s{self._index[item.nodes[0].id]}_{item.nodes[0].groups.index(item.group) if item.group else 'x'}"
+        return str(self._index[item.id])
+
+    def status(self, node: Node) -> str:
+        if node.id in self.failed or node.status == "failed":
+            return "failed"
+        return "warned" if node.id in self.warned else node.status
+
+    def cost(self, item: Item) -> Cost:
+        return total(self.costs[node.id] for node in item.nodes) if isinstance(item, Section) else self.costs[item.id]
+
+    def port_text(self, port: Port) -> str:
+        dtype = "" if port.dtype in (None, self.network.dtype) else f" {port.dtype}"
+        return f"{format_shape(port.shape)}{dtype}"
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        """The header's figures and what they count. A network that is wrong has only those that are known."""
+        cost, found = self.profile, []
+        if cost.parameters is not None and cost.trainable_parameters is not None:
+            found.append((figures.exact(cost.parameters), "parameters"))
+            found += (
+                [(figures.share(cost.trainable_parameters, cost.parameters), "trainable")] if cost.parameters else []
+            )
+            found.append((figures.rounded(cost.macs), "MACs"))
+            found.append((figures.size(cost.parameter_bytes), f"in {self.network.dtype}"))
+        return found + ([(self.device, "device")] if self.device else [])
+
+    @property
+    def legend(self) -> str:
+        sizes = ", ".join(f"{name}={size}" for name, size in self.profile.sizes.items())
+        inferred = any(argument.inferred for node in self.network.nodes for argument in self._arguments(node))
+        return ("* inferred. " if inferred else "") + (f"MACs and activations are for {sizes}." if sizes else "")
+
+    def rows(self, items: Sequence[Item] | None = None, depth: int = 0) -> Iterator[Row | Section]:
+        """The rows in order. A section follows its own rows when some of its nodes are hidden."""
+        if items is None:
+            for port in self.network.inputs:
+                yield Row(
+                    "input", self.key(port), port.name, "input", (), self.port_text(port), ("",) * len(figures.COLUMNS)
+                )
+        for item in self.items if items is None else items:
+            yield self.row(item, depth)
+            if isinstance(item, Section):
+                yield from self.rows(item.items, depth + 1)
+                yield from [item] if item.hidden and item.group else []
+
+    def row(self, item: Item, depth: int) -> Row:
+        cost = self.cost(item)
+        weight = (cost.parameters or 0) / (self.profile.parameters or 1) if self.profile.parameters else 0.0
+        if isinstance(item, Section):
+            kind, name = ("section", item.group.name) if item.group else ("gap", "")
+            title, shape = printable(shorten(" ".join(item.title.split()), 48)), self.shape(item.nodes[-1])
+            return Row(
+                kind,
+                self.key(item),
+                name,
+                title,
+                (),
+                shape,
+                figures.cells(cost),
+                depth,
+                repeats=item.repeats,
+                weight=weight,
+            )
+        inputs = ", ".join(map(format_shape, list(item.input_shapes.values())[:6]))
+        hint = f"{f'line {item.line}: ' if item.line else ''}{inputs} → {self.shape(item)}"
+        arguments = (*self._sources(item), *self._arguments(item))
+        cells = figures.cells(cost)
+        return Row(
+            "node",
+            self.key(item),
+            item.id,
+            item.op,
+            arguments,
+            self.shape(item),
+            cells,
+            depth,
+            self.status(item),
+            hint=hint,
+            weight=weight,
+        )
+
+    def shape(self, node: Node) -> str:
+        ports = (Port(port, None, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items())
+        texts = [self.port_text(port) for port in ports]
+        return ", ".join(texts if len(texts) <= 6 else [*texts[:5], f"and {len(texts) - 5} more"])
+
+    def _sources(self, node: Node) -> list[Argument]:
+        """Where the inputs come from, unless it is just the row above."""
+        index, refs = self._index[node.id], list(node.inputs.values())
+        above = Ref(self.network.nodes[index - 1].id, "out") if index else self.network.inputs[-1].ref
+        if refs == [above] or not any(refs):
+            return []
+        names = [str(ref or "?") for ref in refs]
+        return [Argument(f"← {', '.join(names if len(names) <= 6 else [*names[:5], '…'])}")]
+
+    def _arguments(self, node: Node) -> list[Argument]:
+        registry = self.network.registry
+        declared = registry[node.op].args if node.op in registry else {}
+        found = []
+        for name, value in node.args.items():
+            inferred = name in node.inferred
+            if name != "input_count" and (name in node.written or inferred or value is None):
+                text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
+                if not (inferred and len(text) > 30):  # a recorded revision is no use to read
+                    found.append(Argument(f"{name}={shorten(text, 72)}", inferred))
+        options = {"policy": node.policy, **node.options._asdict()}
+        found += [
+            Argument(f"{name}={shorten(literal(value), 72)}")
+            for name, value in options.items()
+            if value not in (None, {})
+        ]
+        return [
+            argument._replace(text=printable(argument.text)) for argument in sorted(found, key=lambda a: a.inferred)
+        ]
+
+
+def _typical_profile(network: Network, model: Any) -> Profile:
+    """Costs for one example, with each free axis at a size that is usual for its kind and that fits."""
+    conditions, batch, sizes = Conditions(network.requirements), batch_axes(network), dict[str, int]()
+    for port in network.inputs:
+        for name in (name for name in names_in(*sizes_of(port.shape) or ()) if name not in batch):
+            sizes.setdefault(name, conditions.nearest(name, _TYPICAL_SIZE.get(len(port.shape), _TYPICAL_LENGTH)))
+    modules = None if model is None else {node.id: model[node.id] for node in network.nodes}
+    try:
+        return profile(network, sizes, modules)
+    except HNDLError:
+        return profile(network, {}, modules)

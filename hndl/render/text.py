@@ -1,0 +1,71 @@
+"""The plain-text form, for terminals and for comparing outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..errors import count, display_width, printable
+from ..torch.costs import Profile
+from . import figures
+from .outline import Section
+from .report import Report, Row
+
+_ARGUMENTS_WIDTH = 44
+_MARKS = {"failed": " ✗", "warned": " !"}
+
+
+def write_text(report: Report) -> str:
+    network, parts = report.network, []
+    if network.inputs:
+        sides = [
+            ", ".join(f"{p.name} {report.port_text(p)}" for p in ports) for ports in (network.inputs, network.outputs)
+        ]
+        header = [f"{report.name + ': ' if report.name else ''}{sides[0]} → {sides[1]}"]
+        header.append(
+            ", ".join(f"on {value}" if what == "device" else f"{value} {what}" for value, what in report.facts)
+        )
+        header.append(f"needs {', '.join(network.conditions)}" if network.conditions else "")
+        lines: list[tuple[str, ...]] = [("Name", "Operation", "Arguments", "Output", *figures.COLUMNS)]
+        for row in report.rows():
+            lines += _lines(row) if isinstance(row, Row) else [("", "", hidden_text(row), *[""] * 6)]
+        parts += ["\n".join(filter(None, header)), _table(lines, 4) + f"\n{report.legend}".rstrip()]
+    parts += [printable("\n".join(report.remarks))] if report.remarks else []
+    return "\n\n".join([*parts, *map(str, network.diagnostics)])
+
+
+def hidden_text(section: Section) -> str:
+    if section.items and section.group:
+        return f"and {count(section.group.repeats - 1, 'more pass', 'more passes')} like this"
+    return f"{count(len(section.hidden), 'node')} inside"
+
+
+def profile_text(profile: Profile) -> str:
+    lines = [("Name", *figures.COLUMNS), *((cost.id, *figures.cells(cost)) for cost in (*profile.rows, profile))]
+    sizes = ", ".join(f"{name}={size}" for name, size in profile.sizes.items())
+    return f"{_table(lines, 1)}\nat {sizes}"
+
+
+def _lines(row: Row) -> list[tuple[str, ...]]:
+    """A row, with its arguments wrapped onto further lines."""
+    wrapped = [""]
+    for word in (argument.text + "*" * argument.inferred for argument in row.arguments):
+        if wrapped[-1] and len(wrapped[-1]) + len(word) >= _ARGUMENTS_WIDTH:
+            wrapped.append("")
+        wrapped[-1] = f"{wrapped[-1]} {word}".strip()
+    operation, indent = row.operation + _MARKS.get(row.status, ""), "  " * row.depth
+    if row.kind != "node" and row.kind != "input":  # a title is long, and there are no arguments to take its room
+        operation, wrapped = row.repeats or ("block" if row.kind == "section" else "…"), [row.operation]
+    first = (indent + row.name, indent + operation, wrapped[0], row.shape, *row.figures)
+    return [first, *(("", "", more, *[""] * 6) for more in wrapped[1:])]
+
+
+def _table(lines: Sequence[Sequence[str]], first_number: int) -> str:
+    widths = [max(map(display_width, column)) for column in zip(*lines)]
+
+    def line(cells: Sequence[str]) -> str:
+        gaps = [" " * (width - display_width(cell)) for cell, width in zip(cells, widths)]
+        return "  ".join(
+            gap + c if i >= first_number else c + gap for i, (c, gap) in enumerate(zip(cells, gaps))
+        ).rstrip()
+
+    return "\n".join([line(lines[0]), line(["─" * width for width in widths]), *map(line, lines[1:])])
