@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..operator import Advice, Arg, NodeView, Policy
 from ..shapes import axis_noun
-from ._relations import as_written, image, image_advice, per_axis, stretch, twin_advice, window
+from ._relations import as_written, divisor_advice, image, image_advice, per_axis, stretch, twin_advice, window
 
 SAME3 = Policy("same3", {"kernel_size": 3, "stride": 1, "padding": 1, "dilation": 1})
 DOWN2 = Policy("down2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1})
@@ -152,6 +152,7 @@ def advice(s: NodeView) -> Iterator[Advice]:
         return
     if len(found) == 1 and s.failed and not s.args["channels_last"]:
         yield Advice(f"if {s.show('x')} is [B, L, C], add channels_last=True", arguments={"channels_last": True})
+    yield from divisor_advice(s, "groups", s.axis("x", 2 if s.args.get("channels_last") else 1), s.args["out_channels"])
     if not s.args.get("causal"):
         for changes in _transposed_paddings(found) if transposed else _paddings(found):
             if any(per_axis(s.args[name], len(found)) != per_axis(new, len(found)) for name, new in changes.items()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -42,6 +43,20 @@ def last_axis(s: NodeView) -> None:
 def last_size(input_shapes: Mapping[str, Shape]) -> list[int]:
     """PyTorch's `normalized_shape`, left empty when the last axis is free."""
     return [size for size in input_shapes["x"][-1:] if isinstance(size, int)]
+
+
+def enough_values(s: NodeView, port: str, channels: int, help: str) -> None:
+    """Statistics are taken over `channels` channels and every later axis. One value would always normalize to zero."""
+    shape = s.shape(port)
+    if shape and all(size is not None for size in shape[2:]):
+        message = f"{s.alias} would normalize each value of {s.show(port)} on its own, which always gives zero"
+        because = [(port, axis) for axis in range(2, len(shape))]
+        s.require(channels * math.prod(shape[2:]), ">=", 2, message, because=because, help=help)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """`x` in at least 32 bits. In 16, a sum of squares soon overflows and a small `eps` rounds to zero."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def standardized(x: torch.Tensor, axes: Any, eps: float) -> torch.Tensor:

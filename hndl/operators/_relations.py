@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -156,12 +157,22 @@ def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Itera
         yield Advice(f"for {layout}, use {twins[rank]}")
 
 
+def divisor_advice(s: NodeView, name: str, *sizes: Any) -> Iterator[Advice]:
+    """For a failed node whose argument `name` must divide `sizes`: the nearest values that do, below and above."""
+    value, known = s.args[name], [size for size in sizes if isinstance(size, int)]
+    if s.failed and isinstance(value, int) and (common := math.gcd(*known)) % value:
+        small = [n for n in range(1, math.isqrt(common) + 1) if common % n == 0]
+        divisors = sorted({*small, *(common // n for n in small)})
+        for near in [n for n in divisors if n < value][-1:] + [n for n in divisors if n > value][:1]:
+            yield Advice(f"write {name}={near}", arguments={name: near}, likely=True)
+
+
 def fixed_axis(s: NodeView, port: str, axis: int, what: str, help: str = "") -> None:
     """Refuse a free size on an axis that `what`, a parameter, takes its size from."""
     size = s.axis(port, axis)
     if free := names_in(size):
         message = (
-            f"the {what} of {s.alias} would have {size} entries for {s.show(port)}, "
+            f"{s.alias} would size its {what} by the {size} of {s.show(port)}, "
             f"but a layer's size cannot depend on the free axis {listing(free, 'or')}"
         )
         s.error("E_CONSTRAINT", message, because=[(port, axis)], help=help or f"give {listing(free)} a fixed size")
