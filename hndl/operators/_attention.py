@@ -31,9 +31,13 @@ def head_norm(kind: str, width: int, eps: float, zero_centered: bool = False) ->
 def attend(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, causal: bool = False, visible: torch.Tensor | None = None,
     bias: torch.Tensor | None = None, dropout: float = 0.0, softcap: float = 0.0, scale: float | None = None,
+    group: int = 1,
 ) -> torch.Tensor:  # fmt: skip
-    """Attend over `[B, heads, T, d]` tensors and join the heads. `visible` must leave every query a key."""
-    if (group := q.shape[1] // k.shape[1]) > 1:
+    """Attend over `[B, heads, T, d]` tensors and join the heads.
+
+    `group` query heads share each head of `k` and `v`. `visible` must leave every query a key.
+    """
+    if group > 1:
         # enable_gqa would save this copy, but with a mask or in float32 it rules out the fused CUDA kernels.
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
     if causal and (softcap or visible is not None or bias is not None):
@@ -101,6 +105,7 @@ class SelfAttention(Projected):
         out = attend(
             q, k, v, causal=self.causal, visible=self._visible(x, real, positions), bias=self.position_bias(),
             dropout=self.dropout if self.training else 0.0, softcap=self.logit_softcap,
+            group=self.heads // self.kv_heads,
         )  # fmt: skip
         return without_padding(self.o_proj(out), mask)
 

@@ -65,7 +65,8 @@ def split_width(s: NodeView, override: str = "head_dim", rotated: bool = False) 
     if groups and heads % groups:
         message = f"{s.alias} cannot share {groups} key and value heads equally among {heads} query heads"
         s.error("E_ARGUMENT", message, because=["kv_heads"], help="kv_heads must divide heads")
-    if width is None or (override and s.args[override]):
+    # Where there are projections, a free width is refused for their sake, and needs no condition.
+    if width is None or (override and (s.args[override] or not isinstance(width, int))):
         return
     because: Any = ["heads", ("x", -1)]
     message = f"{s.alias} cannot split the {width} features of {s.show('x')} into {heads} equal heads"
@@ -73,7 +74,8 @@ def split_width(s: NodeView, override: str = "head_dim", rotated: bool = False) 
     s.require(width, "%", heads, message, because=because, help=remedy)
     if rotated:
         multiple, rule = rotary_multiple(s.args)
-        message = f"{s.alias} has heads of {width // heads} features ({width} / {heads}), but {rule}"
+        has = f"heads of {width // heads} features ({width} / {heads})" if heads > 1 else f"{width} features"
+        message = f"{s.alias} has {has}, but {rule}"
         remedy = f"change heads or the width, or set {override}" if override else "change heads or the width"
         s.require(width, "%", heads * multiple, message, because=because, help=remedy)
 
@@ -84,15 +86,20 @@ def nearest(value: int, fits: Callable[[int], bool]) -> list[int]:
     return sorted((n for side in sides if (n := next(filter(fits, side), 0))), key=lambda n: abs(n - value))
 
 
+def known_width(s: NodeView) -> int | None:
+    """For advice: the fixed width that `x` and `out` share, from whichever side gave it."""
+    return next((width for port in ("x", "out") if isinstance(width := s.axis(port, -1), int)), None)
+
+
 def head_advice(s: NodeView, override: str = "head_dim", rotated: bool | None = None) -> Iterator[Advice]:
     if not s.failed:
         return
-    heads, width, groups = s.args["heads"], s.axis("x", -1), s.args.get("kv_heads") or 1
+    heads, width, groups = s.args["heads"], known_width(s), s.args.get("kv_heads") or 1
     multiple = rotary_multiple(s.args)[0] if (s.args.get("rope") if rotated is None else rotated) else 1
     if heads % groups:
         for count in nearest(min(groups, heads + 1), lambda n: heads % n == 0):
             yield Advice(f"use kv_heads={count}", arguments={"kv_heads": count})
-    elif isinstance(width, int) and width % (heads * multiple) and not (override and s.args[override]):
+    elif width and width % (heads * multiple) and not (override and s.args[override]):
         for count in nearest(min(heads, width + 1), lambda n: width % (n * multiple) == 0 and n % groups == 0):
             text = f"use {count} {'head' if count == 1 else 'heads'} of {width // count} features"
             yield Advice(text, arguments={"heads": count})

@@ -21,7 +21,7 @@ THETA = Arg(
 SCALING_ARGS = {
     "rope_scaling": Arg(
         str, "none", choices=("none", "linear", "ntk", "yarn", "llama3"), positional=False, known_as=("rope_type",),
-        help="How the wavelengths are stretched for sequences longer than those trained on.",
+        help="How the wavelengths are stretched for longer sequences. What transformers calls dynamic is ntk.",
     ),
     "rope_scale": Arg(
         float, 1.0, min=1, max=1e9, positional=False, known_as=("factor", "scaling_factor"),

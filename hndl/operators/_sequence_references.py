@@ -113,3 +113,11 @@ def on_real_tokens(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable
         return out
 
     return run
+
+
+def convolved(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    """SiLU of a causal depthwise convolution over `[B, T, C]`."""
+    out = torch.zeros_like(x) + (0 if layer.bias is None else layer.bias)
+    for lag, tap in enumerate(layer.weight[:, 0].T.flip(0)[: x.shape[1]]):
+        out = out + tap * torch.cat([torch.zeros_like(x[:, :lag]), x[:, : x.shape[1] - lag]], 1)
+    return _ACTIVATIONS["silu"](out)

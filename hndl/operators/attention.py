@@ -59,7 +59,7 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
     summary="Let each token read the others through multi-head self-attention.",
     shape="x[B, T, D], mask?[B, T]:any -> out[B, T, D]",
     relation=_relation,
-    shape_text="`heads` divides D unless `head_dim` is set; with `spatial_shape`, T is its rows times its columns.",
+    shape_text="`heads` divides D unless `head_dim` is set; with `spatial_shape`, T is rows × columns.",
     args={
         "heads": _heads.HEADS,
         "causal": _heads.CAUSAL,
@@ -126,8 +126,9 @@ class Attention(SelfAttention):
     """
 
     def __init__(
-        self, heads: int, rope: bool, rope_theta: float, rope_scaling: str, rope_scale: float, rope_original_length: int,
-        relative_position_bias: bool, spatial_shape: tuple[int, int], *, D: int, **shared: Any,
+        self, heads: int, rope: bool, rope_theta: float, rope_scaling: str, rope_scale: float,
+        rope_original_length: int, relative_position_bias: bool, spatial_shape: tuple[int, int], *, D: int,
+        **shared: Any,
     ) -> None:  # fmt: skip
         rotary = _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
         super().__init__(D, heads, rotary=rotary if rope else None, **shared)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..operator import Advice, Example, NodeView, operator
+from ..shapes import Shape
 from . import _heads, _rotary
 from . import _sequence_references as plain
 from ._attention import split_heads
@@ -25,7 +26,7 @@ def _relation(s: NodeView) -> None:
         _rotary.fill_grid(s)
     elif rank == 4:
         if heads > 1:
-            message = f"rope has heads={heads}, but reads {s.show('x')} as [B, heads, T, d], with {s.axis('x', 1)}"
+            message = f"rope has heads={heads}, but {s.show('x')}, read as [B, heads, T, d], has {s.axis('x', 1)}"
             remedy = "put the heads on axis 1; heads can then be left out"
             s.require(s.axis("x", 1), "==", heads, message, because=["heads", ("x", 1)], help=remedy)
             s.axis("x", 1, heads, because=["heads"])
@@ -95,13 +96,13 @@ class Rope(nn.Module):
 
     def __init__(
         self, heads: int, theta: float, rope_scaling: str, rope_scale: float, spatial_shape: tuple[int, int],
-        rope_original_length: int,
+        rope_original_length: int, input_shapes: Mapping[str, Shape],
     ) -> None:  # fmt: skip
         super().__init__()
-        self.heads = heads
+        self.heads, self.has_head_axis = heads, len(input_shapes["x"]) == 4
         self.rotary = _rotary.Rotary(theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.ndim == 4:
+        if self.has_head_axis:
             return self.rotary(x)[0]
         return self.rotary(split_heads(x, self.heads))[0].transpose(1, 2).flatten(2)
