@@ -50,10 +50,11 @@ class Inventory:
 def inventory_of(module: nn.Module) -> Inventory:
     """List a module's state.
 
-    A wrapper may set `parameter_root` to the attribute that paths start from, and define `unused_parameters()` to
-    name parameters that its output never depends on.
+    A wrapper may set `parameter_root` to the attribute that paths start from (or to several, of which the first that
+    fits counts), and define `unused_parameters()` to name parameters that its output never depends on.
     """
-    root = getattr(module, "parameter_root", "")
+    roots = getattr(module, "parameter_root", ())
+    start = re.compile("|".join(rf"^{re.escape(root)}\." for root in ([roots] if isinstance(roots, str) else roots)))
     unused = set(getattr(module, "unused_parameters", tuple)())
     shared: dict[int, tuple[nn.Parameter, list[str]]] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
@@ -63,7 +64,7 @@ def inventory_of(module: nn.Module) -> Inventory:
         entry = Entry(
             tuple(names), tuple(parameter.shape), parameter.dtype, parameter.requires_grad, not unused & {*names}
         )
-        paths.update({_PARAMETRIZED.sub(r"\1", name.removeprefix(f"{root}.")): entry for name in names})
+        paths.update({_PARAMETRIZED.sub(r"\1", start.sub("", name)): entry for name in names})
     return Inventory(paths, sum(buffer.numel() * buffer.element_size() for buffer in module.buffers()))
 
 
