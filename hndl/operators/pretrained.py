@@ -1,0 +1,185 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ..operator import Advice, Arg, Example, NodeView, operator
+from ..pretrained.checkpoint import Checkpoint, find, recorded
+from ..pretrained.module import Wrapper
+from ..pretrained.request import Refusal, Request, refuse
+from ..pretrained.selection import check_layers, is_channels_last, samples, select
+from ..registry import Registry
+from ..shapes import axis_noun, format_shape, same
+from ..values import FLOAT_DTYPES
+from ._relations import image_advice
+
+_READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
+
+
+def _relation(s: NodeView) -> None:
+    try:
+        checkpoint = _checkpoint(s)
+        s.arg("revision", checkpoint.revision)
+        _fix_input(s, checkpoint)
+        shape = s.shape("x")
+        if shape is not None and all(size is not None for size in shape[1:]):
+            _fix_outputs(s, checkpoint, [int(size) for size in shape[1:]])
+    except Refusal as refusal:
+        because: list[Any] = [refusal.argument] if refusal.argument else [("x", n) for n in range(1, s.rank("x") or 0)]
+        s.error(refusal.code, refusal.message, because=because, help=refusal.diagnostics[0].help)
+
+
+def _checkpoint(s: NodeView) -> Checkpoint:
+    checkpoint = find(Request.of(s.args), s.registry, s.args["revision"])
+    check_layers(checkpoint)
+    if "mask" in s.inputs and checkpoint.description.kind != "text":
+        message = f"mask= is for text checkpoints, but {checkpoint.name} reads {_READS[checkpoint.description.kind]}"
+        raise refuse(message, "remove it", "source")
+    return checkpoint
+
+
+def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
+    known, name = checkpoint.description, checkpoint.name
+    axes = list(known.axes or ())
+    native = known.native if checkpoint.request.native_size else None
+    if native:
+        axes[-2:] = native
+    wanted = f"{name} reads {_READS[known.kind]} {format_shape(('B', *axes))}"
+    if axes:
+        if s.rank("x") not in (None, len(axes) + 1):
+            s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", help="give the input that shape")
+        s.rank("x", len(axes) + 1)
+    for axis, size in enumerate(axes, 1):
+        actual = s.axis("x", axis)
+        if isinstance(size, str):
+            if actual is None and s.settled():
+                s.axis("x", axis, size)
+        elif actual is None:
+            s.axis("x", axis, size, because=["source"], rule=f"what {name} reads")
+        elif not same(actual, size):
+            resized = native and axis >= len(axes) - 1
+            remedy = "resize the input" if resized else f"the {axis_noun(len(axes) + 1, axis)} must be {size}"
+            s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", because=[("x", axis)], help=remedy)
+    for axis, step in zip((-2, -1), known.patch or ()):
+        message = f"{name} cuts images into patches of {step}, which does not divide {s.show('x')}"
+        s.require(s.axis("x", axis), "%", step, message, because=[("x", axis)], help=f"use a multiple of {step}")
+    if known.max_length:
+        message = f"{name} has positions for {known.max_length} tokens, but gets {s.show('x')}"
+        s.require(s.axis("x", 1), "<=", known.max_length, message, because=[("x", 1)], help="use shorter sequences")
+    if "mask" in s.inputs:
+        s.same("x", 1, "mask", 1)
+    s.dtype("x", "int64" if known.kind == "text" else "compute")
+
+
+def _fix_outputs(s: NodeView, checkpoint: Checkpoint, sizes: list[int]) -> None:
+    selection = select(checkpoint, sizes)
+    for port, result in zip(s.outputs, selection.results):
+        s.rank(port, len(result.shape))
+        channels = 3 if is_channels_last(checkpoint, sizes, result.shape) else None
+        for axis, size in list(enumerate(result.shape))[1:]:
+            rule = f"traced through {checkpoint.name}"
+            s.axis(port, axis, size, rule=rule, role="channels" if axis == channels else "")
+        s.dtype(port, "compute" if result.dtype in FLOAT_DTYPES else result.dtype)
+    for path, times in selection.repeated.items():
+        message = f"the submodule {path} runs {times} times in a pass, and this is the result of its first call"
+        s.warn("E_PRETRAINED", message, Advice("for a later call, choose the submodule around it"))
+
+
+def _advice(s: NodeView) -> Iterator[Advice]:
+    if not s.failed:
+        return
+    try:
+        checkpoint, shape = _checkpoint(s), s.shape("x")
+        known, request = checkpoint.description, checkpoint.request
+        if known.kind == "image":
+            yield from image_advice(s)
+        if shape is None or len(shape) != len(known.axes or shape[1:]) + 1:
+            return
+        if known.native and request.native_size and not all(map(same, shape[-2:], known.native)):
+            text = "add native_size=False to allow any size that the architecture can take"
+            yield Advice(text, arguments={"native_size": False}, likely=same(shape[-3], (known.axes or ())[-3]))
+        else:
+            next(samples(checkpoint, [size if isinstance(size, int) else "free" for size in shape[1:]]))
+    except Refusal as refusal:
+        yield from refusal.advice
+
+
+def _text(help: str, default: str = "", **options: Any) -> Arg:
+    return Arg(str, default, positional=False, help=help, **options)
+
+
+@operator(
+    "pretrained",
+    summary="Load a transformers, timm or local checkpoint as one frozen node.",
+    shape="x:any, mask?[B, T]:any -> out*",
+    relation=_relation,
+    shape_text="The checkpoint decides what `x` is, and the output's shape is found by tracing its architecture.",
+    args={
+        "source": Arg(
+            str, known_as=("model_name", "repo_id", "path"), help='"hf://owner/repo[@revision]", or a local path.'
+        ),
+        "output": _text('"features", "pooled", "logits", "embeds", or a field of the model\'s output.', "features"),
+        "component": _text("The tower of a checkpoint that has several.", choices=("", "vision", "text", "audio")),
+        "config": _text("The config.json of a bare .safetensors file."),
+        "provider": _text("The registered architecture that a state dict is loaded into."),
+        "sha256": _text("The digest of a provider's file."),
+        "layer": _text("Return this submodule's result, and stop there."),
+        "layers": Arg("strs", (), positional=False, help="Return a tuple of these submodules' results, from one pass."),
+        "readout": _text("Return what this registered function reads from a provider's module."),
+        "revision": Arg(
+            str, inferable=True, positional=False, help="The commit or the content digest that the source resolved to."
+        ),
+        "native_size": Arg(bool, True, positional=False, help="Accept only the image size that it was trained at."),
+    },
+    examples=[
+        Example(
+            'pretrained("hf://timm/resnet18.a1_in1k", output="pooled")\nlinear()',
+            ("B", 3, 224, 224),
+            ("B", 10),
+            "A new head on a frozen trunk.",
+            network=True,
+        ),
+        Example(
+            'early, late = pretrained("hf://timm/resnet18.a1_in1k", layers=("layer1", "layer3"), native_size=False)',
+            ("B", 3, 64, 64),
+            {"early": ("B", 64, 16, 16), "late": ("B", 256, 4, 4)},
+            "Two feature maps from one pass, at another size.",
+            network=True,
+        ),
+        Example(
+            'pretrained(ids, "hf://sentence-transformers/all-MiniLM-L6-v2", mask=mask)',
+            {"ids": ("B", "T"), "mask": ("B", "T")},
+            note="Padded text of any length up to the checkpoint's maximum.",
+            input_dtype={"ids": "int64", "mask": "bool"},
+            network=True,
+        ),
+    ],
+    category="pretrained",
+    outputs_from="layers",
+    validate=lambda args: Request.of(args).check(),
+    advice=_advice,
+    known_as=("from_pretrained", "create_model", "AutoModel", "backbone"),
+    trainable=False,
+    traced=True,
+)
+class Pretrained(Wrapper):
+    """The checkpoint's own configuration defines the architecture. Resolving loads no weights; building does.
+
+    Text checkpoints read `int64` ids `[B, T]`, with an optional `mask` that is nonzero at real tokens. Image
+    checkpoints read `[B, C, H, W]` at the size that they were trained at, unless `native_size=False`. An output whose
+    weights the checkpoint lacks is refused.
+
+    The node is frozen and stays in eval mode. `trainable=True` trains it, and `trainable={"layer4": True}` a part.
+    The library's module is the attribute `model`, so state keys are `model.` and the library's own key.
+    """
+
+    def __init__(
+        self, source: str, output: str, component: str, config: str, provider: str, sha256: str, layer: str,
+        layers: tuple[str, ...], readout: str, revision: str, native_size: bool, input_shapes: Mapping[str, Any],
+        compute_dtype: torch.dtype, registry: Registry,
+    ) -> None:  # fmt: skip
+        request = Request(source, output, component, config, provider, sha256, layer, layers, readout, native_size)
+        checkpoint = recorded(request, registry, revision)
+        super().__init__(checkpoint, input_shapes["x"][1:], "mask" in input_shapes, compute_dtype)

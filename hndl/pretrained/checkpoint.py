@@ -1,0 +1,184 @@
+"""A checkpoint as the solver and the builder see it: described, traced and remembered, without its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ..errors import HNDLError
+from ..registry import Provider, Registry
+from ..shapes import format_shape
+from . import cache, sources, weights
+from .imports import quiet
+from .library import TAPS, Absent, Description, Library
+from .providers import Provided, provider_of, verify
+from .request import Refusal, Request, gist, refuse
+from .sources import Source
+from .timm import Timm
+from .tracing import Trace, trace
+from .transformers import Transformers
+
+_USUAL_SIZES = {"T": 32, "H": 224, "W": 224, "L": 16000}
+_SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
+_NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent", "fake tensor", "FakeTensor")
+
+
+class Checkpoint:
+    """Each answer is worked out once. Those of transformers and timm are kept on disk too."""
+
+    def __init__(self, request: Request, revision: str, library: Library, source: Source | None) -> None:
+        self.request, self.revision, self.library, self.source = request, revision, library, source
+        self.name = library.name
+        self.fitted: list[tuple[int, ...]] = []
+        """Input sizes, without the batch, that it is known to take."""
+        self._answers: dict[Any, Any] = {}
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Run the library's code without a trace in the user's output or random state."""
+        self.library.prepare()
+        with quiet(), torch.random.fork_rng([]), torch.inference_mode(False):
+            yield
+
+    def _answer(self, question: tuple[Any, ...], find: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
+        """`find` returns JSON data, or `None` for what cannot be known now."""
+        if question not in self._answers:
+            key = self.source and [
+                cache.versions(), self.revision, self.source.config, self.request.component, self.request.native_size,
+                question,
+            ]  # fmt: skip
+            if not key or (data := cache.read(key)) is None:
+                if (data := find()) is None:
+                    return None
+                if key:
+                    cache.write(key, data)
+            self._answers[question] = read(data)
+        return self._answers[question]
+
+    @property
+    def description(self) -> Description:
+        def find() -> Any:
+            with self.working():
+                return dataclasses.asdict(self.library.describe())
+
+        return self._answer(("description",), find, lambda data: Description(**data))
+
+    def absent(self, route: str) -> Absent:
+        """The tensors that are known to be absent before the weights are read."""
+
+        def find() -> Absent | None:
+            if not self.source or self.source.header() is None:
+                return None
+            with self.working():
+                return self.library.absent(route)
+
+        return self._answer(("absent", route), find, dict) or {}
+
+    def trace(self, route: str, shape: Sequence[int], taps: tuple[str, ...] = ()) -> Trace:
+        """Run one route on an input of this shape, batch included. `E_CONSTRAINT` means that the shape does not fit."""
+        shape = tuple(shape)
+        found = self._answer(
+            ("trace", route, shape, taps),
+            lambda: self._trace(route, shape, taps),
+            lambda data: data if isinstance(data, str) else Trace.of(data),
+        )
+        if isinstance(found, str):
+            message = f"{self.name} cannot take the input {format_shape(('B', *shape[1:]))} ({found})"
+            usual = self.usual_sizes
+            remedy = f"it takes, for example, {format_shape(('B', *usual))}" if usual else "give it another shape"
+            raise refuse(message, remedy, code="E_CONSTRAINT")
+        return found
+
+    def layers(self, shape: Sequence[int]) -> Trace:
+        """A whole pass, whose `calls` are the submodules that `layer=` can name, in the order in which they finish."""
+        return self.trace(self.description.routes[TAPS][0], shape)
+
+    @property
+    def usual_sizes(self) -> tuple[int, ...] | None:
+        """An input, without the batch, that the architecture ought to take."""
+        known = self.description
+        usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": min(known.max_length or 32, 32)}
+        return None if known.axes is None else tuple(usual[a] if isinstance(a, str) else a for a in known.axes)
+
+    def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Any:
+        """A trace as data, or why this size does not fit."""
+        text, usual = self.description.kind == "text", self.usual_sizes
+        try:
+            with self.working():
+                return trace(self.library.skeleton(route, torch.float32), shape, text, taps).to_data()
+        except HNDLError:
+            raise
+        except Exception as error:
+            if not isinstance(error, _SIZE_ERRORS) or shape[1:] == usual or _needs_values(error):
+                raise self._untraceable(error) from error
+            if usual:  # if this fails as well, the size is not to blame
+                self.trace(route, (shape[0], *usual), taps)
+            return gist(error)
+
+    def _untraceable(self, error: Exception) -> Refusal:
+        if _needs_values(error):
+            message = f"{self.name} looks at its tensors' values, so its shapes cannot be found without data"
+            remedy = "choose a layer= before that point, or another checkpoint"
+            remedy = remedy if self.source else "remove .item(), .tolist() and branches on values from that code"
+            return refuse(f"{message} ({gist(error)})", remedy, "source")
+        if "decoder_input" in str(error):
+            message = f"this output of {self.name} comes from its decoder, which needs token ids of its own"
+            return refuse(message, 'output="features" gives the encoder\'s result', "output")
+        if self.source:
+            remedy = "it may need more inputs than one tensor; wrap it in a module, and register a provider"
+            return refuse(f"{self.name} cannot be run ({gist(error)})", remedy, "source")
+        what = f"the readout {self.request.readout}" if self.request.readout else f"the module of {self.name}"
+        remedy = "it must run on one tensor of the meta device, which has a shape but no values"
+        return refuse(f"{what} failed ({gist(error)})", remedy, "readout" if self.request.readout else "provider")
+
+
+def _needs_values(error: Exception) -> bool:
+    return any(sign in f"{type(error).__name__} {error}" for sign in _NEEDS_VALUES)
+
+
+def find(request: Request, registry: Registry, revision: str | None = None) -> Checkpoint:
+    """What a call's source names now. `revision` is what a saved plan, or the call itself, says that this must be."""
+    if request.provider:
+        checkpoint = _provided(request, provider_of(request, registry), verify(request))
+    else:
+        checkpoint = _published(request, sources.locate(request))
+    if revision not in (None, checkpoint.revision):
+        raise sources.changed(request, revision or "", checkpoint.revision)
+    return checkpoint
+
+
+def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
+    """The checkpoint of a resolved node, wherever its branch points today. A provider's file is not touched."""
+    if request.provider:
+        return _provided(request, provider_of(request, registry), revision)
+    source = sources.locate(request, revision)
+    if source.revision != revision:
+        raise sources.changed(request, revision, source.revision)
+    return _published(request, source)
+
+
+def forget() -> None:
+    """Drop what this process remembers, so that the next resolve asks the Hub again."""
+    for function in (_provided, _published, weights.known_digest):
+        function.cache_clear()
+    sources.forget()
+
+
+@functools.lru_cache(maxsize=128)
+def _provided(request: Request, provider: Provider, digest: str) -> Checkpoint:
+    return Checkpoint(request, digest, Provided(provider, request), None)
+
+
+@functools.lru_cache(maxsize=128)
+def _published(request: Request, source: Source) -> Checkpoint:
+    if "architecture" in source.config and source.config.get("model_type") in (None, "timm_wrapper"):
+        return Checkpoint(request, source.revision, Timm(source, request), source)
+    if "model_type" in source.config:
+        return Checkpoint(request, source.revision, Transformers(source, request), source)
+    message = f"the configuration of {source.name} has no model_type (transformers) and no architecture (timm)"
+    raise refuse(message, "for other weights, register their architecture as a provider", "source")

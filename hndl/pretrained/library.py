@@ -1,0 +1,99 @@
+"""What transformers, timm and providers each have to supply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..shapes import format_shape
+
+META, CPU = torch.device("meta"), torch.device("cpu")
+TAPS, OTHER = "<layers>", "<other>"
+
+Absent = dict[str, str]
+"""The tensors that a checkpoint does not supply, each with a remark if it is there in another shape."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What is known of a checkpoint before any input shape is. It is plain data, so that it can be cached."""
+
+    kind: str
+    """What it reads: `"text"`, `"image"`, `"video"`, `"audio"`, or `"tensor"` for a provider."""
+    axes: Sequence[int | str] | None
+    """The input's axes after the batch: a size, or a name for a free one. `None` if even the rank is open."""
+    modules: Sequence[str]
+    """The paths that `layer=` takes."""
+    routes: Mapping[str, Sequence[str]]
+    """For each output, and for `TAPS` and `OTHER`, the ways to run the checkpoint that may give it."""
+    native: Sequence[int] | None = None
+    """The height and width that it was trained at."""
+    patch: Sequence[int] | None = None
+    """What any other height and width must be multiples of."""
+    max_length: int | None = None
+    pad_id: int | None = None
+    channels_last: bool = False
+
+
+@dataclass
+class Assembly:
+    """A module, and one way to run it."""
+
+    model: nn.Module
+    run: Callable[[Any, torch.Tensor, torch.Tensor | None], Mapping[str, torch.Tensor]]
+    """From the model, its input and a mask to the outputs by name. It must pickle."""
+    root: str = ""
+    """The submodule that layer paths start from."""
+    absent: Absent = field(default_factory=dict)
+    reads_values: bool = False
+    """Whether it looks at its input's values unless they are fake tensors, so that meta tensors will not do."""
+
+
+class Library(ABC):
+    name: str
+    """The checkpoint, as messages call it."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Import the library. Its logs can be silenced only once it is imported."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module on the meta device."""
+
+    @abstractmethod
+    def load(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module on the CPU with the checkpoint's weights, which may still be mapped from their file."""
+
+    def absent(self, route: str) -> Absent | None:
+        """What `load` will find absent, if that can be told without the weights."""
+        return None
+
+
+def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:
+    return f"stored as {format_shape(tuple(stored))}, not {format_shape(tuple(wanted))}"
+
+
+def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """`model.to(dtype)`, which would also make complex buffers real."""
+    return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def first_tensor(value: Any) -> torch.Tensor | None:
+    """A tensor itself, or the first one in a tuple, list or mapping."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            if (found := first_tensor(item)) is not None:
+                return found
+    return None

@@ -1,0 +1,26 @@
+"""Padding on either side, for any text architecture.
+
+Checkpoints count positions in many ways, and their poolers read the first or the last token. All of that is right for
+padding at the end, so the real tokens are moved to the front, and the results are moved back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+
+def to_front(ids: torch.Tensor, mask: torch.Tensor, pad_id: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The ids and the mask with the padding last, and the place that each token has moved to."""
+    real = mask != 0
+    places = torch.where(real, real.cumsum(1), real.sum(1, keepdim=True) + (~real).cumsum(1)) - 1
+    moved = torch.zeros_like(ids).scatter(1, places, ids.masked_fill(~real, pad_id))
+    return moved, torch.zeros_like(ids).scatter(1, places, real.to(ids.dtype)), places
+
+
+def move_back(result: torch.Tensor, places: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:
+    for axis in axes:
+        shape = [places.shape[0] if n == 0 else places.shape[1] if n == axis else 1 for n in range(result.dim())]
+        result = result.gather(axis, places.reshape(shape).expand(result.shape))
+    return result

@@ -1,0 +1,142 @@
+"""The `nn.Module` that holds a checkpoint's model and returns what the call asks for."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import HNDLWarning
+from . import masks
+from .checkpoint import Checkpoint
+from .imports import quiet
+from .library import META, Assembly
+from .progress import bar_class
+from .request import refuse
+from .selection import check_weights, samples, token_axes
+from .taps import Taps
+from .tracing import without_values
+
+
+class Wrapper(nn.Module):
+    """Its one child, `model`, is the library's or the provider's own module."""
+
+    precision: torch.Tensor
+
+    def __init__(self, checkpoint: Checkpoint, axes: Sequence[int | str], masked: bool, dtype: torch.dtype) -> None:
+        super().__init__()
+        request, known, device = checkpoint.request, checkpoint.description, torch.empty(0).device
+        selection = next(samples(checkpoint, axes))
+        with checkpoint.working():
+            assembly = (checkpoint.library.skeleton if device == META else checkpoint.library.load)(
+                selection.route, dtype
+            )
+            if device != META:
+                check_weights(checkpoint, selection, assembly.absent)
+                _settle(assembly, device, checkpoint.name)
+        self.model = assembly.model
+        self.request, self.revision, self.kind = request, checkpoint.revision, known.kind
+        self.pad_id, self.max_length = known.pad_id, known.max_length
+        self.parameter_root = _roots(assembly)
+        # Follows casts of the model, whose own parameters may be of mixed dtypes.
+        self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
+        self._run, self._reads_values, self._field = assembly.run, assembly.reads_values, request.field
+        self._taps = Taps(self.model.get_submodule(assembly.root), request.taps) if request.taps else None
+        self._token_axes = token_axes(checkpoint) if masked else ()
+        self._watches_padding = known.pad_id is not None and not masked
+        trained = {name for result in selection.results for name in result.trains}
+        names = (name for name, _ in self.model.named_parameters(remove_duplicate=False))
+        self._unused = tuple(f"model.{name}" for name in names if name not in trained)
+        self.requires_grad_(False).eval()
+        if masked and device != META:
+            with checkpoint.working():
+                self._check_mask(checkpoint.name)
+
+    def unused_parameters(self) -> tuple[str, ...]:
+        return self._unused
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> Any:
+        if self._reads_values and x.is_meta:
+            results = self._shapes_only(x)
+        elif mask is None:
+            if self._watches_padding and not torch.compiler.is_compiling():
+                self._warn_of_padding(x)
+            results = self._results(x, None)
+        else:
+            ids, real, places = masks.to_front(x, mask, self.pad_id or 0)
+            moved = zip(self._results(ids, real), self._token_axes, strict=True)
+            results = [masks.move_back(result, places, axes) for result, axes in moved]
+        # Some models return their logits or norms in float32 whatever they compute in.
+        results = [r.to(self.precision.dtype) if r.dtype == torch.float32 else r for r in results]
+        return tuple(results) if self.request.layers else results[0]
+
+    def _results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
+        if self._taps is not None:
+            return self._taps.collect(self._run, self.model, x, mask)
+        return [self._run(self.model, x, mask)[self._field]]
+
+    def _shapes_only(self, x: torch.Tensor) -> list[torch.Tensor]:
+        with quiet(), without_values(fake=True):
+            fake = torch.ones(x.shape, dtype=x.dtype)
+            results = self._results(fake, fake if self.kind == "text" else None)
+        return [torch.empty(result.shape, dtype=result.dtype, device=META) for result in results]
+
+    def _warn_of_padding(self, ids: torch.Tensor) -> None:
+        if type(ids) is torch.Tensor and not torch.jit.is_tracing() and ids.eq(self.pad_id or 0).any():
+            self._watches_padding = False
+            message = (
+                f"the ids for {self.request.source} contain its padding id {self.pad_id}, but the call has no mask, so "
+                "the padding is read as text; add an input for the mask, and write pretrained(..., mask=mask)"
+            )
+            warnings.warn(message, HNDLWarning, stacklevel=2)
+
+    @torch.no_grad()
+    def _check_mask(self, name: str) -> None:
+        """Some architectures mix padding into the real tokens whatever the mask says. Try it once, and refuse them."""
+        total = min(self.max_length or 12, 12)
+        length = max(total * 2 // 3, 1)
+        ids = torch.arange(total)[None] % 4 + 5
+        try:
+            padded = self._results(*masks.to_front(ids, torch.arange(total)[None] < length, self.pad_id or 0)[:2])
+            plain = self._results(ids[:, :length], torch.ones_like(ids[:, :length]))
+        except Exception:  # it may need longer text or special tokens, which only real input has
+            return
+        tolerance = 1e-3 if self.precision.dtype == torch.float32 else 0.1
+        for mine, wanted in zip(padded, plain):
+            mine, wanted = mine[tuple(map(slice, wanted.shape))].float(), wanted.float()
+            if mine.shape != wanted.shape or (mine - wanted).norm() > tolerance * wanted.norm():
+                message = f"{name} lets padding change its results for the real tokens, even with a mask"
+                raise refuse(message, "remove mask=, and batch texts of equal length or pad them as in its training")
+
+    def extra_repr(self) -> str:
+        return repr(self.request.source)
+
+
+def _roots(assembly: Assembly) -> tuple[str, ...]:
+    """Parameter paths start where layer paths do, and a head's at the model, unless two would then be the same."""
+    if assembly.root:
+        names = [name for name, _ in assembly.model.named_parameters(remove_duplicate=False)]
+        if len({name.removeprefix(f"{assembly.root}.") for name in names}) == len(names):
+            return f"model.{assembly.root}", "model"
+    return ("model",)
+
+
+def _settle(assembly: Assembly, device: torch.device, name: str) -> None:
+    """Give each tensor memory of its own on `device`, since a file that it is mapped from may be written again."""
+    model = assembly.model
+    for path, parameter in model.named_parameters(remove_duplicate=False):
+        if path in assembly.absent:  # the output does not use it, but a state dict should hold nothing random
+            parameter.detach().zero_()
+    total = sum(tensor.nbytes for tensor in itertools.chain(model.parameters(), model.buffers()))
+    with bar_class(f"Loading {name}")(total=total) as bar:
+        for tensor in itertools.chain(model.parameters(), model.buffers()):
+            if device.type == "cpu":
+                tensor.data = tensor.data.clone()
+            elif device.type == "cuda":
+                tensor.data = tensor.data.to(device)
+            bar.update(tensor.nbytes)
+        model.to(device)

@@ -1,0 +1,58 @@
+"""A progress bar that appears only for slow work and leaves nothing behind, in a notebook or a terminal."""
+
+from __future__ import annotations
+
+import functools
+import html
+import io
+import os
+import sys
+from typing import Any
+
+from .imports import need
+
+DELAY = 0.5
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
+def bar_class(label: str) -> Any:
+    """What to call in place of `tqdm` to count bytes under this label."""
+    return type("Bar", (_base(),), {"label": label})
+
+
+@functools.cache
+def _base() -> Any:
+    tqdm: Any = need("tqdm").tqdm
+
+    class Bar(tqdm):
+        label = ""
+        monitor_interval = 0
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            self.notebook, self.handle = _in_notebook(), None
+            unwanted = os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() in ("1", "ON", "YES", "TRUE")
+            shown = self.notebook or bool(sys.stderr and sys.stderr.isatty())
+            options.pop("name", None)
+            options |= {"desc": self.label, "unit": "B", "unit_scale": True, "leave": False, "delay": DELAY}
+            options |= {"disable": unwanted or not shown, "file": io.StringIO() if self.notebook else sys.stderr}
+            super().__init__(*args, **options)
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+            if not self.notebook:
+                return super().display(msg, pos)
+            # Only updates carry text, so a saved or compared notebook holds nothing that varies from run to run.
+            self.handle = self.handle or need("IPython.display").display({}, raw=True, display_id=True)
+            if self.handle:
+                self.handle.update({} if msg == "" else {"text/html": self.markup()}, raw=True)
+            return True
+
+        def markup(self) -> str:
+            amounts = " of ".join(self.format_sizeof(size, "B") for size in (self.n, self.total) if size is not None)
+            filled = f' value="{int(self.n)}" max="{int(self.total)}"' if self.total else ""
+            return f'{html.escape(self.label)} <progress style="margin: 0 0.5em"{filled}></progress> {amounts}'
+
+    return Bar

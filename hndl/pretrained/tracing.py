@@ -1,0 +1,134 @@
+"""Run an architecture without weights or data, and write down what happened as plain data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from .library import META, Assembly, first_tensor
+
+
+class Call(NamedTuple):
+    """One run of a submodule. `shape` is that of its first tensor, with the trace's batch size."""
+
+    path: str
+    kind: str
+    shape: Sequence[int] | None
+
+
+class Result(NamedTuple):
+    shape: Sequence[int]
+    dtype: str
+    needs: Sequence[str]
+    """The parameters and buffers whose values go into it."""
+    trains: Sequence[str]
+    """The parameters that get a gradient from it."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    calls: Sequence[Call]
+    """In the order in which they finish."""
+    results: Mapping[str, Result]
+    """The outputs by name, or, if there were taps, the first result of each by path."""
+
+    def to_data(self) -> Any:
+        return [self.calls, self.results]
+
+    @classmethod
+    def of(cls, data: Any) -> Trace:
+        return cls([Call(*call) for call in data[0]], {name: Result(*result) for name, result in data[1].items()})
+
+
+class _Flow(TorchDispatchMode):
+    """Follows which of a module's tensors went into each storage. Autograd sees neither buffers nor indices."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        state = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
+        self.names = [name for name, _ in state]
+        self.bits: dict[StorageWeakRef, int] = {}
+        for index, (_, tensor) in enumerate(state):
+            for storage in _storages(tensor):
+                self.bits[storage] = self.bits.get(storage, 0) | 1 << index
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if made := _storages(result):
+            bits = self._bits((args, kwargs))
+            for storage in made:
+                self.bits[storage] = self.bits.get(storage, 0) | bits
+        return result
+
+    def _bits(self, value: Any) -> int:
+        return functools.reduce(int.__or__, (self.bits.get(storage, 0) for storage in _storages(value)), 0)
+
+    def sources(self, tensor: torch.Tensor) -> list[str]:
+        bits = self._bits(tensor)
+        return [name for index, name in enumerate(self.names) if bits >> index & 1]
+
+
+def _storages(value: Any) -> list[StorageWeakRef]:
+    tensors = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided)
+    return [StorageWeakRef(tensor.untyped_storage()) for tensor in tensors]
+
+
+def _trained_by(tensor: torch.Tensor, model: nn.Module) -> list[str]:
+    leaves, seen = {id(tensor)}, set()
+    stack: list[Any] = [tensor.grad_fn]
+    while stack:
+        if (step := stack.pop()) is not None and step not in seen:
+            seen.add(step)
+            leaves.add(id(getattr(step, "variable", None)))
+            stack += [earlier for earlier, _ in step.next_functions]
+    return [name for name, parameter in model.named_parameters(remove_duplicate=False) if id(parameter) in leaves]
+
+
+@contextlib.contextmanager
+def without_values(fake: bool) -> Iterator[None]:
+    """Make new tensors on the meta device. With `fake`, transformers also skips its checks of their values."""
+    with FakeTensorMode(allow_non_fake_inputs=True) if fake else contextlib.nullcontext(), META:
+        yield
+
+
+def trace(assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[str] = ()) -> Trace:
+    """Run a skeleton on an input of this shape. It keeps hooks, and may keep meta tensors, so discard it afterwards."""
+    model, calls, tapped = assembly.model.eval(), list[Call](), dict[str, torch.Tensor]()
+    for parameter in model.parameters():
+        parameter.requires_grad_(parameter.is_floating_point())
+
+    def record(path: str, module: nn.Module, args: Any, result: Any) -> None:
+        tensor = first_tensor(result)
+        calls.append(Call(path, type(module).__name__, None if tensor is None else list(tensor.shape)))
+        if path in taps and path not in tapped and tensor is not None:
+            tapped[path] = tensor.clone()
+
+    for path, module in model.get_submodule(assembly.root).named_modules():
+        if path:
+            module.register_forward_hook(functools.partial(record, path))
+    flow, outputs = _Flow(model), tapped
+    try:
+        with torch.enable_grad(), without_values(assembly.reads_values), flow:
+            x = torch.ones(tuple(shape), dtype=torch.int64 if text else torch.float32)
+            returned = assembly.run(model, x, torch.ones_like(x) if text else None)
+        outputs = tapped if taps else dict(returned)
+    except Exception:
+        # The pass goes on only to see which submodules run again. A real one stops at the last tap.
+        if not taps or not {call.path for call in calls} >= set(taps):
+            raise
+    results = {
+        name: Result(list(t.shape), str(t.dtype).removeprefix("torch."), flow.sources(t), _trained_by(t, model))
+        for name, t in outputs.items()
+        if t is not None
+    }
+    return Trace(calls, results)

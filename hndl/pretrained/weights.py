@@ -1,0 +1,97 @@
+"""Weight files on disk: their digests, and the headers and tensors of safetensors files."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from . import cache
+from .imports import need
+from .progress import bar_class
+from .request import Refusal, gist, refuse
+
+Header = dict[str, tuple[int, ...]]
+"""The shape of each stored tensor."""
+
+_LONGEST_HEADER = 100_000_000
+_CLOCK_STEP = 2.0
+"""Seconds within which a file can be written twice and keep its time stamps, on the coarsest file systems."""
+
+
+def unreadable(path: Path, error: OSError) -> Refusal:
+    return refuse(f"{path} cannot be read: {error.strerror or error}", "check the path and its permissions", "source")
+
+
+def digest_of(file: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    with bar_class(f"Checking {Path(file.name).name}")(total=os.fstat(file.fileno()).st_size) as bar:
+        while block := file.read(2**22):
+            digest.update(block)
+            bar.update(len(block))
+    return digest.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """A file's SHA-256. An unchanged file is hashed once, since the solver asks often and weights are large."""
+    try:
+        status = path.stat()
+        stamp = (str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        return _hash(stamp[0]) if time.time() - status.st_ctime < _CLOCK_STEP else known_digest(stamp)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+@functools.lru_cache(maxsize=1024)
+def known_digest(stamp: tuple[Any, ...]) -> str:
+    if not (digest := cache.read(["digest", stamp])):
+        cache.write(["digest", stamp], digest := _hash(stamp[0]))
+    return digest
+
+
+def _hash(path: str) -> str:
+    with open(path, "rb") as file:
+        return digest_of(file)
+
+
+def read_header(path: Path, remedy: str) -> Header:
+    """The header of a safetensors file that is whole. `remedy` says how to get one that is."""
+    try:
+        with path.open("rb") as file:
+            size, start = os.fstat(file.fileno()).st_size, file.read(8)
+            length = int.from_bytes(start, "little")
+            text = file.read(length) if length <= _LONGEST_HEADER else b""
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if start == b"version ":
+        raise refuse(f"{path} is a Git LFS pointer, not the weights", "run git lfs pull in its repository", "source")
+    if size < 8 or (text[:1] in (b"{", b"") and len(text) < length <= _LONGEST_HEADER):
+        raise refuse(f"{path} is truncated: it ends inside its header", remedy, "source")
+    try:
+        entries = {name: entry for name, entry in json.loads(text).items() if name != "__metadata__"}
+        whole = 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
+        header = {name: tuple(map(int, entry["shape"])) for name, entry in entries.items()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise refuse(f"{path} is not a safetensors file", remedy, "source") from None
+    if size < whole:
+        raise refuse(f"{path} is truncated: it has {size:,} of its {whole:,} bytes", remedy, "source")
+    return header
+
+
+def read_tensors(paths: Iterable[Path], remedy: str) -> dict[str, torch.Tensor]:
+    """The tensors of safetensors files. They are mapped from the files, so copy whatever is to be kept."""
+    safetensors, tensors = need("safetensors.torch"), {}
+    for path in paths:
+        read_header(path, remedy)
+        try:
+            tensors.update(safetensors.load_file(path, device="cpu"))
+        except Exception as error:
+            raise refuse(f"{path} is damaged ({gist(error)})", remedy, "source") from error
+    return tensors
