@@ -110,7 +110,7 @@ def _channels(s: NodeView, axis: int) -> None:
             remedy = 'choose groups that divide both channel counts, or groups="depthwise"'
             s.require(size, "%", groups, message, because=["groups", (port, axis)], help=remedy)
     elif given is not None:
-        message = f"a depthwise {s.alias} cannot make {made} channels from {given}: each gives the same number"
+        message = f"a depthwise {s.alias} cannot share {made} output channels evenly among {given} input channels"
         remedy = f"make out_channels a multiple of {given}"
         s.require(made, "%", given, message, because=["out_channels", ("x", axis)], help=remedy)
         if made is None and s.settled():

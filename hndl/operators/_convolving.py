@@ -29,6 +29,12 @@ def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
         nn.utils.parametrizations.spectral_norm(module)
 
 
+def extras(module: Any) -> str:
+    """The settings that PyTorch's own `repr` does not know about."""
+    names = ("margins", "causal", "channels_last")
+    return "".join(f", {name}={value}" for name in names if (value := getattr(module, name, None)))
+
+
 def _taps(module: Any, counts: Any) -> Any:
     """Each entry of the kernel, and the slices of the larger tensor that it meets in `counts` steps."""
     for tap in itertools.product(*map(range, module.kernel_size)):

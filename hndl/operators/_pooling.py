@@ -63,12 +63,14 @@ def advice(s: NodeView) -> Iterator[Advice]:
         yield from image_advice(s)
     if s.rank("x") != len(found) + 2:
         return
-    if not s.args["ceil_mode"] and any(stride > 1 for _, stride, _ in found):
+    sizes = (s.shape("x") or ())[2:]
+    # Rounding up would make the pooling of a single value resolve, but it would do nothing.
+    pointless = all(isinstance(size, int) and size == 1 for size in sizes)
+    if not s.args["ceil_mode"] and not pointless and any(stride > 1 for _, stride, _ in found):
         yield Advice(f"give {s.alias} ceil_mode=True, to round its sizes up", arguments={"ceil_mode": True})
     keeping = [(size - 1) // 2 for size, _, _ in found]
-    if keeping != [padding for _, _, padding in found]:
+    if not pointless and keeping != [padding for _, _, padding in found]:
         yield Advice(f"give {s.alias} padding={as_written(keeping)}", arguments={"padding": as_written(keeping)})
-    sizes = (s.shape("x") or ())[2:]
     if s.failed and any(isinstance(n, int) and n + 2 * padding < size for n, (size, _, padding) in zip(sizes, found)):
         yield Advice("pool fewer times, or start from a larger input")
 

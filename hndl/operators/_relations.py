@@ -104,7 +104,8 @@ def stretch(s: NodeView, axis: int, factor: int, offset: int = 0) -> None:
         s.axis("out", axis, factor * size + offset, because=[("x", axis)], rule=f"{factor} × {size}{shift}")
     elif out is not None:
         noun, because = axis_noun(s.rank("out"), axis), [("out", axis)]
-        message = f"{s.alias} cannot give the {noun} {out} of {s.show('out')}: it gives {factor} × its input's{shift}"
+        form = f"{factor} × its input's {noun}{shift}" if offset else f"a multiple of {factor}"
+        message = f"{s.alias} cannot give the {noun} {out} of {s.show('out')}: it always gives {form}"
         s.require(out - offset, "%", factor, message, because=because)
         s.axis("x", axis, (out - offset) // factor, because=because, rule=f"{out - offset} / {factor}")
 

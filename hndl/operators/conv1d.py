@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..operator import Example, operator
 from ._convolution import SAME3, advice, arguments, relation, validate
-from ._convolving import reference, set_up
+from ._convolving import extras, reference, set_up
 
 
 @operator(
@@ -57,3 +57,6 @@ class Conv1d(nn.Conv1d):
         x = F.pad(x, self.margins) if self.margins else x
         x = F.conv1d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
         return x.transpose(1, 2) if self.channels_last else x
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + extras(self)

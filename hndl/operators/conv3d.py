@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..operator import Example, operator
 from ._convolution import DOWN2, SAME3, advice, arguments, relation, validate
-from ._convolving import reference, set_up
+from ._convolving import extras, reference, set_up
 
 
 @operator(
@@ -43,3 +43,6 @@ class Conv3d(nn.Conv3d):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = F.pad(x, self.margins) if self.margins else x
         return F.conv3d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + extras(self)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..operator import Example, operator
 from ._convolution import UP2, advice, arguments, relation, validate
-from ._convolving import reference, set_up
+from ._convolving import extras, reference, set_up
 
 
 @operator(
@@ -58,3 +58,6 @@ class Deconv1d(nn.ConvTranspose1d):
         )
         out = out.narrow(2, 0, x.shape[2] * self.stride[0]) if self.causal else out
         return out.transpose(1, 2) if self.channels_last else out
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + extras(self)

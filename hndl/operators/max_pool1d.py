@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import torch
 from torch import nn
+from torch.nn import functional as F
 
 from ..operator import Example, operator
 from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
@@ -29,5 +31,14 @@ class MaxPool1d(nn.MaxPool1d):
     Padding never wins the maximum. There are no parameters.
     """
 
+    kernel_size: int
+    stride: int
+    padding: int
+
     def __init__(self, kernel_size: int, stride: int, padding: int, ceil_mode: bool) -> None:
         super().__init__(kernel_size, steps(kernel_size, stride), padding, ceil_mode=ceil_mode)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        # PyTorch's own max_pool1d fixes the length of an exported model.
+        window = (1, self.kernel_size), (1, self.stride), (0, self.padding)
+        return F.max_pool2d(x.unsqueeze(2), *window, ceil_mode=self.ceil_mode).squeeze(2)

@@ -21,7 +21,12 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
+    limits = torch.finfo(getattr(torch, s.compute_dtype))
     for name in ("mean", "std"):
+        for value in s.args[name]:
+            if abs(value) > limits.max or (name == "std" and value < limits.tiny):
+                message = f"normalize has {value} in {name}, which {s.compute_dtype} cannot hold"
+                s.error("E_DTYPE", message, because=[name], help="rescale the data before it enters the network")
         if (count := len(s.args[name])) > 1:
             channels = s.axis("x", 1)
             message = f"normalize has {count} values of {name}, but {s.show('x')} has {channels} on its channel axis"

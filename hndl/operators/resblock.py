@@ -36,6 +36,8 @@ def _relation(s: NodeView) -> None:
 
 def _advice(s: NodeView) -> Iterator[Advice]:
     yield from image_advice(s)
+    if s.args["kind"] == "bottleneck":
+        yield from divisor_advice(s, "bottleneck_ratio", s.args["out_channels"])
     if s.args["norm"] == "group_norm":
         yield from divisor_advice(s, "groups", _inner(s))
 

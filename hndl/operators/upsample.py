@@ -66,7 +66,9 @@ class Upsample(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # Sizes rather than factors, which PyTorch makes floats: exported shapes then stay exact multiples.
         size = (x.shape[2] * self.scale_factor[0], x.shape[3] * self.scale_factor[1])
-        return F.interpolate(x, size, mode=self.mode, align_corners=self.align_corners or None)
+        # From a factor of 41 on, rounding can make PyTorch's "nearest" repeat a pixel once too often.
+        mode = "nearest-exact" if self.mode == "nearest" and max(self.scale_factor) > 40 else self.mode
+        return F.interpolate(x, size, mode=mode, align_corners=self.align_corners or None)
 
     def extra_repr(self) -> str:
         return f"{as_written(self.scale_factor)}, mode={self.mode!r}"
