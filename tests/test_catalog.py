@@ -70,6 +70,10 @@ def test_models_pickle(alias):
 @pytest.mark.parametrize("alias", ALIASES)
 def test_placement_on_fake_cuda(alias, monkeypatch):
     """Fake tensors refuse to mix devices as real ones do, so this finds a tensor that is made on the CPU."""
+    if alias == "gru":
+        pytest.skip("PyTorch has no fake GRU kernel for CUDA; lstm runs the same code around it")
+    if alias == "lstm":  # PyTorch would hand the fake tensors to the real cuDNN
+        monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
     cuda = torch.device("cuda:0")
     monkeypatch.setattr("hndl.torch.building.choose_device", torch.device)
     for plan in plans(alias):

@@ -6,12 +6,41 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..operator import Advice, NodeView
-from ..shapes import same
+from ..shapes import axis_noun, same, simplest
+from ._relations import same_rank
 
 
-def _known(s: NodeView, port: str) -> tuple[Any, ...] | None:
-    shape = s.shape(port)
-    return shape if shape and all(size is not None for size in shape) else None
+def broadcast(s: NodeView) -> None:
+    """Each axis of `out` is that of `a` or `b`, and the other has the same size or 1."""
+    ranks = s.rank("a"), s.rank("b")
+    if None not in ranks and ranks[0] != ranks[1]:
+        message = f"{s.alias} needs two tensors with the same number of axes, but gets {s.show('a')} and {s.show('b')}"
+        s.error("E_CONSTRAINT", message)
+    for axis in range(same_rank(s, "a", "b", "out") or 1):
+        sizes = {port: s.axis(port, axis) for port in ("a", "b")}
+        full = {port: size for port, size in sizes.items() if size is not None and not same(size, 1)}
+        if len(full) == 2:
+            message = (
+                f"{s.alias} cannot line up {s.show('a')} and {s.show('b')}: the {axis_noun(s.rank('a'), axis)} is "
+                f"{full['a']} in one and {full['b']} in the other"
+            )
+            because = [("a", axis), ("b", axis)]
+            s.require(full["a"], "==", full["b"], message, because=because, help="only an axis of size 1 stretches")
+        if full:
+            best = simplest(full.values())
+            s.same(next(port for port in full if full[port] is best), axis, "out", axis)
+        else:
+            for port, other in (("a", "b"), ("b", "a")):
+                if same(sizes[other], 1) or same(s.axis("out", axis), 1):
+                    s.same(port, axis, "out", axis)
+
+
+def broadcast_advice(s: NodeView) -> Iterator[Advice]:
+    if s.failed and (lifted := _lifted(s)):
+        port, call = lifted
+        yield Advice(f"give {s.show(port)} its missing axes with {call}", insert=call, port=port, likely=True)
+    elif s.failed and s.rank("a") != s.rank("b"):
+        yield Advice("add the missing axes, of size 1, with reshape")
 
 
 def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]:
@@ -21,29 +50,35 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
         a, b = _known(s, "a"), _known(s, "b")
         if not s.failed or not a or not b:
             return
+        if lifted := _lifted(s):
+            yield Advice(f"give {s.show(lifted[0])} its missing axes with {lifted[1]}, then use {stretching}")
         if len(a) != len(b):
-            if lifted := _lifted(a, b):
-                short = s.show("a" if len(a) < len(b) else "b")
-                yield Advice(f"give {short} the missing axes with {lifted}, then use {stretching}")
             return
         differing = [axis for axis in range(len(a)) if not same(a[axis], b[axis])]
-        if differing and 0 not in differing and all(same(a[axis], 1) or same(b[axis], 1) for axis in differing):
+        if differing and all(same(a[axis], 1) or same(b[axis], 1) for axis in differing):
             yield Advice(f"{s.alias} does not broadcast; {stretching} stretches axes of size 1")
         elif len(a) < 4 and differing == [len(a) - 1]:
-            yield Advice("project the first tensor to the other's width with linear()", insert="linear()", port="a")
+            yield Advice("if both widths are meant, project one tensor to the other's with linear")
         elif len(a) == 4 and differing == [1]:
-            call = "conv(kernel_size=1)"
-            yield Advice(f"project the first tensor to the other's channels with {call}", insert=call, port="a")
+            yield Advice("if both channel counts are meant, project one tensor with a conv of kernel_size=1")
 
     return advice
 
 
-def _lifted(a: tuple[Any, ...], b: tuple[Any, ...]) -> str:
-    """The `reshape` that lines features up with the channels of an image or the features of a sequence."""
-    short, long = sorted((a, b), key=len)
-    if len(short) != 2 or not isinstance(short[1], int):
-        return ""
+def _known(s: NodeView, port: str) -> tuple[Any, ...]:
+    shape = s.shape(port) or ()
+    return shape if all(size is not None for size in shape) else ()
+
+
+def _lifted(s: NodeView) -> tuple[str, str] | None:
+    """The port that is only `[B, F]`, and the `reshape` that lines it up with an axis of the other."""
+    port, other = sorted(("a", "b"), key=lambda name: len(_known(s, name)))
+    short, long = _known(s, port), _known(s, other)
+    if len(short) != 2 or len(long) < 3:
+        return None
+    # Features first: the last axis of a sequence, the channels of an image.
     for axis in (2, 1) if len(long) == 3 else (1, len(long) - 1):
-        if same(short[1], long[axis]):
-            return f"reshape({', '.join(str(short[1] if n == axis else 1) for n in range(1, len(long)))})"
-    return ""
+        if same(short[1], long[axis]) or same(short[1], 1):
+            size = short[1] if isinstance(short[1], int) else -1
+            return port, f"reshape({', '.join(str(size if n == axis else 1) for n in range(1, len(long)))})"
+    return None

@@ -1,4 +1,4 @@
-"""What operators that read `[B, T, D]` share: advice for a wrong input, and masks in their references."""
+"""What operators that read `[B, T, D]` share: lengths, advice for a wrong input, and masks in their references."""
 
 from __future__ import annotations
 
@@ -24,8 +24,20 @@ def sequence_advice(s: NodeView) -> Iterator[Advice]:
     elif s.rank("x") == 3 and "mask" in s.inputs and s.rank("mask") == 2:
         length, covered = s.axis("x", 1), s.axis("mask", 1)
         if length is not None and covered is not None and decide(length, "==", covered + 1):
-            text = "if cls_token added the extra token, lengthen the mask too, with pad(mask, 1, 0, value=1)"
+            text = "if cls_token added the extra token, pass the sequence by name and mask=pad(mask, 1, 0, value=1)"
             yield Advice(text, insert="pad(1, 0, value=1)", port="mask", likely=True)
+
+
+def lengthen(s: NodeView, axis: int, amount: int) -> None:
+    """`out` is `amount` longer than `x` along `axis`, in both directions."""
+    if not amount:
+        s.same("x", axis, "out", axis)
+        return
+    for source, target, change in (("x", "out", amount), ("out", "x", -amount)):
+        if (size := s.axis(source, axis)) is not None:
+            rule = f"{size} {'+' if change > 0 else '-'} {abs(change)}"
+            s.axis(target, axis, size + change, because=[(source, axis)], rule=rule)
+            return
 
 
 def real_rows(x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:

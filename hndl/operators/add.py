@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from ..operator import Example, operator
+from ._elementwise import same_shape_advice
 
 
 @operator(
@@ -14,6 +15,7 @@ from ..operator import Example, operator
         Example("h = linear(24)\nlinear(96); relu()\nadd(h, linear())", ("B", 8), note="The join fixes the last width.")
     ],
     category="arithmetic",
+    advice=same_shape_advice("broadcast_add"),
     reference=lambda module: lambda a, b: torch.stack([a, b]).sum(0),
     known_as=("residual", "skip", "plus"),
 )

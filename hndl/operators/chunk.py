@@ -17,10 +17,9 @@ def _relation(s: NodeView) -> None:
         return
     same_except(s, axis, *ports)
     if (whole := s.axis("x", axis)) is not None:
-        because = ["chunks", ("x", axis)]
         message = f"chunk cannot cut axis {axis} of {s.show('x')} into {chunks} equal parts"
         remedy = f"{whole} is not a multiple of {chunks}; split(size) cuts unequal parts"
-        s.require(whole, "%", chunks, message, because=because, help=remedy)
+        s.require(whole, "%", chunks, message, because=["chunks", ("x", axis)], help=remedy)
         for port in s.outputs:
             s.axis(port, axis, whole // chunks, because=[("x", axis)], rule=f"{whole} / {chunks}")
     elif known := next((port for port in s.outputs if s.axis(port, axis) is not None), None):

@@ -4,15 +4,14 @@ import torch
 from torch import nn
 
 from ..operator import Example, operator
-from ._relations import stretch
-from ._token_axis import sequence_advice
+from ._token_axis import lengthen, sequence_advice
 
 
 @operator(
     "cls_token",
     summary="Put a learned token in front of the sequence.",
     shape="x[B, T, D] -> out[B, T_plus, D]",
-    relation=lambda s: stretch(s, 1, 1, 1),
+    relation=lambda s: lengthen(s, 1, 1),
     shape_text="T_plus = T + 1.",
     examples=[Example('cls_token()\npos_embed(65)\npool_tokens("first")', ("B", "T", 16))],
     category="sequence",

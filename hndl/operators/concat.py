@@ -23,6 +23,9 @@ def _relation(s: NodeView) -> None:
 def _advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and s.rank("x0") == 3 and s.args["axis"] == 1:
         yield Advice("join the features of the tokens with axis=-1", arguments={"axis": -1})
+    if s.failed and {2} < {s.rank(port) for port in s.inputs} <= {2, 3, 4, 5}:
+        for port in [port for port in s.inputs if s.rank(port) != 2][:1]:
+            yield Advice(f"add flatten() to make features of {s.show(port)}", insert="flatten()", port=port)
 
 
 @operator(
@@ -54,3 +57,6 @@ class Concat(nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
         return torch.cat(tensors, self.axis)
+
+    def extra_repr(self) -> str:
+        return f"axis={self.axis}"

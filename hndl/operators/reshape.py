@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import Advice, Arg, Example, NodeView, operator
 from ..shapes import Shape
 
 
@@ -35,6 +35,14 @@ def _relation(s: NodeView) -> None:
         s.error("E_RESHAPE", message, help=f"fix all but one of {', '.join(map(str, free))}")
 
 
+def _advice(s: NodeView) -> Iterator[Advice]:
+    shape = s.args["shape"]
+    if len(shape) > 1 and shape[0] == -1:  # PyTorch's x.view(-1, ...), where the -1 stands for the batch
+        yield Advice("reshape leaves the batch axis out, so drop the -1", arguments={"shape": shape[1:]})
+    elif s.failed and shape and -1 not in shape:
+        yield Advice("write -1 for the last size, to have it worked out", arguments={"shape": (*shape[:-1], -1)})
+
+
 @operator(
     "reshape",
     summary="Lay each example's elements out in another shape.",
@@ -53,6 +61,7 @@ def _relation(s: NodeView) -> None:
         ),
     ],
     category="shape",
+    advice=_advice,
     reference=lambda module: lambda x: torch.stack([example.reshape(module.shape) for example in x]),
     known_as=("view", "Unflatten", "unsqueeze", "squeeze"),
 )

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import Advice, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, parts_of_sum, same_except, same_rank
 
 
@@ -18,6 +20,11 @@ def _relation(s: NodeView) -> None:
         s.arg("size", s.axis("first", axis), because=[("first", axis)])
 
 
+def _advice(s: NodeView) -> Iterator[Advice]:
+    if s.failed and s.rank("x") == 3 and s.args["dim"] == 1:
+        yield Advice("cut the features of the tokens with dim=-1", arguments={"dim": -1})
+
+
 @operator(
     "split",
     summary="Cut a tensor in two along one axis.",
@@ -25,7 +32,9 @@ def _relation(s: NodeView) -> None:
     relation=_relation,
     shape_text="The chosen axis of `first` is `size`, and `rest` has what remains.",
     args={
-        "size": Arg(int, inferable=True, min=1, help="How many entries go to the first part."),
+        "size": Arg(
+            int, inferable=True, min=1, known_as=("split_size",), help="How many entries go to the first part."
+        ),
         "dim": Arg(int, 1, positional=False, known_as=("axis",), help="The axis to cut; never the batch."),
     },
     examples=[
@@ -33,6 +42,7 @@ def _relation(s: NodeView) -> None:
         Example("first, out = split(1)", ("B", "T", 8), note="Drop the first token."),
     ],
     category="shape",
+    advice=_advice,
     reference=lambda module: lambda x: x.split([module.size, x.shape[module.dim] - module.size], module.dim),
 )
 class Split(nn.Module):
@@ -44,3 +54,6 @@ class Split(nn.Module):
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return x.narrow(self.dim, 0, self.size), x.narrow(self.dim, self.size, x.shape[self.dim] - self.size)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, dim={self.dim}"

@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+from ..operator import operator
+from ._recurrent import ARGS, SHAPE, SHAPE_TEXT, Recurrent, advice, examples, relation, stepwise
+
+
+def _step(
+    given: torch.Tensor, kept: torch.Tensor, h: torch.Tensor, c: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    (x_r, x_z, x_n), (h_r, h_z, h_n) = given.chunk(3), kept.chunk(3)
+    z, n = (x_z + h_z).sigmoid(), (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
+    return (1 - z) * n + z * h, c
+
+
+@operator(
+    "gru",
+    summary="Read a sequence with a gated recurrent unit.",
+    shape=SHAPE,
+    relation=relation,
+    shape_text=SHAPE_TEXT,
+    args=ARGS,
+    examples=examples("gru"),
+    category="sequence",
+    advice=advice,
+    reference=lambda module: stepwise(module, _step),
+    known_as=("GRUCell", "BiGRU", "RNN", "SimpleRNN"),
+)
+class GRU(Recurrent, nn.GRU):  # type: ignore[misc]
+    """PyTorch's `nn.GRU` with the batch first and a zero initial state. It returns the last layer's `h` at each token.
+
+    Each step cuts `weight_ih @ x + bias_ih` and `weight_hh @ h + bias_hh` into parts for `r, z, n`, and sets
+    `r = sigmoid(x_r + h_r)`, `z = sigmoid(x_z + h_z)` and `h = (1 - z) * tanh(x_n + r * h_n) + z * h`.
+
+    The parameters have PyTorch's names: `weight_ih_l0`, `weight_hh_l0`, `bias_ih_l0`, `bias_hh_l0`, then `_l1` and so
+    on, with `_reverse` added for the second direction. With `bidirectional`, the forward half of the features comes
+    first. `dropout` acts between layers, in training only.
+
+    With `mask`, where nonzero marks a real token, both directions skip the padding, and the output is zero there.
+    `pool_tokens("last", mask=mask)` then gives the final state of the forward direction.
+
+    As with PyTorch's own layer, `torch.compile` leaves it uncompiled, and `torch.export` needs a fixed length.
+    """
