@@ -25,7 +25,7 @@ def _relation(s: NodeView) -> None:
     ],
     category="core",
     reference=lambda module: lambda x: torch.empty_like(x, dtype=module.dtype).copy_(x),
-    known_as=("to", "astype", "type", "float", "half", "long"),
+    known_as=("to", "astype", "type", "float"),
 )
 class Cast(nn.Module):
     """`out = x.to(dtype)`. A float becomes an integer by dropping its fraction, and any nonzero value becomes True.

@@ -55,7 +55,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     category="shape",
     advice=_advice,
     reference=lambda module: lambda x: x.tensor_split(module.chunks, module.dim),
-    known_as=("tensor_split", "unbind"),
+    known_as=("tensor_split",),
 )
 class Chunk(nn.Module):
     """Returns a tuple of `chunks` tensors in order, and so clears the current tensor.

@@ -48,7 +48,7 @@ def _relation(s: NodeView) -> None:
     ],
     category="arithmetic",
     reference=lambda module: lambda x: torch.ones(len(x), *module.shape, device=x.device) * module.value,
-    known_as=("full", "zeros", "ones", "full_like", "zeros_like", "ones_like"),
+    known_as=("full", "zeros"),
 )
 class Constant(nn.Module):
     """Takes only the batch size and the device from `x`. The dtype is the model's, also after `model.half()`.

@@ -26,7 +26,7 @@ def _step(
     category="sequence",
     advice=advice,
     reference=lambda module: stepwise(module, _step),
-    known_as=("GRUCell", "BiGRU", "RNN", "SimpleRNN"),
+    known_as=("GRUCell",),
 )
 class GRU(Recurrent, nn.GRU):  # type: ignore[misc]
     """PyTorch's `nn.GRU` with the batch first and a zero initial state. It returns the last layer's `h` at each token.

@@ -26,7 +26,7 @@ def _step(
     category="sequence",
     advice=advice,
     reference=lambda module: stepwise(module, _step),
-    known_as=("LSTMCell", "BiLSTM", "Bidirectional"),
+    known_as=("LSTMCell",),
 )
 class LSTM(Recurrent, nn.LSTM):  # type: ignore[misc]
     """PyTorch's `nn.LSTM` with the batch first and a zero initial state. It returns the last layer's `h` at each token.

@@ -20,7 +20,7 @@ from ._reduction import ARGS, SHAPE_TEXT, Reduction, reduction, reduction_advice
     category="shape",
     advice=reduction_advice,
     reference=lambda module: lambda x: x.sum(module.dim, module.keepdim) / x.shape[module.dim],
-    known_as=("reduce_mean", "AdaptiveAvgPool1d"),
+    known_as=("reduce_mean",),
 )
 class Mean(Reduction):
     """The mean over axis `dim`. Every entry counts; `pool_tokens(mask=...)` leaves padding out."""

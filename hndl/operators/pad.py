@@ -115,8 +115,13 @@ def _reference(module: Pad) -> Callable[..., torch.Tensor]:
     category="shape",
     reference=_reference,
     known_as=(
-        *(f"{kind}Pad{n}d" for kind in ("Zero", "Constant", "Reflection", "Replication") for n in (1, 2, 3)),
-        *(f"{kind}{n}D" for kind in ("ZeroPadding", "Cropping") for n in (1, 2, 3)),
+        "ZeroPad1d",
+        "ZeroPad2d",
+        "ZeroPad3d",
+        "ConstantPad1d",
+        "ConstantPad2d",
+        "ConstantPad3d",
+        "ZeroPadding2D",
     ),
 )
 class Pad(nn.Module):

@@ -43,7 +43,7 @@ def _reference(module: PoolTokens) -> Callable[..., torch.Tensor]:
     category="sequence",
     advice=_advice,
     reference=_reference,
-    known_as=("GlobalAveragePooling1D", "GlobalMaxPooling1D", "GlobalAvgPool1D", "GlobalMaxPool1D", "mean_pool"),
+    known_as=("GlobalAveragePooling1D", "GlobalAvgPool1D", "mean_pool"),
 )
 class PoolTokens(nn.Module):
     """The mean or the maximum of each feature over axis 1, or the first or last token.

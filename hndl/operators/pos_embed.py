@@ -52,7 +52,7 @@ def _reference(module: PosEmbed) -> Callable[..., torch.Tensor]:
     category="sequence",
     advice=_advice,
     reference=_reference,
-    known_as=("PositionEmbedding", "PositionalEmbedding", "PositionalEncoding"),
+    known_as=("PositionEmbedding", "PositionalEmbedding"),
 )
 class PosEmbed(nn.Module):
     """`out[b, t] = x[b, t] + weight[t]`, with `weight` of shape `[max_len, D]`, drawn with a deviation of 0.02.

@@ -23,7 +23,6 @@ def _relation(s: NodeView) -> None:
     ],
     category="activation",
     reference=lambda module: lambda x: (x - x.logsumexp(module.dim, keepdim=True)).exp(),
-    known_as=("Softmax2d",),
 )
 class Softmax(nn.Softmax):
     """`out = exp(x) / sum(exp(x))` along `dim`. Leave it out before `CrossEntropyLoss`, which applies its own."""

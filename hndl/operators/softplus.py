@@ -16,7 +16,7 @@ from ..operator import Arg, Example, operator
             float,
             20.0,
             min=0,
-            max=80,
+            max=1e4,
             positional=False,
             help="Above this, `beta * x` counts as linear, so that exp cannot overflow.",
         ),
