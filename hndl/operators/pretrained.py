@@ -12,7 +12,6 @@ from ..pretrained.request import Refusal, Request, refuse
 from ..pretrained.selection import check_layers, is_channels_last, samples, select
 from ..registry import Registry
 from ..shapes import axis_noun, format_shape, same
-from ..values import FLOAT_DTYPES
 from ._relations import image_advice
 
 _READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
@@ -69,6 +68,8 @@ def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
         message = f"{name} has positions for {known.max_length} tokens, but gets {s.show('x')}"
         s.require(s.axis("x", 1), "<=", known.max_length, message, because=[("x", 1)], help="use shorter sequences")
     if "mask" in s.inputs:
+        message, lengths = f"the mask {s.show('mask')} does not fit the ids {s.show('x')}", [("x", 1), ("mask", 1)]
+        s.require(s.axis("x", 1), "==", s.axis("mask", 1), message, because=lengths, help="give both one shape")
         s.same("x", 1, "mask", 1)
     s.dtype("x", "int64" if known.kind == "text" else "compute")
 
@@ -81,7 +82,7 @@ def _fix_outputs(s: NodeView, checkpoint: Checkpoint, sizes: list[int]) -> None:
         for axis, size in list(enumerate(result.shape))[1:]:
             rule = f"traced through {checkpoint.name}"
             s.axis(port, axis, size, rule=rule, role="channels" if axis == channels else "")
-        s.dtype(port, "compute" if result.dtype in FLOAT_DTYPES else result.dtype)
+        s.dtype(port, "compute" if result.dtype == "float32" else result.dtype)
     for path, times in selection.repeated.items():
         message = f"the submodule {path} runs {times} times in a pass, and this is the result of its first call"
         s.warn("E_PRETRAINED", message, Advice("for a later call, choose the submodule around it"))

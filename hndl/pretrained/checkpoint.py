@@ -20,12 +20,13 @@ from .providers import Provided, provider_of, verify
 from .request import Refusal, Request, gist, refuse
 from .sources import Source
 from .timm import Timm
-from .tracing import Trace, trace
+from .tracing import Trace, stretch, trace
 from .transformers import Transformers
 
-_USUAL_SIZES = {"T": 32, "H": 224, "W": 224, "L": 16000}
+_USUAL_SIZES = {"H": 224, "W": 224, "L": 16000}
+_SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
-_NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent", "fake tensor", "FakeTensor")
+_NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent")
 
 
 class Checkpoint:
@@ -94,6 +95,14 @@ class Checkpoint:
             raise refuse(message, remedy, code="E_CONSTRAINT")
         return found
 
+    def confirm(self) -> None:
+        """Repeat the latest trace of a provider, whose code may have been edited since, as in a notebook."""
+        question = next(key for key, found in reversed(self._answers.items()) if isinstance(found, Trace))
+        before = self._answers.pop(question)
+        if self.trace(*question[1:]) != before:
+            self._answers.clear()
+            raise refuse(f"the module of {self.name} has changed since it was traced", "resolve the source again")
+
     def layers(self, shape: Sequence[int]) -> Trace:
         """A whole pass, whose `calls` are the submodules that `layer=` can name, in the order in which they finish."""
         return self.trace(self.description.routes[TAPS][0], shape)
@@ -102,12 +111,17 @@ class Checkpoint:
     def usual_sizes(self) -> tuple[int, ...] | None:
         """An input, without the batch, that the architecture ought to take."""
         known = self.description
-        usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": min(known.max_length or 32, 32)}
+        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or 32, 32)
+        usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": length}
         return None if known.axes is None else tuple(usual[a] if isinstance(a, str) else a for a in known.axes)
 
     def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Any:
         """A trace as data, or why this size does not fit."""
         text, usual = self.description.kind == "text", self.usual_sizes
+        if self.description.recurrent and shape[1] > max(_SHORT_TEXTS):
+            short = {length: self.trace(route, (shape[0], length), taps) for length in _SHORT_TEXTS}
+            if stretched := stretch(short, shape[1]):
+                return stretched.to_data()
         try:
             with self.working():
                 return trace(self.library.skeleton(route, torch.float32), shape, text, taps).to_data()
@@ -115,18 +129,18 @@ class Checkpoint:
             raise
         except Exception as error:
             if not isinstance(error, _SIZE_ERRORS) or shape[1:] == usual or _needs_values(error):
-                raise self._untraceable(error) from error
+                raise self._untraceable(error, route) from error
             if usual:  # if this fails as well, the size is not to blame
                 self.trace(route, (shape[0], *usual), taps)
             return gist(error)
 
-    def _untraceable(self, error: Exception) -> Refusal:
+    def _untraceable(self, error: Exception, route: str) -> Refusal:
         if _needs_values(error):
             message = f"{self.name} looks at its tensors' values, so its shapes cannot be found without data"
             remedy = "choose a layer= before that point, or another checkpoint"
             remedy = remedy if self.source else "remove .item(), .tolist() and branches on values from that code"
             return refuse(f"{message} ({gist(error)})", remedy, "source")
-        if "decoder_input" in str(error):
+        if self.description.has_decoder and route == "head":
             message = f"this output of {self.name} comes from its decoder, which needs token ids of its own"
             return refuse(message, 'output="features" gives the encoder\'s result', "output")
         if self.source:

@@ -38,6 +38,10 @@ class Description:
     max_length: int | None = None
     pad_id: int | None = None
     channels_last: bool = False
+    recurrent: bool = False
+    """Whether it steps through the tokens in Python, so that tracing a long text would take minutes."""
+    has_decoder: bool = False
+    """Whether it is an encoder-decoder, whose head may need ids for the decoder too."""
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Library(ABC):
 
     @abstractmethod
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
-        """A new module on the CPU with the checkpoint's weights, which may still be mapped from their file."""
+        """A new module with the weights, which may still be mapped from their file. The CPU must be the default."""
 
     def absent(self, route: str) -> Absent | None:
         """What `load` will find absent, if that can be told without the weights."""
@@ -84,6 +88,19 @@ def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:
 def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
     """`model.to(dtype)`, which would also make complex buffers real."""
     return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def to_meta(model: nn.Module) -> nn.Module:
+    """Move what a constructor made elsewhere to the meta device. `Module.to` would untie shared parameters."""
+    moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    for module in model.modules():
+        for holder in (module._parameters, module._buffers, vars(module)):
+            for name, tensor in holder.items():
+                if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+                    new = tensor.detach().to(META)
+                    new = nn.Parameter(new, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else new
+                    holder[name] = moved.setdefault(id(tensor), (tensor, new))[1]  # type: ignore[assignment]
+    return model
 
 
 def first_tensor(value: Any) -> torch.Tensor | None:

@@ -14,12 +14,13 @@ from ..errors import HNDLWarning
 from . import masks
 from .checkpoint import Checkpoint
 from .imports import quiet
-from .library import META, Assembly
+from .library import CPU, META, Assembly
 from .progress import bar_class
 from .request import refuse
 from .selection import check_weights, samples, token_axes
 from .taps import Taps
 from .tracing import without_values
+from .transformers import without_recorders
 
 
 class Wrapper(nn.Module):
@@ -31,11 +32,14 @@ class Wrapper(nn.Module):
         super().__init__()
         request, known, device = checkpoint.request, checkpoint.description, torch.empty(0).device
         selection = next(samples(checkpoint, axes))
+        if request.provider and device != META:
+            checkpoint.confirm()
         with checkpoint.working():
-            assembly = (checkpoint.library.skeleton if device == META else checkpoint.library.load)(
-                selection.route, dtype
-            )
-            if device != META:
+            if device == META:
+                assembly = checkpoint.library.skeleton(selection.route, dtype)
+            else:
+                with CPU:
+                    assembly = checkpoint.library.load(selection.route, dtype)
                 check_weights(checkpoint, selection, assembly.absent)
                 _settle(assembly, device, checkpoint.name)
         self.model = assembly.model
@@ -70,8 +74,8 @@ class Wrapper(nn.Module):
             ids, real, places = masks.to_front(x, mask, self.pad_id or 0)
             moved = zip(self._results(ids, real), self._token_axes, strict=True)
             results = [masks.move_back(result, places, axes) for result, axes in moved]
-        # Some models return their logits or norms in float32 whatever they compute in.
-        results = [r.to(self.precision.dtype) if r.dtype == torch.float32 else r for r in results]
+        if self.precision.dtype != torch.float32:  # some models return float32 whatever they compute in
+            results = [r.to(self.precision.dtype) if r.dtype == torch.float32 else r for r in results]
         return tuple(results) if self.request.layers else results[0]
 
     def _results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
@@ -111,6 +115,9 @@ class Wrapper(nn.Module):
             if mine.shape != wanted.shape or (mine - wanted).norm() > tolerance * wanted.norm():
                 message = f"{name} lets padding change its results for the real tokens, even with a mask"
                 raise refuse(message, "remove mask=, and batch texts of equal length or pad them as in its training")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_modules": {"model": without_recorders(self.model)}}
 
     def extra_repr(self) -> str:
         return repr(self.request.source)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import html
+import importlib.util
 import io
 import os
 import sys
@@ -21,7 +23,17 @@ def _in_notebook() -> bool:
 
 def bar_class(label: str) -> Any:
     """What to call in place of `tqdm` to count bytes under this label."""
-    return type("Bar", (_base(),), {"label": label})
+    return type("Bar", (_base(),), {"label": label}) if importlib.util.find_spec("tqdm") else _NoBar
+
+
+class _NoBar(contextlib.nullcontext):
+    """Providers work without the extra that brings tqdm."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(self)
+
+    def update(self, amount: int) -> None:
+        pass
 
 
 @functools.cache
@@ -36,7 +48,7 @@ def _base() -> Any:
             self.notebook, self.handle = _in_notebook(), None
             unwanted = os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() in ("1", "ON", "YES", "TRUE")
             shown = self.notebook or bool(sys.stderr and sys.stderr.isatty())
-            options.pop("name", None)
+            options = {name: value for name, value in options.items() if name in ("total", "initial")}
             options |= {"desc": self.label, "unit": "B", "unit_scale": True, "leave": False, "delay": DELAY}
             options |= {"disable": unwanted or not shown, "file": io.StringIO() if self.notebook else sys.stderr}
             super().__init__(*args, **options)
@@ -49,6 +61,11 @@ def _base() -> Any:
             if self.handle:
                 self.handle.update({} if msg == "" else {"text/html": self.markup()}, raw=True)
             return True
+
+        def update_transfer(self, *args: Any, **options: Any) -> None:
+            """Having this tells the Hub client not to open a second bar for the network's own count."""
+
+        set_transfer_postfix_str = update_transfer
 
         def markup(self) -> str:
             amounts = " of ".join(self.format_sizeof(size, "B") for size in (self.n, self.total) if size is not None)

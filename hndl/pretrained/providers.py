@@ -16,7 +16,7 @@ from ..errors import closest, did_you_mean, listing
 from ..operator import Advice
 from ..registry import Provider, Registry
 from ..values import brief, literal
-from .library import CPU, META, OTHER, TAPS, Assembly, Description, Library, cast, first_tensor, misshapen
+from .library import CPU, META, OTHER, TAPS, Assembly, Description, Library, cast, first_tensor, misshapen, to_meta
 from .request import Refusal, Request, gist, refuse
 from .spelling import SCHEME, local_path
 from .weights import digest_of, file_digest, read_tensors, unreadable
@@ -131,7 +131,7 @@ class Provided(Library):
             model = self._build(device := CPU)
         if any(not tensor.is_meta for tensor in model.parameters()) and self._build(device) is model:
             raise self._reused()
-        return model.to(META)
+        return to_meta(model)
 
     def _reused(self) -> Refusal:
         message = f"{self.name} returns the same module each time, which loading would overwrite"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
 import tempfile
@@ -31,7 +32,7 @@ class Run:
             return {"logits": first_tensor(model(x))}
         features = model.forward_features(x)
         if self.output == "features":
-            return {"features": first_tensor(features)}
+            return {"features": features} if isinstance(features, torch.Tensor) else {}  # some have several branches
         return {"pooled": first_tensor(model.forward_head(features, pre_logits=True))}
 
 
@@ -81,6 +82,15 @@ class Timm(Library):
         else:
             model.load_state_dict({name: t for name, t in tensors.items() if name not in absent}, strict=False)
         return Assembly(cast(model, dtype), Run(route), absent=absent)
+
+    def transform(self, size: Sequence[int] | None) -> Any:
+        """What turns a PIL image into the input, as in the checkpoint's evaluation."""
+        channels, *native = self._data_settings["input_size"]
+        return need("timm.data").create_transform(**self._data_settings | {"input_size": (channels, *(size or native))})
+
+    @functools.cached_property
+    def _data_settings(self) -> dict[str, Any]:
+        return need("timm.data").resolve_data_config({}, model=self._create(META))
 
     def _converted(self, tensors: dict[str, torch.Tensor]) -> tuple[Any, Absent] | None:
         """Let timm rename an older layout. It does not say what it left random, but that differs between two tries."""

@@ -50,6 +50,26 @@ class Trace:
         return cls([Call(*call) for call in data[0]], {name: Result(*result) for name, result in data[1].items()})
 
 
+def stretch(traces: Mapping[int, Trace], length: int) -> Trace | None:
+    """A text's trace at `length` from two by their lengths, if each result plainly has one entry a token or a text."""
+    (short, first), (longer, second) = traces.items()
+
+    def follow(one: Sequence[int] | None, other: Sequence[int] | None) -> list[int] | None:
+        if one is None or other is None or len(one) != len(other) or (len(one) > 2 and one == other):
+            return None
+        sizes = [length if (a, b) == (short, longer) else a if a == b else 0 for a, b in zip(one, other)]
+        return sizes if all(sizes) else None
+
+    results = {
+        name: result._replace(shape=shape)
+        for name, result in first.results.items()
+        if name in second.results and (shape := follow(result.shape, second.results[name].shape))
+    }
+    if results.keys() != first.results.keys() or [c.path for c in first.calls] != [c.path for c in second.calls]:
+        return None
+    return Trace([a._replace(shape=follow(a.shape, b.shape)) for a, b in zip(first.calls, second.calls)], results)
+
+
 class _Flow(TorchDispatchMode):
     """Follows which of a module's tensors went into each storage. Autograd sees neither buffers nor indices."""
 

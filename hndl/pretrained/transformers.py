@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import re
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +17,7 @@ from ..errors import listing
 from ..operator import Advice
 from . import configs
 from .imports import need
-from .library import CPU, META, OTHER, TAPS, Absent, Assembly, Description, Library, misshapen
+from .library import META, OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, to_meta
 from .request import FIELD_NAMES, Request, gist, refuse
 from .sources import Source
 
@@ -27,6 +29,8 @@ _TOWERS = {
 _PARTS = {"vision": ("vision_", "visual"), "text": ("text_", "language_"), "audio": ("audio_",)}
 _INPUTS = {"vision": "pixel_values", "text": "input_ids", "audio": "input_features"}
 _EMBEDDERS = {"vision": "get_image_features", "text": "get_text_features", "audio": "get_audio_features"}
+_RECURRENT = re.compile("Mamba|Rwkv|Rglru|LSTM|DeltaNet")
+_RECORDING, _RECORDERS = "_output_capturing_hooks_installed", "transformers.utils.output_capturing"
 _COMPONENTS = {"image": "vision", "video": "vision", "text": "text", "audio": "audio"}
 
 
@@ -77,11 +81,13 @@ class Transformers(Library):
             raise refuse(message, "remove component=", "component")
         if intake["kind"] == "text":
             intake |= {"max_length": configs.max_length(target), "pad_id": configs.pad_id(config)}
+            intake["recurrent"] = any(_RECURRENT.search(type(module).__name__) for module in target.modules())
         head = ["head"] if configs.classes_of(model.config)[1] else []
         embeds = ["embeds"] if assembly.root and hasattr(model, _EMBEDDERS[self.request.component]) else []
         routes = {"features": ["base"], "pooled": ["base"], "logits": head or ["base"], "embeds": embeds or head}
         paths = [path for path, _ in model.get_submodule(assembly.root).named_modules() if path]
-        return Description(modules=paths, routes={**routes, TAPS: ["base"], OTHER: ["base", *head]}, **intake)
+        routes |= {TAPS: ["base"], OTHER: ["base", *head]}
+        return Description(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
         return self._assemble(self._on_meta(route, dtype), route)
@@ -91,11 +97,10 @@ class Transformers(Library):
         options = {"use_kernels": False} if hasattr(cls, "set_use_kernels") else {}
         try:
             # Only from_pretrained renames stored keys, ties weights and fills the buffers that are not stored.
-            with CPU:
-                model, report = cls.from_pretrained(
-                    None, config=config, state_dict=tensors, dtype=dtype, output_loading_info=True,
-                    ignore_mismatched_sizes=True, **options,
-                )  # fmt: skip
+            model, report = cls.from_pretrained(
+                None, config=config, state_dict=tensors, dtype=dtype, output_loading_info=True,
+                ignore_mismatched_sizes=True, **options,
+            )  # fmt: skip
         except Exception as error:
             message = f"transformers cannot load the weights of {self.name} ({gist(error)})"
             raise refuse(message, "check that the configuration and the weights belong together", "source") from error
@@ -134,8 +139,12 @@ class Transformers(Library):
         def pattern(name: str) -> str:
             return re.sub(r"\.\d+\.", ".N.", name.removeprefix(prefix))
 
-        own = {pattern(name) for name, _ in model.named_parameters()}
-        if deeper := sorted(name for name in unexpected if ".N." in pattern(name) and pattern(name) in own):
+        def layer(name: str) -> str:
+            return re.sub(r"(\.\d+)\..*", r"\1", name.removeprefix(prefix))
+
+        own = [name for name, _ in model.named_parameters()]
+        patterns, layers = set(map(pattern, own)), set(map(layer, own))
+        if deeper := sorted(name for name in unexpected if pattern(name) in patterns and layer(name) not in layers):
             message = f"{self.name} has weights for layers that its configuration lacks: {listing(deeper, most=3)}"
             raise refuse(message, "use the configuration that they were saved with; layer= stops early", "source")
 
@@ -152,7 +161,7 @@ class Transformers(Library):
         try:
             with META:
                 # The default kernels for mixtures of experts count tokens, which needs values.
-                return cls._from_config(config, dtype=dtype, experts_implementation="batched_mm")
+                return to_meta(cls._from_config(config, dtype=dtype, experts_implementation="batched_mm"))
         except Exception as error:
             message = f"transformers cannot build {self.name} from its configuration ({gist(error)})"
             raise refuse(message, "check config.json, or upgrade transformers", "source") from error
@@ -170,7 +179,7 @@ class Transformers(Library):
             path = root if route == "base" else ""
             others = tuple(start for name, starts in _PARTS.items() if name != component for start in starts)
             _drop(model, [name for name, _ in model.named_children() if name.startswith(others)])
-        elif model.config.is_encoder_decoder and "decoder_input_ids" in inspect.signature(model.forward).parameters:
+        elif _has_decoder(model):
             path = _path_of(model, model.get_encoder())
             _drop(model, [name for name, _ in model.named_children() if path and name == "decoder"])
 
@@ -203,6 +212,27 @@ class Transformers(Library):
         choices = listing([f'component="{kind}"' for kind in towers], "or")
         lacking = f"no {component} tower" if component else f"{len(towers)} towers"
         raise refuse(f"{self.name} has {lacking}", f"choose one with {choices}", "component", *advice)
+
+
+def without_recorders(model: nn.Module) -> nn.Module:
+    """The model, or a view of it without the closures that transformers hooks in when a head asks for hidden states.
+
+    They cannot be pickled, and transformers adds them again when it next needs them.
+    """
+    if not any(vars(module).get(_RECORDING) for module in model.modules()):
+        return model
+    views = {module: copy.copy(module) for module in model.modules()}
+    for module, view in views.items():
+        hooks = module._forward_hooks.items()
+        view._forward_hooks = OrderedDict(item for item in hooks if item[1].__module__ != _RECORDERS)
+        view._modules = {name: views.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
+        vars(view).pop(_RECORDING, None)
+    return views[model]
+
+
+def _has_decoder(model: Any) -> bool:
+    """DETR calls itself an encoder-decoder too, but its decoder needs no input, so it runs as a whole."""
+    return "decoder_input_ids" in inspect.signature(model.forward).parameters
 
 
 def _path_of(model: nn.Module, part: nn.Module) -> str:
