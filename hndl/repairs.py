@@ -50,13 +50,13 @@ class Workshop:
                     _placed(advice, call) if call.site and call.site.call.line != diagnostic.line else advice.text,
                     changes,
                 )
-                if self._cures(diagnostic, fix):
+                if self._cures(diagnostic, fix, inserted=advice.insert.partition("(")[0]):
                     fixes.append(fix)
-                    explained = explained or advice.likely
+                    explained = explained or (advice.likely and bool(advice.insert))
         if not fixes:
             fixes += [fix for fix in self._combinations(problem) if self._cures(diagnostic, fix)][:1]
         if not explained:
-            fixes += self._other_sizes(problem)
+            fixes += self._other_sizes(problem, edited=bool(fixes))
         edited = any(fix.edits for fix in fixes)
         words = [a.text for _, a in problem.advice if not (a.insert or a.arguments) or (a.likely and not edited)]
         return replace(
@@ -83,7 +83,7 @@ class Workshop:
             return edits.insert_before(self.source, call.site, port, advice.insert)
         return edits.set_arguments(self.source, call.site, advice.arguments, call.inputs) if advice.arguments else ()
 
-    def _cures(self, diagnostic: Diagnostic, fix: Fix, contract: Contract | None = None) -> bool:
+    def _cures(self, diagnostic: Diagnostic, fix: Fix, contract: Contract | None = None, inserted: str = "") -> bool:
         """Whether the problem goes away and no new one comes. Other, independent problems may remain."""
         traces = sum(bool(call.operator and call.operator.traced) for call in self.graph.calls)
         # An edit after a checkpoint finds its trace cached, but a new input size does not.
@@ -97,12 +97,15 @@ class Workshop:
             )
         except HNDLError:
             return False
+        # An inserted layer also becomes the current tensor, so a call beside it could start to read it by accident.
+        if inserted and set(_readers(trial.graph, inserted) - _readers(self.graph, inserted)) != {1}:
+            return False
         if diagnostic.severity == "warning" and any(p.diagnostic.message == diagnostic.message for p in trial.problems):
             return False
         others = self.before - Counter([_kind(diagnostic)] if diagnostic.severity == "error" else [])
         return not Counter(map(_kind, trial.errors)) - others
 
-    def _other_sizes(self, problem: Problem) -> Iterator[Fix]:
+    def _other_sizes(self, problem: Problem, edited: bool) -> Iterator[Fix]:
         """The nearest sizes, below and above, of the input or output axis that a clashing number came from."""
         if problem.diagnostic.code not in ("E_CONSTRAINT", "E_RESHAPE"):
             return
@@ -110,7 +113,8 @@ class Workshop:
             shapes = self.graph.contract.inputs if suspect.side == "input" else self.graph.contract.outputs
             shape = shapes.get(suspect.port) or ()
             # Only lengths and resolutions are a matter of choice; features, channels and classes belong to the data.
-            if len(shape) < 3 or (suspect.axis == 1 and len(shape) > 3):
+            # Three axes do not tell which is which, so there an edit that works is the better advice.
+            if len(shape) < 3 or (len(shape) == 3 and edited) or (suspect.axis == 1 and len(shape) > 3):
                 continue
             axes = [suspect.axis] if len(shape) == 3 else [a for a in range(2, len(shape)) if isinstance(shape[a], int)]
             equal = [axis for axis in axes if shape[axis] == shape[suspect.axis]]
@@ -147,6 +151,12 @@ class Workshop:
             if self.budget < 0:
                 break
         return None
+
+
+def _readers(graph: Graph, alias: str) -> Counter[int]:
+    """How many calls of an operator have each number of readers."""
+    reads = Counter(ref.node for call in graph.calls for ref in call.inputs.values() if ref)
+    return Counter(reads[call.id] for call in graph.calls if call.alias == alias)
 
 
 def _placed(advice: Advice, call: Call) -> str:

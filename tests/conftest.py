@@ -1,5 +1,6 @@
 import pytest
 import torch
+from shell import new_notebook
 
 from hndl import Registry
 from hndl.testing import available_devices
@@ -12,6 +13,12 @@ def device(request):
     """The CPU, and each accelerator that is present."""
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield torch.device(request.param)
+
+
+@pytest.fixture
+def notebook(tmp_path):
+    with new_notebook(tmp_path) as opened:
+        yield opened
 
 
 @pytest.fixture

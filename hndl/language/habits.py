@@ -31,7 +31,8 @@ _NEEDLESS = {
     "input_dim": "the input's width is inferred",
     "batch_first": "the batch axis always comes first",
     "return_sequences": 'the whole sequence is returned; pool_tokens("last") takes its end',
-    "normalized_shape": "the size is inferred",
+    **dict.fromkeys(("normalized_shape", "embed_dim", "d_model", "input_size"), "the input's width is inferred"),
+    "norm_first": "norms come first unless post_norm=True",
     "training": "model.train() and model.eval() set the mode",
 }
 _OPTION_NAMES = {"requires_grad": "trainable", "kernel_initializer": "init", "initializer": "init", "id": "name"}
@@ -52,6 +53,8 @@ def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) ->
     if folded in names:
         return f"here it is called {names[folded]}", names[folded]
     if match := closest(folded, names):
+        if len(folded) > len(match) + 1 and match in folded:  # Softmax2d is no slip for softmax, and works differently
+            return f"the nearest is {names[match]}; %hndl {names[match]} says what it does", None
         return f"did you mean {names[match]}?", names[match]
     return "%hndl lists the operators; a custom one needs registry=, or --registry in a cell", None
 

@@ -71,6 +71,9 @@ class NodeView(Protocol):
     def show(self, port: str) -> str:
         """The port's shape as messages write it."""
 
+    def variable(self, port: str) -> str | None:
+        """The variable that the call passes to a port, if it passes a plain one."""
+
     def rank(self, port: str, rank: int | None = None) -> int | None:
         """Read the port's number of axes, after setting it if `rank` is given."""
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 from torch.nn import functional as F
 
 from ._convolution import kernels
+from ._spectral import apply_spectral_norm
 
 
 def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
@@ -26,7 +26,7 @@ def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
         sides = [(extra, 0) if args.get("causal") else (0, extra) for extra in reversed(extras)]
         module.margins = tuple(itertools.chain(*sides)) if any(extras) else ()
     if args["spectral_norm"]:
-        nn.utils.parametrizations.spectral_norm(module)
+        apply_spectral_norm(module)
 
 
 def extras(module: Any) -> str:

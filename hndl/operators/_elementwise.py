@@ -7,7 +7,7 @@ from typing import Any
 
 from ..operator import Advice, NodeView
 from ..shapes import axis_noun, same, simplest
-from ._relations import same_rank
+from ._relations import resize_advice, same_rank
 
 
 def broadcast(s: NodeView) -> None:
@@ -50,6 +50,7 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
         a, b = _known(s, "a"), _known(s, "b")
         if not s.failed or not a or not b:
             return
+        yield from resize_advice(s)
         if lifted := _lifted(s):
             yield Advice(f"give {s.show(lifted[0])} its missing axes with {lifted[1]}, then use {stretching}")
         if len(a) != len(b):

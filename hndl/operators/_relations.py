@@ -150,6 +150,21 @@ def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
         yield Advice(f"{s.alias} works on images; reshape(channels, height, width) turns features into one")
 
 
+def resize_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed join of two images that are nearly the same size: stretch the smaller one over the other."""
+    shapes: dict[str, Any] = {port: s.shape(port) or () for port in s.inputs}
+    if (
+        s.failed
+        and len(shapes) == 2
+        and all(len(n) == 4 and all(type(k) is int for k in n[2:]) for n in shapes.values())
+    ):
+        small, large = sorted(shapes, key=lambda port: shapes[port][2:])
+        near = all(0.75 * b <= a <= b for a, b in zip(shapes[small][2:], shapes[large][2:]))
+        if near and (name := s.variable(large)):
+            call = f"resize(like={name})"
+            yield Advice(f"stretch {s.variable(small) or s.show(small)} to match with {call}", insert=call, port=small)
+
+
 def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Iterator[Advice]:
     """For a failed node: name the operator that does the same job at its input's rank. `twins` maps ranks to calls."""
     rank = s.rank(port) or 0

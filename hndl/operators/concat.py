@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ..operator import Advice, Arg, Example, NodeView, operator
-from ._relations import chosen_axis, parts_of_sum, same_except, same_rank
+from ._relations import chosen_axis, parts_of_sum, resize_advice, same_except, same_rank
 
 
 def _relation(s: NodeView) -> None:
@@ -21,6 +21,7 @@ def _relation(s: NodeView) -> None:
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
+    yield from resize_advice(s)
     if s.failed and s.rank("x0") == 3 and s.args["axis"] == 1:
         yield Advice("join the features of the tokens with axis=-1", arguments={"axis": -1})
     if s.failed and {2} < {s.rank(port) for port in s.inputs} <= {2, 3, 4, 5}:

@@ -4,7 +4,6 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..errors import HNDLError
 from ..operator import Arg, Example, operator
 
 
@@ -38,8 +37,9 @@ class Embedding(nn.Embedding):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         try:
             return F.embedding(ids, self.weight)
-        except IndexError:  # PyTorch's message names neither the id nor the limit
+        except IndexError as error:  # PyTorch's message names neither the id nor the limit
             low, high = int(ids.min()), int(ids.max())
-        message = f"embedding has ids 0 to {self.num_embeddings - 1}, but gets the id {low if low < 0 else high}"
-        remedy = "pad with a valid id, such as 0" if low < 0 else f"make num_embeddings at least {high + 1}"
-        raise HNDLError("E_RUNTIME", message, help=remedy)
+            problem = f"embedding has ids 0 to {self.num_embeddings - 1}, but gets the id {low if low < 0 else high}"
+            remedy = "pad with a valid id, such as 0" if low < 0 else f"make num_embeddings at least {high + 1}"
+            error.args = (f"{error}: {problem}; {remedy}",)
+            raise

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView, operator
+from ._spectral import apply_spectral_norm
 
 
 def _relation(s: NodeView) -> None:
@@ -68,7 +69,7 @@ class Linear(nn.Linear):
             if bias:
                 nn.init.zeros_(self.bias)
         if spectral_norm:
-            nn.utils.parametrizations.spectral_norm(self)
+            apply_spectral_norm(self)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return F.linear(x, self.weight if self.gain == 1.0 else self.weight * self.gain, self.bias)

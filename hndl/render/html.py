@@ -114,6 +114,7 @@ def _row(report: Report, row: Row, extra: str = "") -> str:
         arguments = " ".join(
             f"<i>{text(a.text)}*</i>" if a.inferred else f"<span>{text(a.text)}</span>" for a in row.arguments
         )
+        arguments = re.sub(r"(?<=\w)/(?=\w)", "/<wbr>", arguments)  # a path wraps between its parts
         mark = f" {_MARKS[row.status]}" if row.status in _MARKS else ""
         cells = f"<td{indent}>{text(row.name)}</td><td><b>{text(row.operation)}{mark}</b></td><td>{arguments}</td>"
     shapes = text(row.shape).replace("], [", "],<br>[")

@@ -150,7 +150,14 @@ class Conditions:
         return True
 
     def merged(self) -> tuple[Condition, ...]:
-        return (*(c for name, axis in self.ranges.items() for c in axis.conditions(name)), *self._others)
+        others = (condition for condition in self._others if not self._implied(condition))
+        return (*(c for name, axis in self.ranges.items() for c in axis.conditions(name)), *others)
+
+    def _implied(self, condition: Condition) -> bool:
+        """Whether a lower bound on a growing size already holds at the smallest values that its axes can take."""
+        growing = isinstance(condition.left, Dim) and condition.left.direction > 0 and isinstance(condition.right, int)
+        smallest = {name: self.nearest(name, 1) for name in condition.names}
+        return condition.relation == ">=" and growing and condition.holds(smallest)
 
     def nearest(self, name: str, value: int) -> int:
         return self.ranges[name].nearest(value) if name in self.ranges else value

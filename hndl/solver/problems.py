@@ -45,7 +45,7 @@ def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
     problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice])
-    _gather(problem, [node], failure.facts, store)
+    _gather(problem, node, failure.facts, store)
     return problem
 
 
@@ -63,7 +63,7 @@ def output_problem(tensor: Tensor, failure: Failure, store: Store) -> Problem:
     problem = Problem(
         Diagnostic(failure.code, failure.message, span, label, (*notes, *failure.notes), failure.help, node=node_id)
     )
-    _gather(problem, [], failure.facts, store)
+    _gather(problem, node, failure.facts, store)
     return problem
 
 
@@ -75,15 +75,15 @@ def _notes(facts: list[Fact], store: Store) -> list[str]:
     return notes
 
 
-def _gather(problem: Problem, failing: list[NodeState], facts: tuple[Fact, ...], store: Store) -> None:
-    """Ask the failing node, and those that supplied its numbers, what they would change."""
+def _gather(problem: Problem, blamed: NodeState | None, facts: tuple[Fact, ...], store: Store) -> None:
+    """Ask the node that is blamed, and those that supplied its numbers, what they would change."""
     history = derivation(facts)
     suppliers = [fact.node for fact in reversed(history) if fact.node and fact.kind == "derived" and fact.key != DTYPE]
-    for node in list(dict.fromkeys([*failing, *suppliers]))[:_MOST_ADVISERS]:
+    for node in list(dict.fromkeys(filter(None, (blamed, *suppliers))))[:_MOST_ADVISERS]:
         operator = node.call.operator
         if operator and operator.advice:
             view = View(node, store)
-            view.failed = node in failing
+            view.failed = node is blamed and node.failed
             try:
                 offered = list(operator.advice(view) or ())
             except Exception:  # advice is a courtesy: a fault in it must not hide the error that it is about

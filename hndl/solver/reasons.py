@@ -138,4 +138,5 @@ def explain(node: NodeState) -> str:
 
 def _worth_telling(argument: Fact, subject: Fact) -> bool:
     assert argument.node
-    return argument is subject.origin or argument.key in argument.node.call.written
+    spelled_out = argument.key in argument.node.call.written and not isinstance(argument.value, tuple)
+    return argument is subject.origin or spelled_out

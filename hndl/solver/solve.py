@@ -143,7 +143,7 @@ class _Snapshot:
                 value, fact = bound
                 written = [state.args[name] for name in layout.arguments[symbol]]
                 if (free := names_in(value)) and not written:
-                    raise depends_on_free_axis(call.alias, f"the size {symbol}", value, free, (fact,))
+                    raise depends_on_free_axis(call.alias, "the size of the parameters", value, free, (fact,))
                 symbols[symbol] = written[0] if written else value
         return symbols
 
@@ -154,7 +154,11 @@ def _warnings(solver: Propagator, conditions: Iterable[Condition]) -> list[Probl
         for (code, message), advice in () if node.failed else node.warnings.items():
             notes = whereabouts(node.call.groups)
             diagnostic = Diagnostic(code, message, node.span, notes=notes, severity="warning", node=node.call.id)
-            found.setdefault(message, Problem(diagnostic, [(node.call, item) for item in advice]))
+            # A tensor that lacks a layer looks wrong to each of the next too; the first is the place to say so.
+            found.setdefault(
+                tuple(item.insert for item in advice if item.insert) or message,
+                Problem(diagnostic, [(node.call, item) for item in advice]),
+            )
     for condition in conditions:
         if condition.relation == "==" and isinstance(condition.right, int) and getattr(condition.left, "name", None):
             span = next((node.span for node in solver.nodes if node.call.id in condition.nodes), None)

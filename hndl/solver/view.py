@@ -74,6 +74,11 @@ class View:
     def show(self, port: str) -> str:
         return str(self._tensor(port))
 
+    def variable(self, port: str) -> str | None:
+        span = self.node.span_of(port)
+        text = span.text[span.column - 1 : span.end_column - 1] if span and span.line == span.end_line else ""
+        return text if text.isidentifier() else None
+
     def rank(self, port: str, rank: int | None = None) -> int | None:
         if rank is not None:
             self.put(port, RANK, rank)

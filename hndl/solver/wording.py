@@ -68,7 +68,10 @@ def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure
     if port in node.call.outputs:
         return Failure("E_DTYPE", f"{alias} gives {new.value}, but {_wanter(old)} needs {old.value}", (old,))
     message = f"{alias} needs {name} to be {new.value}, but it is {old.value}"
-    cast = Advice(f'add cast("{new.value}") before {alias}', insert=f'cast("{new.value}")', port=port, likely=True)
+    assert node.call.operator
+    pattern = port_patterns(node.call.operator, tuple(node.call.inputs), node.call.outputs)[port]
+    call = "cast()" if pattern.dtype == "compute" else f'cast("{new.value}")'
+    cast = Advice(f"add {call} before {alias}", insert=call, port=port, likely=True)
     origin = old.origin.holder
     if old.origin.kind != "input" or not isinstance(origin, Tensor) or not origin.ref:
         return Failure("E_DTYPE", message, (old,), advice=(cast,))

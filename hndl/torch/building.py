@@ -22,7 +22,7 @@ from .costs import Survey
 from .devices import check_seed, choose_device, seeded
 from .inventory import inventory_of
 from .model import Model
-from .parameters import apply_arrangement, arrange, initialize
+from .parameters import apply_arrangement, arrange, initialize, refresh_estimates
 
 
 def build(
@@ -68,6 +68,8 @@ def build(
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)
     apply_arrangement(arrangement, modules)
+    for node in plan.nodes:
+        refresh_estimates(node, modules[node.id])
     return Model(plan, modules, target)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -27,7 +27,8 @@ class Program(NamedTuple):
     lines: Mapping[int, int]
     """The index of the node that each line of the source runs."""
 
-    def compile(self) -> Callable[..., Any]:
+    def compile(self) -> dict[str, Any]:
+        """The generated methods."""
         filename = f"<hndl forward {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(keepends=True), filename)
         namespace: dict[str, Any] = {
@@ -37,7 +38,7 @@ class Program(NamedTuple):
             "_Exception": Exception,
         }
         exec(compile(self.source, filename, "exec"), namespace)
-        return namespace["forward"]
+        return {name: namespace[name] for name in ("forward", "_check_sizes")}
 
 
 def in_port_order(result: Any, ports: tuple[str, ...]) -> Sequence[Any]:
@@ -67,7 +68,7 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
 
     lines = [
         f"def forward(self, {parameters}):",
-        f"    _check = _check_sizes({parameters}) if _compiling() else self._guard.enter(self, {parameters})",
+        f"    _check = self._check_sizes({parameters}) if _compiling() else self._guard.enter(self, {parameters})",
         "    _nodes = self._modules['nodes']._modules",
         "    try:",
     ]
@@ -116,7 +117,7 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
 
 def _size_assertions(plan: ResolvedPlan) -> list[str]:
     """What remains of the input checks under `torch.compile` and `torch.export`."""
-    lines = [f"def _check_sizes({', '.join(port.name for port in plan.inputs)}):"]
+    lines = [f"def _check_sizes(self, {', '.join(port.name for port in plan.inputs)}):"]
     axes: dict[str, str] = {}
     checks = []
     for port in plan.inputs:

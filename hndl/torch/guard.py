@@ -32,6 +32,8 @@ class Guard:
 
     def enter(self, model: Any, *inputs: Any) -> Recheck | None:
         """Refuse wrong inputs. At a new size, return what checks the probed and custom nodes on the way."""
+        if torch.compiler.is_compiling():  # after a graph break, forward runs eagerly while its callees are traced
+            return model._check_sizes(*inputs)
         key: Any = ()
         try:
             for tensor in inputs:

@@ -173,9 +173,7 @@ def keep_frozen_parts_in_eval(module: nn.Module, by_default: bool) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _class_for(program: Program) -> type[Model]:
-    return type(
-        "Model", (Model,), {"forward": program.compile(), "__module__": Model.__module__, "__doc__": Model.__doc__}
-    )
+    return type("Model", (Model,), {**program.compile(), "__module__": Model.__module__, "__doc__": Model.__doc__})
 
 
 def _blank() -> Model:

@@ -153,6 +153,15 @@ def initialize(node: Node, module: nn.Module) -> None:
             parameter.copy_(values)
 
 
+def refresh_estimates(node: Node, module: nn.Module) -> None:
+    """Spectral norm estimates a weight's size over many steps, so it must catch up with one that was replaced."""
+    for part in module.modules() if node.options.init or node.options.tie else ():
+        for name, steps in getattr(part, "parametrizations", {}).items():
+            with torch.no_grad():
+                for _ in range(0 if steps.original.is_meta else 15):
+                    getattr(part, name)
+
+
 def apply_arrangement(arrangement: Arrangement, modules: Mapping[str, nn.Module]) -> None:
     for (node_id, entry), trains in arrangement.trainable.items():
         modules[node_id].get_parameter(entry.names[0]).requires_grad_(trains)

@@ -28,7 +28,7 @@ def test_embedding(device):
 @pytest.mark.parametrize(("wrong", "remedy"), [(10, "num_embeddings at least 11"), (-100, "pad with a valid id")])
 def test_embedding_names_an_id_that_it_lacks(wrong, remedy):
     model = network("embedding(10, 4)", ("B", "T"), input_dtype="int64", device="cpu")
-    with pytest.raises(HNDLError, match=f"(?s)ids 0 to 9, but gets the id {wrong}.*{remedy}"):
+    with pytest.raises(IndexError, match=f"(?s)ids 0 to 9, but gets the id {wrong}.*{remedy}"):
         model(torch.tensor([[3, wrong]]))
 
 

@@ -1,0 +1,148 @@
+"""The table and the diagram."""
+
+import base64
+import html
+import os
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from hndl import analyze, resolve
+from hndl.render import layout
+from hndl.torch import network
+
+X = ("B", 4)
+
+
+def markup(thing):
+    return thing._repr_mimebundle_()["text/html"]
+
+
+def drawn(page):
+    svg = ElementTree.fromstring(re.search(r"<svg .*</svg>", page)[0])
+    return ["".join(text.itertext()) for text in svg.iter("{http://www.w3.org/2000/svg}text")]
+
+
+def test_the_text_form():
+    source = 'h = embedding(10, 4); pos_embed(8, trainable=False)\nadd(h, linear(name="mix"))'
+    assert str(resolve(source, ("B", "T"), input_dtype="int64")).splitlines() == [
+        "x [B, T] int64 → out [B, T, 4]",
+        "92 parameters, 65% trainable, 128 MACs, 368 B in float32",
+        "needs T <= 8",
+        "",
+        "Name  Operation  Arguments                       Output        Parameters  Trains  MACs  Weights  Activations",
+        "────  ─────────  ──────────────────────────────  ────────────  ──────────  ──────  ────  ───────  ───────────",
+        "x     input                                      [B, T] int64",
+        "n0    embedding  num_embeddings=10 dim=4         [B, T, 4]             40     yes          160 B        128 B",
+        "n1    pos_embed  max_len=8 trainable=False       [B, T, 4]             32  frozen          128 B        128 B",
+        "mix   linear     out_features=4* in_features=4*  [B, T, 4]             20     yes   128     80 B        128 B",
+        "n3    add        ← n0, mix                       [B, T, 4]                                              128 B",
+        "* inferred. MACs and activations are for B=1, T=8.",
+    ]
+
+
+def test_plans_analyses_and_models_display_alike():
+    model = network("linear(8); relu()", X, device="cpu")
+    assert (
+        markup(model.plan)
+        == markup(analyze("linear(8); relu()", X))
+        == markup(model).replace(" <span>on <b>cpu</b></span>", "")
+    )
+    model.requires_grad_(False)
+    assert "frozen" in repr(model) and "frozen" not in str(model.plan)
+
+
+def test_looking_at_a_model_does_not_change_it():
+    model = network("linear(7, spectral_norm=True); batch_norm(); dropout()", X).train()
+    state, random_state = {key: value.clone() for key, value in model.state_dict().items()}, torch.get_rng_state()
+    markup(model), repr(model), model.plan.profile(B=5)
+    torch.testing.assert_close(dict(model.state_dict()), state, atol=0, rtol=0)
+    assert torch.equal(random_state, torch.get_rng_state())
+    assert all(module.training and not module._forward_hooks for module in model.modules())
+    assert not torch.nn.modules.module._global_forward_hooks
+
+
+@pytest.mark.parametrize("dot", ["absent", "broken"])
+def test_the_diagram_needs_no_system_graphviz(dot, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pygraphviz.py").write_text("raise SystemExit(1)")
+    if dot == "broken":
+        (tmp_path / "dot").write_text("#!/bin/sh\nexit 1\n")
+        os.chmod(tmp_path / "dot", 0o755)
+    texts = drawn(markup(resolve('h = linear(8, name="stem"); add(h, linear()); linear(3)', X)))
+    assert {"x", "linear stem", "add", "out", "[B, 4]", "[B, 8]", "[B, 3]"} <= set(texts)
+
+
+def test_a_slow_layout_costs_only_the_diagram(monkeypatch):
+    monkeypatch.setattr(layout, "TIMEOUT", 1e-6)
+    page = markup(resolve("linear(123); tanh()", X))
+    assert "took too long" in page and "[B, 123]" in page and "<svg" not in page
+
+
+def test_repeats_fold_into_one_group():
+    plan = resolve("for _ in range(200):\n    linear(8); relu()", ("B", 8))
+    page = markup(plan)
+    assert page.count('class="hndl-section') == 1 and page.count('class="hndl-node') == 2
+    assert "×200" in page and "14,400" in page and drawn(page).count("linear") == 1
+    assert "n399" in str(plan)
+
+
+def test_passes_that_differ_or_fail_are_not_folded():
+    assert drawn(markup(resolve("for c in range(1, 9): linear(c)", X))).count("linear") == 8
+    assert "max_pool ✗" in drawn(markup(analyze("for _ in range(9): max_pool(2)", ("B", 1, 28, 28))))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "".join(f"linear({n + 1}); relu()\n" for n in range(50)),
+        "h = x\n" + "h = add(x, tanh(h))\n" * 2500,
+        "def f(h):\n" + "    linear(4); relu()\n" * 25 + "f()\n" * 100,
+        "relu()\n" * 2500 + "rleu()\n" + "relu()\n" * 2500,
+    ],
+    ids=["100 nodes", "5000 with skips", "5000 in blocks", "5000 with a mistake"],
+)
+def test_large_networks_stay_small_on_the_page(source):
+    bundle = analyze(source, X)._repr_mimebundle_()
+    assert sum(len(part.encode()) for part in bundle.values()) < 200_000
+    assert "out" in drawn(bundle["text/html"]) and ("rleu" not in source or "rleu ✗" in drawn(bundle["text/html"]))
+
+
+HOSTILE = '<img src=x onerror=alert(1)> $a$ \\\\N \\" ]; -->'
+
+
+def test_users_text_stays_text():
+    class Tags(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            assert "onerror" not in dict(attributes) and tag != "script"
+
+    analysis = analyze(f'for c in ("{HOSTILE}",):\n    relu()\nrelu(name="{HOSTILE}")  # </pre><script>', X)
+    page = markup(analysis)
+    Tags().feed(page)
+    assert "<img src=x onerror=alert(1)>" in html.unescape(page) and "$a$" not in page
+    ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', page)[1]))
+
+
+def test_graphviz_and_mermaid_exports():
+    plan = resolve('for _ in range(9):\n    add(x, relu(name="層"))\n    x = linear(4)', X)
+    graph = layout.lay_out(plan.to_graphviz().source)
+    assert [item["label"] for item in graph["objects"]] == ["×9", "x", "relu 層0", "add", "linear", "out"]
+    assert plan.to_mermaid().splitlines() == [
+        "flowchart TD",
+        '  ni0(["x"])',
+        '  subgraph ns0_0["×9"]',
+        '    n0["relu 層0"]',
+        '    n1["add"]',
+        '    n2["linear"]',
+        "  end",
+        '  no0(["out"])',
+        '  ni0 -->|"[B, 4]"| n0',
+        "  ni0 --> n1",
+        "  n0 --> n1",
+        '  n1 -->|"[B, 4]"| n2',
+        '  n2 -->|"[B, 4]"| no0',
+    ]
