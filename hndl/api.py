@@ -14,7 +14,7 @@ from .graph import Contract, Graph
 from .language.capture import capture
 from .language.contract import make_constants, make_contract
 from .language.flags import Flags, header_flags
-from .language.lowering import lower
+from .language.lowering import Watch, lower
 from .language.source import Source, read_file
 from .limits import Limits
 from .plan import ResolvedPlan
@@ -109,6 +109,7 @@ def resolve_callable(
 def analyze_with(
     text: str | bytes, flags: Flags, input_shape: Any = None, output_shape: Any = None, dtype: Any = None,
     input_dtype: Any = None, constants: Any = None, registry: Any = None, limits: Any = None,
+    watch: Watch | None = None,
 ) -> Analysis:  # fmt: skip
     """`analyze` under a cell's flags. Arguments win over those flags, which win over the source's header."""
     try:
@@ -118,7 +119,8 @@ def analyze_with(
             (flags, header_flags(source)), input_shape, output_shape, dtype, input_dtype, registry, bounds
         )
         values = make_constants(constants, contract, registry)
-        return _analysis(lower(source, contract, values, registry, bounds), source, values, registry, bounds)
+        graph = lower(source, contract, values, registry, bounds, watch)
+        return _analysis(graph, source, values, registry, bounds)
     except HNDLError as error:
         return failed(error, text if isinstance(text, str) else None)
 

@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = [
-    "_version", "errors", "values", "limits", "shapes", "operator", "registry", "graph", "language", "solver", "plan",
-    "pretrained", "operators", "repairs", "api", "torch", "render", "docs", "notebook", "testing", "__init__",
+    "_version", "errors", "haste", "values", "limits", "shapes", "operator", "registry", "graph", "language", "solver",
+    "plan", "pretrained", "operators", "repairs", "api", "torch", "render", "docs", "notebook", "testing", "__init__",
 ]  # fmt: skip
 FILES = sorted((ROOT / "hndl").rglob("*.py"))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,9 @@ from .tensors import UNKNOWN, describe, is_tensor
 
 _REQUIRED = object()
 
+Watch = Callable[[Span, Any], None]
+"""Is told the value of a statement each time that it is reached."""
+
 
 @dataclass(eq=False)
 class Block:
@@ -40,7 +43,12 @@ class _Returned(Exception):
 
 
 def lower(
-    source: Source, contract: Contract, constants: Mapping[str, Any], registry: Registry, limits: Limits
+    source: Source,
+    contract: Contract,
+    constants: Mapping[str, Any],
+    registry: Registry,
+    limits: Limits,
+    watch: Watch | None = None,
 ) -> Graph:
     """The graph of a config. A mistake becomes one of its diagnostics; only passing a limit raises."""
     statements, problems = parse(source, limits)
@@ -50,6 +58,7 @@ def lower(
     builder = GraphBuilder(contract, registry, limits, source)
     builder.graph.diagnostics += problems
     interpreter = Interpreter(builder, source, constants)
+    interpreter.watch = watch
     interpreter.run(statements)
     if not builder.graph.broken:
         for name in constants.keys() - interpreter.read:
@@ -67,6 +76,7 @@ class Interpreter(Evaluator):
         super().__init__(builder, source)
         self.top.values.update(constants)
         self.assigned: dict[str, Span] = {}
+        self.watch: Watch | None = None
         self._overrides = dict(constants)
         self._counting, self._calls = counting, 0
         self._depth = 0
@@ -90,6 +100,8 @@ class Interpreter(Evaluator):
         self._statement = None if self._counting else self.span(node)
         if isinstance(node, s.Assign):
             value = self.evaluate(node.value)
+            if self.watch:
+                self.watch(self.span(node), value)
             for target in node.targets:
                 self._assign(target, value, node.value)
             if not node.targets and not isinstance(node.value, s.Call):
@@ -104,6 +116,8 @@ class Interpreter(Evaluator):
             self._assign(node.name, Block(node.name.name, parameters, statement.body, self.environment, local))
         elif isinstance(node, s.Return):
             value = self.evaluate(node.value) if node.value else None
+            if self.watch:
+                self.watch(self.span(node), value)
             if self.environment is not self.top:
                 raise _Returned(value)
             self.fail(

@@ -1,0 +1,41 @@
+"""Analysis between two keystrokes, which may share the process with a running cell.
+
+In haste, nothing may wait for the network, import a large library, read a whole checkpoint, or touch state that the
+process shares, such as the random generators and the warning filters. Code that would calls `unhurried` first.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from .errors import HNDLError
+
+_put_off: ContextVar[list[str] | None] = ContextVar("put_off", default=None)
+
+
+class Deferred(HNDLError):
+    """Fails one node like any other error, so the rest still resolves. It must never be remembered as an answer."""
+
+
+@contextlib.contextmanager
+def hurried() -> Iterator[list[str]]:
+    """Put slow work off. The list fills with the messages of the errors that stand for it."""
+    put_off: list[str] = []
+    token = _put_off.set(put_off)
+    try:
+        yield put_off
+    finally:
+        _put_off.reset(token)
+
+
+def in_haste() -> bool:
+    return _put_off.get() is not None
+
+
+def unhurried(work: str) -> None:
+    """Raise `Deferred` if in haste. `work` is shown to the author, as in "reading timm/resnet18.a1_in1k"."""
+    if (put_off := _put_off.get()) is not None:
+        put_off.append(work)
+        raise Deferred("E_PRETRAINED", work)
