@@ -1,0 +1,14 @@
+/** DOM events by which outputs and widgets reach the notebook around them. All of them bubble. */
+
+/** Marks a source line in the cell that the event comes from. `null` removes the mark. */
+export const POINT_AT_LINE = "hndl:point-at-line";
+
+export interface LinePointer {
+  /** Counted from 1, as in the cell's margin. */
+  line: number;
+  /** What the line said when the cell ran, so that an edited cell is not marked in the wrong place. */
+  text: string;
+}
+
+/** Inserts `detail`, a string, as a code cell below the one that the event comes from. */
+export const INSERT_CELL = "hndl:insert-cell";
