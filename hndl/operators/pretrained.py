@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal, Request, refuse
 from ..pretrained.selection import check_layers, is_channels_last, samples, select
 from ..registry import Registry
-from ..shapes import axis_noun, format_shape, same
+from ..shapes import axis_noun, format_shape, names_in, same
 from ._relations import image_advice
 
 _READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
@@ -24,6 +24,8 @@ def _relation(s: NodeView) -> None:
         _fix_input(s, checkpoint)
         shape = s.shape("x")
         if shape is not None and all(size is not None for size in shape[1:]):
+            if names_in(*shape[1:]):
+                _try_any_size(checkpoint, shape[1:])
             _fix_outputs(s, checkpoint, [int(size) for size in shape[1:]])
     except Refusal as refusal:
         because: list[Any] = [refusal.argument] if refusal.argument else [("x", n) for n in range(1, s.rank("x") or 0)]
@@ -37,6 +39,15 @@ def _checkpoint(s: NodeView) -> Checkpoint:
         message = f"mask= is for text checkpoints, but {checkpoint.name} reads {_READS[checkpoint.description.kind]}"
         raise refuse(message, "remove it", "source")
     return checkpoint
+
+
+def _try_any_size(checkpoint: Checkpoint, sizes: Sequence[Any]) -> None:
+    """Raise what is wrong at every size, so that it is blamed on its argument rather than on a probed size."""
+    try:
+        next(samples(checkpoint, [size if isinstance(size, int) else "free" for size in sizes]))
+    except Refusal as refusal:
+        if refusal.code != "E_CONSTRAINT":
+            raise
 
 
 def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
@@ -96,13 +107,15 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         known, request = checkpoint.description, checkpoint.request
         if known.kind == "image":
             yield from image_advice(s)
-        if shape is None or len(shape) != len(known.axes or shape[1:]) + 1:
+        sizes = shape[1:] if shape else checkpoint.usual_sizes
+        if sizes is None or len(sizes) != len(known.axes or sizes):
             return
-        if known.native and request.native_size and not all(map(same, shape[-2:], known.native)):
+        native = known.native if request.native_size else None
+        if native and any(size is not None and not same(size, own) for size, own in zip(sizes[-2:], native)):
             text = "add native_size=False to allow any size that the architecture can take"
-            yield Advice(text, arguments={"native_size": False}, likely=same(shape[-3], (known.axes or ())[-3]))
+            yield Advice(text, arguments={"native_size": False}, likely=same(sizes[-3], (known.axes or ())[-3]))
         else:
-            next(samples(checkpoint, [size if isinstance(size, int) else "free" for size in shape[1:]]))
+            _try_any_size(checkpoint, sizes)
     except Refusal as refusal:
         yield from refusal.advice
 

@@ -24,6 +24,8 @@ from .tracing import Trace, stretch, trace
 from .transformers import Transformers
 
 _USUAL_SIZES = {"H": 224, "W": 224, "L": 16000}
+_USUAL_LENGTH = 37
+"""The solver probes a free length here first, so one trace serves both."""
 _SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
 _NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent")
@@ -111,20 +113,20 @@ class Checkpoint:
     def usual_sizes(self) -> tuple[int, ...] | None:
         """An input, without the batch, that the architecture ought to take."""
         known = self.description
-        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or 32, 32)
+        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or _USUAL_LENGTH, _USUAL_LENGTH)
         usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": length}
         return None if known.axes is None else tuple(usual[a] if isinstance(a, str) else a for a in known.axes)
 
     def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Any:
         """A trace as data, or why this size does not fit."""
-        text, usual = self.description.kind == "text", self.usual_sizes
+        usual = self.usual_sizes
         if self.description.recurrent and shape[1] > max(_SHORT_TEXTS):
             short = {length: self.trace(route, (shape[0], length), taps) for length in _SHORT_TEXTS}
             if stretched := stretch(short, shape[1]):
                 return stretched.to_data()
         try:
             with self.working():
-                return trace(self.library.skeleton(route, torch.float32), shape, text, taps).to_data()
+                return self._run(route, shape, taps).to_data()
         except HNDLError:
             raise
         except Exception as error:
@@ -133,6 +135,15 @@ class Checkpoint:
             if usual:  # if this fails as well, the size is not to blame
                 self.trace(route, (shape[0], *usual), taps)
             return gist(error)
+
+    def _run(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Trace:
+        text = self.description.kind == "text"
+        try:
+            return trace(self.library.skeleton(route, torch.float32), shape, text, taps)
+        except Exception as error:
+            if not text or not _needs_values(error):
+                raise
+        return trace(self.library.skeleton(route, torch.float32), shape, text, taps, real_ids=True)
 
     def _untraceable(self, error: Exception, route: str) -> Refusal:
         if _needs_values(error):

@@ -56,6 +56,8 @@ class Assembly:
     absent: Absent = field(default_factory=dict)
     reads_values: bool = False
     """Whether it looks at its input's values unless they are fake tensors, so that meta tensors will not do."""
+    closing_id: int | None = None
+    """The token that ends a text, which some heads look for."""
 
 
 class Library(ABC):
@@ -91,21 +93,29 @@ def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 def to_meta(model: nn.Module) -> nn.Module:
-    """Move what a constructor made elsewhere to the meta device. `Module.to` would untie shared parameters."""
+    """Move what a constructor made elsewhere to the meta device."""
+    return replace_tensors(model, lambda tensor: tensor.to(META))
+
+
+def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
+    """Unlike `Module.to`, this keeps shared parameters shared, and reaches tensors that are plain attributes."""
     moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for module in model.modules():
         for holder in (module._parameters, module._buffers, vars(module)):
             for name, tensor in holder.items():
-                if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-                    new = tensor.detach().to(META)
+                if isinstance(tensor, torch.Tensor) and (new := make(tensor)) is not tensor:
                     new = nn.Parameter(new, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else new
                     holder[name] = moved.setdefault(id(tensor), (tensor, new))[1]  # type: ignore[assignment]
     return model
 
 
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, (torch.Tensor, torch.fx.Proxy))
+
+
 def first_tensor(value: Any) -> torch.Tensor | None:
     """A tensor itself, or the first one in a tuple, list or mapping."""
-    if isinstance(value, torch.Tensor):
+    if is_tensor(value):
         return value
     if isinstance(value, Mapping):
         value = list(value.values())

@@ -58,7 +58,7 @@ class Wrapper(nn.Module):
         self.requires_grad_(False).eval()
         if masked and device != META:
             with checkpoint.working():
-                self._check_mask(checkpoint.name)
+                self._check_mask(checkpoint.name, assembly.closing_id)
 
     def unused_parameters(self) -> tuple[str, ...]:
         return self._unused
@@ -99,11 +99,13 @@ class Wrapper(nn.Module):
             warnings.warn(message, HNDLWarning, stacklevel=2)
 
     @torch.no_grad()
-    def _check_mask(self, name: str) -> None:
+    def _check_mask(self, name: str, closing_id: int | None) -> None:
         """Some architectures mix padding into the real tokens whatever the mask says. Try it once, and refuse them."""
         total = min(self.max_length or 12, 12)
         length = max(total * 2 // 3, 1)
         ids = torch.arange(total)[None] % 4 + 5
+        if closing_id is not None:
+            ids[0, length - 1] = closing_id
         try:
             padded = self._results(*masks.to_front(ids, torch.arange(total)[None] < length, self.pad_id or 0)[:2])
             plain = self._results(ids[:, :length], torch.ones_like(ids[:, :length]))

@@ -16,7 +16,20 @@ from ..errors import closest, did_you_mean, listing
 from ..operator import Advice
 from ..registry import Provider, Registry
 from ..values import brief, literal
-from .library import CPU, META, OTHER, TAPS, Assembly, Description, Library, cast, first_tensor, misshapen, to_meta
+from .library import (
+    CPU,
+    META,
+    OTHER,
+    TAPS,
+    Assembly,
+    Description,
+    Library,
+    cast,
+    first_tensor,
+    is_tensor,
+    misshapen,
+    to_meta,
+)
 from .request import Refusal, Request, gist, refuse
 from .spelling import SCHEME, local_path
 from .weights import digest_of, file_digest, read_tensors, unreadable
@@ -32,7 +45,7 @@ class Run:
 
     def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
         result = self.readout(model, x) if self.readout else model(x)
-        if isinstance(result, torch.Tensor):
+        if is_tensor(result):
             return {"features": result}
         if self.readout:
             message = f"the readout {self.name} returns a {type(result).__name__}, not one tensor"

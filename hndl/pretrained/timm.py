@@ -16,7 +16,20 @@ import torch
 
 from ..errors import listing
 from .imports import need
-from .library import CPU, META, OTHER, TAPS, Absent, Assembly, Description, Library, cast, first_tensor, misshapen
+from .library import (
+    CPU,
+    META,
+    OTHER,
+    TAPS,
+    Absent,
+    Assembly,
+    Description,
+    Library,
+    cast,
+    first_tensor,
+    is_tensor,
+    misshapen,
+)
 from .request import Request, gist, refuse
 from .sources import Source
 
@@ -32,7 +45,7 @@ class Run:
             return {"logits": first_tensor(model(x))}
         features = model.forward_features(x)
         if self.output == "features":
-            return {"features": features} if isinstance(features, torch.Tensor) else {}  # some have several branches
+            return {"features": features} if is_tensor(features) else {}  # some have several branches
         return {"pooled": first_tensor(model.forward_head(features, pre_logits=True))}
 
 

@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from .library import META, Assembly, first_tensor
+from .library import CPU, META, Assembly, first_tensor, replace_tensors
 
 
 class Call(NamedTuple):
@@ -83,6 +83,8 @@ class _Flow(TorchDispatchMode):
                 self.bits[storage] = self.bits.get(storage, 0) | 1 << index
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.index.Tensor:
+            args = (args[0], [part for index in args[1] for part in _positions(index)])
         result = func(*args, **(kwargs or {}))
         if made := _storages(result):
             bits = self._bits((args, kwargs))
@@ -96,6 +98,12 @@ class _Flow(TorchDispatchMode):
     def sources(self, tensor: torch.Tensor) -> list[str]:
         bits = self._bits(tensor)
         return [name for index, name in enumerate(self.names) if bits >> index & 1]
+
+
+def _positions(index: Any) -> Sequence[Any]:
+    """A real mask as the positions that it picks, since a fake tensor cannot be indexed with a mask."""
+    real = type(index) is torch.Tensor and index.dtype == torch.bool and not index.is_meta
+    return index.nonzero(as_tuple=True) if real else [index]
 
 
 def _storages(value: Any) -> list[StorageWeakRef]:
@@ -121,9 +129,17 @@ def without_values(fake: bool) -> Iterator[None]:
         yield
 
 
-def trace(assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[str] = ()) -> Trace:
-    """Run a skeleton on an input of this shape. It keeps hooks, and may keep meta tensors, so discard it afterwards."""
+def trace(
+    assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[str] = (), real_ids: bool = False
+) -> Trace:
+    """Run a skeleton on an input of this shape. It keeps hooks, and may keep meta tensors, so discard it afterwards.
+
+    With `real_ids` only the weights are fake, for a text model that branches on its ids or its mask.
+    """
     model, calls, tapped = assembly.model.eval(), list[Call](), dict[str, torch.Tensor]()
+    if real_ids:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            replace_tensors(model, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
 
@@ -138,8 +154,10 @@ def trace(assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[s
             module.register_forward_hook(functools.partial(record, path))
     flow, outputs = _Flow(model), tapped
     try:
-        with torch.enable_grad(), without_values(assembly.reads_values), flow:
+        with torch.enable_grad(), CPU if real_ids else without_values(assembly.reads_values), flow:
             x = torch.ones(tuple(shape), dtype=torch.int64 if text else torch.float32)
+            if real_ids:
+                x[:, :-1], x[:, -1] = 5, assembly.closing_id or 5
             returned = assembly.run(model, x, torch.ones_like(x) if text else None)
         outputs = tapped if taps else dict(returned)
     except Exception:

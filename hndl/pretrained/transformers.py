@@ -80,7 +80,7 @@ class Transformers(Library):
             message = f"{self.name} reads {intake['kind']} input, and has no {self.request.component} tower"
             raise refuse(message, "remove component=", "component")
         if intake["kind"] == "text":
-            intake |= {"max_length": configs.max_length(target), "pad_id": configs.pad_id(config)}
+            intake |= {"max_length": configs.max_length(target), "pad_id": configs.token_id(config, "pad")}
             intake["recurrent"] = any(_RECURRENT.search(type(module).__name__) for module in target.modules())
         head = ["head"] if configs.classes_of(model.config)[1] else []
         embeds = ["embeds"] if assembly.root and hasattr(model, _EMBEDDERS[self.request.component]) else []
@@ -185,7 +185,7 @@ class Transformers(Library):
 
         # With no padding id, a classifier that reads the last token refuses batches, or reads the padding.
         last = route == "head" and type(model).__name__.endswith("SequenceClassification") and hasattr(model, "score")
-        if last := last and configs.pad_id(model.config.get_text_config()) is None:
+        if last := last and configs.token_id(model.config.get_text_config(), "pad") is None:
             path = _path_of(model, base)
         target, method = model.get_submodule(path), _EMBEDDERS[component] if route == "embeds" else ""
         takes = inspect.signature(getattr(target, method or "forward")).parameters
@@ -201,7 +201,9 @@ class Transformers(Library):
         inner = inspect.signature(model.get_submodule(root).forward).parameters if "kwargs" in takes else ()
         options = {key: options[key] for key in wanted if key in takes or key in inner}
         masked = name == "input_ids" and ("attention_mask" in takes or "attention_mask" in inner)
-        return Assembly(model, Run(path, method, name, options, masked, last), root, reads_values=True)
+        closing = configs.token_id(getattr(model.get_submodule(root), "config", model.config), "eos")
+        run = Run(path, method, name, options, masked, last)
+        return Assembly(model, run, root, reads_values=True, closing_id=closing)
 
     def _tower(self, base: Any, required: bool) -> str:
         children, component = dict(base.named_children()), self.request.component

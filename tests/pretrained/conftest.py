@@ -30,6 +30,10 @@ SETTINGS = {
     "llama": WIDE,
     "mixtral": {**WIDE, "num_key_value_heads": 2, "num_local_experts": 4},
     "mamba": {"vocab_size": 100, "hidden_size": 32, "num_hidden_layers": 1, "state_size": 3},
+    "longformer": {**WIDE, "attention_window": 8},
+    "bart": {"vocab_size": 100, "d_model": 32, "eos_token_id": 99, "max_position_embeddings": 64}
+    | {f"{part}_{key}": 4 for part in ("encoder", "decoder") for key in ("ffn_dim", "attention_heads")}
+    | {"encoder_layers": 1, "decoder_layers": 1},
     "xlnet": {"vocab_size": 100, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48},
     "t5": {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4},
     "vit": VISION,

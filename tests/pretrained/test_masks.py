@@ -34,6 +34,8 @@ def test_padding_after_the_text(tiny, mask):
         ("GPT2LMHeadModel", 'output="logits"', lambda m, x: m(x).logits, True),
         ("GPT2ForSequenceClassification", 'output="logits"', lambda m, x: m(x).logits, False),
         ("LlamaForCausalLM", "", lambda m, x: m.model(x)[0], True),
+        ("LongformerModel", "", lambda m, x: m(x)[0], True),
+        ("BartForSequenceClassification", 'output="logits"', lambda m, x: m(x).logits, False),
         ("T5EncoderModel", "", lambda m, x: m(x)[0], True),
         ("CLIPModel", 'component="text", output="embeds"', lambda m, x: m.get_text_features(x).pooler_output, False),
     ],

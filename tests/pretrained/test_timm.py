@@ -30,6 +30,11 @@ def test_outputs(tiny_timm, device, name):
     assert parameter_counts(model.plan)["n0"] == sum(parameter.numel() for parameter in saved.model.parameters())
 
 
+def test_symbolic_tracing(tiny_timm):
+    model, x = network(f'pretrained("{tiny_timm("test_resnet").path}")'), torch.randn(1, 3, 160, 160)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+
+
 def test_model_args_and_a_bare_file(tiny_timm):
     saved, x = tiny_timm("test_resnet", output_stride=8), torch.randn(1, 3, 160, 160)
     model = network(f'pretrained("{saved.path}/model.safetensors", config="{saved.path}/config.json")')
@@ -42,6 +47,7 @@ def test_no_classifier_no_logits(tiny_timm, tmp_path, refusal):
     for path, expected in ((tiny_timm("test_resnet", num_classes=0).path, "no output"), (headless, "lacks fc.weight")):
         problem = refusal("E_PRETRAINED", resolve, f'pretrained("{path}", output="logits")')
         assert expected in problem.message and problem.help == 'the outputs that it has: "features" and "pooled"'
+        assert [fix.title for fix in problem.fixes] == ['write output="features"', 'write output="pooled"']
         assert network(f'pretrained("{path}", output="pooled")')(torch.zeros(1, 3, 160, 160)).shape == (1, 96)
 
 

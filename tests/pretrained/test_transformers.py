@@ -98,7 +98,7 @@ def test_an_output_that_is_not_there(tiny, refusal, name, output, expected, exis
     text = f'pretrained("{tiny(name).path}", output="{output}")'
     problem = refusal("E_PRETRAINED", resolve, text)
     assert expected in problem.message and problem.help == f"the outputs that it has: {exist}"
-    assert analyze(problem.fixes[0].apply(text)).plan
+    assert analyze(problem.fixes[0].apply(text)).plan and problem.column == text.index(f'"{output}"') + 1
 
 
 @pytest.mark.parametrize("early", [True, False])
