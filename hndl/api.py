@@ -188,4 +188,4 @@ def _analysis(
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)
     diagnostics = tuple(problem.diagnostic for problem in solution.problems)
     parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype, solution.conditions)
-    return Analysis(*parts, diagnostics, graph.source, registry, plan)
+    return Analysis(*parts, diagnostics, graph.source, registry, plan, solution)

@@ -16,6 +16,7 @@ from ..values import FrozenDict
 
 if TYPE_CHECKING:
     from ..plan import ResolvedPlan
+    from .solve import Solution
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,11 @@ class Analysis(Network):
     """All that can be said about a config, right or wrong. `plan` is `None` if there is an error."""
 
     plan: ResolvedPlan | None = None
+    _solution: Solution | None = None
+    """The solver's facts, from which a display tells why each size is what it is."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_solution": None}  # facts link to each other too deeply to pickle
 
     @property
     def errors(self) -> tuple[Diagnostic, ...]:
