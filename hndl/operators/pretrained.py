@@ -7,14 +7,13 @@ import torch
 
 from ..operator import Advice, Arg, Example, NodeView, operator
 from ..pretrained.checkpoint import Checkpoint, find, recorded
+from ..pretrained.library import READS
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal, Request, refuse
 from ..pretrained.selection import check_layers, is_channels_last, samples, select
 from ..registry import Registry
 from ..shapes import axis_noun, format_shape, names_in, same
 from ._relations import image_advice
-
-_READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
 
 
 def _relation(s: NodeView) -> None:
@@ -36,7 +35,7 @@ def _checkpoint(s: NodeView) -> Checkpoint:
     checkpoint = find(Request.of(s.args), s.registry, s.args["revision"])
     check_layers(checkpoint)
     if "mask" in s.inputs and checkpoint.description.kind != "text":
-        message = f"mask= is for text checkpoints, but {checkpoint.name} reads {_READS[checkpoint.description.kind]}"
+        message = f"mask= is for text checkpoints, but {checkpoint.name} reads {READS[checkpoint.description.kind]}"
         raise refuse(message, "remove it", "source")
     return checkpoint
 
@@ -56,7 +55,7 @@ def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
     native = known.native if checkpoint.request.native_size else None
     if native:
         axes[-2:] = native
-    wanted = f"{name} reads {_READS[known.kind]} {format_shape(('B', *axes))}"
+    wanted = f"{name} reads {READS[known.kind]} {format_shape(('B', *axes))}"
     if axes:
         if s.rank("x") not in (None, len(axes) + 1):
             s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", help="give the input that shape")

@@ -12,6 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..haste import unhurried
+
 
 def folder() -> Path:
     if chosen := os.environ.get("HNDL_CACHE_DIR"):
@@ -51,6 +53,7 @@ def write(key: Any, value: Any) -> None:
 @functools.cache
 def versions() -> tuple[str, ...]:
     """All the code that a trace depends on, found without importing it. A checkout changes between releases too."""
+    unhurried("looking up the libraries' versions")
     own = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py*"))))
     return own.hexdigest(), *map(_version, ("torch", "transformers", "timm"))
 

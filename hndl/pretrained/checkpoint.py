@@ -11,12 +11,15 @@ from typing import Any
 import torch
 
 from ..errors import HNDLError
+from ..haste import unhurried
 from ..registry import Provider, Registry
 from ..shapes import format_shape
 from . import cache, sources, weights
 from .imports import quiet
-from .library import TAPS, Absent, Description, Library
+from .library import Absent, Description, Library
+from .outcomes import Outcomes
 from .providers import Provided, provider_of, verify
+from .randomness import OwnRandomness
 from .request import Refusal, Request, gist, refuse
 from .sources import Source
 from .timm import Timm
@@ -40,34 +43,46 @@ class Checkpoint:
         self.fitted: list[tuple[int, ...]] = []
         """Input sizes, without the batch, that it is known to take."""
         self._answers: dict[Any, Any] = {}
+        self._outcomes = Outcomes()
+        self._label = request.source if source else library.name
 
     @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, on_meta: bool = False) -> Iterator[None]:
         """Run the library's code without a trace in the user's output or random state."""
+        unhurried(f"reading {self._label}")
         self.library.prepare()
-        with quiet(), torch.random.fork_rng([]), torch.inference_mode(False):
+        # A provider may set the seed, which only forking undoes.
+        aside = OwnRandomness() if on_meta and self.source else torch.random.fork_rng([])
+        with quiet(), aside, torch.inference_mode(False):
             yield
 
     def _answer(self, question: tuple[Any, ...], find: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
         """`find` returns JSON data, or `None` for what cannot be known now."""
-        if question not in self._answers:
+        if (answer := self._answers.get(question)) is None:
             key = self.source and [
                 cache.versions(), self.revision, self.source.config, self.request.component, self.request.native_size,
                 question,
             ]  # fmt: skip
             if not key or (data := cache.read(key)) is None:
-                if (data := find()) is None:
+                work = f"{'tracing' if question[0] == 'trace' else 'reading'} {self._label}"
+                if (data := self._outcomes.of(question, work, find)) is None:
                     return None
                 if key:
                     cache.write(key, data)
-            self._answers[question] = read(data)
-        return self._answers[question]
+            answer = self._answers[question] = read(data)
+        return answer
 
     @property
     def description(self) -> Description:
         def find() -> Any:
-            with self.working():
-                return dataclasses.asdict(self.library.describe())
+            try:
+                with self.working(on_meta=True):
+                    return dataclasses.asdict(self.library.describe())
+            except HNDLError:
+                raise
+            except Exception as error:
+                remedy = "wrap it in a module that takes one tensor, and register that as a provider"
+                raise refuse(f"{self.name} cannot be inspected ({gist(error)})", remedy, "source") from error
 
         return self._answer(("description",), find, lambda data: Description(**data))
 
@@ -77,7 +92,7 @@ class Checkpoint:
         def find() -> Absent | None:
             if not self.source or self.source.header() is None:
                 return None
-            with self.working():
+            with self.working(on_meta=True):
                 return self.library.absent(route)
 
         return self._answer(("absent", route), find, dict) or {}
@@ -99,15 +114,12 @@ class Checkpoint:
 
     def confirm(self) -> None:
         """Repeat the latest trace of a provider, whose code may have been edited since, as in a notebook."""
-        question = next(key for key, found in reversed(self._answers.items()) if isinstance(found, Trace))
+        question = next(key for key, found in reversed([*self._answers.items()]) if isinstance(found, Trace))
         before = self._answers.pop(question)
         if self.trace(*question[1:]) != before:
             self._answers.clear()
+            self._outcomes.clear()
             raise refuse(f"the module of {self.name} has changed since it was traced", "resolve the source again")
-
-    def layers(self, shape: Sequence[int]) -> Trace:
-        """A whole pass, whose `calls` are the submodules that `layer=` can name, in the order in which they finish."""
-        return self.trace(self.description.routes[TAPS][0], shape)
 
     @property
     def usual_sizes(self) -> tuple[int, ...] | None:
@@ -125,7 +137,7 @@ class Checkpoint:
             if stretched := stretch(short, shape[1]):
                 return stretched.to_data()
         try:
-            with self.working():
+            with self.working(on_meta=True):
                 return self._run(route, shape, taps).to_data()
         except HNDLError:
             raise
@@ -189,17 +201,18 @@ def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
 
 def forget() -> None:
     """Drop what this process remembers, so that the next resolve asks the Hub again."""
-    for function in (_provided, _published, weights.known_digest):
-        function.cache_clear()
+    _provided.cache_clear()
+    _published.cache_clear()
+    weights.forget()
     sources.forget()
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=512)
 def _provided(request: Request, provider: Provider, digest: str) -> Checkpoint:
     return Checkpoint(request, digest, Provided(provider, request), None)
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=512)
 def _published(request: Request, source: Source) -> Checkpoint:
     if "architecture" in source.config and source.config.get("model_type") in (None, "timm_wrapper"):
         return Checkpoint(request, source.revision, Timm(source, request), source)

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from ..haste import unhurried
 from .request import gist, refuse
 
 _LOGGERS = ("transformers", "timm", "huggingface_hub", "torch._subclasses.fake_tensor")
@@ -22,6 +23,7 @@ _users = 0
 
 def need(name: str) -> Any:
     """A module of the `pretrained` extra."""
+    unhurried(f"loading {name.partition('.')[0]}")
     try:
         if sys.modules.get(name):
             return importlib.import_module(name)  # waits, if another thread is still importing it
@@ -39,6 +41,7 @@ def need(name: str) -> Any:
 def quiet() -> Iterator[None]:
     """Silence the libraries. These settings are global, so the last thread to leave puts them back."""
     global _users
+    unhurried("reading a checkpoint")
     with _lock:
         _users += 1
         if _users == 1:

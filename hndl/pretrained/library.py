@@ -14,6 +14,7 @@ from ..shapes import format_shape
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 TAPS, OTHER = "<layers>", "<other>"
+READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
 
 Absent = dict[str, str]
 """The tensors that a checkpoint does not supply, each with a remark if it is there in another shape."""
@@ -27,8 +28,8 @@ class Description:
     """What it reads: `"text"`, `"image"`, `"video"`, `"audio"`, or `"tensor"` for a provider."""
     axes: Sequence[int | str] | None
     """The input's axes after the batch: a size, or a name for a free one. `None` if even the rank is open."""
-    modules: Sequence[str]
-    """The paths that `layer=` takes."""
+    modules: Mapping[str, str]
+    """The paths that `layer=` takes, each with its class's name."""
     routes: Mapping[str, Sequence[str]]
     """For each output, and for `TAPS` and `OTHER`, the ways to run the checkpoint that may give it."""
     native: Sequence[int] | None = None
@@ -42,6 +43,8 @@ class Description:
     """Whether it steps through the tokens in Python, so that tracing a long text would take minutes."""
     has_decoder: bool = False
     """Whether it is an encoder-decoder, whose head may need ids for the decoder too."""
+    guessed_sizes: Sequence[int] | None = None
+    """For a provider, an input without the batch that its first weight suggests. It serves only to order layers."""
 
 
 @dataclass
@@ -81,6 +84,10 @@ class Library(ABC):
     def absent(self, route: str) -> Absent | None:
         """What `load` will find absent, if that can be told without the weights."""
         return None
+
+
+def submodules(model: nn.Module) -> dict[str, str]:
+    return {path: type(module).__name__ for path, module in model.named_modules() if path}
 
 
 def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:

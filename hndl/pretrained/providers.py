@@ -28,6 +28,7 @@ from .library import (
     first_tensor,
     is_tensor,
     misshapen,
+    submodules,
     to_meta,
 )
 from .request import Refusal, Request, gist, refuse
@@ -101,6 +102,15 @@ def _check_digest(request: Request, digest: str) -> None:
         raise refuse(message, "put the right file back, or, if you meant to change it, update sha256=", "sha256")
 
 
+def _guess_sizes(model: nn.Module) -> list[int] | None:
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            return [module.in_features]
+        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            return [module.in_channels, *[224] * len(module.kernel_size)]
+    return None
+
+
 class Provided(Library):
     def __init__(self, provider: Provider, request: Request) -> None:
         self.provider, self.request, self.name = provider, request, f"the provider {request.provider}"
@@ -108,8 +118,8 @@ class Provided(Library):
         self.run = Run(request.readout or request.provider, readout, bool(request.taps))
 
     def describe(self) -> Description:
-        paths = [path for path, _ in self._on_meta().named_modules() if path]
-        return Description("tensor", None, paths, {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []})
+        model, routes = self._on_meta(), {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []}
+        return Description("tensor", None, submodules(model), routes, guessed_sizes=_guess_sizes(model))
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
         return Assembly(cast(self._on_meta(), dtype), self.run)

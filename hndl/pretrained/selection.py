@@ -15,7 +15,7 @@ from ..values import brief, literal
 from .checkpoint import Checkpoint
 from .library import OTHER, TAPS, Absent
 from .request import Refusal, refuse
-from .tracing import Result, Trace
+from .tracing import Call, Result, Trace
 
 # Primes that few layers have as a size, so that the batch can be recognised in an output.
 _BATCH, _OTHER_BATCH = 13, 17
@@ -105,6 +105,21 @@ def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None 
     return found
 
 
+def tappable(checkpoint: Checkpoint, sizes: Sequence[int]) -> list[Call]:
+    """The calls of a whole pass, in the order in which they finish, of the submodules that `layer=` would accept."""
+    route, sizes = checkpoint.description.routes[TAPS][0], tuple(sizes)
+    calls = checkpoint.trace(route, (_BATCH, *sizes)).calls
+    shapes = {call.path: call.shape or () for call in reversed(calls)}
+    fit = {path: shape for path, shape in shapes.items() if len(shape) in _RANKS and shape[0] == _BATCH}
+    if any(size % _BATCH == 0 for shape in fit.values() for size in shape[1:]):
+        others = {call.path: call.shape for call in reversed(checkpoint.trace(route, (_OTHER_BATCH, *sizes)).calls)}
+        fit = {path: shape for path, shape in fit.items() if others.get(path) == [_OTHER_BATCH, *shape[1:]]}
+    if fit and (absent := checkpoint.absent(route).keys()):
+        results = checkpoint.trace(route, (_BATCH, *sizes), tuple(fit)).results
+        fit = {path: shape for path, shape in fit.items() if absent.isdisjoint(results[path].needs)}
+    return [call for call in calls if call.path in fit]
+
+
 def check_weights(checkpoint: Checkpoint, selection: Selection, absent: Absent) -> None:
     needed = {name for result in selection.results for name in result.needs}
     if lacking := [f"{name} ({remark})" if remark else name for name, remark in absent.items() if name in needed]:
@@ -115,7 +130,7 @@ def check_weights(checkpoint: Checkpoint, selection: Selection, absent: Absent) 
 
 
 def check_layers(checkpoint: Checkpoint) -> None:
-    request, paths = checkpoint.request, checkpoint.description.modules
+    request, paths = checkpoint.request, list(checkpoint.description.modules)
     for path in request.taps:
         if path in paths:
             continue

@@ -19,9 +19,10 @@ from ..errors import listing
 from ..operator import Advice
 from ..values import literal
 from . import hub
+from .outcomes import Outcomes
 from .request import Refusal, Request, refuse
 from .spelling import SCHEME, hub_address, local_path
-from .weights import Header, file_digest, read_header, read_tensors, unreadable
+from .weights import Header, file_digest, read_header, read_tensors, stamp_of, unreadable
 
 _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _PICKLES = (".bin", ".pth", ".pt", ".ckpt", ".pkl")
@@ -132,6 +133,7 @@ class LocalSource(Source):
 
 
 _failures: dict[tuple[str, str], tuple[float, Refusal]] = {}
+_located = Outcomes()
 
 
 def locate(request: Request, revision: str | None = None) -> Source:
@@ -142,7 +144,11 @@ def locate(request: Request, revision: str | None = None) -> Source:
     if request.config:
         message = "config= is for a bare .safetensors file, but a Hub repository has its own config.json"
         raise refuse(message, "", "config", Advice("remove config=", arguments={"config": None}, likely=True))
-    address = (address[0], revision or address[1])
+    wanted = (address[0], revision or address[1])
+    return _located.of(wanted, f"reading {request.source}", lambda: _ask_hub(wanted))
+
+
+def _ask_hub(address: tuple[str, str]) -> HubSource:
     until, failure = _failures.get(address, (0.0, None))
     if failure and time.monotonic() < until:
         raise failure
@@ -171,6 +177,7 @@ def changed(request: Request, recorded: str, now: str) -> Refusal:
 
 def forget() -> None:
     _failures.clear()
+    _located.clear()
     _on_hub.cache_clear()
 
 
@@ -212,6 +219,11 @@ def _on_disk(request: Request) -> LocalSource:
         config, weights = local_path(request.config, "config"), [path]
     if odd := [file for file in weights if not file.is_file()]:
         raise refuse(f"{odd[0]} is missing, or is not a file", "copy or save the checkpoint again", "source")
+    key = (request.source, path.absolute(), config.absolute(), *map(stamp_of, (config, *weights)))
+    return _located.of(key, f"reading {request.source}", lambda: _read_local(request, path, config, weights))
+
+
+def _read_local(request: Request, path: Path, config: Path, weights: list[Path]) -> LocalSource:
     data, text = _read_json(config, "config" if request.config else "source")
     # Fine-tuned copies share their configuration and their headers, so only the weights' bytes tell them apart.
     digest = hashlib.sha256(" ".join([hashlib.sha256(text).hexdigest(), *map(file_digest, weights)]).encode())

@@ -29,6 +29,7 @@ from .library import (
     first_tensor,
     is_tensor,
     misshapen,
+    submodules,
 )
 from .request import Request, gist, refuse
 from .sources import Source
@@ -68,7 +69,7 @@ class Timm(Library):
         return Description(
             "image",
             [channels, "H", "W"],
-            [path for path, _ in model.named_modules() if path],
+            submodules(model),
             {**routes, TAPS: ["logits"], OTHER: []},
             native=native if declared else None,
             patch=list(getattr(embed, "patch_size", ())) or None if strict else None,

@@ -17,7 +17,7 @@ from ..errors import listing
 from ..operator import Advice
 from . import configs
 from .imports import need
-from .library import META, OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, to_meta
+from .library import META, OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, submodules, to_meta
 from .request import FIELD_NAMES, Request, gist, refuse
 from .sources import Source
 
@@ -85,7 +85,7 @@ class Transformers(Library):
         head = ["head"] if configs.classes_of(model.config)[1] else []
         embeds = ["embeds"] if assembly.root and hasattr(model, _EMBEDDERS[self.request.component]) else []
         routes = {"features": ["base"], "pooled": ["base"], "logits": head or ["base"], "embeds": embeds or head}
-        paths = [path for path, _ in model.get_submodule(assembly.root).named_modules() if path]
+        paths = submodules(model.get_submodule(assembly.root))
         routes |= {TAPS: ["base"], OTHER: ["base", *head]}
         return Description(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
 

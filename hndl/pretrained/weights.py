@@ -9,12 +9,13 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import torch
 
 from . import cache
 from .imports import need
+from .outcomes import Outcomes
 from .progress import bar_class
 from .request import Refusal, gist, refuse
 
@@ -24,6 +25,25 @@ Header = dict[str, tuple[int, ...]]
 _LONGEST_HEADER = 100_000_000
 _CLOCK_STEP = 2.0
 """Seconds within which a file can be written twice and keep its time stamps, on the coarsest file systems."""
+_digests = Outcomes()
+
+
+class Stamp(NamedTuple):
+    """What differs once a file has been written again."""
+
+    path: str
+    size: int
+    inode: int
+    modified: int
+    changed: int
+
+
+def stamp_of(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+        return Stamp(str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def unreadable(path: Path, error: OSError) -> Refusal:
@@ -41,18 +61,26 @@ def digest_of(file: BinaryIO) -> str:
 
 def file_digest(path: Path) -> str:
     """A file's SHA-256. An unchanged file is hashed once, since the solver asks often and weights are large."""
-    try:
-        status = path.stat()
-        stamp = (str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-        return _hash(stamp[0]) if time.time() - status.st_ctime < _CLOCK_STEP else known_digest(stamp)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    stamp = stamp_of(path)
+
+    def digest() -> str:
+        try:
+            return _hash(stamp.path) if time.time() - stamp.changed / 1e9 < _CLOCK_STEP else _known_digest(stamp)
+        except OSError as error:
+            raise unreadable(path, error) from None
+
+    return _digests.of(stamp, f"reading {path}", digest)
+
+
+def forget() -> None:
+    _digests.clear()
+    _known_digest.cache_clear()
 
 
 @functools.lru_cache(maxsize=1024)
-def known_digest(stamp: tuple[Any, ...]) -> str:
+def _known_digest(stamp: Stamp) -> str:
     if not (digest := cache.read(["digest", stamp])):
-        cache.write(["digest", stamp], digest := _hash(stamp[0]))
+        cache.write(["digest", stamp], digest := _hash(stamp.path))
     return digest
 
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from hndl import HNDLWarning, Registry, analyze, resolve
 from hndl.pretrained.checkpoint import find
+from hndl.pretrained.library import TAPS
 from hndl.pretrained.request import Request
 from hndl.pretrained.selection import outputs
 from hndl.torch import network
@@ -150,6 +151,6 @@ def test_a_trace_lists_what_a_real_pass_does(tiny):
         )
     base(torch.zeros(2, 3, 32, 32))
     checkpoint = find(Request(str(saved.path)), Registry())
-    calls = checkpoint.layers((2, 3, 32, 32)).calls
+    calls = checkpoint.trace(checkpoint.description.routes[TAPS][0], (2, 3, 32, 32)).calls
     assert [(call.path, call.shape) for call in calls if not call.path.startswith("pooler")] == seen
     assert outputs(checkpoint, (3, 32, 32)) == {"features": (17, 32), "logits": (2,)}

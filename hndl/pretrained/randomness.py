@@ -1,0 +1,36 @@
+"""Keep one thread's random draws out of the generator that the process shares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class OwnRandomness(TorchDispatchMode):
+    """Unlike `fork_rng`, this does not take back what another thread, such as a running cell, draws meanwhile.
+
+    A module on the meta device draws little or nothing, so the shared state is swapped only around a real draw.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.generator = torch.Generator()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()) or types or _on_meta(args, kwargs):
+            return func(*args, **kwargs)
+        if any(argument.name == "generator" and argument.kwarg_only for argument in func._schema.arguments):
+            return func(*args, **{**kwargs, "generator": kwargs.get("generator") or self.generator})
+        with torch.random.fork_rng([]):
+            torch.set_rng_state(self.generator.get_state())
+            result = func(*args, **kwargs)
+            self.generator.set_state(torch.get_rng_state())
+        return result
+
+
+def _on_meta(args: Any, kwargs: dict[str, Any]) -> bool:
+    device = kwargs.get("device") or next((arg.device for arg in args if isinstance(arg, torch.Tensor)), None)
+    return device is not None and device.type == "meta"
