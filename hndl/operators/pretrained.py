@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..pretrained.checkpoint import Checkpoint, find, recorded
 from ..pretrained.library import READS
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal, Request, refuse
-from ..pretrained.selection import check_layers, is_channels_last, samples, select
+from ..pretrained.selection import Selection, check_layers, is_channels_last, samples, select, token_axes
 from ..registry import Registry
 from ..shapes import axis_noun, format_shape, names_in, same
 from ._relations import image_advice
@@ -24,7 +25,7 @@ def _relation(s: NodeView) -> None:
         shape = s.shape("x")
         if shape is not None and all(size is not None for size in shape[1:]):
             if names_in(*shape[1:]):
-                _try_any_size(checkpoint, shape[1:])
+                _check_free(s, checkpoint, shape[1:])
             _fix_outputs(s, checkpoint, [int(size) for size in shape[1:]])
     except Refusal as refusal:
         because: list[Any] = [refusal.argument] if refusal.argument else [("x", n) for n in range(1, s.rank("x") or 0)]
@@ -40,13 +41,41 @@ def _checkpoint(s: NodeView) -> Checkpoint:
     return checkpoint
 
 
-def _try_any_size(checkpoint: Checkpoint, sizes: Sequence[Any]) -> None:
+def _try_sizes(checkpoint: Checkpoint, sizes: Sequence[Any], most: int = 1) -> list[Selection]:
     """Raise what is wrong at every size, so that it is blamed on its argument rather than on a probed size."""
+    axes = [size if isinstance(size, int) else "free" for size in sizes]
     try:
-        next(samples(checkpoint, [size if isinstance(size, int) else "free" for size in sizes]))
+        return list(itertools.islice(samples(checkpoint, axes), most))
     except Refusal as refusal:
         if refusal.code != "E_CONSTRAINT":
             raise
+        return []
+
+
+def _check_free(s: NodeView, checkpoint: Checkpoint, sizes: Sequence[Any]) -> None:
+    """Find a conflict with what is known of the outputs here, since probing would trace every size for it in vain."""
+    for first in _try_sizes(checkpoint, sizes):
+        for index, (port, result) in enumerate(zip(s.outputs, first.results)):
+            s.rank(port, len(result.shape))
+            for axis, size in list(enumerate(result.shape))[1:]:
+                if not isinstance(wanted := s.axis(port, axis), int):
+                    continue
+                runs = _try_sizes(checkpoint, sizes, most=2)
+                if len({run.results[index].shape[axis] for run in runs}) > 1:
+                    noun = axis_noun(len(result.shape), axis)
+                    message = f"the {noun} that {checkpoint.name} gives varies with {s.show('x')}, but must be {wanted}"
+                    s.error("E_CONSTRAINT", message, because=[(port, axis)], help="give the input a fixed size")
+                s.axis(port, axis, size, rule=f"traced through {checkpoint.name}")
+
+
+def _infer_length(s: NodeView, checkpoint: Checkpoint) -> None:
+    """A text is as long as an output that has one entry a token."""
+    known = [(port, a) for port in s.outputs for a in range(1, s.rank(port) or 0) if s.axis(port, a) is not None]
+    for first in _try_sizes(checkpoint, ["T"]) if known else ():
+        for port, result, axes in zip(s.outputs, first.results, token_axes(checkpoint)):
+            s.rank(port, len(result.shape))
+            for axis in axes:
+                s.same("x", 1, port, axis)
 
 
 def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
@@ -64,7 +93,10 @@ def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
         actual = s.axis("x", axis)
         if isinstance(size, str):
             if actual is None and s.settled():
-                s.axis("x", axis, size)
+                if known.kind == "text":
+                    _infer_length(s, checkpoint)
+                if s.axis("x", axis) is None:
+                    s.axis("x", axis, size)
         elif actual is None:
             s.axis("x", axis, size, because=["source"], rule=f"what {name} reads")
         elif not same(actual, size):
@@ -113,10 +145,20 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         if native and any(size is not None and not same(size, own) for size, own in zip(sizes[-2:], native)):
             text = "add native_size=False to allow any size that the architecture can take"
             yield Advice(text, arguments={"native_size": False}, likely=same(sizes[-3], (known.axes or ())[-3]))
-        else:
-            _try_any_size(checkpoint, sizes)
+        elif (runs := _try_sizes(checkpoint, sizes)) and _misses_outputs(s, runs[0]):
+            yield Advice("add layers that turn its result into that shape, or choose another output= or layer=")
     except Refusal as refusal:
         yield from refusal.advice
+
+
+def _misses_outputs(s: NodeView, selection: Selection) -> bool:
+    for port, result in zip(s.outputs, selection.results):
+        wanted = s.shape(port) or result.shape
+        if len(wanted) != len(result.shape):
+            return True
+        if any(isinstance(size, int) and size != own for size, own in zip(wanted[1:], result.shape[1:])):
+            return True
+    return False
 
 
 def _text(help: str, default: str = "", **options: Any) -> Arg:

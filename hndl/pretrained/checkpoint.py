@@ -27,7 +27,7 @@ from .tracing import Trace, stretch, trace
 from .transformers import Transformers
 
 _USUAL_SIZES = {"H": 224, "W": 224, "L": 16000}
-_USUAL_LENGTH = 37
+USUAL_LENGTH = 37
 """The solver probes a free length here first, so one trace serves both."""
 _SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
@@ -125,7 +125,7 @@ class Checkpoint:
     def usual_sizes(self) -> tuple[int, ...] | None:
         """An input, without the batch, that the architecture ought to take."""
         known = self.description
-        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or _USUAL_LENGTH, _USUAL_LENGTH)
+        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or USUAL_LENGTH, USUAL_LENGTH)
         usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": length}
         return None if known.axes is None else tuple(usual[a] if isinstance(a, str) else a for a in known.axes)
 

@@ -97,9 +97,13 @@ def max_length(model: Any) -> int | None:
     return _number(model.config, "max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
 
 
+def vocabulary(config: Any) -> int | None:
+    return _number(config, "vocab_size")
+
+
 def token_id(config: Any, role: str) -> int | None:
     """The id of the `pad` or `eos` token, if it has one that is in the vocabulary."""
-    found, size = getattr(config, f"{role}_token_id", None), _number(config, "vocab_size")
+    found, size = getattr(config, f"{role}_token_id", None), vocabulary(config)
     return found if isinstance(found, int) and found >= 0 and (size is None or found < size) else None
 
 

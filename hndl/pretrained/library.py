@@ -37,6 +37,8 @@ class Description:
     patch: Sequence[int] | None = None
     """What any other height and width must be multiples of."""
     max_length: int | None = None
+    vocabulary: int | None = None
+    """How many token ids it has."""
     pad_id: int | None = None
     channels_last: bool = False
     recurrent: bool = False

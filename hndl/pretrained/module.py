@@ -44,7 +44,7 @@ class Wrapper(nn.Module):
                 _settle(assembly, device, checkpoint.name)
         self.model = assembly.model
         self.request, self.revision, self.kind = request, checkpoint.revision, known.kind
-        self.pad_id, self.max_length = known.pad_id, known.max_length
+        self.pad_id, self.max_length, self.vocabulary = known.pad_id, known.max_length, known.vocabulary
         self.parameter_root = _roots(assembly)
         # Follows casts of the model, whose own parameters may be of mixed dtypes.
         self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
@@ -79,9 +79,15 @@ class Wrapper(nn.Module):
         return tuple(results) if self.request.layers else results[0]
 
     def _results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
-        if self._taps is not None:
-            return self._taps.collect(self._run, self.model, x, mask)
-        return [self._run(self.model, x, mask)[self._field]]
+        try:
+            if self._taps is not None:
+                return self._taps.collect(self._run, self.model, x, mask)
+            return [self._run(self.model, x, mask)[self._field]]
+        except IndexError as error:  # PyTorch's message names neither the id nor the limit
+            if self.vocabulary and type(x) is torch.Tensor and len(odd := x[(x < 0) | (x >= self.vocabulary)]):
+                problem = f"{self.request.source} has ids 0 to {self.vocabulary - 1}, but gets the id {int(odd[0])}"
+                error.args = (f"{error}: {problem}; use its own tokenizer, as hndl.torch.preprocess does",)
+            raise
 
     def _shapes_only(self, x: torch.Tensor) -> list[torch.Tensor]:
         with quiet(), without_values(fake=True):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..registry import Registry
 from ..shapes import format_shape
 from . import selection
-from .checkpoint import Checkpoint, find, recorded
+from .checkpoint import USUAL_LENGTH, Checkpoint, find, recorded
 from .library import OTHER, READS, TAPS
 from .providers import provider_of
 from .request import Refusal, Request
@@ -26,7 +26,7 @@ def layers(request: Request, registry: Registry) -> Offers:
             calls = selection.tappable(checkpoint, sizes)
             times, found = Counter(call.path for call in calls), dict[str, str]()
             for call in calls:
-                shape = f" {_shape((call.shape or ())[1:])}" if checkpoint.usual_sizes else ""
+                shape = f" {_shape(checkpoint, (call.shape or ())[1:])}" if checkpoint.usual_sizes else ""
                 again = f", first of {times[call.path]} calls" if times[call.path] > 1 else ""
                 found.setdefault(call.path, f"{call.kind}{shape}{again}")
             return list(found.items())
@@ -37,7 +37,7 @@ def layers(request: Request, registry: Registry) -> Offers:
 def outputs(request: Request, registry: Registry) -> Offers:
     checkpoint = _checkpoint(request, registry)
     if sizes := checkpoint.usual_sizes:
-        return [(name, _shape(shape)) for name, shape in selection.outputs(checkpoint, sizes).items()]
+        return [(name, _shape(checkpoint, shape)) for name, shape in selection.outputs(checkpoint, sizes).items()]
     return [(name, "") for name, ways in checkpoint.description.routes.items() if ways and name not in (TAPS, OTHER)]
 
 
@@ -67,5 +67,7 @@ def _checkpoint(request: Request, registry: Registry) -> Checkpoint:
     return recorded(request, registry, "") if request.provider else find(request, registry)
 
 
-def _shape(sizes: Sequence[int]) -> str:
-    return format_shape(("B", *sizes))
+def _shape(checkpoint: Checkpoint, sizes: Sequence[int]) -> str:
+    """The usual length of a text is a prime that layers do not have as a size of their own, so it is shown as `T`."""
+    text = checkpoint.description.kind == "text" and checkpoint.usual_sizes == (USUAL_LENGTH,)
+    return format_shape(("B", *("T" if text and size == USUAL_LENGTH else size for size in sizes)))

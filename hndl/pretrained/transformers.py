@@ -81,6 +81,7 @@ class Transformers(Library):
             raise refuse(message, "remove component=", "component")
         if intake["kind"] == "text":
             intake |= {"max_length": configs.max_length(target), "pad_id": configs.token_id(config, "pad")}
+            intake["vocabulary"] = configs.vocabulary(config)
             intake["recurrent"] = any(_RECURRENT.search(type(module).__name__) for module in target.modules())
         head = ["head"] if configs.classes_of(model.config)[1] else []
         embeds = ["embeds"] if assembly.root and hasattr(model, _EMBEDDERS[self.request.component]) else []

@@ -36,7 +36,7 @@ def test_a_layer_is_offered_only_if_it_resolves(tiny, registry):
 
 def test_outputs(tiny, registry):
     found = choices(str(tiny("BertForMaskedLM").path), "output", {"output": "po"}, registry)
-    assert found == [("features", "[B, 37, 32]"), ("logits", "[B, 37, 100]")]
+    assert found == [("features", "[B, T, 32]"), ("logits", "[B, T, 100]")]
 
 
 def test_towers(tiny, registry, refusal):
