@@ -118,17 +118,20 @@ def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, i
     return {node.id: survey.cost(node).parameters or 0 for node in network.nodes}
 
 
-def profile(network: Network, given: Mapping[str, Any], modules: Mapping[str, nn.Module] | None = None) -> Profile:
+def profile(
+    network: Network, given: Mapping[str, Any], modules: Mapping[str, nn.Module] | None = None,
+    survey: Survey | None = None, macs: bool = True,
+) -> Profile:  # fmt: skip
     """Measure a plan or an analysis. With `modules`, parameters are counted as they are in that model now."""
     sizes = _sizes(network, given)
-    known, survey = dict(sizes), Survey.of(network, network.registry)
+    known, survey = dict(sizes), survey or Survey.of(network, network.registry)
     costs = [survey.cost(node) for node in network.nodes]
     if modules is not None:
         costs = _as_built(network, modules)
     rows = []
     for node, cost in zip(network.nodes, costs):
         shapes = [concrete(shape, known) for shape in node.input_shapes.values()]
-        if node.id in survey.inventories and None not in shapes:
+        if macs and node.id in survey.inventories and None not in shapes:
             run = measure(Recipe.of(node, network.dtype, network.registry), tuple(shapes))
             cost = replace(cost, macs=run.macs)
             for shape, actual in zip(node.output_shapes.values(), run.output_shapes or ()):
