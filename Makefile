@@ -4,6 +4,8 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
+EXTENSION := $(shell find extension/src extension/style -type f) extension/package.json
+
 .PHONY: lab test lint docs notebooks
 
 lab: $(VENV)/.lab
@@ -17,6 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python -m hndl.docs --check
+	cd extension && npm run --silent check
 
 docs: $(VENV)/.dev
 	$(BIN)/python -m hndl.docs
@@ -25,7 +28,7 @@ notebooks: $(VENV)/.dev
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace notebooks/*.ipynb \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False
 
-$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml $(EXTENSION)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -e ".[$*]" $(PINS)
 	touch $@

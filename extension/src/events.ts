@@ -10,5 +10,8 @@ export interface LinePointer {
   text: string;
 }
 
-/** Inserts `detail`, a string, as a code cell below the one that the event comes from. */
+/**
+ * Inserts `detail`, a string, as a code cell below the one that the event comes from, and then cancels the event.
+ * A notebook that listens has the attribute `data-hndl-inserts-cells`.
+ */
 export const INSERT_CELL = "hndl:insert-cell";

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import HNDLError, Span, did_you_mean, shorten
+from ..errors import Edit, HNDLError, Span, did_you_mean, shorten
 from ..operator.checks import is_name
 from ..values import COMPUTE_DTYPES, dtype_name
 from .contract import split_shape
@@ -45,11 +45,17 @@ class Flags:
     span: Span | None = None
 
 
+def header_start(line: str) -> int | None:
+    """Where the flags begin, if this is a line of flags."""
+    match = _HEADER.match(line)
+    return match.end() if match else None
+
+
 def header_flags(source: Source) -> Flags:
     """The flags of a `# hndl:` line, or of a pasted `%%hndl` line, among the comments that open the source."""
     for number, line in enumerate(source.lines, 1):
-        if match := _HEADER.match(line):
-            return parse_flags(line, match.end(), number)
+        if (start := header_start(line)) is not None:
+            return parse_flags(line, start, number)
         if line.strip() and not line.lstrip().startswith("#"):
             break
     return Flags()
@@ -71,6 +77,23 @@ def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | Non
             span = Span(number, first, number, first + len(piece.strip()), line)
             raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
     return flags
+
+
+def shape_edits(flags: Flags, flag: str, shapes: Mapping[str, tuple[Any, ...]]) -> dict[str, Edit]:
+    """Edits that give ports of `--input` or `--output` new shapes. One copied from a variable is left alone."""
+    if not (span := flags.span):
+        return {}
+    text, edits = span.text[span.column - 1 : span.end_column - 1], {}
+    matches = list(_FLAG.finditer(text))
+    for match, end in zip(matches, [later.start() for later in matches[1:]] + [len(text)]):
+        port = _PORT.fullmatch(text, match.end(), end)
+        if port and _SHORT.get(match[1], match[1]) == flag and "@" not in port[2]:
+            name = (port[1] or ("x" if flag == "--input" else "out")).strip().strip("\"'")
+            if name in shapes:
+                first, last = port.end(2) - len(port[2].lstrip()), port.end(2)
+                place = span._replace(column=span.column + first, end_column=span.column + last)
+                edits[name] = Edit(place, ",".join("?" if size is None else str(size) for size in shapes[name]))
+    return edits
 
 
 def _refuse(message: str, remedy: str) -> HNDLError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,15 +9,14 @@ from typing import Any
 from IPython.display import display
 
 from ..api import analyze_with
-from ..errors import Diagnostic, HNDLError, count, did_you_mean, listing, shorten
-from ..language.flags import USAGE, Flags, header_flags, parse_flags
+from ..errors import Diagnostic, HNDLError, count, listing
+from ..language.flags import USAGE, Flags, header_flags
 from ..language.source import Source
-from ..registry import Registry, registry_or_default
 from ..render import to_bundle
 from ..solver import Analysis
 from ..torch import Model, build, copy_weights
 from ..torch.costs import Survey
-from ..values import dtype_name
+from .variables import read_magic
 
 _EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
 
@@ -41,13 +39,7 @@ class CellError(HNDLError):
 
 def run_cell(line: str, body: str, namespace: dict[str, Any]) -> None:
     try:
-        flags = parse_flags(f"%%hndl {line}", len("%%hndl "), lookup=lambda name: _example_tensor(name, namespace))
-        constants = {name: variable(name, "--use", namespace) for name in flags.use}
-        registry = chosen_registry(flags, namespace)
-        if flags.keep_weights and not flags.name:
-            raise HNDLError(
-                "E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl"
-            )
+        flags, constants, registry = read_magic(f"%%hndl {line}", 1, namespace)
     except HNDLError as error:
         raise usage_error(error) from None
 
@@ -99,42 +91,6 @@ def _failure(analysis: Analysis, flags: Flags, namespace: Mapping[str, Any]) -> 
         else f" {flags.name} was not built."
     )
     return CellError.saying(f"{listing(list(places), most=4)}, shown above.{outcome}", analysis.diagnostics)
-
-
-def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:
-    """A notebook variable, or an attribute of one. Nothing is evaluated, not even a property."""
-    name, *attributes = path.split(".")
-    if name not in namespace:
-        remedy = did_you_mean(name, (key for key in namespace if not key.startswith("_")), "variables")
-        remedy = remedy if remedy.startswith("did") else "run the cell that defines it first"
-        raise HNDLError("E_NAME", f"{flag} names {shorten(name)}, which is not defined", help=remedy)
-    if attributes and flag == "--use":
-        raise HNDLError(
-            "E_NAME",
-            f"--use takes plain names, not {shorten(path)}",
-            help=f"assign it first: {attributes[-1]} = {path}",
-        )
-    value = namespace[name]
-    for attribute in attributes:
-        try:
-            value = inspect.getattr_static(value, attribute)
-        except AttributeError:
-            raise HNDLError(
-                "E_NAME", f"{flag} names {shorten(path)}, which is not defined", help="assign it to a variable"
-            ) from None
-    return value
-
-
-def chosen_registry(flags: Flags, namespace: Mapping[str, Any]) -> Registry:
-    return registry_or_default(variable(flags.registry, "--registry", namespace) if flags.registry else None)
-
-
-def _example_tensor(name: str, namespace: Mapping[str, Any]) -> tuple[tuple[Any, ...], str]:
-    value = variable(name, "@", namespace)
-    if not isinstance(getattr(value, "shape", None), tuple) or not hasattr(value, "dtype"):
-        remedy = "name a variable that holds one batch, such as images in: images, labels = next(iter(loader))"
-        raise HNDLError("E_ARGUMENT", f"@{name} is a {type(value).__name__}, not a tensor", help=remedy)
-    return ("B", *value.shape[1:]), dtype_name(value.dtype)
 
 
 def _keep_weights(model: Model, name: str, namespace: Mapping[str, Any]) -> list[str]:

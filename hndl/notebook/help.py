@@ -11,7 +11,8 @@ from ..docs.pages import index_page, operator_page
 from ..errors import HNDLError
 from ..language.flags import Flags, parse_flags
 from ..language.habits import operator_meant
-from .cell import CellError, chosen_registry
+from .cell import CellError
+from .variables import chosen_registry
 
 _USAGE = "usage: %hndl [OPERATOR] [--registry VAR]\n\ne.g.   %hndl conv"
 

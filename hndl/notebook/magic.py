@@ -6,6 +6,8 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
+from .editor.service import serve
+
 
 def load_ipython_extension(shell: Any) -> None:
     # The imports wait for the first use, so that loading the extension does not load PyTorch.
@@ -28,6 +30,7 @@ def load_ipython_extension(shell: Any) -> None:
             run_cell(line, cell, shell.user_ns)
 
     shell.register_magic_function(hndl, "line_cell")
+    serve(shell)
     if magic_first not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, magic_first)
 

@@ -1,0 +1,106 @@
+/** Highlighting and indentation. These are the only things that the editor knows without the kernel. */
+
+import { indentService, LanguageSupport, StreamLanguage, StringStream } from "@codemirror/language";
+import { Text } from "@codemirror/state";
+import { tags } from "@lezer/highlight";
+
+export const MIME_TYPE = "text/x-hndl";
+
+const FLAGS_LINE = /^\s*(%%hndl(?=\s|$)|#\s*hndl\s*:)/i;
+const NAME = /^[\p{L}_][\p{L}\p{N}_]*/u;
+
+interface State {
+  inFlags: boolean;
+  /** The quotes that will end a string of several lines. */
+  quotes: string;
+  previous: string;
+  depth: number;
+}
+
+/** The number of a cell's `%%hndl` line, which only comments may precede, or 0. */
+export function magicLine(doc: Text): number {
+  for (let number = 1; number <= doc.lines; number++) {
+    const { text } = doc.line(number);
+    if (!/^\s*(#|$)/.test(text)) {
+      return /^\s*%%hndl(\s|$)/.test(text) ? number : 0;
+    }
+  }
+  return 0;
+}
+
+function flagToken(stream: StringStream): string | null {
+  if (/\s/.test(stream.string[stream.pos - 1]) && stream.match(/^--?[A-Za-z][\w-]*/)) {
+    return "meta";
+  }
+  if (stream.match(/^#.*/)) {
+    return "comment";
+  }
+  return stream.match(/^\d+/) ? "number" : (stream.match(NAME) || stream.next(), null);
+}
+
+function wordToken(stream: StringStream, state: State): string | null {
+  const [word, previous] = [stream.current(), state.previous];
+  state.previous = word;
+  if (["for", "in", "def", "return", "pass", "True", "False", "None"].includes(word)) {
+    return "keyword";
+  }
+  if (stream.match(/^\s*\(/, false)) {
+    return previous === "def" ? "definition" : word === "range" ? "builtin" : "call";
+  }
+  return state.depth && stream.match(/^\s*=/, false) ? "argument" : null;
+}
+
+function token(stream: StringStream, state: State): string | null {
+  if (stream.sol()) {
+    state.depth = /^\S/.test(stream.string) ? 0 : state.depth;
+    if ((state.inFlags = !state.quotes && !!stream.match(FLAGS_LINE))) {
+      return "meta";
+    }
+  }
+  if (state.quotes || (!state.inFlags && stream.match(/^[rR]?("""|''')/))) {
+    state.quotes ||= stream.current().slice(-3);
+    if (stream.skipTo(state.quotes) && stream.match(state.quotes)) {
+      state.quotes = "";
+    } else {
+      stream.skipToEnd();
+    }
+    return "string";
+  }
+  if (stream.eatSpace()) {
+    return null;
+  } else if (state.inFlags) {
+    return flagToken(stream);
+  } else if (stream.match(/^#.*/)) {
+    return "comment";
+  } else if (stream.match(/^[rR]?("(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?)/)) {
+    return "string";
+  } else if (stream.match(/^\.?\d(?:[eE][-+]\d|[\w.])*/)) {
+    return "number";
+  } else if (stream.match(NAME)) {
+    return wordToken(stream, state);
+  }
+  const mark = stream.next()!;
+  state.depth = Math.max(0, state.depth + Number("([{".includes(mark)) - Number(")]}".includes(mark)));
+  return "+-*/%=".includes(mark) ? "operator" : null;
+}
+
+const language = StreamLanguage.define<State>({
+  name: "hndl",
+  startState: () => ({ inFlags: false, quotes: "", previous: "", depth: 0 }),
+  token,
+  languageData: { commentTokens: { line: "#" } },
+  tokenTable: {
+    call: tags.propertyName,
+    definition: tags.definition(tags.name),
+    builtin: tags.standard(tags.variableName),
+    argument: tags.special(tags.variableName),
+  },
+});
+
+const indentation = indentService.of((context, position) => {
+  const above = context.lineAt(position, -1);
+  const opens = /[:([{]\s*(#.*)?$/.test(above.text) && !/^\s*(#|%%)/.test(above.text);
+  return context.lineIndent(above.from, -1) + (opens ? context.unit : 0);
+});
+
+export const support = new LanguageSupport(language, indentation);

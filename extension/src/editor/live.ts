@@ -1,0 +1,184 @@
+/** Keeps an editor's notes and underlines in step with its text and its kernel. */
+
+import { completionStatus } from "@codemirror/autocomplete";
+import { setDiagnostics } from "@codemirror/lint";
+import { EditorState, Text } from "@codemirror/state";
+import { EditorView, ViewPlugin, ViewUpdate } from "@codemirror/view";
+
+import { Unavailable } from "./connection";
+import { Note, setNotes } from "./hints";
+import { host } from "./host";
+import { magicLine } from "./language";
+import { underline } from "./problems";
+import { Problem, Reply } from "./protocol";
+
+const DEBOUNCE_MS = 50;
+const AFTER_CELL_MS = 200;
+/** A half-typed line is nearly always wrong, so its errors wait for a pause, as slow work does. */
+const PAUSE_MS = 700;
+
+/** Whether the cursor is in a checkpoint's name, which is not looked up until the cursor has left it. */
+function namingCheckpoint({ doc, selection }: EditorState): boolean {
+  const line = doc.lineAt(selection.main.head);
+  return /["']hf:[^"']*$/.test(line.text.slice(0, selection.main.head - line.from));
+}
+
+function notesFor(reply: Reply<"analyze">, problems: Problem[], waiting: boolean): Note[] {
+  const notes = new Map<number, Note>();
+  for (const { line, value, inferred, passes } of reply.hints ?? []) {
+    const title = [...passes.map((shape, index) => `${index + 1}.  ${shape}`), ...inferred].join("\n");
+    notes.set(line, { line, kind: "shape", text: value, aside: inferred.join("  "), title });
+  }
+  for (const { line, text } of reply.waits ?? []) {
+    notes.set(line, { line, kind: "notice", text: "", aside: waiting ? `${text}…` : "…" });
+  }
+  for (const { place, severity, message } of [...problems].reverse()) {
+    const [line, old] = [place[2], notes.get(place[2])];
+    if (severity === "error" || old?.kind !== "error") {
+      notes.set(line, { line, kind: severity, text: severity === "error" ? "" : (old?.text ?? ""), aside: message });
+    }
+  }
+  return [...notes.values()];
+}
+
+class Live {
+  private timer = 0;
+  private pause = 0;
+  private visible = false;
+  private destroyed = false;
+  /** Counts the changes of the text and of the kernel. A reply to an earlier count is dropped. */
+  private version = 0;
+  private asked = -1;
+  private hurrying = false;
+  private waiting = false;
+  private typing = false;
+  private shown: { version: number; reply: Reply<"analyze">; settled: boolean } | null = null;
+  private readonly observer: IntersectionObserver;
+  private readonly unwatch: () => void;
+
+  constructor(private readonly view: EditorView) {
+    this.unwatch = view.state.facet(host).watch(() => this.invalidate(AFTER_CELL_MS));
+    this.observer = new IntersectionObserver((entries) => {
+      this.visible = entries[entries.length - 1].isIntersecting;
+      void this.analyze();
+    });
+    this.observer.observe(view.dom);
+  }
+
+  update(update: ViewUpdate): void {
+    if (update.docChanged) {
+      this.typing = update.transactions.some((step) => step.isUserEvent("input") || step.isUserEvent("delete"));
+      this.invalidate(DEBOUNCE_MS);
+    }
+    const listChanged = completionStatus(update.state) !== completionStatus(update.startState);
+    if (update.docChanged || update.selectionSet || update.focusChanged || listChanged) {
+      clearTimeout(this.pause);
+      this.pause = window.setTimeout(() => this.rest(), PAUSE_MS);
+    }
+  }
+
+  destroy(): void {
+    this.destroyed = true;
+    clearTimeout(this.timer);
+    clearTimeout(this.pause);
+    this.observer.disconnect();
+    this.unwatch();
+  }
+
+  private invalidate(delay: number): void {
+    this.version++;
+    clearTimeout(this.timer);
+    this.timer = window.setTimeout(() => {
+      this.timer = 0;
+      void this.analyze();
+    }, delay);
+  }
+
+  /** One request is out at a time, so a slow kernel is never handed a backlog. */
+  private async analyze(): Promise<void> {
+    if (this.hurrying || this.timer || !this.visible || this.destroyed || this.asked === this.version) {
+      return;
+    }
+    [this.hurrying, this.asked] = [true, this.version];
+    await this.request(false);
+    this.hurrying = false;
+    void this.analyze();
+    void this.settle();
+  }
+
+  private rest(): void {
+    this.pause = 0;
+    if (this.typing && completionStatus(this.view.state) !== "active") {
+      this.typing = false;
+      this.draw();
+    }
+    void this.settle();
+  }
+
+  private async settle(): Promise<void> {
+    const { shown, view } = this;
+    const held = this.pause || this.waiting || this.destroyed || (view.hasFocus && namingCheckpoint(view.state));
+    if (held || shown?.version !== this.version || shown.settled) {
+      return;
+    }
+    shown.settled = true;
+    if (shown.reply.pending.length) {
+      this.waiting = true;
+      this.draw();
+      await this.request(true);
+      this.waiting = false;
+    }
+    if (shown.version === this.version) {
+      view.state.facet(host).settled?.(view.state.sliceDoc());
+    } else {
+      void this.settle();
+    }
+  }
+
+  private async request(patient: boolean): Promise<void> {
+    const { version, view } = this;
+    try {
+      const reply = await view.state.facet(host).ask({ kind: "analyze", before: view.state.doc.toString(), patient });
+      if (version === this.version) {
+        this.shown = { version, reply, settled: patient };
+        this.draw();
+      } else if (patient) {
+        this.invalidate(0); // what it has read serves the newer text too
+      }
+    } catch (error) {
+      if (version === this.version && !this.destroyed) {
+        this.shown = null;
+        const reason = error instanceof Unavailable ? error.message : "waiting for the kernel…";
+        this.dispatch([notice(view.state.doc, reason)], []);
+      }
+    }
+  }
+
+  private draw(): void {
+    if (this.destroyed || this.shown?.version !== this.version) {
+      return;
+    }
+    const { reply } = this.shown;
+    const { doc, selection } = this.view.state;
+    if (!reply.hints) {
+      return this.dispatch([notice(doc, `${reply.pending[0]}…`)], []);
+    }
+    // A line that is being typed can also break the lines that depend on it, so no error is news until the pause.
+    const line = doc.lineAt(selection.main.head).number;
+    const atCursor = ({ place }: Problem) => place[0] <= line && line <= place[2];
+    const problems = this.typing && reply.problems!.some(atCursor) ? [] : reply.problems!;
+    this.dispatch(notesFor(reply, problems, this.waiting), problems);
+  }
+
+  private dispatch(notes: Note[], problems: Problem[]): void {
+    const { state } = this.view;
+    const underlines = problems.map((problem) => underline(state.doc, problem));
+    this.view.dispatch(setDiagnostics(state, underlines), { effects: setNotes.of(notes) });
+  }
+}
+
+function notice(doc: Text, text: string): Note {
+  return { line: magicLine(doc) || 1, kind: "notice", text: "", aside: text };
+}
+
+export const live = ViewPlugin.fromClass(Live);

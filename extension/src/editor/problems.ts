@@ -1,0 +1,81 @@
+/** Underlines, the diagnostic that hovering shows, and its fixes. */
+
+import { Diagnostic, forEachDiagnostic, linter } from "@codemirror/lint";
+import { Text } from "@codemirror/state";
+import { EditorView, keymap } from "@codemirror/view";
+
+import { element } from "./dom";
+import { Fix, Place, Problem } from "./protocol";
+
+interface Underline extends Diagnostic {
+  /** Applies the first fix, and says whether there was one. */
+  mend(view: EditorView): boolean;
+}
+
+function offset(doc: Text, line: number, column: number): number {
+  const { from, text } = doc.line(Math.min(line, doc.lines));
+  return from + [...text].slice(0, column - 1).join("").length;
+}
+
+function range(doc: Text, [line, column, endLine, endColumn]: Place): { from: number; to: number } {
+  return { from: offset(doc, line, column), to: offset(doc, endLine, endColumn) };
+}
+
+/** A fix was checked against one text, and is applied to no other. */
+function apply(view: EditorView, doc: Text, fix: Fix | undefined): boolean {
+  if (!fix || view.state.readOnly || !view.state.doc.eq(doc)) {
+    return false;
+  }
+  const changes = fix.edits.map(({ place, text }) => ({ ...range(doc, place), insert: text }));
+  view.dispatch({ changes, userEvent: "fix" });
+  view.focus();
+  return true;
+}
+
+function render(view: EditorView, doc: Text, problem: Problem): HTMLElement {
+  const remark = (label: string, text: string) => element("p", "", element("span", "hndl-card-label", label), text);
+  const buttons = problem.fixes.map((fix, index) => {
+    const button = element("button", "hndl-fix", element("b", "", "Fix"), element("span", "", fix.title));
+    if (!index) {
+      button.append(element("kbd", "", /Mac|iP/.test(navigator.platform) ? "⌘ ." : "Ctrl ."));
+    }
+    button.onmousedown = (event) => event.preventDefault(); // the cell would leave edit mode
+    button.onclick = () => apply(view, doc, fix);
+    return button;
+  });
+  return element(
+    "div",
+    `hndl-card hndl-problem hndl-problem-${problem.severity}`,
+    element("p", "", element("span", "hndl-problem-code", problem.code), problem.message),
+    ...(problem.label ? [remark("here", problem.label)] : []),
+    ...problem.notes.map((note) => remark("note", note)),
+    ...problem.help.map((help) => remark("help", help)),
+    ...buttons,
+  );
+}
+
+export function underline(doc: Text, problem: Problem): Underline {
+  return {
+    ...range(doc, problem.place),
+    severity: problem.severity,
+    message: problem.message,
+    renderMessage: (view) => render(view, doc, problem),
+    mend: (view) => apply(view, doc, problem.fixes[0]),
+  };
+}
+
+/** Apply the first fix of the problem nearest to the cursor. */
+function mendNearest(view: EditorView): boolean {
+  const { head } = view.state.selection.main;
+  const line = view.state.doc.lineAt(head);
+  const found: [number, Underline][] = [];
+  forEachDiagnostic(view.state, (diagnostic, from, to) => {
+    const elsewhere = from > line.to || to < line.from;
+    if ("mend" in diagnostic) {
+      found.push([Math.max(from - head, head - to, 0) + (elsewhere ? line.length : 0), diagnostic as Underline]);
+    }
+  });
+  return found.sort((a, b) => a[0] - b[0])[0]?.[1].mend(view) ?? false;
+}
+
+export const problems = [linter(null), keymap.of([{ key: "Mod-.", run: mendNearest, stopPropagation: true }])];

@@ -1,0 +1,63 @@
+/** What `hndl/notebook/editor` is asked and what it answers. The kernel does all of the analysis. */
+
+export const TARGET = "hndl.editor";
+export const PROTOCOL = 1;
+
+/** Line, column, end line and end column. They count from 1, in code points. */
+export type Place = [number, number, number, number];
+
+export interface Hint {
+  line: number;
+  value: string;
+  inferred: string[];
+  /** The value in each pass of a loop or call of a block, where they differ. */
+  passes: string[];
+}
+
+export interface Fix {
+  title: string;
+  edits: { place: Place; text: string }[];
+}
+
+export interface Problem {
+  code: string;
+  severity: "error" | "warning";
+  message: string;
+  place: Place;
+  label: string;
+  notes: string[];
+  help: string[];
+  fixes: Fix[];
+}
+
+export interface Signature {
+  name: string;
+  parameters: string[];
+  active: number;
+  help: string;
+}
+
+export interface Card {
+  title: string;
+  paragraphs: string[];
+  rows: [string, string][];
+}
+
+export interface Answers {
+  analyze: { hints: Hint[]; problems: Problem[]; waits: { line: number; text: string }[] };
+  complete: { word: string; items: { text: string; kind: string; detail: string }[] };
+  signature: { card: Signature | null };
+  hover: { card: Card | null };
+  preview: { bundle: Record<string, any> };
+}
+
+export interface Request<Kind extends keyof Answers> {
+  kind: Kind;
+  before: string;
+  after?: string;
+  /** Lets the kernel take its time, on the main shell, where it waits for any running cell. */
+  patient?: boolean;
+}
+
+/** `pending` names the slow work that was left undone, without which the rest may be missing. */
+export type Reply<Kind extends keyof Answers> = Partial<Answers[Kind]> & { pending: string[] };

@@ -1,0 +1,56 @@
+/** The table and diagram beside a file. */
+
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { Panel } from "@lumino/widgets";
+
+import { Host } from "../editor/host";
+
+export class Preview extends Panel {
+  private wanted: string | null = null;
+  private drawing = false;
+
+  constructor(
+    private readonly ask: Host["ask"],
+    private readonly rendermime: IRenderMimeRegistry,
+  ) {
+    super();
+    this.addClass("hndl-preview");
+    this.node.setAttribute("role", "region");
+    this.node.setAttribute("aria-label", "Preview of the network");
+  }
+
+  /** Mark what is shown as out of date. */
+  outdate(): void {
+    this.addClass("hndl-stale");
+  }
+
+  async draw(text: string): Promise<void> {
+    this.wanted = text;
+    if (this.drawing) {
+      return;
+    }
+    this.drawing = true;
+    try {
+      while (this.wanted !== null && !this.isDisposed) {
+        const before: string = this.wanted;
+        this.wanted = null;
+        const reply = await this.ask({ kind: "preview", before, patient: true }).catch(() => null);
+        if (reply?.bundle && this.wanted === null && !this.isDisposed) {
+          await this.render(reply.bundle);
+        }
+      }
+    } finally {
+      this.drawing = false;
+    }
+  }
+
+  private async render(data: Record<string, any>): Promise<void> {
+    const renderer = this.rendermime.createRenderer(this.rendermime.preferredMimeType(data, "any")!);
+    const [old, { scrollTop }] = [[...this.widgets], this.node];
+    this.addWidget(renderer);
+    old.forEach((widget) => widget.dispose());
+    await renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
+    this.node.scrollTop = scrollTop;
+    this.removeClass("hndl-stale");
+  }
+}

@@ -1,0 +1,91 @@
+"""Answer one request from the editor.
+
+A request is hurried unless it says `patient`. A hurried one may run on a subshell while a cell trains, so it leaves
+slow work undone and lists that as `pending`. The editor then asks again, patiently, on the main shell.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...errors import Diagnostic, HNDLError
+from ...graph import Options
+from ...haste import Deferred, hurried, in_haste, unhurried
+from .cards import hover, signature
+from .completion import complete
+from .document import Document
+from .hints import hints
+from .problems import option_problems, problems
+
+
+def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """`request` has a `kind`, and the text `before` and `after` the cursor."""
+    kind, before, after = request["kind"], request.get("before", ""), request.get("after", "")
+    reply: dict[str, Any] = {}
+    with _patient() if request.get("patient") else hurried() as put_off, contextlib.suppress(Deferred):
+        _need_torch()
+        document = Document(before + after, namespace)
+        if kind == "analyze":
+            reply = _analyze(document, put_off)
+        elif kind == "complete":
+            # Only the names of a checkpoint are worth waiting for, not the shapes beside the variables.
+            with hurried():
+                document.analysis  # noqa: B018
+            word, items = complete(document, before)
+            reply = {"word": word, "items": [item._asdict() for item in items]}
+        elif kind == "signature":
+            reply = {"card": signature(document, before)}
+        elif kind == "hover":
+            reply = {"card": hover(document, before, after)}
+        elif kind == "preview":
+            reply = {"bundle": _preview(document)}
+    return {**reply, "pending": list(dict.fromkeys(put_off))}
+
+
+def _need_torch() -> None:
+    """Operators import PyTorch. Two threads that import it at once can each see it half made."""
+    torch = sys.modules.get("torch")
+    if torch is None or getattr(torch.__spec__, "_initializing", False):
+        unhurried("loading PyTorch")
+
+
+@contextlib.contextmanager
+def _patient() -> Iterator[list[str]]:
+    import torch
+
+    with torch.random.fork_rng([]):
+        yield []
+
+
+def _analyze(document: Document, put_off: list[str]) -> dict[str, Any]:
+    diagnostics = _diagnostics(document, put_off)
+    waits = [d for d in diagnostics if d.message in put_off]
+    return {
+        "hints": hints(document),
+        "problems": problems(document, (d for d in diagnostics if d not in waits)),
+        "waits": [{"line": d.span.end_line, "text": d.message} for d in waits if d.span],
+    }
+
+
+def _diagnostics(document: Document, put_off: list[str]) -> list[Diagnostic]:
+    found = list(document.analysis.diagnostics)
+    if any(node.options != Options() for node in document.analysis.nodes):
+        if in_haste():
+            put_off.append("checking the parameters' paths")
+        else:
+            found += option_problems(document)
+    return found
+
+
+def _preview(document: Document) -> dict[str, Any]:
+    unhurried("drawing the network")
+    from ...render import to_bundle
+
+    analysis = document.analysis
+    if diagnostics := _diagnostics(document, []):
+        analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics)
+    return to_bundle(replace(analysis, plan=None) if analysis.errors else analysis)

@@ -1,0 +1,94 @@
+"""Connect the editor's requests to a kernel: a comm for the extension, and a completer for every front end."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.completer import SimpleCompletion, context_matcher
+
+from .document import magic_line
+from .requests import answer
+
+TARGET = "hndl.editor"
+PROTOCOL = 1
+"""The extension is installed with the server and this package with the kernel, so the two can differ in age."""
+
+_KINDS = {"operator": "function", "block": "function", "argument": "param", "option": "param", "keyword": "keyword"}
+
+
+def serve(shell: Any) -> None:
+    matchers = shell.Completer.custom_matchers
+    if any(getattr(matcher, "matcher_identifier", None) == TARGET for matcher in matchers):
+        return
+
+    @context_matcher(identifier=TARGET, priority=100)
+    def matcher(context: Any) -> dict[str, Any]:
+        return _matches(context, shell.user_ns)
+
+    matchers.append(matcher)
+    if kernel := getattr(shell, "kernel", None):
+        import comm
+
+        comm.get_comm_manager().register_target(TARGET, _Server(shell, kernel).open)
+
+
+def _matches(context: Any, namespace: dict[str, Any]) -> dict[str, Any]:
+    lines = context.full_text.split("\n")
+    first = magic_line(lines)
+    if first is None or context.cursor_line < first:
+        return {"completions": []}
+    before = "\n".join([*lines[: context.cursor_line], lines[context.cursor_line][: context.cursor_position]])
+    request = {"kind": "complete", "before": before, "after": context.full_text[len(before) :], "patient": True}
+    reply = answer(request, namespace)
+    word = reply["word"]
+    found = [
+        SimpleCompletion(item["text"], type=_KINDS.get(item["kind"], "instance"))
+        for item in reply["items"]
+        if item["text"].startswith(word)
+    ]
+    # IPython falls back on Python's names unless there is a match, so the word itself stands in for none.
+    completions = found or [SimpleCompletion(word)]
+    return {"completions": completions, "matched_fragment": word, "suppress": True, "ordered": True}
+
+
+class _Server:
+    """Answers requests so that a cell which runs at the same time cannot tell."""
+
+    def __init__(self, shell: Any, kernel: Any) -> None:
+        self._shell, self._kernel = shell, kernel
+        self._lock, self._running, self._cell = threading.Lock(), False, shell.get_parent()
+        shell.events.register("pre_run_cell", lambda _: self._set_running(True))
+        shell.events.register("post_run_cell", lambda _: self._set_running(False))
+
+    def open(self, comm: Any, opening: dict[str, Any]) -> None:
+        # A handler set through on_msg would fire post_execute, on which matplotlib closes a cell's unfinished figures.
+        comm.handle_msg = lambda message: self._reply(comm, message, lambda: self._answer(message["content"]["data"]))
+        self._reply(comm, opening, lambda: {"protocol": PROTOCOL})
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return answer(request, self._shell.user_ns)
+        except Exception as error:  # a traceback would have no cell to appear under
+            return {"fault": f"{type(error).__name__}: {error}"}
+
+    def _reply(self, comm: Any, message: dict[str, Any], compose: Callable[[], dict[str, Any]]) -> None:
+        # What the notebook's threads print goes to the latest message. Give it back to the cell, for all but us.
+        contextvars.copy_context().run(self._shell.set_parent, self._cell)
+        comm.send(compose())
+        if message["header"].get("subshell_id"):
+            asyncio.get_running_loop().call_later(0.01, self._still_busy, message["header"])
+
+    def _set_running(self, running: bool) -> None:
+        if threading.current_thread() is threading.main_thread():
+            with self._lock:
+                self._running, self._cell = running, self._shell.get_parent()
+
+    def _still_busy(self, parent: dict[str, Any]) -> None:
+        """Each request ends with "idle", even beside a running cell, and servers shut idle kernels down."""
+        with self._lock:
+            if self._running:
+                self._kernel.session.send(self._kernel.iopub_socket, "status", {"execution_state": "busy"}, parent)
