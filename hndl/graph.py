@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .errors import Diagnostic, Span
 from .operator.declaration import Operator
-from .shapes import Size
+from .shapes import Shape, Size
 from .values import FrozenDict, Initializer
 
 
@@ -76,6 +76,7 @@ class Call:
     options: Options = Options()
     site: Site | None = None
     groups: tuple[Group, ...] = ()
+    by_position: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Graph:
     outputs: dict[str, Ref | None] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     source: str | None = None
+    hindsight: dict[tuple[str | None, str], Callable[[Shape | None], Diagnostic]] = field(default_factory=dict)
+    """By node and message: a diagnostic again, with the remedies that suit the shape of that node's first input."""
 
     @property
     def broken(self) -> bool:

@@ -189,7 +189,13 @@ def _builtin_aliases() -> frozenset[str]:
 
 @functools.cache
 def _load_builtin(alias: str) -> Operator:
-    module = importlib.import_module(f"{__package__}.operators.{alias}")
+    try:
+        module = importlib.import_module(f"{__package__}.operators.{alias}")
+    except HNDLError:
+        raise
+    except Exception as error:
+        message = f"hndl/operators/{alias}.py cannot be imported: {type(error).__name__}: {error}"
+        raise _refuse(message, f'python -c "import hndl.operators.{alias}" shows where') from error
     for value in vars(module).values():
         if (declared := declaration_of(value)) and declared.alias == alias:
             return declared

@@ -38,7 +38,7 @@ class Workshop:
         """The problem's diagnostic, with the fixes that were seen to work and help in words for the rest."""
         diagnostic = problem.diagnostic
         fixes = [fix for fix in diagnostic.fixes if self._cures(diagnostic, fix)]
-        explained = False
+        explained, patches = False, 0
         for call, advice, changes in self._offers(problem):
             # Once the likely cause is mended, changing numbers until the error goes away would only mislead.
             if (
@@ -52,10 +52,12 @@ class Workshop:
                 )
                 if self._cures(diagnostic, fix, inserted=advice.insert.partition("(")[0]):
                     fixes.append(fix)
+                    patches += _is_patch(advice)
                     explained = explained or (advice.likely and bool(advice.insert))
-        if not fixes:
-            fixes += [fix for fix in self._combinations(problem) if self._cures(diagnostic, fix)][:1]
-        if not explained:
+        if len(fixes) == patches:
+            fixes[:0] = [fix for fix in self._combinations(problem) if self._cures(diagnostic, fix)][:1]
+        # Advice that names a port has found the cause, even where it cannot be made into an edit.
+        if not explained and not any(advice.likely and advice.port for _, advice in problem.advice):
             fixes += self._other_sizes(problem, edited=bool(fixes))
         edited = any(fix.edits for fix in fixes)
         words = [a.text for _, a in problem.advice if not (a.insert or a.arguments) or (a.likely and not edited)]
@@ -64,7 +66,8 @@ class Workshop:
         )
 
     def _offers(self, problem: Problem) -> list[tuple[Call, Advice, tuple[Edit, ...]]]:
-        return [(call, advice, changes) for call, advice in problem.advice if (changes := self._edits(call, advice))]
+        ordered = sorted(problem.advice, key=lambda item: _is_patch(item[1]))
+        return [(call, advice, changes) for call, advice in ordered if (changes := self._edits(call, advice))]
 
     def _combinations(self, problem: Problem) -> Iterator[Fix]:
         """The same argument changed on several lines: two convolutions that both lack padding need both mended."""
@@ -81,7 +84,10 @@ class Workshop:
         if advice.insert:
             port = advice.port or next(iter(call.inputs))
             return edits.insert_before(self.source, call.site, port, advice.insert)
-        return edits.set_arguments(self.source, call.site, advice.arguments, call.inputs) if advice.arguments else ()
+        rest = call.operator.positional_rest if call.operator else None
+        return (
+            edits.set_arguments(self.source, call.site, advice.arguments, call.inputs, rest) if advice.arguments else ()
+        )
 
     def _cures(self, diagnostic: Diagnostic, fix: Fix, contract: Contract | None = None, inserted: str = "") -> bool:
         """Whether the problem goes away and no new one comes. Other, independent problems may remain."""
@@ -151,6 +157,11 @@ class Workshop:
             if self.budget < 0:
                 break
         return None
+
+
+def _is_patch(advice: Advice) -> bool:
+    """An extra layer that makes the shapes fit, as resize does, ranks below mending the line that set them."""
+    return bool(advice.insert) and not advice.likely
 
 
 def _readers(graph: Graph, alias: str) -> Counter[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,9 @@ __all__ = ["available_devices", "check_operator", "example_inputs"]
 
 _TOLERANCE: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-4}
 
+Seen = list[tuple[Any, Any]]
+"""What each watched node was given, and what it returned."""
+
 
 def available_devices() -> list[str]:
     """The CPU, and CUDA and MPS where they are present."""
@@ -37,7 +41,7 @@ def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> 
     >>> example_inputs(resolve("relu()", input_shape=("B", "T", 4)), B=2, T=5)["x"].shape
     torch.Size([2, 5, 4])
 
-    Integer and bool inputs are 0 or 1, which suits token ids and masks alike, and start with a 1 in every row.
+    Masks, and all integer and bool inputs, are 0 or 1, which suits token ids too, and start with a 1 in every row.
     """
     conditions, batch = Conditions(plan.requirements), batch_axes(plan)
     chosen = {
@@ -46,10 +50,10 @@ def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> 
     chosen |= sizes
     if not all(c.holds(chosen) for c in plan.requirements if chosen.keys() >= set(c.names)):
         chosen |= next(iter(conditions.alternatives(chosen, [name for name in chosen if name not in sizes])), {})
-    inputs = {}
+    inputs, masks = {}, {node.inputs.get("mask") for node in plan.nodes}
     for port in plan.inputs:
         shape, dtype = concrete(port.shape, chosen) or (), getattr(torch, port.dtype or "")
-        if dtype.is_floating_point:
+        if dtype.is_floating_point and port.ref not in masks:
             values = torch.randn(shape)
         else:
             lengths = torch.randint(1, shape[-1] + 1, (*shape[:-1], 1))
@@ -66,8 +70,9 @@ def check_operator(
     >>> check_operator(Registry.builtins(), "relu")
 
     Each example is resolved, built and run forwards and backwards. Its real shapes and dtypes must be the planned
-    ones, its inputs untouched and its gradients finite. It must give the same outputs after its plan has been through
-    JSON and its weights through a state dict, and the same outputs and gradients as `reference`, if there is one.
+    ones, also for a batch of one, its inputs untouched and its gradients finite. It must give the same outputs after
+    its plan has been through JSON and its weights through a state dict, and the same outputs and gradients as
+    `reference`, if there is one.
     `network=False` skips the examples that download something.
     """
     operator = registry[alias]
@@ -107,20 +112,14 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
                 parameter.add_(0.05 * torch.randn_like(parameter))
 
     seen = _run_and_watch(model, nodes, inputs)
-    sizes: dict[str, int] = {}
-    for declared in plan.inputs:
-        bind(declared.shape, inputs[declared.name].shape, sizes)
-    for node, (_, result) in zip(nodes, seen):
-        for port, tensor in zip(node.output_shapes, _outputs(node, operator, result)):
-            bind(node.output_shapes[port], tensor.shape, sizes)
-            planned = (
-                concrete(node.output_shapes[port], sizes) or tuple(tensor.shape),
-                f"torch.{node.output_dtypes[port]}",
-            )
-            actual = (tuple(tensor.shape), str(tensor.dtype))
-            _insist(actual == planned, f"{port} of {node.id} is {actual}, but the declaration gives {planned}")
-
+    _check_shapes(plan, operator, inputs, nodes, seen)
     model.eval()
+    conditions = Conditions(plan.requirements)
+    single = example_inputs(plan, device, **{name: conditions.nearest(name, 1) for name in batch_axes(plan)})
+    with torch.no_grad(), _watching(model, nodes) as alone:  # a bare squeeze() drops a batch of one
+        model(**single)
+    _check_shapes(plan, operator, single, nodes, alone)
+
     restored = ResolvedPlan.from_json(plan.to_json(), registry)
     _insist(
         restored == plan and restored.nodes == plan.nodes,
@@ -144,9 +143,26 @@ def _outputs(node: Node, operator: Operator, result: Any) -> Sequence[torch.Tens
     return in_port_order(result, tuple(node.output_shapes)) if operator.returns_tuple(node.args) else [result]
 
 
-def _run_and_watch(model: Model, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor]) -> list[tuple[Any, Any]]:
-    """One training step. Returns what each of `nodes` was given and what it returned."""
-    seen: list[tuple[Any, Any]] = []
+def _check_shapes(
+    plan: ResolvedPlan, operator: Operator, inputs: Mapping[str, torch.Tensor], nodes: Sequence[Node], seen: Seen
+) -> None:
+    sizes: dict[str, int] = {}
+    for declared in plan.inputs:
+        bind(declared.shape, inputs[declared.name].shape, sizes)
+    for node, (_, result) in zip(nodes, seen):
+        for port, tensor in zip(node.output_shapes, _outputs(node, operator, result)):
+            bind(node.output_shapes[port], tensor.shape, sizes)
+            planned = (
+                concrete(node.output_shapes[port], sizes) or tuple(tensor.shape),
+                f"torch.{node.output_dtypes[port]}",
+            )
+            actual = (tuple(tensor.shape), str(tensor.dtype))
+            _insist(actual == planned, f"{port} of {node.id} is {actual}, but the declaration gives {planned}")
+
+
+@contextlib.contextmanager
+def _watching(model: Model, nodes: Sequence[Node]) -> Iterator[Seen]:
+    seen: Seen = []
     copies: list[Any] = []
 
     def before(module: nn.Module, arguments: Any) -> None:
@@ -157,15 +173,18 @@ def _run_and_watch(model: Model, nodes: Sequence[Node], inputs: Mapping[str, tor
         _insist(intact, "forward changes its input in place, which would corrupt any other reader of it")
         seen.append((tuple(copies), result))
 
-    hooks = [
-        hook
-        for n in nodes
-        for hook in (model[n.id].register_forward_pre_hook(before), model[n.id].register_forward_hook(after))
-    ]
+    with contextlib.ExitStack() as hooks:
+        for node in nodes:
+            hooks.enter_context(model[node.id].register_forward_pre_hook(before))
+            hooks.enter_context(model[node.id].register_forward_hook(after))
+        yield seen
+
+
+def _run_and_watch(model: Model, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor]) -> Seen:
+    """One training step."""
     leaves = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
-    outputs = _tensors(model(**{name: leaf.clone() for name, leaf in leaves.items()}))
-    for hook in hooks:
-        hook.remove()
+    with _watching(model, nodes) as seen:
+        outputs = _tensors(model(**{name: leaf.clone() for name, leaf in leaves.items()}))
     _insist(all(output.isfinite().all() for output in outputs), "an output is not finite")
     if differentiable := [output for output in outputs if output.requires_grad]:
         torch.autograd.backward(differentiable, [torch.randn_like(output) for output in differentiable])

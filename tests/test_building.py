@@ -170,3 +170,57 @@ def test_copy_weights_follows_the_layers_not_their_ids():
     assert torch.equal(new[1].weight, old[0].weight) and torch.equal(new[3].weight, old[2].weight)
     assert len(kept) == 4 and fresh == {"n4.weight": "was [2, 4], is [3, 4]", "n4.bias": "was [2], is [3]"}
     assert "n3.running_mean" in dropped
+
+
+@pytest.mark.parametrize(
+    ("call", "change", "fresh"),
+    [
+        ("linear(4, {})", "equalized=True", ["weight"]),
+        ("feed_forward(4, {})", "equalized=True", ["up.weight", "down.weight"]),
+        ('attention(2, qk_norm="rms_norm", {})', "equalized=True", [f"{p}_proj.weight" for p in "qkvo"]),
+        ("rms_norm({})", "zero_centered=True", ["weight"]),
+        ('transformer_block(2, norm="rms_norm", {})', "zero_centered=True", ["norm1.weight", "norm2.weight"]),
+        ("fourier_features(4, {})", "scale=2.0", ["frequencies"]),
+    ],
+)
+def test_copy_weights_leaves_out_what_would_mean_something_else(call, change, fresh):
+    old, new = (network(call.format(text), ("B", 3, 4)) for text in ("", change))
+    built = {name: tensor.clone() for name, tensor in new[0].state_dict().items()}
+    report = copy_weights(new, old)
+    assert list(report.fresh) == [f"n0.{name}" for name in fresh]
+    assert all(why.startswith(change.partition("=")[0]) for why in report.fresh.values())
+    for name, tensor in new[0].state_dict().items():
+        assert torch.equal(tensor, built[name] if name in fresh else old[0].state_dict()[name])
+
+
+def test_copy_weights_reports_a_weight_that_a_new_tie_replaces():
+    source = 'linear(4, name="a", {}); linear(4, name="b", tie={{"bias": "a.bias"}})'
+    old, new = network(source.format(""), X), network(source.format('tie={"weight": "b.weight"}'), X)
+    assert copy_weights(new, old).dropped == ("a.weight",)
+    assert torch.equal(new["a"].weight, old["b"].weight)
+    assert copy_weights(new, new).dropped == ()
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (1, 4), (3, 1)])
+def test_the_norm_after_a_loop_keeps_its_weights_when_the_loop_changes(before, after):
+    source = "for _ in range({}):\n    layer_norm(); linear(4)\nlayer_norm(); linear(2)"
+    old, new = network(source.format(before), X), network(source.format(after), X)
+    for parameter in old.parameters():
+        nn.init.normal_(parameter)
+    copy_weights(new, old)
+    for index in (*range(2 * min(before, after)), -2, -1):
+        assert torch.equal(new[index].weight, old[index].weight)
+    assert len(old.plan.diff(new.plan)) == 2 * abs(after - before)
+
+
+def test_dropout_stops_while_its_block_is_frozen():
+    source = (
+        "def f(h): dropout(0.5); linear(4); dropout(0.5)\nf(trainable=False); relu(); f(trainable=False); dropout()"
+    )
+    model = network(source, X)
+    assert [model[i].training for i in (0, 2, 4, 6, 7)] == [False, False, False, False, True]
+    model[5].requires_grad_(True)
+    model.train()
+    assert [model[i].training for i in (0, 2, 4, 6, 7)] == [False, False, True, True, True]
+    x = torch.randn(50, 4)
+    assert torch.equal(network("dropout(0.5, trainable=False)", X).train()[:1].train()(x), x)

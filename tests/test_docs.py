@@ -56,7 +56,7 @@ def test_each_error_code_has_an_example():
 def test_links():
     broken = []
     for page in (*PAGES, *(ROOT / "docs/operators").glob("*.md"), *(ROOT / "notebooks").glob("*.ipynb")):
-        text = BLOCK.sub("", page.read_text(encoding="utf-8"))
+        text = re.sub(r"`[^`\n]*\]\([^`\n]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
         for link in re.findall(r"\]\(([\w./#-]+)\)", text) + re.findall(r'src(?:set)?="([\w./-]+)"', text):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page

@@ -1,13 +1,17 @@
 """One model at every size that fits."""
 
+import itertools
 import math
+import random
 
 import pytest
 import torch
 from helpers import planned_shapes, raised, real_shapes, refusal
 from torch import nn
 
-from hndl import HNDLWarning, ResolvedPlan, resolve
+from hndl import HNDLWarning, ResolvedPlan, analyze, resolve
+from hndl.shapes import Dim
+from hndl.shapes.conditions import Condition, Conditions
 from hndl.torch import build, network
 
 UNET = """
@@ -121,6 +125,8 @@ def plain(registry):
     declare("guarded", lambda s, n: n + 1 if isinstance(n, int) else None, lambda x: torch.cat([x, x[:, :1]], 1))
     declare("even", even_only, lambda x: x)
     declare("first", lambda s, n: min(n, 3), lambda x: x[:, :3])
+    declare("collapsed", lambda s, n: n if n > 8 else 1, lambda x: x if x.shape[1] > 8 else x[:, :1])
+    declare("quirky", lambda s, n: 1 if n == 11 else n, lambda x: x[:, :1] if x.shape[1] == 11 else x)
     declare("doubled", lambda s, n: 2 * n, lambda x: x.repeat(1, 2, 1))
     return registry
 
@@ -131,7 +137,8 @@ def plain(registry):
         ("halve", "n0_T", True),
         ("guarded", "n0_T", True),
         ("even", "T", True),
-        ("first", 3, True),
+        ("first", "n0_T", True),
+        ("collapsed", "n0_T", True),
         ("doubled", "2*T", False),
     ],
 )
@@ -140,14 +147,14 @@ def test_relations_written_for_ints_work_unchanged(plain, alias, length, probed)
     assert (plan.output_shape, plan.nodes[0].probed) == (("B", length, 2), probed)
     assert ResolvedPlan.from_json(plan.to_json(), plain) == plan
     model = build(plan)
-    for n in (4, 10, 4):
+    for n in (4, 10, 2, 6, 4):
         fixed = resolve(f"{alias}(); linear(2)", ("B", n, 4), registry=plain).output_shape
         assert model(torch.zeros(1, n, 4)).shape[1:] == fixed[1:]
 
 
 @pytest.mark.parametrize(
     ("source", "length", "text"),
-    [("even()", 7, "the length 7 is odd"), ("first()", 2, "[B, 3, 4]"), ("halve(); pos_embed(5)", 11, "n0_T <= 5")],
+    [("even()", 7, "the length 7 is odd"), ("quirky()", 11, "[B, T, 4]"), ("halve(); pos_embed(5)", 11, "n0_T <= 5")],
 )
 def test_what_probing_missed_is_caught_at_each_new_size(plain, source, length, text):
     model = network(source, ("B", "T", 4), registry=plain)
@@ -155,3 +162,42 @@ def test_what_probing_missed_is_caught_at_each_new_size(plain, source, length, t
     for _ in range(2):
         error = raised(model, torch.zeros(1, length, 4))
         assert error.code == "E_RUNTIME" and text in str(error)
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"),
+    [
+        ("t = transpose(2, 3); add(add(x, t), add(t, x))", 1),
+        ("t = transpose(2, 3); concat(add(max_pool(x, 2), max_pool(t, 2)), max_pool(add(t, x), 2))", 3),
+    ],
+)
+def test_conditions_are_listed_once_and_admit_the_same_sizes(source, kept):
+    plan = resolve(source, ("B", 1, "H", "W"))
+    assert len(plan.conditions) == kept
+    for height, width in itertools.product(range(1, 6), repeat=2):
+        admitted = all(eval(condition, {"H": height, "W": width}) for condition in plan.conditions)
+        assert admitted == bool(analyze(source, ("B", 1, height, width)).plan)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_reduced_conditions_hold_where_all_of_them_do(seed):
+    rng, axes = random.Random(seed), [Dim.named(name) for name in "STU"]
+
+    def side(axis):
+        return rng.choice([axis, axis, axis, axis // 2, axis + 1])
+
+    given = [
+        Condition(side(a), rng.choice(["==", "==", "<=", ">="]), side(b))
+        for a, b in map(rng.sample, [axes] * 4, [2] * 4)
+    ]
+    merged = Conditions(given).merged()
+    for sizes in (dict(zip("STU", values)) for values in itertools.product(range(1, 6), repeat=3)):
+        assert all(c.holds(sizes) for c in merged) == all(c.holds(sizes) for c in given)
+
+
+@pytest.mark.parametrize(
+    ("source", "constants"), [("conv(w, 1)", {"w": 8}), ("relu()", {"w": 8}), ("w = 8; relu()", {})]
+)
+def test_a_constant_with_the_name_of_a_free_axis_is_a_warning(source, constants):
+    (warning,) = analyze(source, ("B", 3, "w", "w"), constants=constants).diagnostics
+    assert warning.severity == "warning" and "write 8 in it" in warning.help

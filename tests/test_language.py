@@ -94,6 +94,14 @@ BLOCKS = [
     ("w = 5\ndef f(h, v=w): linear(v)\nw = 6\nf()", "linear(5)"),
     ("w = 5\ndef f(h):\n    w = 7\n    linear(w)\nf(); linear(w)", "linear(7); linear(5)"),
     ("def twice(n): return 2 * n\nlinear(twice(3))", "linear(6)"),
+    ("def f(width, p=0.5): linear(2 * width); dropout(p)\nf(3)", "linear(6); dropout(0.5)"),
+    ("def f(n, w=4):\n    for _ in range(n): linear(w)\nf(2)", "linear(4); linear(4)"),
+    ("def f(p, w=4): linear(w); dropout(p=p)\nf(0.5)", "linear(4); dropout(0.5)"),
+    ("def f(c, k=1): reshape(1, 4); conv1d(c, k)\nf(3)", "reshape(1, 4); conv1d(3, 1)"),
+    ("def g(n): linear(n + 1)\ndef f(w, p=0.5): g(w); dropout(p)\nf(3)", "linear(4); dropout(0.5)"),
+    ("def f(inp, w=4):\n    skip = inp\n    linear(w); add(skip, linear())\nf(3)", "linear(3); add(x, linear())"),
+    ("def f(inp, w): linear(inp, w)\nf(3)", "linear(3)"),
+    ("def f(h, w=4): linear(w)\nf(h=1, w=3)", "linear(3)"),
     ("def f(h): relu()\nh = linear(4)\nadd(h, f(x))", "h = linear(4); add(h, relu(x))"),
 ]
 
@@ -150,6 +158,13 @@ WRONG = [
     ("def f(h): f()\nf()", "E_NAME", "calls itself"),
     ("w = 1\ndef f(h):\n    w = w + 1\n    linear(w)\nf()", "E_NAME", "parameter of the block"),
     ("def f(h, a, b): linear(a + b)\nf(1)", "E_ARGUMENT", "needs b"),
+    ("def f(h, width): linear(width)\nf(32, 2)", "E_ARGUMENT", "h gets the current tensor"),
+    ("def f(unread, width): linear(width)\nf(32, 2)", "E_ARGUMENT", "gets 2 values, too many"),
+    ("def f(width, p=0.5): linear(width); dropout(p)\nf(1)", "E_BINDING", "width=1 or p=1"),
+    ("def f(d_in, d_out=2): linear(d_in, d_out)\nf(4)", "E_BINDING", "d_in=4 or d_out=4"),
+    ("def f(dim, w=2): layer_norm(dim); linear(w)\nf(4)", "E_BINDING", "dim=4 or w=4"),
+    ("def f(n): linear(2 * n)\nf()", "E_ARGUMENT", "needs n"),
+    ("def f(h): relu()\nh = f\nlinear(2)", "E_NAME", "call it: f()"),
     ("def f(h): relu()\nf(widht=3)", "E_ARGUMENT", "no parameter widht"),
     ("h = relu()\nh()", "E_OPERATOR", "cannot be called"),
     ("a, b = relu()", "E_OUTPUT_ARITY", "not a tuple"),
@@ -207,3 +222,8 @@ def test_wrong_declarations(options, code, text):
     error = refusal("relu()", **options)
     assert error.code == code and text in str(error)
     assert analyze("relu()", **{"input_shape": X, **options}).diagnostics == error.diagnostics
+
+
+def test_a_parameter_that_may_be_a_forgotten_number_is_a_warning():
+    with pytest.warns(HNDLWarning, match="width gets the current tensor"):
+        resolve("def f(width): linear(width)\nf()", X, ("B", 2))

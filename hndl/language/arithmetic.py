@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import HNDLError
 from ..values import FrozenDict
-from .tensors import JOINS, describe, is_tensor
+from .tensors import describe, is_tensor
 
 MAX_INTEGER = 2**63
 MAX_ITEMS = 10_000
@@ -28,8 +28,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 def calculate(left: Any, symbol: str, right: Any) -> int | float:
     for value in (left, right):
-        if type(value) not in (int, float):
-            raise _not_a_number(value, symbol, is_tensor(left) and is_tensor(right))
+        if type(value) not in (int, float) and not is_tensor(value):
+            raise _not_a_number(value, symbol)
     if symbol == "**" and abs(left) > 1 and right * math.log2(abs(left)) > 1000:
         raise _too_large()
     try:
@@ -87,14 +87,6 @@ def _too_large() -> HNDLError:
     )
 
 
-def _not_a_number(value: Any, symbol: str, both_tensors: bool) -> HNDLError:
-    if both_tensors and symbol in JOINS:
-        remedy = f"write {JOINS[symbol]}(a, b)"
-    elif is_tensor(value):
-        remedy = "scale(h, 0.5) multiplies a tensor by a number, and add(a, b) adds two tensors"
-    elif isinstance(value, str):
-        remedy = 'in a loop, name="fc" already gives fc0, fc1, ...'
-    else:
-        remedy = "write the values out"
-    code = "E_SYNTAX" if is_tensor(value) else "E_ARGUMENT"
-    return HNDLError(code, f"{symbol} works on numbers, not on {describe(value)}", help=remedy)
+def _not_a_number(value: Any, symbol: str) -> HNDLError:
+    remedy = 'in a loop, name="fc" already gives fc0, fc1, ...' if isinstance(value, str) else "write the values out"
+    return HNDLError("E_ARGUMENT", f"{symbol} works on numbers, not on {describe(value)}", help=remedy)

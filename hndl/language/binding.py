@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing
+from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing, shorten
 from ..graph import Options, Site, Written
 from ..limits import Limits
 from ..operator.arguments import BadValue
@@ -17,6 +17,7 @@ from . import edits
 from .habits import keyword_meant
 from .options import READERS
 from .source import Source
+from .surplus import Surplus, room
 from .tensors import Tensor, describe, is_tensor
 
 
@@ -40,6 +41,8 @@ class Binding:
         self.args: dict[str, Any] = {}
         self.policy: str | None = None
         self.options = Options()
+        self.by_position: tuple[str, ...] = ()
+        self.surplus: Surplus | None = None
         self._parts: dict[str, Written] = {}
         self.site = Site(site.call, site.name, self._parts, site.statement, site.editable)
 
@@ -77,53 +80,72 @@ class Binding:
         tensors, values = positional[:leading], positional[leading:]
         required = [f"{ports[0].name}{i}" for i in range(leading)] if ports[0].variadic else _required_ports(operator)
         if leading > len(required):
-            optional = [f"{port.name}=" for port in ports if port.optional]
-            remedy = (
-                f"pass {listing(optional, 'or')} by keyword" if optional else "join tensors with concat or add first"
-            )
-            message = f"{operator.alias} takes {count(len(required), 'tensor')} by position, but gets {leading}"
-            self._fail("E_BINDING", message, remedy, _span(tensors[len(required)]))
+            self._too_many_tensors(tensors, len(required))
 
-        named = [*zip(required, tensors), *zip(operator.positional, values)]
-        if extra := values[len(operator.positional) :]:
-            if operator.positional_rest:
+        named = [*zip(required, tensors)]
+        keywords = [item.keyword for item in passed if item.keyword]
+        if operator.positional_rest:
+            if extra := values[len(operator.positional) :]:
                 named.append((operator.positional_rest, _gather(extra)))
-            else:
-                self._too_many(values, extra[0])
+        elif len(values) > (most := room(operator, keywords)):
+            self._too_many_values(values, most, keywords, [name for name, _ in named])
+            values = values[:most]
+        named += zip(operator.positional, values)
+        self.by_position = tuple(name for name, _ in named if name in operator.args)
         given: dict[str, Any] = {}
         for name, item in (*named, *((item.keyword, item) for item in passed if item.keyword)):
-            if name in given and not self._input_size_first(name, values):
+            if name in given:
                 self._fail("E_ARGUMENT", f"{name} is given twice, by position and by keyword", "keep one", _span(item))
             given[name] = item.value
             if item.where:
                 self._parts[name] = item.where
         return given
 
-    def _input_size_first(self, what: str, values: list[Passed]) -> bool:
-        """Report PyTorch's order, `linear(784, 128)`, where the input size comes before the output size."""
-        alias, args = self.operator.alias, self.operator.args
-        inferred = [name for name, arg in args.items() if arg.inferable and not arg.positional]
-        if not inferred or not values or not all(type(item.value) is int for item in values[:2]):
-            return False
-        if len(values) < 2 and self.operator.positional:
-            return False
-        first, following = _span(values[0]), _span(values[1]) if len(values) > 1 else None
-        gap = first._replace(end_line=following.line, end_column=following.column) if first and following else first
-        message = f"{alias} gets {what} twice" if what else f"{alias} gets too many values by position"
-        remedy = f"leave out the first, {values[0].value}: unlike in PyTorch, {inferred[0]} is inferred"
-        self._fail("E_ARGUMENT", message, remedy, first, *([Edit(gap, "")] if gap else []))
-        return True
+    def _text(self, item: Passed) -> str:
+        return self.source.covered(item.where.value) if self.source and item.where else ""
 
-    def _too_many(self, values: list[Passed], extra: Passed) -> None:
+    def _too_many_tensors(self, tensors: list[Passed], most: int) -> None:
+        operator, extra = self.operator, tensors[most:]
+        message = f"{operator.alias} takes {count(most, 'tensor')} by position, but gets {len(tensors)}"
+        optional = [port.name for port in operator.pattern.inputs if port.optional]
+        kept, last = _span(tensors[most - 1]), _span(extra[-1])
+        changes: list[Edit] = []
+        if most == 1 and all(item.value is tensors[0].value for item in extra):
+            once = f"pass it once, or again as {optional[0]}=" if len(extra) <= len(optional) else "pass it once"
+            remedy = "; ".join(filter(None, (once, operator.hints.get("*"))))
+            changes += [Edit(last._replace(line=kept.end_line, column=kept.end_column), "")] if kept and last else []
+        elif len(extra) <= len(optional):
+            remedy = f"pass {listing([f'{name}=' for name in optional], 'or')} by keyword, after the arguments"
+        else:
+            remedy = operator.hints.get("*", "join tensors with concat or add first")
+        self._fail("E_BINDING", message, remedy, _span(extra[0]), *changes)
+
+    def _too_many_values(self, values: list[Passed], most: int, keywords: list[str], bound: list[str]) -> None:
         operator = self.operator
-        if is_tensor(extra.value):
-            remedy = f"put it first, as in {operator.alias}(h, ...)"
-            self._fail("E_BINDING", "a tensor follows the arguments", remedy, _span(extra))
-        elif not self._input_size_first("", values):
-            message = (
-                f"{operator.alias} takes {count(len(operator.positional), 'value')} by position, not {len(values)}"
-            )
-            self._fail("E_ARGUMENT", message, f"its form is {operator.signature}", _span(extra))
+        if late := next((item for item in values if is_tensor(item.value)), None):
+            self._late_tensor(late, values, [*keywords, *bound])
+            return
+        message = f"{operator.alias} takes {count(most, 'value')} by position, not {len(values)}"
+        if most < len(operator.positional):
+            message = f"{operator.alias} gets {operator.positional[most]} twice, by position and by keyword"
+        problem = Diagnostic("E_ARGUMENT", message, _span(values[most]) or self.site.call)
+        self.surplus = Surplus(
+            operator, [item.value for item in values], list(map(_span, values)), keywords, self.source, problem
+        )
+        self.problems.append(self.surplus.diagnostic(None))
+
+    def _late_tensor(self, late: Passed, values: list[Passed], bound: list[str]) -> None:
+        alias, (first, *others) = self.operator.alias, self.operator.pattern.inputs
+        text, span, free = self._text(late), _span(late), [port for port in others if port.name not in bound]
+        remedy = f"put it first, as in {alias}({text if text.isidentifier() else 'h'}, ...)"
+        port = next((port for port in free if port.name in text), free[0] if free else None)
+        changes = []
+        if port and (port.name in text or first.name in bound or not port.optional):
+            remedy = f"pass it by keyword: {port.name}={shorten(text) or '...'}"
+            changes = [Edit(span, f"{port.name}={text}")] if span and late is values[-1] else []
+        elif port:
+            remedy += f", or pass it as {port.name}="
+        self._fail("E_BINDING", "a tensor follows the arguments", remedy, span, *changes)
 
     def _ports(self, given: dict[str, Any]) -> None:
         """Take the tensors out of `given`. The first port may stay unbound, for the current tensor."""
@@ -182,7 +204,7 @@ class Binding:
                 removal = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
                 self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *removal)
             else:
-                self._fail("E_ARGUMENT", message, f"{name}: {arg.help}", span)
+                self._fail("E_ARGUMENT", message, self.operator.hints.get(f"{name}=", f"{name}: {arg.help}"), span)
             return
         for number in value if isinstance(value, tuple) else (value,):
             if type(number) is int and abs(number) > self.limits.max_dimension:

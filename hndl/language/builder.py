@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -74,18 +75,19 @@ class GraphBuilder:
     def call(self, alias: str, passed: list[Passed], site: Site, blocks: Iterable[str] = ()) -> Any:
         """Add a node, and return its tensor or tuple of tensors."""
         if alias not in self.registry:
-            remedy, better = operator_meant(alias, self.registry, blocks)
-            fixes = (Fix(remedy, (Edit(site.name, better),)),) if better and site.editable else ()
-            problem = Diagnostic(
-                "E_OPERATOR", f"there is no operator called {alias}", site.name, help=remedy, fixes=fixes
-            )
-            return self.failed_call(alias, passed, site, [problem])
+            return self.failed_call(alias, passed, site, [self._no_operator(alias, passed, site, blocks)])
         if any(item.value is UNKNOWN for item in passed):
             return self.failed_call(alias, passed, site)
-        operator = self.registry[alias]
+        try:
+            operator = self.registry[alias]
+        except HNDLError as error:
+            return self.failed_call(alias, passed, site, [replace(error.diagnostics[0], span=site.name)])
         bound = Binding(operator, passed, site, self.source, self.limits)
         if bound.problems:
-            return self.failed_call(alias, passed, site, bound.problems)
+            failed = self.failed_call(alias, passed, site, bound.problems)
+            if bound.surplus:
+                self.graph.hindsight[self.graph.calls[-1].id, bound.surplus.problem.message] = bound.surplus.diagnostic
+            return failed
 
         ports, tensors = list(operator.input_ports(bound.args)), bound.tensors
         if ports[0] not in tensors:
@@ -101,6 +103,7 @@ class GraphBuilder:
         inputs = {port: tensors[port].ref for port in ports if port in tensors}
         outputs = tuple(operator.output_ports(bound.args))
         call = Call("", alias, operator, bound.args, bound.written, inputs, outputs, bound.policy, options, bound.site)
+        call.by_position = bound.by_position
         self._add(call, passed)
         if options.tie:
             self._ties.append((call, [scope.prefix for scope in reversed(self._scopes)]))
@@ -108,6 +111,16 @@ class GraphBuilder:
         result = results if operator.returns_tuple(bound.args) else results[0]
         self.produced(result, alias, site.call)
         return result
+
+    def _no_operator(self, word: str, passed: list[Passed], site: Site, blocks: Iterable[str]) -> Diagnostic:
+        remedy, better, _ = operator_meant(word, self.registry, blocks)
+        changes = (Edit(site.name, better),) if better else ()
+        whole = re.fullmatch(r"write (\w+)\((.+)\)", remedy)  # a hint that is one call, such as clamp(0, 6)
+        if whole and self.source and all(is_tensor(item.value) and not item.keyword for item in passed):
+            tensors = [self.source.covered(item.where.value) for item in passed if item.where]
+            changes = (Edit(site.call, f"{whole[1]}({', '.join([*tensors, whole[2]])})"),)
+        fixes = (Fix(remedy, changes),) if changes and site.editable else ()
+        return Diagnostic("E_OPERATOR", f"there is no operator called {word}", site.name, help=remedy, fixes=fixes)
 
     def failed_call(self, alias: str, passed: list[Passed], site: Site, problems: Iterable[Diagnostic] = ()) -> Tensor:
         """Add a node that stands for a call that is wrong, so that it still has a row and the rest can go on."""

@@ -19,6 +19,7 @@ from ..values import COMPUTE_DTYPES, brief, dtype_name
 from .arithmetic import host_constant
 
 _OPEN = ("?", "_", "None", "none")
+_LEAVE_OPEN = "to leave an axis open, write ? in a flag or None in Python"
 _FORM = 'write the batch axis first, as in ("B", 3, 32, 32), or B,3,32,32 in a cell'
 
 
@@ -46,7 +47,7 @@ def make_contract(
         for name, shape in (*inputs.items(), *outputs.items()):
             if strangers := [axis for axis in names_in(*shape or ()) if axis not in free]:
                 message = f"the shape of {name}, {format_shape(shape)}, uses {strangers[0]}, which is no input's axis"
-                remedy = f"the free axes are {listing(list(dict.fromkeys(free)))}; write None to leave an axis open"
+                remedy = f"the free axes are {listing(list(dict.fromkeys(free)))}; {_LEAVE_OPEN}"
                 raise HNDLError("E_SCHEMA", message, help=remedy)
     return Contract(inputs, input_dtypes, outputs, compute, dict(output_dtype or {}))
 
@@ -129,7 +130,7 @@ def _size(what: str, value: Any, limits: Limits) -> Size | None:
     if isinstance(size, Dim):
         return size
     if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
-        remedy = "a size is a positive integer, a name such as T for a free axis, or None to leave it open"
+        remedy = "a size is a positive integer, or a name such as T for a free axis; " + _LEAVE_OPEN
         raise HNDLError("E_SCHEMA", f"{brief(value)} in {what} is not a size", help=remedy)
     if int(size) > limits.max_dimension:
         raise limits.exceeded("max_dimension", f"{what} has the size {brief(int(size))}")

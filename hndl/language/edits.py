@@ -23,9 +23,13 @@ def _before_closer(site: Site) -> Span:
     return _end(site.call._replace(end_column=site.call.end_column - 1))
 
 
-def set_arguments(source: Source, site: Site, changes: Mapping[str, Any], ports: Mapping[str, Any]) -> tuple[Edit, ...]:
-    """Set arguments, or remove those mapped to `None`."""
+def set_arguments(
+    source: Source, site: Site, changes: Mapping[str, Any], ports: Mapping[str, Any], rest: str | None = None
+) -> tuple[Edit, ...]:
+    """Set arguments, or remove those mapped to `None`. `rest` is the one that collects values by position."""
     parts = site.parts
+    if rest and list(changes) == [rest] and changes[rest] and rest in parts and not parts[rest].keyword:
+        return (Edit(parts[rest].value, ", ".join(map(literal, changes[rest]))),)
     if all(value is not None for value in changes.values()):
         edits = [Edit(parts[name].value, literal(value)) for name, value in changes.items() if name in parts]
         if added := ", ".join(f"{name}={literal(value)}" for name, value in changes.items() if name not in parts):

@@ -8,13 +8,15 @@ from typing import Any
 
 from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, closest, count, listing, shorten
 from ..operator.checks import INITIALIZERS
+from ..shapes import names_in
 from ..values import FrozenDict, Initializer
 from . import syntax as s
 from .arithmetic import bounded, bounded_container, calculate
 from .builder import GraphBuilder
+from .foreign import tensor_arithmetic
 from .options import initializer
 from .source import Source
-from .tensors import JOINS, UNKNOWN, describe, is_tensor
+from .tensors import UNKNOWN, describe, is_tensor
 
 _SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 
@@ -117,6 +119,10 @@ class Evaluator:
             return initializer(name)
         if name in registry:
             return self.fail("E_NAME", f"{name} is an operator, not a value", node, f"call it: {name}()", f"{name}()")
+        inputs = self.builder.graph.contract.inputs.values()
+        if name in names_in(*(size for shape in inputs for size in shape or ())):
+            remedy = "leave the size out to have it inferred, or write -1 in reshape"
+            return self.fail("E_NAME", f"{name} is a free axis, so it has no value in a config", node, remedy)
         visible = [key for environment in self.environment.chain() for key in environment.values]
         better = _SPELLINGS.get(name.lower()) or closest(name, visible)
         if better:
@@ -153,10 +159,9 @@ class Evaluator:
             return UNKNOWN
         if is_tensor(left) or is_tensor(right):
             self.builder.lose_current()
-        if isinstance(node, s.Binary) and is_tensor(left) and is_tensor(right) and symbol in JOINS:
-            better = f"{JOINS[symbol]}({self.text(node.left)}, {self.text(node.right)})"
-            message = f"{symbol} works on numbers, not on tensors"
-            return self.fail("E_SYNTAX", message, node, f"write {shorten(better, 80)}", better)
+            operands = [None if is_tensor(value) else value for value in (left, right)]
+            if all(is_tensor(value) or type(value) in (int, float) for value in (left, right)):
+                return self.fail("E_SYNTAX", *tensor_arithmetic(node, self.text, *operands))
         return self.attempt(node, calculate, left, symbol, right)
 
     def _index(self, node: s.Index) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Diagnostic, HNDLError, Span, count, did_you_mean, listing, shorten
@@ -11,30 +10,20 @@ from ..graph import Contract, Graph, Group, Site, Written
 from ..limits import Limits
 from ..operator.checks import INITIALIZERS
 from ..registry import Registry
+from ..shapes import names_in
 from . import syntax as s
 from .binding import Passed
+from .blocks import REQUIRED, Binder, Block, Use
 from .builder import GraphBuilder
 from .expressions import Environment, Evaluator
-from .habits import operator_meant
+from .foreign import foreign_call, without_batch
 from .options import initializer
 from .parsing import parse
 from .source import Source
 from .tensors import UNKNOWN, describe, is_tensor
 
-_REQUIRED = object()
-
 Watch = Callable[[Span, Any], None]
 """Is told the value of a statement each time that it is reached."""
-
-
-@dataclass(eq=False)
-class Block:
-    name: str
-    parameters: dict[str, Any]
-    body: list[s.Statement]
-    environment: Environment
-    local: frozenset[str]
-    running: bool = False
 
 
 class _Returned(Exception):
@@ -60,8 +49,14 @@ def lower(
     interpreter = Interpreter(builder, source, constants)
     interpreter.watch = watch
     interpreter.run(statements)
+    free = names_in(*(size for shape in contract.inputs.values() for size in shape or ()))
+    numbers = {name: interpreter.numbers[name] for name in free if name in interpreter.numbers}
+    for name, number in numbers.items():
+        message = f"{name} is the constant {number}, but in the input's shape it is a free axis, of any size"
+        remedy = f"a shape does not read constants: write {number} in it, or rename one of the two"
+        builder.report(Diagnostic("E_NAME", message, interpreter.assigned.get(name), help=remedy, severity="warning"))
     if not builder.graph.broken:
-        for name in constants.keys() - interpreter.read:
+        for name in constants.keys() - interpreter.read - numbers.keys():
             message = f"the config never uses the constant {name}"
             known = [key for key, value in interpreter.top.values.items() if key != name and not is_tensor(value)]
             remedy = did_you_mean(name, known, "its constants") if known else "remove it, or use it in the config"
@@ -76,10 +71,13 @@ class Interpreter(Evaluator):
         super().__init__(builder, source)
         self.top.values.update(constants)
         self.assigned: dict[str, Span] = {}
+        self.numbers = {name: value for name, value in constants.items() if type(value) is int}
+        """The top level's integer constants, without the variables of loops."""
         self.watch: Watch | None = None
         self._overrides = dict(constants)
         self._counting, self._calls = counting, 0
         self._depth = 0
+        self._binder = Binder(builder.registry)
         self._statement: Span | None = None
 
     def run(self, statements: list[s.Statement]) -> None:
@@ -100,6 +98,8 @@ class Interpreter(Evaluator):
         self._statement = None if self._counting else self.span(node)
         if isinstance(node, s.Assign):
             value = self.evaluate(node.value)
+            if isinstance(value, Block) and isinstance(node.value, s.Name):
+                value = self._uncalled(node.value)
             if self.watch:
                 self.watch(self.span(node), value)
             for target in node.targets:
@@ -109,13 +109,15 @@ class Interpreter(Evaluator):
         elif isinstance(node, s.For):
             self._loop(node, statement)
         elif isinstance(node, s.Def):
-            parameters = {name.name: self.evaluate(value) if value else _REQUIRED for name, value in node.parameters}
+            parameters = {name.name: self.evaluate(value) if value else REQUIRED for name, value in node.parameters}
             for name, _ in node.parameters:
                 self._check_name(name)
             local = frozenset(s.bound_in(statement.body))
             self._assign(node.name, Block(node.name.name, parameters, statement.body, self.environment, local))
         elif isinstance(node, s.Return):
             value = self.evaluate(node.value) if node.value else None
+            if isinstance(value, Block) and isinstance(node.value, s.Name):
+                value = self._uncalled(node.value)
             if self.watch:
                 self.watch(self.span(node), value)
             if self.environment is not self.top:
@@ -167,6 +169,8 @@ class Interpreter(Evaluator):
                         self.fail("E_NAME", f"{name} is passed in as a constant too", target, "rename one of the two")
                     else:
                         value = self._overrides.pop(name)
+                if not self._depth and type(value) is int:
+                    self.numbers[name] = value
             self.environment.values[name] = value
             return
         assert isinstance(target, s.Tuple)
@@ -178,11 +182,21 @@ class Interpreter(Evaluator):
         ):
             got = len(value) if type(value) is tuple else 1
             giver = shorten(self.text(written.callee), 30) if isinstance(written, s.Call) else "the value"
-            gives = f"gives {count(got, 'value')}" if type(value) is tuple else "is not a tuple"
+            gives = (
+                f"gives {count(got, 'value')}"
+                if type(value) is tuple
+                else "gives one tensor, not a tuple"
+                if is_tensor(value)
+                else "is not a tuple"
+            )
             message = (
                 f"there {'is 1 name' if wanted == 1 else f'are {wanted} names'} to unpack into, but {giver} {gives}"
             )
-            self.fail("E_OUTPUT_ARITY", message, target, f"write {count(got, 'name')}")
+            remedy, better = f"write {count(got, 'name')}", None
+            operator = self.builder.registry.get(giver) if is_tensor(value) else None
+            if operator and "," in operator.hints:
+                remedy, better = f"{remedy}: {operator.hints[',']}", self.text(target.items[0])
+            self.fail("E_OUTPUT_ARITY", message, target, remedy, better)
             self.builder.lose_current()
             value = UNKNOWN
         for index, item in enumerate(target.items):
@@ -239,6 +253,9 @@ class Interpreter(Evaluator):
         if not isinstance(callee, s.Name):
             return self._foreign_call(node)
         name, passed = callee.name, []
+        if refusal := without_batch(node, self.text, self.environment.owner):
+            self.builder.lose_current()
+            return self.fail("E_ARGUMENT", *refusal)
         for keyword, value in node.arguments:
             self._statement = statement if self._calls == calls_before else None
             where = None if self._counting else Written(self.span(value), self.span(keyword) if keyword else None)
@@ -249,6 +266,9 @@ class Interpreter(Evaluator):
         bound = owner.values.get(name) if owner else None
         if isinstance(bound, Block):
             return self._expand(bound, passed, node)
+        for index, (_, value) in enumerate(node.arguments):
+            if isinstance(passed[index].value, Block):
+                passed[index] = passed[index]._replace(value=self._uncalled(value))
         if name in INITIALIZERS:
             if any(item.value is UNKNOWN for item in passed):
                 return UNKNOWN
@@ -277,28 +297,16 @@ class Interpreter(Evaluator):
         return self.builder.call(name, passed, site, blocks)
 
     def _foreign_call(self, node: s.Call) -> Any:
-        """`nn.Linear(8)`, `h.relu()` and `Dense(8)(h)`."""
-        callee, arguments = node.callee, self.text(node)[node.callee.end - node.start :].strip()[1:-1].strip()
         self.builder.lose_current()
         if self._counting:
             return UNKNOWN
-        if isinstance(callee, s.Attribute):
-            remedy, alias = operator_meant(callee.name.name, self.builder.registry)
-            message, receiver = f"{shorten(self.text(callee))}: operators are called without a prefix", callee.value
-            owner = self.environment.owner(receiver.name) if isinstance(receiver, s.Name) else None
-            if alias and (owner or isinstance(receiver, s.Call)):
-                better = f"{alias}({', '.join(filter(None, (self.text(receiver), arguments)))})"
-                return self.fail("E_SYNTAX", "tensors have no methods", node, f"write {shorten(better, 80)}", better)
-            return self.fail("E_SYNTAX", message, callee, f"write {alias}(...)" if alias else remedy, alias)
-        if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
-            own = self.text(callee)[callee.callee.end - callee.start :].strip()[1:-1].strip()
-            alias = operator_meant(callee.callee.name, self.builder.registry)[1] or callee.callee.name
-            better = f"{alias}({', '.join(filter(None, (arguments, own)))})"
-            message = "a layer takes its tensor and its arguments in one call"
-            return self.fail("E_SYNTAX", message, node, f"write {shorten(better, 80)}", better)
-        return self.fail(
-            "E_SYNTAX", f"{shorten(self.text(callee))} cannot be called", node, "call an operator or a block by name"
-        )
+        refusal = foreign_call(node, self.text, lambda name: bool(self.environment.owner(name)), self.builder.registry)
+        return self.fail("E_SYNTAX", *refusal)
+
+    def _uncalled(self, node: s.Node) -> Any:
+        name = self.text(node)
+        self.builder.lose_current()
+        return self.fail("E_NAME", f"{name} is a block, not a value", node, f"call it: {name}()", f"{name}()")
 
     def _expand(self, block: Block, passed: list[Passed], node: s.Call) -> Any:
         builder, span = self.builder, self.span(node)
@@ -341,24 +349,15 @@ class Interpreter(Evaluator):
             raise HNDLError(
                 "E_NAME", f"{block.name} calls itself", help="blocks cannot be recursive; repeat with a for loop"
             )
-        names = list(block.parameters)
-        form = f"its parameters are {listing(names)}" if names else "it has no parameters"
-        if names and block.parameters[names[0]] is _REQUIRED and names[0] not in keywords:
-            has_tensor = bool(positional) and (
-                positional[0] is UNKNOWN or describe(positional[0]).endswith(("tensor", "tensors"))
-            )
-            # When the values fill every free parameter, as in "def stage(width)" and "stage(64)", none is for a tensor.
-            room = len(positional) < len(names) and names[len(positional)] not in keywords
-            if room and not has_tensor:
-                positional = [self.builder.take_current(block.name, span), *positional]
-        if len(positional) > len(names):
-            raise HNDLError("E_ARGUMENT", f"{block.name} gets {count(len(positional), 'value')}, too many", help=form)
-        values = dict(zip(names, positional))
-        for key in keywords:
-            if key in values or key not in names:
-                problem = f"gets {key} twice" if key in values else f"has no parameter {key}"
-                raise HNDLError("E_ARGUMENT", f"{block.name} {problem}", help=form)
-        values = block.parameters | values | keywords
-        if missing := [key for key, value in values.items() if value is _REQUIRED]:
-            raise HNDLError("E_ARGUMENT", f"{block.name} needs {listing(missing)}", help=form)
-        return values
+        if any(isinstance(statement.node, s.Broken) for statement in block.body):
+            # The line that does not parse may be the one that shows what the first parameter is.
+            return dict.fromkeys(block.parameters, UNKNOWN)
+        wanted = self._binder.wants_current(block, positional, keywords)
+        if wanted is Use.UNCLEAR:
+            first = next(iter(block.parameters))
+            message = f"{first} gets the current tensor, but {block.name} does not show that it is not a number"
+            remedy = f"if it is a number, pass one; if it is the block's tensor, call it h or write {first}=..."
+            self.builder.report(Diagnostic("E_BINDING", message, span, help=remedy, severity="warning"))
+        if wanted:
+            positional = [self.builder.take_current(block.name, span), *positional]
+        return self._binder.bind(block, positional, keywords, implicit=bool(wanted))

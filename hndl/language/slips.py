@@ -24,6 +24,7 @@ _KEYWORDS = {
 _LOOKALIKES = {"−": "-", "–": "-", "—": "-", "×": "*", "÷": "/", "^": "**", "、": ",", "。": "."}
 _CURLY = "“”„‟‘’‚‛«»″′`´"
 _QUOTED = re.compile(f"[{_CURLY}\"']([^{_CURLY}\"'\n]*)[{_CURLY}\"']")
+_SLICE = re.compile(r"(\w*)\[([^][]*)\]")
 _CODE = re.compile(r"""#.*|"[^"]*"|'[^']*'|(\w+)""")
 
 
@@ -97,6 +98,22 @@ def _bad_character(character: str, at: int) -> Slip:
     )
 
 
+def _slice(text: str, at: int) -> Slip:
+    message = "slices are not supported"
+    match = next((m for m in _SLICE.finditer(text, max(0, at - 200), at + 200) if m.start() <= at < m.end()), None)
+    index = re.sub(r"\s", "", match[2]).removesuffix(",:") if match else ""
+    if match and index in (":,-1", ":,0"):
+        mode = '"last"' if index == ":,-1" else '"first"'
+        better = f"pool_tokens({match[1] or 'h'}, {mode})"
+        return Slip(
+            message, *match.span(), f"for one token of a sequence, write {better}", better if match[1] else None
+        )
+    if "None" in index:
+        return Slip(message, at, at + 1, "add an axis with reshape, writing 1 for it and leaving the batch axis out")
+    remedy = "take part of a tensor with a, b = split(size, dim=...) or chunk(), or crop it with a negative pad()"
+    return Slip(message, at, at + 1, remedy)
+
+
 def _describe(character: str) -> str:
     return f"the character U+{ord(character):04X} ({unicodedata.name(character, 'a control code').lower()})"
 
@@ -125,7 +142,7 @@ def _bad_token(error: lark.UnexpectedToken, text: str) -> Slip:
     if word == "=" and before.endswith("="):
         return Slip("a config has no comparisons", start - 1, end, "write a single =", "=")
     if word == ":" and before.count("[") > before.count("]"):
-        return Slip("slices are not supported", start, end, "take part of a tensor with split() or chunk()")
+        return _slice(text, start)
     if word == ":" and inside:
         remedy = "leave type annotations out" if header else "write a keyword argument with =, as in kernel_size=3"
         return Slip("a colon cannot stand here", start, end, remedy, None if header else "=")

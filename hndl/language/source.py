@@ -6,11 +6,13 @@ import bisect
 import codecs
 import itertools
 import os
+import re
 from pathlib import Path
 
 from ..errors import HNDLError, Span, shorten
 from ..limits import Limits
 
+_PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -31,6 +33,9 @@ class Source:
             raise limits.exceeded("max_source_bytes", "the source is too long")
         text = decode(text) if isinstance(text, bytes) else text.encode(errors="surrogatepass").decode(errors="replace")
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if len(self.text) < 1000 and _PATH.fullmatch(path := self.text.strip()):
+            remedy = "read a file with resolve_file or network_file"
+            raise HNDLError("E_SYNTAX", f"{shorten(path, 200)} is a file's name, not a config's text", help=remedy)
         self.lines = self.text.split("\n")
         self._starts = [0, *itertools.accumulate(len(line) + 1 for line in self.lines[:-1])]
 

@@ -51,7 +51,8 @@ class Arg:
     `type` is `int`, `float`, `bool`, `str`, `"pair"`, `"triple"`, `"ints"`, `"floats"` or `"strs"`. Without a default
     the argument is required, unless it is `inferable`. `dim` ties it to a symbol of the shape pattern. `choices` lists
     the only values allowed, and `words` the strings allowed beside a number, such as `"same"`. `known_as` holds the
-    names that other libraries use, for error messages.
+    names that other libraries use, for error messages. `redefines` holds glob patterns for the parameters and buffers
+    whose stored values no longer apply when this argument changes.
     """
 
     type: Any
@@ -68,6 +69,7 @@ class Arg:
     inferable: bool = False
     dim: str | None = None
     known_as: Sequence[str] = ()
+    redefines: Sequence[str] = ()
 
     @property
     def required(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .arguments import REQUIRED, TYPES, Arg, BadValue
@@ -55,6 +55,9 @@ def _fields(declared: Operator) -> Iterator[str]:
         yield "the version is not a positive integer; write version=1"
     if declared.batch not in ("shared", "relation"):
         yield f'batch={declared.batch!r} is unknown; use "shared" or "relation"'
+    hints = declared.hints
+    if not isinstance(hints, Mapping) or not all(isinstance(text, str) for item in hints.items() for text in item):
+        yield 'hints is not a mapping of strings; write hints={"padding_mode=": "what to write instead"}'
     for name, parameters in _HOOKS.items():
         hook = getattr(declared, name)
         if hook is not None and _accepts(hook, *parameters):
@@ -77,6 +80,8 @@ def _arguments(declared: Operator) -> Iterator[str]:
             yield f'the argument {name} has no help; add help="What it means."'
         if not all(isinstance(bound, int | float | None) for bound in (arg.min, arg.max)):
             yield f"the bounds of {name} are not numbers; write min=1, or leave it out"
+        if isinstance(arg.redefines, str):
+            yield f"redefines of {name} is one string; write redefines=({arg.redefines!r},)"
         if arg.min is not None and arg.max is not None and arg.min > arg.max:
             yield f"the argument {name} has min above max; swap them"
         if arg.inferable and arg.default is not REQUIRED:

@@ -66,6 +66,7 @@ class Operator:
     reference: Callable[[Any], Callable[..., Any]] | None
     advice: Callable[[NodeView], Iterable[Advice]] | None
     known_as: tuple[str, ...]
+    hints: Mapping[str, str]
     trainable: bool
     traced: bool
 
@@ -168,6 +169,7 @@ def operator(
     reference: Callable[[Any], Callable[..., Any]] | None = None,
     advice: Callable[[NodeView], Iterable[Advice]] | None = None,
     known_as: Sequence[str] = (),
+    hints: Mapping[str, str] = FrozenDict(),
     trainable: bool = True,
     traced: bool = False,
     **unknown: Any,
@@ -203,6 +205,8 @@ def operator(
         reference: `fn(module)` returns an independent implementation for `check_operator` to compare with.
         advice: Yields `Advice` when the node fails, or supplied a number to a node that did.
         known_as: What other libraries call this, for error messages.
+        hints: Help for a habit that needs more than another name. A key is another library's name for a similar
+            layer, a keyword with its `=`, `"*"` for too much by position, or `","` for unpacking a single result.
         trainable: Whether parameters train when the call does not say.
         traced: The relation learns shapes by running the module, so it is not repeated for each new input size.
     """
@@ -231,7 +235,7 @@ def operator(
         declared = Operator(
             alias, cls, summary, pattern, dict(args or {}), identity or alias, version, category, tuple(examples),
             relation, shape_text, batch, outputs_from, positional_rest, dict(policies or {}), validate, finalize,
-            reference, advice, tuple(known_as), trainable, traced,
+            reference, advice, tuple(known_as), hints, trainable, traced,
         )  # fmt: skip
         if fault := find_fault(declared):
             raise refuse(fault)

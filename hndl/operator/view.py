@@ -46,6 +46,10 @@ class NodeView(Protocol):
         """The output ports."""
 
     @property
+    def by_position(self) -> tuple[str, ...]:
+        """The arguments that the call passes without a keyword."""
+
+    @property
     def policy(self) -> str | None:
         """The identity of the selected policy."""
 

@@ -6,12 +6,29 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..operator import Advice, Arg, NodeView, Policy
-from ..shapes import axis_noun
-from ._relations import as_written, divisor_advice, image, image_advice, per_axis, stretch, twin_advice, window
+from ..shapes import axis_noun, same
+from ._relations import (
+    as_written,
+    divisor_advice,
+    image,
+    image_advice,
+    per_axis,
+    shrink_advice,
+    signal_advice,
+    stretch,
+    twin_advice,
+    window,
+)
 
 SAME3 = Policy("same3", {"kernel_size": 3, "stride": 1, "padding": 1, "dilation": 1})
 DOWN2 = Policy("down2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1})
 UP2 = Policy("up2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1, "output_padding": 0})
+HINTS = {
+    "padding_mode=": (
+        "a convolution pads with zeros only; for another mode, leave padding out and put "
+        'pad(..., mode="reflect") or "replicate" in front'
+    ),
+}
 
 
 class Kernel(NamedTuple):
@@ -129,12 +146,32 @@ def _spread(s: NodeView, axis: int, kernel: Kernel) -> None:
     stretch(s, axis, kernel.stride, offset)
 
 
+def _in_then_out(s: NodeView, channels: Any) -> tuple[str, Advice] | None:
+    """`conv(3, 16)` on 3 channels is a kernel of 16, but was probably meant as PyTorch's (in, out)."""
+    kernel, made = kernels(s.args)[0], s.args["out_channels"]
+    if s.by_position != ("out_channels", "kernel_size") or not same(channels, made) or s.args.get("causal"):
+        return None
+    usual = (
+        kernel.size < 6 or (kernel.size % 2 and kernel.size < 13) or kernel.size in (kernel.stride, 2 * kernel.stride)
+    )
+    if usual or s.args["groups"] != 1 or len(set(per_axis(s.args["kernel_size"], 1))) > 1:
+        return None
+    call = f"{s.alias}({made}, {kernel.size})"
+    remedy = (
+        f"the input's channels are inferred: for {kernel.size} output channels write {s.alias}({kernel.size}, 3), "
+        f"with your kernel size; to keep this kernel, write kernel_size={kernel.size}"
+    )
+    return f"{call} has a kernel of {kernel.size}; unlike in PyTorch, the order is (out, kernel)", Advice(remedy)
+
+
 def relation(s: NodeView) -> None:
     found, last = kernels(s.args), bool(s.args.get("channels_last"))
     s.rank("x", len(found) + 2)
     s.rank("out", len(found) + 2)
     image(s)
     _channels(s, 2 if last else 1)
+    if habit := _in_then_out(s, s.args["in_channels"]):
+        s.warn("E_ARGUMENT", habit[0], habit[1])
     for axis, kernel in enumerate(found, 1 if last else 2):
         if "output_padding" in s.args:
             _spread(s, axis, kernel)
@@ -148,8 +185,16 @@ def advice(s: NodeView) -> Iterator[Advice]:
     yield from twin_advice(s, twins)
     if len(found) == 2:
         yield from image_advice(s)
+    if len(found) == 1:
+        yield from signal_advice(s, channels_last=s.args["channels_last"])
     if s.rank("x") != len(found) + 2:
         return
+    if s.failed and (habit := _in_then_out(s, s.axis("x", 2 if s.args.get("channels_last") else 1))):
+        yield habit[1]
+        return
+    sizes = (s.shape("x") or ())[1 if s.args.get("channels_last") else 2 :]
+    if not transposed:
+        yield from shrink_advice(s, sizes, [k.reach - 2 * k.padding - k.extra for k in found])
     if len(found) == 1 and s.failed and not s.args["channels_last"]:
         yield Advice(f"if {s.show('x')} is [B, L, C], add channels_last=True", arguments={"channels_last": True})
     yield from divisor_advice(s, "groups", s.axis("x", 2 if s.args.get("channels_last") else 1), s.args["out_channels"])

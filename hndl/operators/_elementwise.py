@@ -9,6 +9,8 @@ from ..operator import Advice, NodeView
 from ..shapes import axis_noun, same, simplest
 from ._relations import resize_advice, same_rank
 
+_CONVOLUTIONS = {3: "conv1d", 4: "conv", 5: "conv3d"}
+
 
 def broadcast(s: NodeView) -> None:
     """Each axis of `out` is that of `a` or `b`, and the other has the same size or 1."""
@@ -62,8 +64,23 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
             yield Advice("if both widths are meant, project one tensor to the other's with linear")
         elif len(a) == 4 and differing == [1]:
             yield Advice("if both channel counts are meant, project one tensor with a conv of kernel_size=1")
+        elif len(a) in (3, 4, 5):
+            yield from _shortcut(s, {"a": a, "b": b})
 
     return advice
+
+
+def _shortcut(s: NodeView, shapes: dict[str, tuple[Any, ...]]) -> Iterator[Advice]:
+    """One branch has a stride that the other lacks, as in a ResNet block that halves its input."""
+    for port, other in (("a", "b"), ("b", "a")):
+        large, small = shapes[port], shapes[other]
+        for stride in (2, 3, 4) if isinstance(small[1], int) else ():
+            pairs = list(zip(large[2:], small[2:]))
+            if all(same((n - 1) // stride + 1, m) and not same(n, m) for n, m in pairs):
+                call = f"{_CONVOLUTIONS[len(large)]}({small[1]}, 1, stride={stride})"
+                text = f"give the shortcut the same stride: send {s.variable(port) or s.show(port)} through {call}"
+                yield Advice(text, insert=call, port=port, likely=True)
+                return
 
 
 def _known(s: NodeView, port: str) -> tuple[Any, ...]:

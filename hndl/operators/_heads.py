@@ -7,6 +7,7 @@ from typing import Any
 
 from ..operator import Advice, Arg, NodeView
 from ._rotary import LONGEST, rotary_multiple
+from ._token_axis import mask_advice
 
 WIDEST = 2**24
 _REACH = 4096
@@ -117,3 +118,4 @@ def sequence_advice(s: NodeView) -> Iterator[Advice]:
 
 def attention_advice(s: NodeView, override: str = "head_dim") -> Iterator[Advice]:
     yield from head_advice(s, override) if s.rank("x") in (3, None) else sequence_advice(s)
+    yield from mask_advice(s)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..operator import Advice, Arg, NodeView
-from ._relations import as_written, image, image_advice, per_axis, twin_advice, window
+from ._relations import as_written, image, image_advice, per_axis, signal_advice, twin_advice, window
 
 SHAPE_TEXT = "`out = (in + 2*padding - kernel_size) // stride + 1` on each pooled axis; `ceil_mode` rounds up instead."
 
@@ -61,6 +61,8 @@ def advice(s: NodeView) -> Iterator[Advice]:
     yield from twin_advice(s, {3: f"{family}1d", 4: family})
     if len(found) == 2:
         yield from image_advice(s)
+    else:
+        yield from signal_advice(s)
     if s.rank("x") != len(found) + 2:
         return
     sizes = (s.shape("x") or ())[2:]

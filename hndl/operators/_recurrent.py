@@ -95,6 +95,10 @@ class Recurrent(nn.RNNBase):
         return x.masked_fill(padding, 0)
 
     def _fused(self, x: torch.Tensor, weights: list[torch.Tensor], layers: int, both: bool) -> torch.Tensor:
+        if isinstance(x, torch.Tensor) and x.is_cpu and torch.is_autocast_enabled("cpu"):
+            # Autocast would pick oneDNN's half-precision kernel even on a processor that has none.
+            with torch.autocast("cpu", enabled=False):
+                return self._fused(x.to(weights[0].dtype), weights, layers, both)
         zeros = x.new_zeros((layers * (2 if both else 1), x.shape[0], self.hidden_size))
         # cuDNN has no backward pass outside training, and gradients must still cross a frozen layer.
         dropout, train = self.dropout if self.training else 0.0, self.training or torch.is_grad_enabled()

@@ -150,6 +150,22 @@ def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
         yield Advice(f"{s.alias} works on images; reshape(channels, height, width) turns features into one")
 
 
+def signal_advice(s: NodeView, channels_last: bool = False) -> Iterator[Advice]:
+    """For a failed operator that reads `[B, C, L]` and was given `[B, L]`."""
+    if s.failed and s.rank("x") == 2:
+        call = "reshape(-1, 1)" if channels_last else "reshape(1, -1)"
+        yield Advice(f"for a signal with one channel, add that axis with {call}", insert=call, likely=True)
+
+
+def shrink_advice(s: NodeView, sizes: Sequence[Any], least: Sequence[int]) -> Iterator[Advice]:
+    """For a failed window that needs `least` on each axis, where earlier layers left only `sizes`."""
+    if s.failed and any(isinstance(size, int) and size < need for size, need in zip(sizes, least)):
+        text = "use a smaller window, pad it, or start from a larger input"
+        if any(s.role("x", axis) != "input" for axis in range(2, s.rank("x") or 0)):
+            text = "shrink less before this, with fewer layers or passes or with padding, or start from a larger input"
+        yield Advice(text)
+
+
 def resize_advice(s: NodeView) -> Iterator[Advice]:
     """For a failed join of two images that are nearly the same size: stretch the smaller one over the other."""
     shapes: dict[str, Any] = {port: s.shape(port) or () for port in s.inputs}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import torch
 
 from ..operator import Advice, NodeView
-from ..shapes import decide
 
 
 def sequence_advice(s: NodeView) -> Iterator[Advice]:
@@ -21,11 +20,23 @@ def sequence_advice(s: NodeView) -> Iterator[Advice]:
         yield Advice(text, insert="reshape(-1, 1)")
     elif s.rank("x") == 4:
         yield Advice("patch_embed(dim, patch_size) turns an image into a sequence")
-    elif s.rank("x") == 3 and "mask" in s.inputs and s.rank("mask") == 2:
-        length, covered = s.axis("x", 1), s.axis("mask", 1)
-        if length is not None and covered is not None and decide(length, "==", covered + 1):
-            text = "if cls_token added the extra token, pass the sequence by name and mask=pad(mask, 1, 0, value=1)"
-            yield Advice(text, insert="pad(1, 0, value=1)", port="mask", likely=True)
+    else:
+        yield from mask_advice(s)
+
+
+def mask_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed operator whose mask is shorter than the sequence that it is for."""
+    port = "context" if "context" in s.inputs else "x"
+    if s.failed and "mask" in s.inputs and (s.rank(port), s.rank("mask")) == (3, 2):
+        length, covered = s.axis(port, 1), s.axis("mask", 1)
+        extra = length - covered if length is not None and covered is not None else None
+        if isinstance(extra, int) and 0 < extra <= 8:
+            mask = s.variable("mask") or "mask"
+            text = (
+                f"if cls_token lengthened the sequence, lengthen the mask too: write {mask} = pad({mask}, {extra}, 0, "
+                "value=1), and pass the sequence to the next layer by name"
+            )
+            yield Advice(text, insert=f"pad({extra}, 0, value=1)", port="mask", likely=True)
 
 
 def lengthen(s: NodeView, axis: int, amount: int) -> None:

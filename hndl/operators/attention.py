@@ -65,7 +65,13 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
         "causal": _heads.CAUSAL,
         "dropout": _heads.DROPOUT,
         "bias": _heads.BIAS,
-        "equalized": Arg(bool, False, positional=False, help="Draw weights from N(0, 1) and scale them on each call."),
+        "equalized": Arg(
+            bool,
+            False,
+            positional=False,
+            help="Draw weights from N(0, 1) and scale them on each call.",
+            redefines=("*_proj.weight",),
+        ),
         "qkv_bias": _heads.QKV_BIAS,
         "out_bias": _heads.OUT_BIAS,
         "rope": _heads.ROPE,
@@ -107,6 +113,13 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("MultiheadAttention", "GroupQueryAttention", "SelfAttention", "mha"),
+    hints={
+        "*": (
+            "attention makes its queries, keys and values from one tensor, and takes only heads by position; "
+            "cross_attention(heads, context=...) reads a second one"
+        ),
+        ",": "attention returns its output alone, without the weights",
+    },
 )
 class Attention(SelfAttention):
     """`out = o_proj(softmax(q kᵀ / sqrt(head_dim)) v)` for each head, on `[B, T, D]`, with no residual or norm.

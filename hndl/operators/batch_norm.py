@@ -5,9 +5,25 @@ from collections.abc import Callable
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..operator import Arg, Example, operator
+from ..operator import Advice, Arg, Example, NodeView, operator
+from ..shapes import same
 from ._normalization import affine, channel_advice, channel_count, epsilon, scaled, standardized
 from ._relations import image
+
+
+def _relation(s: NodeView) -> None:
+    image(s)
+    momentum, shape = s.args["momentum"], s.shape("x")
+    if 0.8 <= momentum < 1:
+        message = f"momentum={momentum} makes the running statistics follow the last batch almost alone"
+        other = round(1 - momentum, 10)
+        s.warn(
+            "E_ARGUMENT",
+            message,
+            Advice(f"Keras's {momentum} is momentum={other} here", arguments={"momentum": other}, likely=True),
+        )
+    if not s.args["track_running_stats"] and shape and all(same(size, 1) for size in shape[2:]):
+        s.require(s.batch("x"), ">=", 2, "batch_norm needs more than one value for each channel")
 
 
 def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
@@ -24,8 +40,8 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
     "batch_norm",
     summary="Normalize each channel with the statistics of the batch.",
     shape="x[B, C, ...] -> out[B, C, ...]",
-    relation=image,
-    shape_text="An image that looks channels-last gets a warning.",
+    relation=_relation,
+    shape_text="An image that looks channels-last gets a warning, as does a `momentum` that looks like Keras's.",
     args={
         "eps": epsilon(1e-5),
         "momentum": Arg(
@@ -44,6 +60,12 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
     advice=channel_advice,
     reference=_reference,
     known_as=("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm2d", "BatchNormalization", "bn"),
+    hints={
+        "BatchNormalization": (
+            "here it is called batch_norm; its momentum is 1 minus Keras's, whose defaults are momentum=0.01 and "
+            "eps=1e-3 here"
+        ),
+    },
 )  # fmt: skip
 class BatchNorm(_BatchNorm):
     """`out = (x - mean) / sqrt(var + eps) * weight + bias`, with one of each for every channel. The channels are axis 1

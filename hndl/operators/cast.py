@@ -25,7 +25,11 @@ def _relation(s: NodeView) -> None:
     ],
     category="core",
     reference=lambda module: lambda x: torch.empty_like(x, dtype=module.dtype).copy_(x),
-    known_as=("to", "astype", "type", "float"),
+    known_as=("to", "astype", "type"),
+    hints={
+        "float": 'write cast("float32")',
+        "long": 'write cast("int64")',
+    },
 )
 class Cast(nn.Module):
     """`out = x.to(dtype)`. A float becomes an integer by dropping its fraction, and any nonzero value becomes True.

@@ -48,6 +48,10 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     advice=_advice,
     reference=lambda module: lambda *xs: torch.vstack([x.movedim(module.axis, 0) for x in xs]).movedim(0, module.axis),
     known_as=("cat", "Concatenate"),
+    hints={
+        "cat": "here it is called concat, and its default axis is 1, not 0",
+        "Concatenate": "here it is called concat; its default axis is 1, so write axis=-1 for the last",
+    },
 )
 class Concat(nn.Module):
     """The inputs keep their order and must have one dtype. Axis 1 is the channels of an image."""

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Example, operator
-from ._convolution import DOWN2, SAME3, advice, arguments, relation, validate
+from ._convolution import DOWN2, HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
 
@@ -41,7 +41,11 @@ from ._convolving import extras, reference, set_up
     category="convolution",
     advice=advice,
     reference=reference,
-    known_as=("Conv2d", "LazyConv2d", "Convolution2D", "DepthwiseConv2D", "convolution"),
+    known_as=("Conv2d", "LazyConv2d", "Convolution2D", "convolution"),
+    hints={
+        **HINTS,
+        "DepthwiseConv2D": 'write conv(kernel_size=..., groups="depthwise")',
+    },
 )
 class Conv(nn.Conv2d):
     """PyTorch's `Conv2d` on `[B, C, H, W]`: `out[o] = bias[o] + sum over i of weight[o, i] ⋆ x[i]`, where `⋆` is

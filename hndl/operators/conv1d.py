@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Example, operator
-from ._convolution import SAME3, advice, arguments, relation, validate
+from ._convolution import HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
 
@@ -35,7 +35,12 @@ from ._convolving import extras, reference, set_up
     category="convolution",
     advice=advice,
     reference=reference,
-    known_as=("LazyConv1d", "Convolution1D", "DepthwiseConv1D", "CausalConv1d"),
+    known_as=("LazyConv1d", "Convolution1D"),
+    hints={
+        **HINTS,
+        "DepthwiseConv1D": 'write conv1d(kernel_size=..., groups="depthwise")',
+        "CausalConv1d": "write conv1d(..., causal=True)",
+    },
 )
 class Conv1d(nn.Conv1d):
     """PyTorch's `Conv1d`: `out[o] = bias[o] + sum over i of weight[o, i] ⋆ x[i]`, where `⋆` is cross-correlation along

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Example, operator
-from ._convolution import DOWN2, SAME3, advice, arguments, relation, validate
+from ._convolution import DOWN2, HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
 
@@ -28,6 +28,7 @@ from ._convolving import extras, reference, set_up
     advice=advice,
     reference=reference,
     known_as=("LazyConv3d", "Convolution3D"),
+    hints=HINTS,
 )
 class Conv3d(nn.Conv3d):
     """PyTorch's `Conv3d` on `[B, C, D, H, W]`: `out[o] = bias[o] + sum over i of weight[o, i] ⋆ x[i]`, where `⋆` is

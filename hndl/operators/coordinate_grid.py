@@ -30,7 +30,10 @@ def _reference(module: CoordinateGrid) -> Callable[..., torch.Tensor]:
     ],
     category="spatial",
     reference=_reference,
-    known_as=("meshgrid", "affine_grid"),
+    known_as=("meshgrid",),
+    hints={
+        "affine_grid": ("coordinate_grid(height, width) gives the identity grid only; transform it with other layers"),
+    },
 )
 class CoordinateGrid(nn.Module):
     """`out[b, i, j]` is (x, y): x runs evenly from -1 to 1 along the width, and y along the height. An axis of size 1

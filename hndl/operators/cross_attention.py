@@ -50,6 +50,9 @@ def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("EncoderDecoderAttention",),
+    hints={
+        ",": "cross_attention returns its output alone, without the weights",
+    },
 )
 class CrossAttention(Projected):
     """`out = o_proj(softmax(q kᵀ / sqrt(head_dim)) v)`, with queries from `x` and keys and values from `context`.

@@ -17,7 +17,10 @@ from ._token_layers import ACTIVATION, HIDDEN, MLP
             help="The chance of dropping a hidden value in training.",
         ),
         "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Give both layers a bias."),
-        "equalized": Arg(bool, False, positional=False, help="Draw weights from N(0, 1) and scale them on each call."),
+        "equalized": Arg(
+            bool, False, positional=False, redefines=("*weight",),
+            help="Draw weights from N(0, 1) and scale them on each call.",
+        ),
     },
     examples=[
         Example("add(x, feed_forward(x, 64))", ("B", "T", 16), note="With a residual connection."),

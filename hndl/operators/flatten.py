@@ -14,6 +14,11 @@ from ..operator import Example, operator
     examples=[Example("conv(8, 3)\nflatten()\nlinear()", ("B", 1, 8, 8), ("B", 10))],
     category="shape",
     reference=lambda module: lambda x: x.reshape(len(x), -1),
+    hints=dict.fromkeys(
+        ("*", "start_dim=", "end_dim="),
+        "flatten always merges all axes after the batch, as flatten(1) does in PyTorch: write flatten(), or "
+        "use reshape to merge only some",
+    ),
 )
 class Flatten(nn.Flatten):
     """The last axis varies fastest, as in `torch.flatten(x, 1)`."""

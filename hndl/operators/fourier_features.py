@@ -32,6 +32,7 @@ def _reference(module: FourierFeatures) -> Callable[..., torch.Tensor]:
             exclusive_min=True,
             positional=False,
             known_as=("sigma", "std"),
+            redefines=("frequencies",),
             help="The standard deviation of the frequencies.",
         ),
     },

@@ -73,7 +73,10 @@ def _reference(module: GridSample) -> Callable[..., torch.Tensor]:
     category="spatial",
     advice=_advice,
     reference=_reference,
-    known_as=("warp", "grid_sampler"),
+    known_as=("grid_sampler",),
+    hints={
+        "warp": ("grid_sample reads at positions from -1 to 1, not at offsets; add coordinate_grid to a flow first"),
+    },
 )
 class GridSample(nn.Module):
     """PyTorch's `grid_sample`: `out[b, :, i, j]` is `x[b]` interpolated at `grid[b, i, j]`. A position is x then y,

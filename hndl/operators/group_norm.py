@@ -48,6 +48,9 @@ def _reference(module: GroupNorm) -> Callable[..., torch.Tensor]:
     advice=_advice,
     reference=_reference,
     known_as=("GroupNormalization", "gn"),
+    hints={
+        "GroupNormalization": "here it is called group_norm; for Keras's default, add eps=1e-3",
+    },
 )
 class GroupNorm(nn.GroupNorm):
     """`out = (x - mean) / sqrt(var + eps) * weight + bias`. The mean and the biased variance are taken for each example

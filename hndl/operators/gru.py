@@ -26,7 +26,11 @@ def _step(
     category="sequence",
     advice=advice,
     reference=lambda module: stepwise(module, _step),
-    known_as=("GRUCell",),
+    hints={
+        "GRU": ("here it is called gru; the batch comes first, and it returns the whole sequence and no state"),
+        "GRUCell": "there is no single step; gru reads a whole sequence [B, T, D]",
+        ",": 'gru returns only the sequence of outputs, and pool_tokens("last") takes its end',
+    },
 )
 class GRU(Recurrent, nn.GRU):  # type: ignore[misc]
     """PyTorch's `nn.GRU` with the batch first and a zero initial state. It returns the last layer's `h` at each token.

@@ -42,7 +42,6 @@ def _reference(module: Hopfield) -> Callable[..., torch.Tensor]:
             min=1,
             max=100,
             positional=False,
-            known_as=("update_steps_max",),
             help="How often the update is applied.",
         ),
         "normalize": Arg(bool, True, positional=False, help="Layer-normalise the query first, without parameters."),
@@ -54,6 +53,9 @@ def _reference(module: Hopfield) -> Callable[..., torch.Tensor]:
     category="memory",
     reference=_reference,
     known_as=("HopfieldLayer",),
+    hints={
+        "update_steps_max=": "write steps=, which counts the first retrieval too, so it is one more",
+    },
 )
 class Hopfield(nn.Module):
     """Repeats `x = softmax(beta * x @ stored.T) @ stored` along the last axis (Ramsauer et al. 2020).

@@ -31,6 +31,9 @@ from ._normalization import affine, epsilon, last_axis, last_size, scaled, stand
     category="normalization",
     reference=lambda module: lambda x: scaled(standardized(x, -1, module.eps), module, -1),
     known_as=("LayerNormalization", "ln"),
+    hints={
+        "LayerNormalization": "here it is called layer_norm; for Keras's default, add eps=1e-3",
+    },
 )
 class LayerNorm(nn.LayerNorm):
     """`out = (x - mean) / sqrt(var + eps) * weight + bias`, with the mean and the biased variance taken over the last

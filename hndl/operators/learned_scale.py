@@ -28,7 +28,9 @@ from ..operator import Arg, Example, operator
     ],
     category="arithmetic",
     reference=lambda module: lambda x: x.unsqueeze(-1) @ module.gamma,
-    known_as=("ReZero",),
+    hints={
+        "ReZero": ("write add(skip, learned_scale()): learned_scale is the gate alone, without the sum"),
+    },
 )
 class LearnedScale(nn.Module):
     """`out = gamma * x`, with `gamma` of shape `[1]`. It starts at 0 by default, which switches a branch off."""

@@ -43,7 +43,13 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
         "in_features": Arg(int, inferable=True, dim="D_in", min=1, positional=False, help="Width of the input."),
         "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Add a learned offset."),
         "spectral_norm": Arg(bool, False, positional=False, help="Divide the weight by its largest singular value."),
-        "equalized": Arg(bool, False, positional=False, help="Draw the weight from N(0, 1) and scale it on each call."),
+        "equalized": Arg(
+            bool,
+            False,
+            positional=False,
+            help="Draw the weight from N(0, 1) and scale it on each call.",
+            redefines=("*weight*",),
+        ),
     },
     examples=[
         Example("linear(64)\nrelu()\nlinear()", ("B", 40), ("B", 7), "The last width comes from the output shape."),

@@ -26,7 +26,11 @@ def _step(
     category="sequence",
     advice=advice,
     reference=lambda module: stepwise(module, _step),
-    known_as=("LSTMCell",),
+    hints={
+        "LSTM": ("here it is called lstm; the batch comes first, and it returns the whole sequence and no state"),
+        "LSTMCell": "there is no single step; lstm reads a whole sequence [B, T, D]",
+        ",": ('lstm returns only the sequence of outputs, and pool_tokens("last") takes its end'),
+    },
 )
 class LSTM(Recurrent, nn.LSTM):  # type: ignore[misc]
     """PyTorch's `nn.LSTM` with the batch first and a zero initial state. It returns the last layer's `h` at each token.

@@ -21,6 +21,11 @@ from ._reduction import ARGS, SHAPE_TEXT, Reduction, reduction, reduction_advice
     advice=reduction_advice,
     reference=lambda module: lambda x: x.sum(module.dim, module.keepdim) / x.shape[module.dim],
     known_as=("reduce_mean",),
+    hints=dict.fromkeys(
+        ("*", "dim="),
+        "mean takes one axis: write global_avg_pool() for an image's height and width, or one call for each "
+        "axis, the last first, as in mean(3); mean(2)",
+    ),
 )
 class Mean(Reduction):
     """The mean over axis `dim`. Every entry counts; `pool_tokens(mask=...)` leaves padding out."""

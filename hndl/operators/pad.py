@@ -114,15 +114,10 @@ def _reference(module: Pad) -> Callable[..., torch.Tensor]:
     ],
     category="shape",
     reference=_reference,
-    known_as=(
-        "ZeroPad1d",
-        "ZeroPad2d",
-        "ZeroPad3d",
-        "ConstantPad1d",
-        "ConstantPad2d",
-        "ConstantPad3d",
-        "ZeroPadding2D",
-    ),
+    known_as=("ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d"),
+    hints={
+        "ZeroPadding2D": "use pad(left, right, top, bottom): unlike in Keras, the width comes first",
+    },
 )
 class Pad(nn.Module):
     """`pad(left, right, top, bottom, front, back)`: pairs in the order of `F.pad`, starting from the last axis.

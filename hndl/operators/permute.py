@@ -63,7 +63,9 @@ def _relation(s: NodeView) -> None:
     ],
     category="shape",
     reference=lambda module: lambda x: x.movedim(module.order, tuple(range(x.dim()))),
-    known_as=("Rearrange",),
+    hints={
+        "Rearrange": "reorder axes with permute(3, 1, 2), and merge or split them with reshape",
+    },
 )
 class Permute(nn.Module):
     """`permute(3, 1, 2)` is PyTorch's `x.permute(0, 3, 1, 2)`: the batch is axis 0, stays first and is not listed."""

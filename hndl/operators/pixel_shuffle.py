@@ -45,6 +45,11 @@ def _reference(module: PixelShuffle) -> Callable[..., torch.Tensor]:
     advice=image_advice,
     reference=_reference,
     known_as=("depth_to_space", "subpixel"),
+    hints={
+        "depth_to_space": (
+            "here it is called pixel_shuffle, which takes the channels in PyTorch's order, not TensorFlow's"
+        ),
+    },
 )
 class PixelShuffle(nn.PixelShuffle):
     """PyTorch's `PixelShuffle` on `[B, C, H, W]`. With `r = upscale_factor`,

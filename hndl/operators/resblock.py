@@ -101,7 +101,12 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
     category="vision",
     advice=_advice,
     reference=_reference,
-    known_as=("BasicBlock", "Bottleneck", "ResidualBlock", "ResnetBlock"),
+    known_as=("BasicBlock", "ResidualBlock", "ResnetBlock"),
+    hints={
+        "Bottleneck": (
+            'write resblock(out_channels, kind="bottleneck"), where out_channels is 4 × torchvision\'s planes'
+        ),
+    },
 )  # fmt: skip
 class ResBlock(nn.Module):
     """torchvision's `BasicBlock` and `Bottleneck` on `[B, C, H, W]`: `out = activation(branch(x) + shortcut(x))`.

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..operator import Advice, Arg, Example, NodeView, operator
-from ..shapes import Shape
+from ..shapes import Shape, same
 
 
 def _validate(args: Mapping[str, Any]) -> None:
@@ -16,6 +16,10 @@ def _validate(args: Mapping[str, Any]) -> None:
         raise ValueError("shape has more than one -1; keep one, and write the other sizes")
     if 0 in shape or len(shape) > 4:
         raise ValueError("shape must be up to 4 positive sizes, or -1 for one of them; leave the batch axis out")
+
+
+def _drop_batch(shape: tuple[int, ...]) -> Advice:
+    return Advice("reshape leaves the batch axis out, so drop the -1", arguments={"shape": shape[1:]})
 
 
 def _relation(s: NodeView) -> None:
@@ -30,6 +34,9 @@ def _relation(s: NodeView) -> None:
     s.product("x", "out")
 
     out = s.shape("out") or ()
+    if len(shape) > 1 and shape[0] == -1 and set(shape[1:]) != {1} and same(out[1], 1):
+        message = f"reshape gives {s.show('out')}: unlike in PyTorch, its -1 is not the batch, which is never written"
+        s.warn("E_RESHAPE", message, _drop_batch(shape), Advice("to keep an axis of size 1, write 1 for the -1"))
     if len(free := [size for size in out[1:] if size is not None and not isinstance(size, int)]) > 1:
         message = f"reshape cannot tell how to share the elements among the free sizes of {s.show('out')}"
         s.error("E_RESHAPE", message, help=f"fix all but one of {', '.join(map(str, free))}")
@@ -38,7 +45,7 @@ def _relation(s: NodeView) -> None:
 def _advice(s: NodeView) -> Iterator[Advice]:
     shape = s.args["shape"]
     if len(shape) > 1 and shape[0] == -1:  # PyTorch's x.view(-1, ...), where the -1 stands for the batch
-        yield Advice("reshape leaves the batch axis out, so drop the -1", arguments={"shape": shape[1:]})
+        yield _drop_batch(shape)
     elif s.failed and shape and -1 not in shape:
         yield Advice("write -1 for the last size, to have it worked out", arguments={"shape": (*shape[:-1], -1)})
 
@@ -63,7 +70,15 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     category="shape",
     advice=_advice,
     reference=lambda module: lambda x: torch.stack([example.reshape(module.shape) for example in x]),
-    known_as=("view", "Unflatten", "unsqueeze", "squeeze"),
+    known_as=("view",),
+    hints={
+        "view": "here it is called reshape, and the batch axis is left out of the sizes",
+        "Unflatten": "use reshape, with every size after the batch axis",
+        "unsqueeze": (
+            "use reshape, with every size after the batch axis and a 1 for the new one, as in reshape(1, -1)"
+        ),
+        "squeeze": ("use reshape, with the sizes after the batch axis that remain; flatten() leaves [B, F]"),
+    },
 )
 class Reshape(nn.Module):
     """The batch axis is never written and never changes. The last axis varies fastest.

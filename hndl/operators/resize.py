@@ -71,6 +71,9 @@ def _reference(module: Resize) -> Callable[..., torch.Tensor]:
     advice=image_advice,
     reference=_reference,
     known_as=("interpolate", "Resizing"),
+    hints={
+        "interpolate": ("use resize(height, width), which is bilinear unless you set mode, or upsample(scale_factor)"),
+    },
 )
 class Resize(nn.Module):
     """PyTorch's `interpolate` on `[B, C, H, W]`, without `align_corners` and without antialiasing, so a large reduction

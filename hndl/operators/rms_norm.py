@@ -29,7 +29,9 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
     args={
         "eps": epsilon(1e-6, "Added to the mean square."),
         "affine": affine(True, "Learn a scale for each feature."),
-        "zero_centered": Arg(bool, False, positional=False, help="Scale by `1 + weight`, which starts at zero."),
+        "zero_centered": Arg(
+            bool, False, positional=False, help="Scale by `1 + weight`, which starts at zero.", redefines=("weight",)
+        ),
     },
     examples=[
         Example("rms_norm()\nlinear(8)", ("B", "T", 16)),

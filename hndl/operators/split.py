@@ -32,9 +32,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     relation=_relation,
     shape_text="The chosen axis of `first` is `size`, and `rest` has what remains.",
     args={
-        "size": Arg(
-            int, inferable=True, min=1, known_as=("split_size",), help="How many entries go to the first part."
-        ),
+        "size": Arg(int, inferable=True, min=1, help="How many entries go to the first part."),
         "dim": Arg(int, 1, positional=False, known_as=("axis",), help="The axis to cut; never the batch."),
     },
     examples=[
@@ -44,6 +42,9 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     category="shape",
     advice=_advice,
     reference=lambda module: lambda x: x.split([module.size, x.shape[module.dim] - module.size], module.dim),
+    hints={
+        "split_size=": ("split(size) gives the first size entries and the rest; for equal parts, use chunk(chunks)"),
+    },
 )
 class Split(nn.Module):
     """Returns `(first, rest)`, and so clears the current tensor. `chunk` cuts into equal parts."""

@@ -23,6 +23,10 @@ from ._reduction import ARGS, SHAPE_TEXT, Reduction, reduction, reduction_advice
     advice=reduction_advice,
     reference=lambda module: lambda x: x.mean(module.dim, module.keepdim) * x.shape[module.dim],
     known_as=("reduce_sum",),
+    hints=dict.fromkeys(
+        ("*", "dim="),
+        "sum takes one axis: write one call for each, the last first, as in sum(3); sum(2)",
+    ),
 )
 class Sum(Reduction):
     """The sum over axis `dim`. Two tensors are summed with `add`."""

@@ -98,7 +98,10 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
         "logit_softcap": _heads.LOGIT_SOFTCAP,
         "qkv_bias": _heads.QKV_BIAS,
         "out_bias": _heads.OUT_BIAS,
-        "zero_centered": Arg(bool, False, positional=False, help="Scale by `1 + weight` in every RMS norm."),
+        "zero_centered": Arg(
+            bool, False, positional=False, redefines=("*norm*.weight",),
+            help="Scale by `1 + weight` in every RMS norm.",
+        ),
         "post_norm": Arg(bool, False, positional=False, help="Normalize after each sum, not before each branch."),
     },
     examples=[
@@ -119,7 +122,22 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
     validate=_validate,
     advice=_heads.attention_advice,
     reference=_reference,
-    known_as=("TransformerEncoderLayer", "TransformerEncoder", "EncoderBlock", "TransformerLayer", "Transformer"),
+    known_as=("EncoderBlock", "TransformerLayer"),
+    hints={
+        "TransformerEncoderLayer": (
+            'use transformer_block(heads); PyTorch\'s defaults are post_norm=True, activation="relu", hidden=2048 '
+            "and dropout=0.1 here"
+        ),
+        **dict.fromkeys(
+            ("TransformerEncoder", "Transformer"),
+            "repeat transformer_block(heads) in a for loop; unlike PyTorch's, it normalizes first unless "
+            "post_norm=True",
+        ),
+        "TransformerDecoderLayer": (
+            "put it together from attention(heads, causal=True), cross_attention and feed_forward"
+        ),
+        "norm_first=": "norms come first by default; for norm_first=False, write post_norm=True",
+    },
 )  # fmt: skip
 class TransformerBlock(nn.Module):
     """`h = x + gamma1 * attn(norm1(x))`, then `out = h + gamma2 * ffn(norm2(h))`, on `[B, T, D]`.

@@ -52,7 +52,14 @@ def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
     category="spatial",
     advice=image_advice,
     reference=_reference,
-    known_as=("UpSampling2D", "UpsamplingNearest2d", "UpsamplingBilinear2d"),
+    known_as=("UpSampling2D", "UpsamplingNearest2d"),
+    hints={
+        "size=": (
+            "upsample takes a whole factor; for a given size, write resize(height, width), which is bilinear "
+            "unless you set mode"
+        ),
+        "UpsamplingBilinear2d": 'write upsample(..., mode="bilinear", align_corners=True)',
+    },
 )
 class Upsample(nn.Module):
     """PyTorch's `interpolate` on `[B, C, H, W]`; a pair of factors is (height, width). `"nearest"` repeats each pixel,

@@ -30,7 +30,9 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     category="core",
     advice=_advice,
     reference=lambda module: lambda cond, a, b: cond * a + ~cond * b,
-    known_as=("masked_fill",),
+    hints={
+        "masked_fill": ("write where(mask, constant(h, value=...), h), with a bool mask of the same shape as h"),
+    },
 )
 class Where(nn.Module):
     """`out` is `a` where `cond` is True and `b` elsewhere. All three have one shape: nothing is broadcast."""

@@ -46,13 +46,30 @@ def align(old: Network, new: Network) -> dict[str, str]:
     """Map the ids of `old` to those of the nodes of `new` that stand for the same layer."""
     named = {node.id: node for index, node in enumerate(new.nodes) if _is_named(node, index)}
     pairs = {node.id: node.id for node in old.nodes if node.id in named and named[node.id].identity == node.identity}
+    places = _places(old) | _places(new)
     keys: list[Callable[[Node], Hashable]] = [
+        # The norm after a loop looks just like the one that opens a new pass; only where it stands tells them apart.
+        lambda node: (node.identity, tuple(node.args.items()), node.options, places[id(node)]),
+        lambda node: (node.identity, tuple(node.args.items()), node.options, len(node.groups)),
         lambda node: (node.identity, tuple(node.args.items()), node.options),
         lambda node: (node.identity, tuple(item for item in node.args.items() if item[0] not in node.inferred)),
         lambda node: node.identity,
     ]
+    if not all(any(node.groups for node in side.nodes) for side in (old, new)):
+        del keys[:2]
     rest = [[node for node in side.nodes if node.id not in pairs] for side in (old, new)]
     return pairs | dict(_match(rest[0], rest[1], keys))
+
+
+def _places(network: Network) -> dict[int, int]:
+    """For each node, by `id`, a hash of what the pass or block call that it stands in consists of."""
+    members: dict[Hashable, list[Node]] = {}
+    for node in network.nodes:
+        members.setdefault(node.groups, []).append(node)
+    places: dict[int, int] = {}
+    for groups, nodes in members.items():
+        places |= dict.fromkeys(map(id, nodes), hash(tuple(node.identity for node in nodes)) if groups else 0)
+    return places
 
 
 def _is_named(node: Node, index: int) -> bool:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .dim import MAX_PERIOD, Dim, Size, evaluate, names_in
+from .dim import MAX_PERIOD, Dim, Size, Undecidable, decide, evaluate, names_in
 
 _LARGEST = 2**62
 _SEARCH = 4096
@@ -150,7 +150,7 @@ class Conditions:
         return True
 
     def merged(self) -> tuple[Condition, ...]:
-        others = (condition for condition in self._others if not self._implied(condition))
+        others = _reduced([condition for condition in self._others if not self._implied(condition)])
         return (*(c for name, axis in self.ranges.items() for c in axis.conditions(name)), *others)
 
     def _implied(self, condition: Condition) -> bool:
@@ -193,3 +193,39 @@ class Conditions:
             if (trial := next(fitting, None)) and trial not in found:
                 found.append(trial)
         return found
+
+
+def _reduced(conditions: list[Condition]) -> list[Condition]:
+    """Without those that say the same as another, or that follow from the equalities. Their nodes pass to the rest."""
+    axes: dict[str, Size] = {name: Dim.named(name) for condition in conditions for name in condition.names}
+    kept: dict[object, Condition] = {}
+
+    def rank(condition: Condition) -> tuple[bool, bool]:
+        return not _equates_axes(condition), condition.relation != "=="
+
+    for condition in sorted(conditions, key=rank):
+        try:
+            left, right = evaluate(condition.left, axes), evaluate(condition.right, axes)
+            relation, gap = condition.relation, right - left if condition.relation == "<=" else left - right
+        except Undecidable:
+            kept[str(condition)] = condition
+            continue
+        equality = ("==", min(str(gap), str(-gap)))
+        key: object = (str(left), right, condition.remainders) if relation == "%" else equality
+        if relation in (">=", "<=") and equality not in kept:
+            key = (">=", str(gap))
+        if key not in kept and relation != "%" and decide(gap, "==" if relation == "==" else ">=", 0):
+            names = set(condition.names)
+            key = next((k for k, c in kept.items() if _equates_axes(c) and names & set(c.names)), key)
+        if key in kept:
+            kept[key] = replace(kept[key], nodes=tuple(dict.fromkeys((*kept[key].nodes, *condition.nodes))))
+            continue
+        kept[key] = condition
+        if _equates_axes(condition):
+            axes = {name: left if str(axis) == str(right) else axis for name, axis in axes.items()}
+    order = {str(condition): index for index, condition in enumerate(conditions)}
+    return sorted(kept.values(), key=lambda condition: order[str(condition)])
+
+
+def _equates_axes(condition: Condition) -> bool:
+    return condition.relation == "==" and all(getattr(side, "name", None) for side in (condition.left, condition.right))

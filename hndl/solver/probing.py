@@ -5,6 +5,7 @@ Probing proves nothing about other sizes, so a built model checks a probed node 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from .wording import describe_mismatch
 # An odd size first and a wide spread, so that a rounded or slowly growing axis does not pass for a copy or a constant.
 _SIZES = (37, 224, 1001, 64, 96, 512, 128, 32, 256, 48, 16, 12, 8, 6, 4, 3, 2, 384, 768, 1024, 2520, 4096, 16000, 48000)
 _ENOUGH = 3
+# Relations branch at the ends of the range, as min(T, 8) does. Only one that runs no module is cheap to try there.
+_EXTREMES = (1, 2, 3, 4, 6, 8, 16, 48000)
 
 
 def probe(view: View) -> None:
@@ -27,7 +30,7 @@ def probe(view: View) -> None:
     names = names_in(*(fact.value for fact in given))
     runs: list[tuple[dict[str, int], NodeState]] = []
     failure: tuple[dict[str, int], Exception] | None = None
-    for sizes in _trials(view, names):
+    for sizes in _trials(view, names, _SIZES):
         try:
             runs.append((sizes, _run_at(view, sizes)))
         except (Failure, HNDLError) as error:
@@ -39,6 +42,9 @@ def probe(view: View) -> None:
     if len(runs) < 2:
         raise _no_size_fits(view, names, failure, given)
     node.probed = True
+    for sizes in () if view.operator.traced else _trials(view, names, _EXTREMES):
+        with contextlib.suppress(Exception):  # a size that it refuses is refused again when the model meets it
+            runs.append((sizes, _run_at(view, sizes)))
 
     for port, tensor in node.ports.items():
         trials = [trial.ports[port] for _, trial in runs]
@@ -54,13 +60,13 @@ def probe(view: View) -> None:
     node.warnings.update(runs[0][1].warnings)
 
 
-def _trials(view: View, names: tuple[str, ...]) -> Iterator[dict[str, int]]:
+def _trials(view: View, names: tuple[str, ...], pool: tuple[int, ...]) -> Iterator[dict[str, int]]:
     """Sizes to try: first with every axis different, then with all but the batch equal."""
     batch = names_in(*(view.batch(port) for port in view.inputs))
     seen = []
     for stagger in (3, 0):
-        for index in range(len(_SIZES)):
-            others = (_SIZES[(index + stagger * n) % len(_SIZES)] for n in range(len(names)))
+        for index in range(len(pool)):
+            others = (pool[(index + stagger * n) % len(pool)] for n in range(len(names)))
             wanted = {name: (2, 3, 4, 6, 5)[index % 5] if name in batch else next(others) for name in names}
             sizes = {name: view.store.conditions.nearest(name, size) for name, size in wanted.items()}
             # A trial that differs from an earlier one only in the batch would make every other axis look constant.

@@ -41,6 +41,8 @@ def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     told = [
         fact for fact in told if fact.origin.node is not node and not (fact.key == RANK and fact.origin.kind == "input")
     ]
+    # The caret marks an argument that is written; one that is not needs words.
+    told += [f for f in failure.facts if f.holder is node and f.kind == "written" and f.key not in node.call.written]
     notes = (*failure.notes, *_notes(told, store), *whereabouts(node.call.groups))
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)

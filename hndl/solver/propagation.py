@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import traceback
 from collections import deque
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import HNDLError
@@ -21,6 +23,7 @@ from .view import View
 from .wording import describe_mismatch, describe_output
 
 MAX_PROBLEMS = 25
+_SOLVER = Path(__file__).parent
 
 
 class Propagator:
@@ -179,4 +182,8 @@ def as_failure(node: NodeState, error: Exception) -> Failure:
             "E_CONSTRAINT", f"{node.call.alias} cannot be worked out: {error}", help="give the free axes fixed sizes"
         )
     message = f"the declaration of {node.call.alias} raised {type(error).__name__}: {error}"
-    return Failure("E_REGISTRY", message, help="a relation must allow for shapes and sizes that are still None")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).parent != _SOLVER]
+    notes = tuple(f"in {frame.name}, line {frame.lineno}: {frame.line or frame.filename}" for frame in frames[-1:])
+    unknown = "NoneType" in str(error)
+    remedy = "a relation must allow for shapes and sizes that are still None" if unknown else "refuse with s.error(...)"
+    return Failure("E_REGISTRY", message, help=remedy, notes=notes)

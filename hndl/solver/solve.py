@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import Diagnostic, listing
@@ -53,11 +53,20 @@ def solve(graph: Graph, registry: Registry, limits: Limits) -> Solution:
     inputs = tuple(snapshot.port(name, Ref(None, name), shape) for name, shape in contract.inputs.items())
     outputs = tuple(snapshot.port(name, graph.outputs.get(name), shape) for name, shape in contract.outputs.items())
     conditions = solver.store.conditions.merged()
-    problems = [*map(Problem, graph.diagnostics), *solver.problems, *_warnings(solver, conditions), *_open(solver)]
+    problems = [*_with_hindsight(graph, nodes), *solver.problems, *_warnings(solver, conditions), *_open(solver)]
     problems.sort(
         key=lambda p: (p.diagnostic.severity != "error", p.diagnostic.span is None, (p.diagnostic.span or ())[:2])
     )
     return Solution(graph, inputs, outputs, nodes, conditions, problems[:MAX_PROBLEMS], solver.nodes)
+
+
+def _with_hindsight(graph: Graph, nodes: Iterable[Node]) -> Iterator[Problem]:
+    inputs = {node.id: node.input_shapes for node in nodes} if graph.hindsight else {}
+    for diagnostic in graph.diagnostics:
+        if again := graph.hindsight.get((diagnostic.node, diagnostic.message)):
+            better = again(next(iter(inputs[diagnostic.node or ""].values()), None))
+            diagnostic = replace(better, node=diagnostic.node, notes=(*better.notes, *diagnostic.notes))
+        yield Problem(diagnostic)
 
 
 class _Snapshot:
@@ -150,8 +159,11 @@ class _Snapshot:
 
 def _warnings(solver: Propagator, conditions: Iterable[Condition]) -> list[Problem]:
     found: dict[Any, Problem] = {}
+    advised = {(call.id, item.text) for problem in solver.problems for call, item in problem.advice}
     for node in solver.nodes:
         for (code, message), advice in () if node.failed else node.warnings.items():
+            if any((node.call.id, item.text) in advised for item in advice):
+                continue  # an error further on says it already
             notes = whereabouts(node.call.groups)
             diagnostic = Diagnostic(code, message, node.span, notes=notes, severity="warning", node=node.call.id)
             # A tensor that lacks a layer looks wrong to each of the next too; the first is the place to say so.

@@ -28,6 +28,10 @@ class View:
         self.compute_dtype, self.registry, self.failed = store.dtype, store.registry, node.failed
 
     @property
+    def by_position(self) -> tuple[str, ...]:
+        return self.node.call.by_position
+
+    @property
     def policy(self) -> str | None:
         return self.operator.policies[self.node.call.policy].identity if self.node.call.policy else None
 
@@ -90,12 +94,20 @@ class View:
         tensor, axis = self._tensor(port), self._index(port, index)
         if axis is None:
             return None
-        if value is not None and not same(tensor.get(axis), value):
+        if value is not None and (isinstance(value, float) or not same(tensor.get(axis), value)):
             if not isinstance(value, Dim):
-                value = parse_size(value) if isinstance(value, str) else operator.index(value)
+                value = parse_size(value) if isinstance(value, str) else self._whole(value)
             causes = self._facts(because) if because or rule else self._likely_causes(port, axis)
             self.put(port, axis, value, causes, rule, role)
         return tensor.get(axis)
+
+    def _whole(self, size: Any) -> Any:
+        """A size as an int, if it is not free or unknown."""
+        try:
+            return size if isinstance(size, Dim | None) else operator.index(size)
+        except TypeError:
+            message = f"the relation of {self.alias} gives the size {brief(size)}, which is not an integer"
+            raise Failure("E_REGISTRY", message, help="divide sizes with //, since / always gives a float") from None
 
     def role(self, port: str, index: int) -> str:
         fact = self.fact((port, index))
@@ -138,6 +150,9 @@ class View:
             try:
                 value = self.operator.args[name].convert(value)
             except BadValue as error:
+                for part in parts:
+                    if isinstance(part, float) and self.operator.args[name].type not in (float, "floats"):
+                        self._whole(part)
                 message = f"{name} of {self.alias} would have to be {brief(value)}, but it must be {error.expected}"
                 raise Failure("E_CONSTRAINT", message, causes) from None
         self.store.write(Fact(self.node, name, value, "derived", self.node, causes, rule))
@@ -183,7 +198,7 @@ class View:
         tensor, axis = self._tensor(port), self._index(port, index)
         if axis is None:
             return
-        value, old = tensor.get(axis), tensor.bounds.get(axis)
+        value, old, low, high = tensor.get(axis), tensor.bounds.get(axis), self._whole(low), self._whole(high)
         if value is None and not names_in(low, high):
             low = max(1, low or 1, (old and old[0]) or 1)
             high = min((end for end in (high, old and old[1]) if end is not None), default=None)
@@ -207,6 +222,7 @@ class View:
     ) -> None:  # fmt: skip
         if relation not in ("==", ">=", "<=", "%"):
             raise ValueError(f'require takes "==", ">=", "<=" or "%", not {relation!r}')
+        left, right = self._whole(left), self._whole(right)
         if left is not None and right is not None and not self.store.holds(left, relation, right, self.node):
             self.error(code, message, because=because, help=help)
 

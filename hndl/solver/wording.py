@@ -40,7 +40,7 @@ def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
     name, is_input = name_of(node, port), port in call.inputs
     if old.key == DTYPE:
         return _dtype_mismatch(node, port, old, new)
-    code = "E_CONSTRAINT"
+    remedy = ""
     matching = f" to match {other}" if source in call.inputs and source != port else ""
     if old.key == RANK and is_input:
         pattern = port_patterns(call.operator, tuple(call.inputs), call.outputs)[port]
@@ -49,12 +49,14 @@ def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
     elif old.key == RANK:
         message = f"{alias} gives {new.value} axes, but {_wanter(old)} needs {old.value}: {tensor}"
         facts = (old, old)
+        if old.origin.kind == "output":
+            remedy = f"list {new.value} axes in the output's shape, or end with flatten() or reshape"
     elif is_input:
         message = f"{alias} needs {name} to have {measure(old, new.value)}{matching}, but it is {tensor}"
     else:
         given = " and ".join(str(node.ports[name]) for name in list(call.inputs)[:3])
         message = f"{alias} gives {measure(old, new.value)} for {given}, but {_wanter(old)} needs {tensor}"
-    return Failure(code, message, facts)
+    return Failure("E_CONSTRAINT", message, facts, remedy)
 
 
 def _wanter(fact: Fact) -> str:
@@ -94,9 +96,17 @@ def describe_output(name: str, wanted: Sequence[Any] | None, mismatch: Mismatch)
         message = f"{subject} {old.value} features, but output_shape asks for {new.value}"
         return Failure("E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",))
     message = f"{subject} {old.holder}, but output_shape asks for {format_shape(wanted)}"
-    remedy = (
-        "reduce the extra axes with flatten(), global_avg_pool() or pool_tokens()"
-        if old.key == RANK and new.value == 2
-        else ""
-    )
-    return Failure("E_CONSTRAINT", message, (old, new), remedy)
+    return Failure("E_CONSTRAINT", message, (old, new), _change_axes(old.holder, wanted) if old.key == RANK else "")
+
+
+def _change_axes(tensor: Any, wanted: Sequence[Any] | None) -> str:
+    shape, rank = tensor.shape or (), len(wanted or ())
+    sizes = ", ".join(str(size) if isinstance(size, int) else "-1" for size in (wanted or ())[1:])
+    declare = f"list {'all ' * (len(shape) > rank)}{len(shape)} axes in the output's shape" if shape else ""
+    if len(shape) < rank:
+        remedy = f"end with reshape({sizes})" if sizes.count("-1") < 2 else "add the missing axes with reshape"
+    elif rank == 2:
+        remedy = "reduce the extra axes with flatten(), global_avg_pool() or pool_tokens()"
+    else:
+        remedy = "drop an axis with mean(dim), or merge axes with reshape"
+    return f"{remedy}, or {declare}" if declare else remedy

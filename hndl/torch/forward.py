@@ -72,7 +72,7 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
         "    _nodes = self._modules['nodes']._modules",
         "    try:",
     ]
-    places, rechecks = {}, False
+    places, rechecks, masks = {}, False, set()
     for index, (node, operator) in enumerate(zip(plan.nodes, operators)):
         made = [Ref(node.id, port) for port in node.output_shapes]
         names.update({ref: f"_{index}" if len(made) == 1 else f"_{index}_{n}" for n, ref in enumerate(made)})
@@ -89,11 +89,13 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
         spent = [ref for ref in dict.fromkeys((*node.inputs.values(), *made)) if ref and ref.node and ref not in kept]
         release = ", ".join(names[ref] for ref in spent if last_use.get(ref, index) == index)
         comment = f"  # {operator.alias} -> {', '.join(map(format_shape, map(sizes_of, node.output_shapes.values())))}"
+        mask = node.inputs.get("mask")
+        if operator.builtin and mask and mask not in masks and node.input_dtypes["mask"] != "bool":
+            masks.add(mask)
+            lines.append(f"        if not _compiling(): self._guard.mask({index}, {names[mask]})")
         if is_rechecked(node.probed, operator):
-            rechecks = True
-            lines.append(
-                f"        if _check: _check.before({index}, {', '.join(names[ref] for ref in node.inputs.values())})"
-            )
+            rechecks, given = True, ", ".join(names[ref] for ref in node.inputs.values())
+            lines.append(f"        if _check: [{given}] = _check.before({index}, {given})")
             lines.append(f"        {target} = {call}{comment}")
             places[len(lines)] = index
             lines.append(f"        if _check: _check.after({index}, {results})")

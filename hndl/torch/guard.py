@@ -16,9 +16,10 @@ from ..operator.declaration import Operator
 from ..plan import ResolvedPlan
 from ..plan.regraph import call_of
 from ..shapes import format_shape
-from ..solver import Port, solve
+from ..solver import Node, Port, solve
 from .construction import add_note, node_error
 from .forward import is_rechecked
+from .masks import check_mask
 from .sizes import bind, check_conditions, concrete, free_axes
 
 _REMEMBERED = 4096
@@ -34,7 +35,7 @@ class Guard:
         """Refuse wrong inputs. At a new size, return what checks the probed and custom nodes on the way."""
         if torch.compiler.is_compiling():  # after a graph break, forward runs eagerly while its callees are traced
             return model._check_sizes(*inputs)
-        key: Any = ()
+        key: Any = (model.training,) if self.rechecks else ()  # an operator may take another path in training
         try:
             for tensor in inputs:
                 key += (tensor.shape, tensor.dtype, tensor.device) if isinstance(tensor, torch.Tensor) else (None,)
@@ -48,9 +49,13 @@ class Guard:
         if not all([self._check_kind(model, port, tensor) for port, tensor in zip(self.plan.inputs, inputs)]):  # noqa: C419
             key = None  # fine under autocast, but not once it has ended
         if self.rechecks:
-            return Recheck(self, key, sizes)
+            return Recheck(self, key, sizes, _cast_to(model))
         self.remember(key)
         return None
+
+    def mask(self, index: int, mask: Any) -> None:
+        if not torch.compiler.is_compiling():
+            check_mask(self.plan.nodes[index], mask)
 
     def remember(self, key: Any) -> None:
         if len(self.passed) >= _REMEMBERED:
@@ -125,15 +130,32 @@ class Guard:
             raise HNDLError("E_RUNTIME", message, help=f"move it with {port.name}.to(model.device)")
         allowed = [getattr(torch, port.dtype or "")]
         if port.dtype == self.plan.dtype:
-            floats = [item.dtype for item in nn.Module.parameters(model) if item.is_floating_point()]
-            allowed = list(dict.fromkeys(floats or [model._marker.dtype]))
+            allowed = _cast_to(model)
             if tensor.dtype not in allowed and _autocast_takes(tensor):
                 return False
         if tensor.dtype not in allowed:
-            wanted, actual = (str(dtype).removeprefix("torch.") for dtype in (allowed[0], tensor.dtype))
+            wanted, actual = _name(allowed[0]), _name(tensor.dtype)
             message = f"the input {port.name} must be {wanted}, but is {actual}"
             raise HNDLError("E_RUNTIME", message, help=f"convert it with {port.name}.to(torch.{wanted})")
         return True
+
+
+def _cast_to(model: Any) -> list[torch.dtype]:
+    """What stands for the plan's dtype in the model as it is now."""
+    floats = [item.dtype for item in nn.Module.parameters(model) if item.is_floating_point()]
+    return list(dict.fromkeys(floats or [model._marker.dtype]))
+
+
+def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that counts the writes to it, which a tensor made in inference mode does not."""
+    if not torch.is_inference_mode_enabled():
+        return tensor.clone()
+    with torch.inference_mode(False), torch.no_grad():
+        return tensor.clone()
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _autocast_takes(tensor: torch.Tensor) -> bool:
@@ -145,14 +167,25 @@ def _autocast_takes(tensor: torch.Tensor) -> bool:
 class Recheck:
     """One pass at a new size. A node's relation is run on the real sizes, and its result is held to the plan."""
 
-    def __init__(self, guard: Guard, key: Any, sizes: dict[str, int]) -> None:
-        self.guard, self.plan, self.key, self.sizes = guard, guard.plan, key, sizes
+    def __init__(self, guard: Guard, key: Any, sizes: dict[str, int], floats: list[torch.dtype]) -> None:
+        self.guard, self.plan, self.key, self.sizes, self.floats = guard, guard.plan, key, sizes, floats
+        self._lent: dict[str, tuple[torch.Tensor, int]] = {}
 
     @property
     def _at(self) -> str:
         return ", ".join(f"{name}={self.sizes[name]}" for name in free_axes(self.plan))
 
-    def before(self, index: int, *inputs: torch.Tensor) -> None:
+    def before(self, index: int, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        """The tensors to go on with. A custom operator gets copies, so that a write is seen and harms nothing."""
+        self._solve(index, inputs)
+        if self.guard.operators[index].builtin:
+            return inputs
+        copies = {id(tensor): _stand_in(tensor) for tensor in inputs}
+        lent = [copies[id(tensor)] for tensor in inputs]
+        self._lent = {port: (copy, copy._version) for port, copy in zip(self.plan.nodes[index].inputs, lent)}
+        return lent
+
+    def _solve(self, index: int, inputs: Sequence[torch.Tensor]) -> None:
         node, operator = self.plan.nodes[index], self.guard.operators[index]
         if operator.traced or not operator.relation or 0 in self.sizes.values():
             return
@@ -197,8 +230,29 @@ class Recheck:
                 else "make its forward and its declared shape agree"
             )
             raise node_error(node, "E_RUNTIME", message, remedy)
+        if self._lent:
+            self._check_conduct(node, outputs)
         if 0 not in self.sizes.values():
             check_conditions(self.plan, self.sizes)
+
+    def _check_conduct(self, node: Node, outputs: Sequence[torch.Tensor]) -> None:
+        lent, self._lent = self._lent, {}
+        for port, (tensor, version) in lent.items():
+            if tensor._version != version:
+                message = f"{node.op} changes its input {port} in place, which would corrupt any other reader of it"
+                remedy = (
+                    "make a new tensor: write x = x + y for x += y, and drop inplace=True and methods that end in _"
+                )
+                raise node_error(node, "E_RUNTIME", message, remedy)
+        for planned, tensor in zip(node.output_dtypes.values(), outputs):
+            allowed = self.floats if planned == self.plan.dtype else [getattr(torch, planned or "")]
+            followed = [given.dtype for port, (given, _) in lent.items() if node.input_dtypes[port] == planned]
+            excused = allowed[0].is_floating_point and _autocast_takes(tensor)
+            if tensor.dtype not in (*allowed, *followed) and not excused:
+                actual = _name(tensor.dtype)
+                message = f"{node.op} returned {actual}, but the plan has {_name(allowed[0])}"
+                remedy = f"cast the result in forward, or declare the dtype in its shape, as in out[B, ...]:{actual}"
+                raise node_error(node, "E_RUNTIME", message, remedy)
 
     def passed(self) -> None:
         self.guard.remember(self.key)

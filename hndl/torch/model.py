@@ -19,6 +19,7 @@ from ..plan.regraph import operator_of
 from ..solver.results import late
 from ..values import FrozenDict
 from .forward import Program, generate
+from .freezing import Frozen, frozen_nodes, hold_frozen
 from .guard import Guard
 
 
@@ -54,11 +55,7 @@ class Model(nn.Module):
         program = generate(self.plan, operators)
         self.__class__ = _class_for(program._replace(lines=FrozenDict(program.lines)))
         self._guard = Guard(self.plan, operators, program.lines)
-        self._frozen = {
-            f"n_{node.id}": not operator.trainable
-            for node, operator in zip(self.plan.nodes, operators)
-            if not operator.trainable or node.options.trainable not in (None, True)
-        }
+        self._frozen = frozen_nodes(self.plan.nodes, operators, self.nodes)
 
     @property
     def device(self) -> torch.device:
@@ -126,7 +123,7 @@ class Model(nn.Module):
 class Chain(nn.Sequential):
     """A slice of a model. It shares the model's layers, and keeps the frozen ones in eval mode as the model does."""
 
-    def __init__(self, layers: OrderedDict[str, nn.Module], frozen: Mapping[str, bool] = FrozenDict()) -> None:
+    def __init__(self, layers: OrderedDict[str, nn.Module], frozen: Mapping[str, Frozen] = FrozenDict()) -> None:
         super().__init__(layers)
         self._frozen = frozen
 
@@ -148,27 +145,6 @@ class Chain(nn.Sequential):
         super().train(mode)
         hold_frozen(self, self._frozen)
         return self
-
-
-def hold_frozen(parent: nn.Module, frozen: Mapping[str, bool]) -> None:
-    """`frozen` names the children that the config froze in whole or part, and says which are frozen by default."""
-    for name, by_default in frozen.items():
-        if (child := parent._modules.get(name)) is not None:
-            keep_frozen_parts_in_eval(child, by_default)
-
-
-def keep_frozen_parts_in_eval(module: nn.Module, by_default: bool) -> None:
-    """Stop batch statistics and dropout wherever nothing trains.
-
-    Where frozen is the default, a part without parameters, such as a dropout between two stages, stops too.
-    """
-    trains = [parameter.requires_grad for parameter in module.parameters()]
-    if not any(trains):
-        if trains or by_default or next(module.buffers(), None) is not None:
-            module.eval()
-    elif not all(trains):
-        for child in module.children():
-            keep_frozen_parts_in_eval(child, by_default)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import torch
 
 from ..errors import HNDLError
+from ..operator.declaration import Operator
 from ..plan.diff import align
+from ..plan.regraph import operator_of
 from ..shapes import format_shape
 from ..solver import Node
 from .model import Model
@@ -36,37 +39,53 @@ def copy_weights(model: Model, previous: Model) -> Copied:
             "E_ARGUMENT", "copy_weights takes two HNDL models", help="for other modules use load_state_dict"
         )
     sources = {new: old for old, new in align(previous.plan, model.plan).items()}
+    before = {node.id: previous[node.id].state_dict(keep_vars=True) for node in previous.plan.nodes}
+    state = [
+        (node, name, tensor)
+        for node in model.plan.nodes
+        for name, tensor in model[node.id].state_dict(keep_vars=True).items()
+        if isinstance(tensor, torch.Tensor)
+    ]
     kept, fresh, used, filled = [], {}, set(), set()
-    # Owners first: a parameter that is tied now takes its owner's values, whatever it held before.
-    for node in sorted(model.plan.nodes, key=lambda node: bool(node.options.tie)):
-        old_id = sources.get(node.id)
-        old_state = previous[old_id].state_dict() if old_id else {}
-        for name, tensor in model[node.id].state_dict(keep_vars=True).items():
-            old, label = old_state.get(name), f"{node.id}.{name}"
-            if id(tensor) in filled or not isinstance(tensor, torch.Tensor):
-                used.add((old_id, name))
-                continue
-            filled.add(id(tensor))
-            if old is None or old.is_meta or old_id is None:
-                fresh[label] = "new"
-            elif _checkpoint(previous.plan[old_id]) != _checkpoint(node):
-                fresh[label] = "from another checkpoint"
-            elif old.shape != tensor.shape:
-                fresh[label] = f"was {format_shape(old.shape)}, is {format_shape(tensor.shape)}"
-            else:
-                with torch.no_grad():
-                    tensor.copy_(old)
-                kept.append(label)
-            used.add((old_id, name))
+    # Owners first: a parameter that is tied now takes its owner's values, and what it held before is left behind.
+    for node, name, tensor in sorted(state, key=lambda item: _is_tied(*item[:2])):
+        if id(tensor) in filled:
+            continue
+        filled.add(id(tensor))
+        old_id, label = sources.get(node.id), f"{node.id}.{name}"
+        old = before[old_id].get(name) if old_id else None
+        used.add(id(old))
+        if old is None or old.is_meta or old_id is None:
+            fresh[label] = "new"
+        elif change := _change(previous.plan[old_id], node, operator_of(node, model.plan.registry), name):
+            fresh[label] = change
+        elif old.shape != tensor.shape:
+            fresh[label] = f"was {format_shape(old.shape)}, is {format_shape(tensor.shape)}"
+        else:
+            with torch.no_grad():
+                tensor.copy_(old)
+            kept.append(label)
     dropped = (
-        f"{n.id}.{name}"
-        for n in previous.plan.nodes
-        for name in previous[n.id].state_dict()
-        if (n.id, name) not in used
+        f"{node_id}.{name}"
+        for node_id, tensors in before.items()
+        for name, tensor in tensors.items()
+        if isinstance(tensor, torch.Tensor) and id(tensor) not in used
     )
     return Copied(tuple(kept), fresh, tuple(dropped))
 
 
-def _checkpoint(node: Node) -> object:
-    """Where a node's weights came from, by the convention that an operator which loads them records a `revision`."""
-    return node.args.get("revision")
+def _is_tied(node: Node, name: str) -> bool:
+    return name.replace("parametrizations.", "").removesuffix(".original") in node.options.tie
+
+
+def _change(old: Node, new: Node, operator: Operator, name: str) -> str:
+    """Why the values under `name` would mean something else in the new node, if they would."""
+    # By convention, an operator that loads weights records their `revision`.
+    if old.args.get("revision") != new.args.get("revision"):
+        return "from another checkpoint"
+    if old.version != new.version:
+        return f"version was {old.version}, is {new.version}"
+    for key, arg in operator.args.items():
+        if old.args.get(key) != new.args[key] and any(fnmatchcase(name, pattern) for pattern in arg.redefines):
+            return f"{key} was {arg.show(old.args.get(key))}, is {arg.show(new.args[key])}"
+    return ""

@@ -10,7 +10,7 @@ from hndl.torch import network
 
 TOKENS = ("B", "T", 16)
 MASKED = {"x": TOKENS, "mask": ("B", "T")}
-MASKS = [[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1, 1], [0, 7, 0, 0, -1, 2, 0], [0] * 7]
+MASKS = [[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1, 1], [0, 7, 0, 0, 3, 2, 0], [0] * 7]
 
 
 def built(source, shape=TOKENS, device="cpu", **options):

@@ -168,11 +168,12 @@ def test_refusals(source, shape, code, words):
 
 
 def test_a_kernel_that_does_not_fit_is_traced():
-    assert str(refusal("max_pool(16)\nconv(8, 5)", IMAGE)).splitlines()[:5] == [
+    assert str(refusal("max_pool(16)\nconv(8, 5)", IMAGE)).splitlines()[:6] == [
         "E_CONSTRAINT: conv has a window of 5, but the height of [B, 3, 2, 2] is only 2",
         "  2 | conv(8, 5)",
         "    | ^^^^^^^^^^",
         "  note: the height goes 32 (input x) → 2 (max_pool, line 1)",
+        "  help: shrink less before this, with fewer layers or passes or with padding, or start from a larger input",
         "  help: give conv padding=2",
     ]
 

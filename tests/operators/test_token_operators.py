@@ -56,11 +56,11 @@ def test_masked_pooling_equals_unpadded_pooling(mode, filler, device):
 
 @pytest.mark.parametrize("dtype", ["int64", "float32"])
 @pytest.mark.parametrize("call", ["pool_tokens(", "pos_embed(9, ", "lstm(3, ", "gru(3, "])
-def test_any_nonzero_value_marks_a_token(call, dtype):
+def test_any_positive_value_marks_a_token(call, dtype):
     (x, mask), source = padded_batch(4, "cpu", 7.0), f"{call}mask=mask)"
     plain, numeric = masked(source, "cpu"), masked(source, "cpu", dtype)
     numeric.load_state_dict(plain.state_dict())
-    numbers = mask * torch.tensor([2, -1, 5, 1, 3, -4], dtype=getattr(torch, dtype))
+    numbers = mask * torch.tensor([2, 1, 5, 1, 3, 4], dtype=getattr(torch, dtype))
     assert torch.equal(numeric(x, numbers), plain(x, mask))
 
 

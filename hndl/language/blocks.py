@@ -1,0 +1,205 @@
+"""`def` blocks, and whether a call's first value is for the first parameter or the current tensor is.
+
+`block(8)` sets `width` under both `def block(h, width=64)` and `def block(width, k=3)`, so the call cannot tell. The
+parameter's name and where the body puts it nearly always can; a call that they leave open is refused.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import HNDLError, count, listing
+from ..operator.checks import INITIALIZERS
+from ..operator.declaration import Operator
+from ..registry import Registry
+from . import syntax as s
+from .expressions import Environment
+from .surplus import room
+from .tensors import UNKNOWN, describe, is_tensor
+
+REQUIRED = object()
+_TENSOR_NAMES = ("h", "x")
+
+
+class Use(enum.IntEnum):
+    """What a body shows of a parameter. Of several uses, the highest counts."""
+
+    UNREAD = 0
+    UNCLEAR = 1
+    PROBABLE = 2
+    """A tensor, unless it is an input size written out of habit, as in `layer_norm(dim)`."""
+    VALUE = 3
+    TENSOR = 4
+
+
+@dataclass(eq=False)
+class Block:
+    name: str
+    parameters: dict[str, Any]
+    body: list[s.Statement]
+    environment: Environment
+    local: frozenset[str]
+    running: bool = False
+
+
+class Binder:
+    """Matches calls to blocks' parameters."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self._uses: dict[tuple[int, str], Use] = {}
+
+    def wants_current(self, block: Block, positional: list[Any], keywords: dict[str, Any]) -> Use | None:
+        """`TENSOR` if the first parameter gets the current tensor, or `UNCLEAR` if it does for want of a value."""
+        names = list(block.parameters)
+        if not names or block.parameters[names[0]] is not REQUIRED or names[0] in keywords:
+            return None
+        if positional and (positional[0] is UNKNOWN or _holds_tensor(positional[0])):
+            return None
+        first, use = names[0], self._use(block, names[0])
+        plain, shifted = (not _misfit(block, len(positional) + extra, keywords) for extra in (0, 1))
+        if use is Use.VALUE:  # but h / 2 is a mistake about a tensor, and has its own message
+            return Use.TENSOR if first in _TENSOR_NAMES and shifted else None
+        if use is Use.TENSOR or first in _TENSOR_NAMES:
+            return Use.TENSOR
+        if plain and shifted:
+            value = describe(positional[0])
+            raise HNDLError(
+                "E_BINDING",
+                f"{value} could be for {first} or for {names[1]}: {block.name} does not show if {first} is a tensor",
+                help=f"use keywords, {first}={value} or {names[1]}={value}; or, if {first} is the tensor, call it h",
+            )
+        if use is Use.UNCLEAR:
+            return use if shifted else None
+        return None if plain and use is Use.PROBABLE else Use.TENSOR
+
+    def bind(self, block: Block, positional: list[Any], keywords: dict[str, Any], implicit: bool) -> dict[str, Any]:
+        """The parameters' values. `implicit` says that the first of `positional` is the current tensor."""
+        names = list(block.parameters)
+        if problem := _misfit(block, len(positional), keywords, implicit):
+            form = f"its parameters are {listing(names)}" if names else "it has no parameters"
+            if implicit:
+                form += f"; {names[0]} gets the current tensor, unless you write {names[0]}=..."
+            raise HNDLError("E_ARGUMENT", f"{block.name} {problem}", help=form)
+        return block.parameters | dict(zip(names, positional)) | keywords
+
+    def _use(self, block: Block, name: str) -> Use:
+        key = (id(block.body), name)
+        if key not in self._uses:
+            self._uses[key] = Use.UNCLEAR  # what a block that calls itself finds
+            self._uses[key] = max(self._in_body(block, block.body, {name}), default=Use.UNREAD)
+        return self._uses[key]
+
+    def _in_body(self, block: Block, body: list[s.Statement], names: set[str]) -> Iterator[Use]:
+        """`names` are those that hold the parameter's value so far."""
+        for statement in body:
+            match statement.node:
+                case s.Assign(targets=targets, value=value):
+                    yield from self._in(block, value, names, Use.UNCLEAR)
+                    copied = isinstance(value, s.Name) and value.name in names
+                    for target in targets:
+                        if isinstance(target, s.Name) and copied:
+                            names.add(target.name)
+                        else:
+                            names.difference_update(s.names_in(target))
+                case s.Return(value=value):
+                    yield from self._in(block, value, names, Use.UNCLEAR)
+                case s.For(target=target, values=values):
+                    yield from self._in(block, values, names, Use.VALUE if isinstance(values, s.Name) else Use.UNCLEAR)
+                    names.difference_update(s.names_in(target))
+                    yield from self._in_body(block, statement.body, names)
+                case s.Def(parameters=parameters):
+                    for _, default in parameters:
+                        yield from self._in(block, default, names, Use.UNCLEAR)
+                    yield from self._in_body(block, statement.body, names - {key.name for key, _ in parameters})
+                case s.Broken():
+                    yield Use.UNCLEAR
+
+    def _in(self, block: Block, node: s.Node | None, names: set[str], place: Use) -> Iterator[Use]:
+        """The uses in an expression. `place` is what the expression as a whole must be."""
+        match node:
+            case s.Name(name=name) if name in names:
+                yield place
+            case s.Binary(left=left, right=right) | s.Index(value=left, position=right):
+                for side in (left, right):
+                    yield from self._in(block, side, names, Use.VALUE)
+            case s.Unary(operand=operand):
+                yield from self._in(block, operand, names, Use.VALUE)
+            case s.Attribute(value=value):
+                yield from self._in(block, value, names, Use.TENSOR)
+            case s.Tuple(items=items):
+                for item in items:
+                    yield from self._in(block, item, names, place)
+            case s.Dict(pairs=pairs):
+                for part in (part for pair in pairs for part in pair):
+                    yield from self._in(block, part, names, Use.VALUE)
+            case s.Call(callee=callee, arguments=arguments):
+                yield from self._in(block, callee, names, Use.VALUE)
+                for index, (_, value) in enumerate(arguments):
+                    direct = isinstance(value, s.Tuple) or (isinstance(value, s.Name) and value.name in names)
+                    yield from self._in(block, value, names, self._place(block, node, index) if direct else Use.UNCLEAR)
+
+    def _place(self, block: Block, call: s.Call, index: int) -> Use:
+        """What must stand at one position of a call."""
+        name = call.callee.name if isinstance(call.callee, s.Name) else ""
+        keyword, owner = call.arguments[index][0], block.environment.owner(name)
+        if name == "range" or name in INITIALIZERS:
+            return Use.VALUE
+        if owner and isinstance(inner := owner.values.get(name), Block):
+            parameters, positional = list(inner.parameters), [v for key, v in call.arguments if key is None]
+            if keyword:
+                use = self._use(inner, keyword.name) if keyword.name in parameters else Use.VALUE
+            elif index == 0 and parameters and len(positional) == len(parameters):
+                use = Use.TENSOR if parameters[0] in _TENSOR_NAMES else self._use(inner, parameters[0])
+            else:  # it may be for this parameter or, after the current tensor, for the next
+                uses = {self._use(inner, parameter) for parameter in parameters[index : index + 2]}
+                use = uses.pop() if len(uses) == 1 else Use.UNCLEAR
+            return use or Use.UNCLEAR
+        try:
+            return _place_in(self.registry[name], call, index) if name in self.registry else Use.UNCLEAR
+        except HNDLError:  # the operator's file is broken, which its call will report
+            return Use.UNCLEAR
+
+
+def _place_in(operator: Operator, call: s.Call, index: int) -> Use:
+    ports = [port.name for port in operator.pattern.inputs]
+    if keyword := call.arguments[index][0]:
+        return Use.TENSOR if keyword.name in ports else Use.VALUE
+    keywords = {key.name: value for key, value in call.arguments if key}
+    positional = [value for key, value in call.arguments if key is None]
+    if operator.pattern.inputs[0].variadic:
+        return Use.TENSOR
+    if not (operator.positional or operator.positional_rest):
+        return Use.PROBABLE if operator.args and len(ports) == 1 else Use.TENSOR
+    required = [port.name for port in operator.pattern.inputs if not port.optional and port.name not in keywords]
+    if index >= len(required) or ports[0] in keywords or any(isinstance(v, s.Literal) for v in positional[:index]):
+        return Use.VALUE
+    if len(required) > 1:
+        return Use.TENSOR
+    if operator.positional_rest:
+        return Use.UNCLEAR
+    slots = operator.positional
+    if len(positional) > room(operator, keywords):
+        return Use.PROBABLE
+    # Were it the tensor, the call would lack a required argument.
+    lacking = any(operator.args[name].required and name not in keywords for name in slots[len(positional) - 1 :])
+    return Use.VALUE if lacking and "policy" not in keywords else Use.UNCLEAR
+
+
+def _holds_tensor(value: Any) -> bool:
+    return is_tensor(value) or (type(value) is tuple and any(map(is_tensor, value)))
+
+
+def _misfit(block: Block, positional: int, keywords: dict[str, Any], implicit: bool = False) -> str:
+    """Why this many values by position, and these keywords, do not fit."""
+    names = list(block.parameters)
+    if positional > len(names):
+        return f"gets {count(positional - implicit, 'value')}, too many"
+    for key in keywords:
+        if key in names[:positional] or key not in names:
+            return f"gets {key} twice" if key in names else f"has no parameter {key}"
+    missing = [key for key in names[positional:] if block.parameters[key] is REQUIRED and key not in keywords]
+    return f"needs {listing(missing)}" if missing else ""
