@@ -135,6 +135,11 @@ def test_a_damaged_plan_is_refused(text, code):
     assert error.code == code and error.diagnostics[0].help
 
 
+def test_what_surrounds_or_replaces_a_plan_is_named():
+    assert "empty" in str(raised(ResolvedPlan.from_json, ""))
+    assert "before the first {" in str(raised(ResolvedPlan.from_json, f"```json\n{TEXT}\n```"))
+
+
 def test_reformatting_is_no_damage():
     plan = ResolvedPlan.from_json(TEXT)
     for text in (json.dumps(json.loads(TEXT), sort_keys=True), TEXT.replace("\n", "\r\n").encode("utf-16")):

@@ -89,3 +89,9 @@ def test_a_stored_file_keeps_its_meaning():
         f'"semantic_digest": "{resolve_file(stored / "language.hndl").semantic_digest}"'
         in (stored / "plan-1.json").read_text()
     )
+
+
+def test_an_empty_or_coloured_config_is_named_as_such():
+    assert "the config is empty" in str(raised(resolve, "\n"))
+    error = raised(resolve, "\x1b[32mfor _ in range(2):\x1b[0m\n    relu()", ("B", 4))
+    assert ["colour code" in diagnostic.message for diagnostic in error.diagnostics] == [True]

@@ -42,6 +42,8 @@ class Block:
     body: list[s.Statement]
     environment: Environment
     local: frozenset[str]
+    broken: bool
+    """Whether a line of the body did not parse."""
     running: bool = False
 
 
@@ -60,11 +62,11 @@ class Binder:
         if positional and (positional[0] is UNKNOWN or _holds_tensor(positional[0])):
             return None
         first, use = names[0], self._use(block, names[0])
+        if use is Use.TENSOR or (first in _TENSOR_NAMES and use is not Use.VALUE):
+            return Use.TENSOR
         plain, shifted = (not _misfit(block, len(positional) + extra, keywords) for extra in (0, 1))
         if use is Use.VALUE:  # but h / 2 is a mistake about a tensor, and has its own message
             return Use.TENSOR if first in _TENSOR_NAMES and shifted else None
-        if use is Use.TENSOR or first in _TENSOR_NAMES:
-            return Use.TENSOR
         if plain and shifted:
             value = describe(positional[0])
             raise HNDLError(
@@ -198,6 +200,8 @@ def _misfit(block: Block, positional: int, keywords: dict[str, Any], implicit: b
     names = list(block.parameters)
     if positional > len(names):
         return f"gets {count(positional - implicit, 'value')}, too many"
+    if positional == len(names) and not keywords:
+        return ""
     for key in keywords:
         if key in names[:positional] or key not in names:
             return f"gets {key} twice" if key in names else f"has no parameter {key}"

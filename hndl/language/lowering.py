@@ -113,7 +113,8 @@ class Interpreter(Evaluator):
             for name, _ in node.parameters:
                 self._check_name(name)
             local = frozenset(s.bound_in(statement.body))
-            self._assign(node.name, Block(node.name.name, parameters, statement.body, self.environment, local))
+            broken = any(isinstance(inner.node, s.Broken) for inner in statement.body)
+            self._assign(node.name, Block(node.name.name, parameters, statement.body, self.environment, local, broken))
         elif isinstance(node, s.Return):
             value = self.evaluate(node.value) if node.value else None
             if isinstance(value, Block) and isinstance(node.value, s.Name):
@@ -253,7 +254,7 @@ class Interpreter(Evaluator):
         if not isinstance(callee, s.Name):
             return self._foreign_call(node)
         name, passed = callee.name, []
-        if refusal := without_batch(node, self.text, self.environment.owner):
+        if node.arguments and (refusal := without_batch(node, self.text, self.environment.owner)):
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *refusal)
         for keyword, value in node.arguments:
@@ -349,7 +350,7 @@ class Interpreter(Evaluator):
             raise HNDLError(
                 "E_NAME", f"{block.name} calls itself", help="blocks cannot be recursive; repeat with a for loop"
             )
-        if any(isinstance(statement.node, s.Broken) for statement in block.body):
+        if block.broken:
             # The line that does not parse may be the one that shows what the first parameter is.
             return dict.fromkeys(block.parameters, UNKNOWN)
         wanted = self._binder.wants_current(block, positional, keywords)

@@ -25,6 +25,7 @@ MAX_PROBLEMS = 25
 _CONSTANTS = {"True": True, "False": False, "None": None}
 _DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|\(?([\w\s,]+?)\)?\s*=(?!=))")
 _CALL = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\b(?:def\s+\w+|range)\s*\(|\w\s?(\()""")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 Parsed = tuple[s.Node | None, list[s.Node]]
@@ -196,6 +197,9 @@ class _Outline:
     def add(self, line: Line) -> None:
         body, text = self._body_for(line), self.source.text[line.start : line.end]
         problem = line.problem
+        if "\x1b" in text and (colour := _COLOUR.search(text)):
+            message, remedy = "a terminal's colour code was pasted along with the config", "copy it as plain text"
+            problem = Slip(message, *colour.span(), remedy).diagnostic(self.source, line.start)
         try:
             header, simples = (None, []) if problem else (_parse_cached if len(text) < 500 else _parse)(text)
         except (lark.UnexpectedInput, Slip) as error:

@@ -72,9 +72,10 @@ def _load(text: object) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         if not text.lstrip().startswith("{"):
             remedy = "from_json takes what to_json returns, not a path or a config"
-            raise HNDLError(
-                "E_SCHEMA", f"this is not a saved plan: {shorten(text.strip(), 30)!r}", help=remedy
-            ) from None
+            if FORMAT in text:
+                remedy = "remove what stands before the first { and after the last }"
+            found = repr(shorten(text.strip(), 30)) if text.strip() else "the text is empty"
+            raise HNDLError("E_SCHEMA", f"this is not a saved plan: {found}", help=remedy) from None
         span = Span(error.lineno, error.colno, error.lineno, error.colno + 1, text.split("\n")[error.lineno - 1])
         raise HNDLError(
             "E_SCHEMA", "the plan is not valid JSON: it is damaged or cut short", span, help=_AGAIN

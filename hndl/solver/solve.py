@@ -198,6 +198,8 @@ def _open(solver: Propagator) -> list[Problem]:
             known = f"is only known to be {tensor}" if tensor.get(RANK) else "has no shape"
             remedy = 'declare it, as in input_shape=("B", 3, 32, 32), or -i B,3,32,32 in a cell'
             span = tensor.watchers[0].span if tensor.watchers else None
+            if graph.source is not None and not graph.source.strip():
+                known += ", and the config is empty"
             problems.append(Problem(Diagnostic("E_AMBIGUOUS", f"the input {name} {known}", span, help=remedy)))
             _excuse([tensor], excused)
 
