@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from hndl.render import MIME_TYPE
 from hndl.torch import Model, network
 
 
@@ -13,7 +14,8 @@ def test_a_named_cell_builds_and_shows_the_model(notebook):
     assert notebook.shown.startswith(
         "model: x [B, 4] → out [B, 2]\n58 parameters, 100% trainable, 48 MACs, 232 B in float32, on cpu"
     )
-    assert [set(bundle) for bundle in notebook.bundles] == [{"text/plain", "text/html"}] and not notebook.printed
+    assert [set(bundle) for bundle in notebook.bundles] == [{"text/plain", "text/html", MIME_TYPE}]
+    assert not notebook.printed
 
 
 def test_without_a_name_nothing_is_built(notebook):

@@ -2,19 +2,21 @@
 
 import base64
 import html
+import json
 import os
 import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import nbformat
 import pytest
 import torch
 
 from hndl import analyze, resolve
-from hndl.render import layout
+from hndl.render import MIME_TYPE, layout, report
 from hndl.torch import network
 
-X = ("B", 4)
+X, IMAGE = ("B", 4), ("B", 3, 256, 256)
 
 
 def markup(thing):
@@ -96,20 +98,64 @@ def test_passes_that_differ_or_fail_are_not_folded():
     assert "max_pool ✗" in drawn(markup(analyze("for _ in range(9): max_pool(2)", ("B", 1, 28, 28))))
 
 
+def test_like_calls_of_a_block_fold_as_a_loop_does():
+    block = "def f(h, width=4):\n    linear(width); relu()\n"
+    page = markup(resolve(block + "f()\n" * 12, X))
+    assert "×12" in drawn(page) and drawn(page).count("linear") == 1 and ">240<" in page
+    for calls in ("f(4); f(5); f(4); f(5)", "f(name='a'); f(name='b'); f(name='c'); f(name='d')"):
+        assert drawn(markup(resolve(block + calls, X))).count("linear") == 4
+    assert [text for text in drawn(markup(resolve(block + "for _ in range(5): f()", X))) if "×" in text] == ["×5"]
+
+
+def added_to_a_notebook(bundle):
+    def size(outputs):
+        cells = [nbformat.v4.new_code_cell(outputs=outputs)]
+        return len(nbformat.writes(nbformat.v4.new_notebook(cells=cells)).encode())
+
+    return size([nbformat.v4.new_output("display_data", bundle)]) - size([])
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        ("".join(f"linear({n + 1}); relu()\n" for n in range(50)), X),
+        ("".join(f"conv({n + 1}, 3, name='stage_{n}_conv')\n" for n in range(100)), IMAGE),
+        ("".join(f"conv({n + 1}, 3, name='{'long_' * 9}{n}', init={{'bias': {n}}})\n" for n in range(100)), IMAGE),
+        ("".join(f"linear({8 * n + 8}); transformer_block(4)\n" for n in range(50)), ("B", "T", 4)),
+        ("".join(f"x = concat(x, conv({n + 1}, 1))\n" for n in range(50)), ("B", 3, "H", "W")),
+        ("def f(h, c):\n    conv(c, 3, padding=1)\nfor c in range(1, 101): f(c)", ("B", 3, 8, 8)),
+        ("def f(h):\n    conv(3, 3, padding=1)\nfor _ in range(100): f()", ("B", 3, 8, 8)),
+    ],
+    ids=["linear", "convolutions", "wordy", "transformer", "dense", "blocks", "loop"],
+)
+def test_100_nodes_add_under_200_kb(source, shape):
+    plan = resolve(source, shape)
+    assert len(plan.nodes) == 100 and added_to_a_notebook(plan._repr_mimebundle_()) < 200_000
+
+
 @pytest.mark.parametrize(
     "source",
     [
-        "".join(f"linear({n + 1}); relu()\n" for n in range(50)),
         "h = x\n" + "h = add(x, tanh(h))\n" * 2500,
         "def f(h):\n" + "    linear(4); relu()\n" * 25 + "f()\n" * 100,
-        "relu()\n" * 2500 + "rleu()\n" + "relu()\n" * 2500,
+        "relu()\n" * 2500 + "rleu()\n" + "relu()\n" * 2499,
     ],
-    ids=["100 nodes", "5000 with skips", "5000 in blocks", "5000 with a mistake"],
+    ids=["skips", "blocks", "a mistake"],
 )
-def test_large_networks_stay_small_on_the_page(source):
+def test_5000_nodes_are_abridged_on_the_page_and_whole_in_the_data(source):
     bundle = analyze(source, X)._repr_mimebundle_()
-    assert sum(len(part.encode()) for part in bundle.values()) < 200_000
+    assert len(bundle["text/html"]) < 100_000 and added_to_a_notebook(bundle) < 600_000
     assert "out" in drawn(bundle["text/html"]) and ("rleu" not in source or "rleu ✗" in drawn(bundle["text/html"]))
+    assert len(json.loads(bundle[MIME_TYPE]["network"])["nodes"]) == 5000
+
+
+def test_very_many_different_layers_leave_macs_to_the_profile(monkeypatch):
+    monkeypatch.setattr(report, "_MOST_MEASURED", 5)
+    plan = resolve("for c in range(1, 7): linear(c)", X)
+    text = plan._repr_mimebundle_()["text/plain"]
+    assert "? MACs" in text and "left to plan.profile()" in text and "95 parameters" in text
+    assert plan.profile().macs == 74 and "74 MACs" in str(plan)
+    assert "96 MACs" in resolve("for _ in range(6): linear(4)", X)._repr_mimebundle_()["text/plain"]
 
 
 HOSTILE = '<img src=x onerror=alert(1)> $a$ \\\\N \\" ]; -->'

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..errors import display_width, shorten
@@ -22,10 +23,8 @@ FAMILIES = {
     "convolution": "blue", "vision": "blue", "core": "violet", "memory": "violet", "sequence": "orange",
     "normalization": "green", "activation": "yellow", "spatial": "teal", "pretrained": "pink", "custom": "pink",
 }  # fmt: skip
-COLOURS = {
-    "blue": "#3b82f6", "violet": "#8b5cf6", "orange": "#f97316", "green": "#22a55e", "yellow": "#d9a400",
-    "teal": "#14b8a6", "pink": "#ec4899", "grey": "#8a8f98", "red": "#ef4444",
-}  # fmt: skip
+STYLE = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+COLOURS: dict[str, str] = dict(re.findall(r"\.hndl-(\w+) \{ --c: (#\w+); \}", STYLE))
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Arrow:
     target: str
     label: str
     onward: bool
-    """Whether it joins consecutive layers. Keeping those upright gives a network a spine."""
+    """Whether it joins consecutive layers. Keeping those upright gives a network a spine; a frame pulls with 128."""
 
 
 def colour_of(report: Report, op: str) -> str:
@@ -181,7 +180,7 @@ class Diagram:
         add(graph, self.members)
         for index, arrow in enumerate(self.arrows):
             label = graphviz.escape(f" {arrow.label}") if arrow.label else None
-            graph.edge(arrow.source, arrow.target, label, id=f"e{index}", weight="20" if arrow.onward else None)
+            graph.edge(arrow.source, arrow.target, label, id=f"e{index}", weight="300" if arrow.onward else None)
         return graph
 
     def mermaid(self) -> str:

@@ -6,27 +6,27 @@ import functools
 import re
 from collections.abc import Iterable
 from html import escape
-from pathlib import Path
 
 from ..errors import Diagnostic, excerpt, printable
 from ..solver import Port
 from . import figures
-from .diagram import COLOURS, Diagram, colour_of
+from .diagram import STYLE, Diagram, colour_of
 from .layout import LayoutError
-from .outline import Section
+from .outline import COMFORTABLE_ROWS, Section
 from .report import Report, Row
 from .svg import Drawing
 from .text import hidden_text
 
 _MOST_HIDDEN_ROWS = 200
+# Not in style.css, which the extension also loads: there it would hide the picture where sanitising has left only that.
+_SWAP = ".hndl .hndl-live{display:block!important}.hndl.hndl .hndl-figure img{display:none}"
 _MARKS = {"failed": "✗", "warned": "!"}
 
 
 @functools.cache
 def stylesheet() -> str:
-    css = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
-    css = re.sub(r"\s*([{};,])\s*", r"\1", re.sub(r"/\*.*?\*/", "", css, flags=re.DOTALL))
-    return re.sub(r"\s+", " ", css) + "".join(f".hndl-{name}{{--c:{colour}}}" for name, colour in COLOURS.items())
+    css = re.sub(r"\s*([{};,])\s*", r"\1", re.sub(r"/\*.*?\*/", "", STYLE, flags=re.DOTALL))
+    return re.sub(r"\s+", " ", css) + _SWAP
 
 
 def text(value: str) -> str:
@@ -118,15 +118,14 @@ def _row(report: Report, row: Row, extra: str = "") -> str:
         mark = f" {_MARKS[row.status]}" if row.status in _MARKS else ""
         cells = f"<td{indent}>{text(row.name)}</td><td><b>{text(row.operation)}{mark}</b></td><td>{arguments}</td>"
     shapes = text(row.shape).replace("], [", "],<br>[")
-    parameters, trains, *rest = map(text, row.figures)
-    bar = f' style="--bar:{row.weight:.0%}"' if row.weight >= 0.01 else ""
+    parameters, trains, macs, *rest = map(text, row.figures)
+    bars = [f' style="--bar:{share:.0%}"' if share else "" for share in row.shares]
     trains = "<em>frozen</em>" if trains == "frozen" else trains
-    cells += f'<td class="hndl-shape">{shapes}</td><td{bar}>{parameters}</td>' + "".join(
-        f"<td>{c}</td>" for c in (trains, *rest)
-    )
+    cells += f'<td class="hndl-shape">{shapes}</td><td{bars[0]}>{parameters}</td><td>{trains}</td>'
+    cells += f"<td{bars[1]}>{macs}</td>" + "".join(f"<td>{figure}</td>" for figure in rest)
     colour = "red" if row.status == "failed" else colour_of(report, row.operation) if row.kind == "node" else "grey"
     classes = " ".join(f"hndl-{word}" for word in (row.kind, colour, row.status) if word != "resolved")
-    hint = f' title="{escape(row.hint)}"' if row.hint else ""
+    hint = f' title="{escape(row.hint)}"' if row.hint and len(report.nodes) <= COMFORTABLE_ROWS else ""
     return f'<tr class="{classes}" data-node="{row.key}"{hint}{extra}>{cells}</tr>'
 
 

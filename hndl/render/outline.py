@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ..graph import Group
@@ -13,6 +14,7 @@ from ..solver import Node
 COMFORTABLE_ROWS = 60
 MOST_ROWS = 150
 _SHORT_LOOP = 6
+_FEWEST_CALLS = 3
 _CONTEXT = 3
 
 Item: TypeAlias = "Node | Section"
@@ -38,7 +40,7 @@ class Section:
         return f"×{self.group.repeats:,}" if self.group and self.group.kind == "loop" else ""
 
 
-def outline(nodes: Sequence[Node], marked: set[str | None], whole: bool = False) -> list[Item]:
+def outline(nodes: Sequence[Node], marked: set[str | None], whole: bool = False, most: int = MOST_ROWS) -> list[Item]:
     """Nodes in `marked` have a diagnostic, and are never hidden."""
     items = _arrange(nodes, 0, marked, not whole, None)
     if whole:
@@ -46,7 +48,29 @@ def outline(nodes: Sequence[Node], marked: set[str | None], whole: bool = False)
     for depth in range(max((len(node.groups) for node in nodes), default=0) - 1, -1, -1):
         if count_rows(items) > COMFORTABLE_ROWS:
             items = _arrange(nodes, 0, marked, True, depth)
-    return _abridge(items, marked, MOST_ROWS)
+    return _abridge(items, marked, most)
+
+
+def with_repeated_calls(nodes: Sequence[Node], depth: int = 0) -> list[Node]:
+    """The nodes, where like calls of one block in a row are the passes of a loop. Calls with a name stay apart."""
+    result: list[Node] = []
+    stretches = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.groups[depth : depth + 1])]
+
+    def block(stretch: list[Node]) -> str | None:
+        group = stretch[0].groups[depth] if len(stretch[0].groups) > depth else None
+        unnamed = group and group.kind == "block" and re.search(rf"(^|_){re.escape(group.label)}_\d+$", group.name)
+        return group.label if group and unnamed else None
+
+    for label, run in itertools.groupby(stretches, block):
+        calls = [with_repeated_calls(call, depth + 1) if len(call[0].groups) > depth else call for call in run]
+        if label and len(calls) >= _FEWEST_CALLS and alike(calls):
+            first = calls[0][0].groups[depth]
+            for position, call in enumerate(calls):
+                loop = Group("loop", f"calls of {label}()", -1 - first.key, position, len(calls), first.line)
+                result += (replace(node, groups=(*node.groups[:depth], loop, *node.groups[depth:])) for node in call)
+        else:
+            result += itertools.chain.from_iterable(calls)
+    return result
 
 
 def count_rows(items: Sequence[Item]) -> int:
@@ -69,9 +93,9 @@ def _arrange(
             items += members
             continue
         shown = members
-        passes = [list(one) for _, one in itertools.groupby(members, lambda node: node.groups[depth].position)]
+        passes = passes_of(members, depth)
         last_marked = max((i for i, nodes in enumerate(passes) if any(node.id in marked for node in nodes)), default=-1)
-        if fold and len(members) > _SHORT_LOOP and last_marked < 1 and _alike(passes):
+        if fold and len(members) > _SHORT_LOOP and last_marked < 1 and alike(passes):
             shown = passes[0]
         elif close_from is not None and depth >= close_from and last_marked < 0:
             shown = []
@@ -80,7 +104,11 @@ def _arrange(
     return items
 
 
-def _alike(passes: list[list[Node]]) -> bool:
+def passes_of(members: Sequence[Node], depth: int) -> list[list[Node]]:
+    return [list(one) for _, one in itertools.groupby(members, lambda node: node.groups[depth].position)]
+
+
+def alike(passes: list[list[Node]]) -> bool:
     def look(node: Node) -> Any:
         return node.op, node.output_shapes, node.options.trainable, [node.args.get(name) for name in node.written]
 

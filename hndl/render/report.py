@@ -13,14 +13,16 @@ from ..shapes import format_shape, names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node, Port
 from ..solver.results import Network
-from ..torch.costs import Cost, Profile, profile, total
+from ..torch.costs import Cost, Profile, Survey, profile, total
 from ..torch.sizes import batch_axes
 from ..values import literal
 from . import figures
-from .outline import Item, Section, outline
+from .outline import COMFORTABLE_ROWS, Item, Section, outline, with_repeated_calls
 
 _TYPICAL_SIZE = {4: 224, 5: 32}
 _TYPICAL_LENGTH = 128
+_MOST_MEASURED = 1_000
+"""Counting MACs runs each different layer once, which for thousands of them would hold the display up."""
 
 
 class Argument(NamedTuple):
@@ -43,8 +45,8 @@ class Row:
     status: str = "resolved"
     repeats: str = ""
     hint: str = ""
-    weight: float = 0.0
-    """The row's share of all parameters."""
+    shares: tuple[float, float] = (0.0, 0.0)
+    """The row's part of all parameters, and of all MACs."""
 
 
 class Report:
@@ -53,12 +55,20 @@ class Report:
     ) -> None:
         self.network, self.name, self.remarks = network, name, remarks
         self.device = None if model is None else str(model.device)
-        self.profile = _typical_profile(network, model)
+        self.modules = None if model is None else {node.id: model[node.id] for node in network.nodes}
+        self.survey = Survey.of(network, network.registry)
+        self.measured = whole or _distinct(network.nodes) <= _MOST_MEASURED
+        self.profile = _typical_profile(network, self.modules, self.survey, self.measured)
         self.costs = {cost.id: cost for cost in self.profile.rows}
         self.failed = {d.node for d in network.diagnostics if d.severity == "error"}
         self.warned = {d.node for d in network.diagnostics if d.severity == "warning"}
-        self.items = outline(network.nodes, self.failed | self.warned, whole)
+        self.nodes = network.nodes if whole else with_repeated_calls(network.nodes)
+        self.items = outline(self.nodes, self.failed | self.warned, whole)
         self._index = {node.id: index for index, node in enumerate(network.nodes)}
+
+    def abridge(self) -> None:
+        """Leave out more than the page's length alone would call for."""
+        self.items = outline(self.nodes, self.failed | self.warned, most=COMFORTABLE_ROWS)
 
     def key(self, item: Item | Port) -> str:
         if isinstance(item, Port):
@@ -93,10 +103,20 @@ class Report:
         return found + ([(self.device, "device")] if self.device else [])
 
     @property
-    def legend(self) -> str:
+    def note(self) -> str:
+        """What the figures rest on."""
         sizes = ", ".join(f"{name}={size}" for name, size in self.profile.sizes.items())
+        if not self.measured:
+            return (
+                f"Activations are for {sizes}. " * bool(sizes)
+                + "For this many different layers, MACs are left to plan.profile()."
+            )
+        return f"MACs and activations are for {sizes}." if sizes else ""
+
+    @property
+    def legend(self) -> str:
         inferred = any(argument.inferred for node in self.network.nodes for argument in self._arguments(node))
-        return ("* inferred. " if inferred else "") + (f"MACs and activations are for {sizes}." if sizes else "")
+        return "* inferred. " * inferred + self.note
 
     def rows(self, items: Sequence[Item] | None = None, depth: int = 0) -> Iterator[Row | Section]:
         """The rows in order. A section follows its own rows when some of its nodes are hidden."""
@@ -113,7 +133,7 @@ class Report:
 
     def row(self, item: Item, depth: int) -> Row:
         cost = self.cost(item)
-        weight = (cost.parameters or 0) / (self.profile.parameters or 1) if self.profile.parameters else 0.0
+        shares = (_share(cost.parameters, self.profile.parameters), _share(cost.macs, self.profile.macs))
         if isinstance(item, Section):
             kind, name = ("section", item.group.name) if item.group else ("gap", "")
             title, shape = printable(shorten(" ".join(item.title.split()), 48)), self.shape(item.nodes[-1])
@@ -127,7 +147,7 @@ class Report:
                 figures.cells(cost),
                 depth,
                 repeats=item.repeats,
-                weight=weight,
+                shares=shares,
             )
         inputs = ", ".join(map(format_shape, list(item.input_shapes.values())[:6]))
         hint = f"{f'line {item.line}: ' if item.line else ''}{inputs} → {self.shape(item)}"
@@ -144,12 +164,15 @@ class Report:
             depth,
             self.status(item),
             hint=hint,
-            weight=weight,
+            shares=shares,
         )
 
-    def shape(self, node: Node) -> str:
+    def shapes(self, node: Node) -> list[str]:
         ports = (Port(port, None, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items())
-        texts = [self.port_text(port) for port in ports]
+        return [self.port_text(port) for port in ports]
+
+    def shape(self, node: Node) -> str:
+        texts = self.shapes(node)
         return ", ".join(texts if len(texts) <= 6 else [*texts[:5], f"and {len(texts) - 5} more"])
 
     def _sources(self, node: Node) -> list[Argument]:
@@ -161,35 +184,47 @@ class Report:
         names = [str(ref or "?") for ref in refs]
         return [Argument(f"← {', '.join(names if len(names) <= 6 else [*names[:5], '…'])}")]
 
-    def _arguments(self, node: Node) -> list[Argument]:
+    def arguments(self, node: Node) -> Iterator[tuple[str, str, str]]:
+        """Name, value and origin: `written`, `inferred`, `open`, `recorded` (by the resolver) or `default`."""
         registry = self.network.registry
         declared = registry[node.op].args if node.op in registry else {}
-        found = []
         for name, value in node.args.items():
-            inferred = name in node.inferred
-            if name != "input_count" and (name in node.written or inferred or value is None):
+            if name != "input_count":
                 text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
-                if not (inferred and len(text) > 30):  # a recorded revision is no use to read
-                    found.append(Argument(f"{name}={shorten(text, 72)}", inferred))
-        options = {"policy": node.policy, **node.options._asdict()}
-        found += [
-            Argument(f"{name}={shorten(literal(value), 72)}")
-            for name, value in options.items()
-            if value not in (None, {})
+                origin = "written" if name in node.written else "open" if value is None else "default"
+                if name in node.inferred:
+                    origin = "recorded" if len(text) > 30 else "inferred"  # a revision is no use to read
+                yield name, printable(shorten(text, 200)), origin
+        for name, value in {"policy": node.policy, **node.options._asdict()}.items():
+            if value not in (None, {}):
+                yield name, printable(shorten(literal(value), 200)), "written"
+
+    def _arguments(self, node: Node) -> list[Argument]:
+        found = [
+            Argument(f"{name}={shorten(text, 72)}", origin == "inferred")
+            for name, text, origin in self.arguments(node)
+            if origin not in ("recorded", "default")
         ]
-        return [
-            argument._replace(text=printable(argument.text)) for argument in sorted(found, key=lambda a: a.inferred)
-        ]
+        return sorted(found, key=lambda argument: argument.inferred)
 
 
-def _typical_profile(network: Network, model: Any) -> Profile:
+def _share(part: int | None, whole: int | None) -> float:
+    return part / whole if part and whole else 0.0
+
+
+def _distinct(nodes: Sequence[Node]) -> int:
+    if len(nodes) <= _MOST_MEASURED:
+        return len(nodes)
+    return len({(node.op, node.args, node.input_shapes) for node in nodes})
+
+
+def _typical_profile(network: Network, modules: Any, survey: Survey, macs: bool) -> Profile:
     """Costs for one example, with each free axis at a size that is usual for its kind and that fits."""
     conditions, batch, sizes = Conditions(network.requirements), batch_axes(network), dict[str, int]()
     for port in network.inputs:
         for name in (name for name in names_in(*sizes_of(port.shape) or ()) if name not in batch):
             sizes.setdefault(name, conditions.nearest(name, _TYPICAL_SIZE.get(len(port.shape), _TYPICAL_LENGTH)))
-    modules = None if model is None else {node.id: model[node.id] for node in network.nodes}
     try:
-        return profile(network, sizes, modules)
+        return profile(network, sizes, modules, survey, macs)
     except HNDLError:
-        return profile(network, {}, modules)
+        return profile(network, {}, modules, survey, macs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from html import escape
 from typing import Any
 
@@ -55,10 +56,8 @@ class Drawing:
 
     def picture(self) -> str:
         """A data URI of the drawing on its own white ground."""
-        return (
-            "data:image/svg+xml;base64,"
-            + base64.b64encode(self.inline(f"<style>{_PICTURE_STYLE}</style>").encode()).decode()
-        )
+        picture = re.sub(r' data-node="\w+">', ">", self.inline(f"<style>{_PICTURE_STYLE}</style>"))
+        return "data:image/svg+xml;base64," + base64.b64encode(picture.encode()).decode()
 
     def _point(self, text: str) -> tuple[float, float]:
         x, y = _numbers(text)[:2]

@@ -39,6 +39,17 @@ class Lab:
         )
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
 
+    def start(self):
+        """Load JupyterLab with nothing open."""
+        self.page.goto(self.address.replace("?", "lab?reset&"))
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("async () => { await jupyterapp.restored; jupyterapp.shell.collapseLeft() }")
+
+    def read(self, name):
+        """Open a saved notebook with no kernel."""
+        self.command("docmanager:open", path=name, kernelPreference={"shouldStart": False, "canStart": False})
+        self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.context.ready }")
+
     def command(self, name, **arguments):
         self.page.evaluate(
             "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments]

@@ -1,0 +1,156 @@
+/** A window onto a drawing, with pan, zoom and fit. The plain wheel is left to the page, which it scrolls. */
+
+import { html } from "./dom";
+
+const LARGEST = 4;
+const SMALLEST_LEGIBLE = 0.75;
+const DRAG_THRESHOLD = 4;
+const EDGE = 28;
+
+export class Viewport {
+  readonly node = html("div", "viewport");
+  private drawing: SVGSVGElement | null = null;
+  private view = { x: 0, y: 0, scale: 1 };
+  /** Until the reader moves it, the view follows the window's size. */
+  private moved = false;
+  private readonly observer = new ResizeObserver(() => (this.moved ? this.set(this.view) : this.home()));
+
+  constructor() {
+    this.observer.observe(this.node);
+    this.node.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    this.node.addEventListener("pointerdown", (event) => this.drag(event));
+  }
+
+  dispose(): void {
+    this.observer.disconnect();
+  }
+
+  /** Replace the drawing. If both have an element for `anchor`, that stays where it is on the screen. */
+  show(drawing: SVGSVGElement, anchor?: string): void {
+    const before = this.boundsOf(anchor);
+    this.drawing = drawing;
+    this.node.replaceChildren(drawing);
+    const after = this.boundsOf(anchor);
+    const { x, y, scale } = this.view;
+    if (!before || !after || !this.moved) this.home();
+    else this.set({ scale, x: x + scale * (middle(before) - middle(after)), y: y + scale * (before.y - after.y) });
+    if (anchor) this.reveal(anchor);
+  }
+
+  /** Take over another's zoom and position. */
+  follow(other: Viewport): void {
+    [this.view, this.moved] = [other.view, other.moved];
+    if (this.moved) this.set(this.view);
+  }
+
+  fit(): void {
+    const [width, height] = this.size;
+    const scale = Math.min(1.25, this.fitting);
+    this.moved = true;
+    this.set({
+      scale,
+      x: (this.node.clientWidth - width * scale) / 2,
+      y: (this.node.clientHeight - height * scale) / 2,
+    });
+  }
+
+  zoom(factor: number, atX = this.node.clientWidth / 2, atY = this.node.clientHeight / 2): void {
+    const { x, y, scale: old } = this.view;
+    const scale = Math.min(LARGEST, Math.max(Math.min(0.25, this.fitting), old * factor));
+    this.moved = true;
+    this.set({ scale, x: atX - ((atX - x) * scale) / old, y: atY - ((atY - y) * scale) / old });
+  }
+
+  pan(dx: number, dy: number): void {
+    this.moved = true;
+    this.set({ ...this.view, x: this.view.x + dx, y: this.view.y + dy });
+  }
+
+  /** Pan as little as it takes for an element to show. */
+  reveal(key: string): void {
+    const bounds = this.boundsOf(key);
+    if (!bounds || !this.node.clientHeight) return;
+    const { x, y, scale } = this.view;
+    const shift = (start: number, length: number, room: number) =>
+      start >= 0 && start + length <= room ? 0 : Math.max(EDGE - start, Math.min(0, room - EDGE - start - length));
+    const dx = shift(x + bounds.x * scale, bounds.width * scale, this.node.clientWidth);
+    const dy = shift(y + bounds.y * scale, bounds.height * scale, this.node.clientHeight);
+    if (dx || dy) this.pan(dx, dy);
+  }
+
+  private get size(): [number, number] {
+    return [this.drawing?.width.baseVal.value || 1, this.drawing?.height.baseVal.value || 1];
+  }
+
+  private get fitting(): number {
+    const [width, height] = this.size;
+    return Math.min(this.node.clientWidth / width, this.node.clientHeight / height) || 1;
+  }
+
+  /** All of the drawing if it can still be read at that size, else its top. */
+  private home(): void {
+    const [width] = this.size;
+    const across = Math.max(SMALLEST_LEGIBLE, this.node.clientWidth / width);
+    const scale = Math.min(1, this.fitting >= SMALLEST_LEGIBLE ? this.fitting : across);
+    const start = this.boundsOf("i0");
+    const centre = start && width * scale > this.node.clientWidth + 1 ? middle(start) : width / 2;
+    this.moved = false;
+    this.set({ scale, x: this.node.clientWidth / 2 - centre * scale, y: 0 });
+  }
+
+  private boundsOf(key?: string): DOMRect | undefined {
+    const outline = key && this.drawing?.querySelector<SVGRectElement>(`[data-node="${CSS.escape(key)}"] > rect`);
+    if (!outline) return undefined;
+    return new DOMRect(...[outline.x, outline.y, outline.width, outline.height].map(({ baseVal }) => baseVal.value));
+  }
+
+  /** Some of the drawing always stays in the window. */
+  private set({ x, y, scale }: Viewport["view"]): void {
+    const [width, height] = this.size.map((length) => length * scale);
+    const { clientWidth, clientHeight } = this.node;
+    const within = (offset: number, length: number, room: number) =>
+      room
+        ? Math.min(room - Math.min(2 * EDGE, length), Math.max(Math.min(2 * EDGE, length) - length, offset))
+        : offset;
+    this.view = { scale, x: within(x, width, clientWidth), y: within(y, height, clientHeight) };
+    const shift = `translate(${Math.round(this.view.x)}px, ${Math.round(this.view.y)}px)`;
+    this.drawing?.style.setProperty("transform", `${shift} scale(${scale})`);
+    this.node.classList.toggle("hndl-continues", this.view.y + height > clientHeight + 8);
+  }
+
+  /** A trackpad's pinch arrives as the wheel with Ctrl. */
+  private wheel(event: WheelEvent): void {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const { left, top } = this.node.getBoundingClientRect();
+    const pixels = event.deltaY * (event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16);
+    this.zoom(Math.exp(-Math.max(-30, Math.min(30, pixels)) / 120), event.clientX - left, event.clientY - top);
+  }
+
+  /** Capturing the pointer also takes the click that ends a drag away from the box under it. */
+  private drag(down: PointerEvent): void {
+    if (down.button !== 0) return;
+    const ended = new AbortController();
+    let last = down;
+    const move = (event: PointerEvent) => {
+      const [dx, dy] = [event.clientX - last.clientX, event.clientY - last.clientY];
+      if (event.pointerId !== down.pointerId || (last === down && Math.hypot(dx, dy) < DRAG_THRESHOLD)) return;
+      this.node.setPointerCapture(down.pointerId);
+      this.node.classList.add("hndl-dragging");
+      this.pan(dx, dy);
+      last = event;
+    };
+    const end = () => {
+      ended.abort();
+      this.node.classList.remove("hndl-dragging");
+    };
+    const options = { signal: ended.signal, capture: true };
+    window.addEventListener("pointermove", move, options);
+    window.addEventListener("pointerup", end, options);
+    window.addEventListener("pointercancel", end, options);
+  }
+}
+
+function middle({ x, width }: DOMRect): number {
+  return x + width / 2;
+}
