@@ -1,0 +1,33 @@
+"""See through what PyTorch and peft wrap around a model or its tensors."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from torch import nn
+
+from ..errors import HNDLError
+from .model import Model
+
+MERGE_ADAPTERS = "merge the adapters first with merge_and_unload(), or keep them apart with peft's save_pretrained"
+
+
+def unwrapped(model: Any, function: str) -> Model:
+    """The model inside `torch.compile` and data-parallel wrappers, which do not change what it computes."""
+    while isinstance(model, nn.Module) and not isinstance(model, Model):
+        if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+            model = model.module
+        elif "_orig_mod" in model._modules:
+            model = model._modules["_orig_mod"]
+        else:
+            break
+    if not isinstance(model, Model):
+        remedy = MERGE_ADAPTERS if hasattr(model, "peft_config") else "pass what network, build or load returns"
+        raise HNDLError("E_ARGUMENT", f"{function} takes an HNDL model, not a {type(model).__name__}", help=remedy)
+    return model
+
+
+def is_sharded(tensor: Any) -> bool:
+    """Whether this is a `DTensor`, without the cost of importing its module."""
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
