@@ -120,11 +120,14 @@ class Timm(Library):
         return None
 
     def _create(self, device: torch.device, **options: Any) -> Any:
-        if not self.request.native_size:
-            classes = type(self._construct(META)).__mro__
-            takes = {name for cls in classes for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
-            options |= next(({name: value} for name, value in _ANY_SIZE.items() if name in takes), {})
-        return self._construct(device, **options)
+        return self._construct(device, **options, **({} if self.request.native_size else self._any_size))
+
+    @functools.cached_property
+    def _any_size(self) -> dict[str, bool]:
+        """The option, if its class has one, that lets the architecture take other sizes."""
+        classes = type(self._construct(META)).__mro__
+        takes = {name for cls in classes for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
+        return next(({name: value} for name, value in _ANY_SIZE.items() if name in takes), {})
 
     def _construct(self, device: torch.device, **options: Any) -> Any:
         timm, architecture = need("timm"), self.source.config["architecture"]

@@ -1,6 +1,7 @@
 """Tiny checkpoints on disk, and a stand-in for the Hub on the loopback interface."""
 
 import functools
+import gc
 import hashlib
 import http.server
 import json
@@ -37,6 +38,7 @@ SETTINGS = {
     "xlnet": {"vocab_size": 100, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48},
     "t5": {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4},
     "vit": VISION,
+    "videomae": {**VISION, "num_frames": 4},
     "segformer": {"depths": [1] * 4, "hidden_sizes": [8, 8, 10, 16], "decoder_hidden_size": 8},
     "clip": {"text_config": {**WIDE, **TOKENS}, "vision_config": VISION, "projection_dim": 24},
     "siglip": {"text_config": {**WIDE, **TOKENS}, "vision_config": VISION},
@@ -46,6 +48,15 @@ SETTINGS = {
 @pytest.fixture(autouse=True)
 def fresh_process():
     forget()
+
+
+@pytest.fixture(autouse=True)
+def fewer_collections():
+    """Tracing makes many small objects, and each full collection walks all of PyTorch and transformers."""
+    before = gc.get_threshold()
+    gc.set_threshold(50_000, *before[1:])
+    yield
+    gc.set_threshold(*before)
 
 
 @pytest.fixture(scope="session")

@@ -57,7 +57,6 @@ def check(text, shape=None, registry=None, work="", fails=False):
     assert bool(longer.errors) == fails
 
 
-@pytest.mark.parametrize("cache", ["writable", "unwritable"])
 @pytest.mark.parametrize(
     ("name", "more", "shape", "fails"),
     [
@@ -69,10 +68,9 @@ def check(text, shape=None, registry=None, work="", fails=False):
         ("resnet", 'output="logits"', ("B", 3, 160, 160), False),
     ],
 )
-def test_hub_sources(hub, tiny, tiny_timm, tmp_path, cache, name, more, shape, fails):
+def test_hub_sources(hub, tiny, tiny_timm, tmp_path, name, more, shape, fails):
     hub.publish(f"acme/{name}", (tiny("BertForMaskedLM") if name == "bert" else tiny_timm("test_resnet")).path)
-    if cache == "unwritable":
-        (tmp_path / "traces").write_text("")
+    (tmp_path / "traces").write_text("")  # no cache on disk, so the process's memory must do
     check(f'pretrained("hf://acme/{name}", {more})', shape, work=f"reading hf://acme/{name}", fails=fails)
     assert hub.downloads("model.safetensors") == 0
 

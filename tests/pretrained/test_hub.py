@@ -21,7 +21,7 @@ IDS = torch.tensor([[5, 6, 7]])
 
 @pytest.fixture
 def bert(hub, tiny):
-    saved = tiny("BertForMaskedLM")
+    saved = tiny("BertForMaskedLM", num_hidden_layers=1)
     hub.commit = hub.publish("acme/bert", saved.path)
     return saved
 

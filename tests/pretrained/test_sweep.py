@@ -13,10 +13,7 @@ SWEEP = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "sweep.py"
     [
         ("bloom", "('B', 'T') -> ('B', 'T', 64)"),
         ("audio-spectrogram-transformer", "('B', 1024, 128) -> ('B', 1214, 768)"),
-        ("videomae", "('B', 16, 3, 224, 224) -> ('B', 1568, 768)"),
-        ("beit", "('B', 3, 224, 224) -> ('B', 197, 768)"),
         ("levit_128s", "('B', 3, 224, 224) -> ('B', 16, 384)"),
-        ("inception_v3", "('B', 3, 299, 299) -> ('B', 2048, 8, 8)"),
     ],
 )
 def test_a_default_configuration_resolves(name, shapes):

@@ -98,7 +98,7 @@ def test_compiled_as_one_graph(tapped):
 
 
 def test_a_module_that_runs_twice(provide, refusal):
-    saved, x = provide(torchvision.models.resnet18), torch.randn(1, 3, 32, 32)
+    saved, x = provide(resnet), torch.randn(1, 3, 32, 32)
     with pytest.warns(HNDLWarning, match="runs 2 times in a pass, and this is the result of its first call"):
         model = network(saved.call('layer="layer1.0.relu"'), SHAPE, registry=saved.registry)
     net, block = saved.model, saved.model.layer1[0]
@@ -110,6 +110,20 @@ def test_a_module_that_runs_twice(provide, refusal):
 def test_the_tail_need_not_fit_the_input(provide):
     saved = provide(lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 2)))
     assert network(saved.call('layer="0"'), SHAPE, registry=saved.registry)(torch.ones(1, 3, 32, 32)).shape[2] == 30
+
+
+class Branching(nn.Sequential):
+    def forward(self, x):
+        x = self[0](x)
+        return self[1](x) if x.sum() > 0 else x
+
+
+def test_the_tail_may_branch_on_values(provide, refusal):
+    saved, x = provide(lambda: Branching(nn.Linear(4, 3), nn.ReLU())), torch.randn(2, 4)
+    problem = refusal("E_PRETRAINED", resolve, saved.call(), ("B", 4), registry=saved.registry)
+    assert "looks at its tensors' values" in problem.message
+    model = network(saved.call('layer="0"'), ("B", 4), registry=saved.registry)
+    torch.testing.assert_close(model(x), saved.model[0](x))
 
 
 def test_layers_always_returns_a_tuple(tiny):

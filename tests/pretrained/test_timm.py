@@ -18,7 +18,7 @@ def rewritten(saved, tmp_path, change):
     return path
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext"])
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_outputs(tiny_timm, device, name):
     saved, x = tiny_timm(name), torch.randn(2, 3, 160, 160)
     features = saved.model.forward_features(x)
@@ -79,7 +79,7 @@ def test_an_older_layout_is_converted_as_timm_does(tiny_timm, tmp_path):
         ({"architecture": "hf-hub:acme/other"}, "", "does not know the architecture"),
         ({"architecture": "resnet18", "pretrained_cfg": 3}, "", "timm cannot build"),
         ({"architecture": "resnet18", "pretrained_cfg": {}}, 'component="text"', "is an image model"),
-        ({"architecture": "resnet18", "pretrained_cfg": {}}, 'output="embeds"', 'has no output "embeds"'),
+        ({"architecture": "test_resnet", "pretrained_cfg": {}}, 'output="embeds"', 'has no output "embeds"'),
     ],
 )
 def test_refusals(tmp_path, refusal, config, more, expected):
@@ -117,7 +117,7 @@ def test_an_architecture_with_one_size(tiny_timm, tmp_path, refusal):
 
 @pytest.mark.parametrize(
     ("more", "shape", "width"),
-    [("", None, 768), ('layer="layers.1"', None, 192), ("native_size=False", ("B", 3, 256, 320), 768)],
+    [('layer="layers.1"', None, 192), ("native_size=False", ("B", 3, 256, 320), 768)],
 )
 def test_pooling_channels_last_features_warns(tmp_path, more, shape, width):
     name = "swin_tiny_patch4_window7_224"

@@ -65,7 +65,7 @@ def test_fine_tuning_survives_an_edit(tiny_timm):
 def test_a_tap_costs_only_what_runs(tiny):
     text = f'pretrained("{tiny("BertModel").path}", layer="encoder.layer.{{}}")'
     layer = 8 * (4 * 32 * 32 + 2 * 32 * 48) + 2 * 8 * 8 * 32
-    assert [resolve(text.format(n)).profile(T=8).macs for n in (0, 1)] == [layer, 2 * layer]
+    assert [resolve(text.format(n), ("B", 8), input_dtype="int64").profile().macs for n in (0, 1)] == [layer, 2 * layer]
 
 
 @pytest.mark.parametrize("more", ["", 'layer="encoder.layer.0"'])

@@ -16,6 +16,7 @@ from hndl.pretrained import checkpoint, tracing
 from hndl.torch import build, copy_weights, network, parameter_counts
 
 IDS = torch.tensor([[5, 6, 7, 8, 99], [9, 3, 4, 99, 2]])
+FIVE = {"input_shape": ("B", 5), "input_dtype": "int64"}
 
 
 def copy_of(saved, tmp_path, **settings):
@@ -60,7 +61,11 @@ def test_towers(tiny, name, component):
         model = network(text, ("B", *x.shape[1:]), input_dtype=x.dtype)
         torch.testing.assert_close(model(x), expected)
     assert not any(("text" if component == "vision" else "vis") in key for key in model.state_dict())
-    tapped = network(f'pretrained("{saved.path}", component="{component}", layer="encoder.layers.0")')
+    tapped = network(
+        f'pretrained("{saved.path}", component="{component}", layer="encoder.layers.0")',
+        ("B", *x.shape[1:]),
+        input_dtype=x.dtype,
+    )
     torch.testing.assert_close(tapped(x), tower(x, output_hidden_states=True).hidden_states[1])
 
 
@@ -72,6 +77,13 @@ def test_embeds_equal_those_of_the_projection_class(tiny, tmp_path):
         model = network(f'pretrained({text}, output="embeds")')
         assert model.plan.output_shape == ("B", 24)
         torch.testing.assert_close(model(x), alone(x).image_embeds)
+
+
+def test_video(tiny):
+    saved, x = tiny("VideoMAEModel"), torch.randn(1, 4, 3, 32, 32)
+    model = network(f'pretrained("{saved.path}")')
+    assert model.plan.input_shape == ("B", 4, 3, 32, 32)
+    torch.testing.assert_close(model(x), saved.model(x)[0])
 
 
 def test_a_tower_must_be_chosen(tiny, refusal):
@@ -96,9 +108,10 @@ def test_a_tower_must_be_chosen(tiny, refusal):
 )
 def test_an_output_that_is_not_there(tiny, refusal, name, output, expected, exist):
     text = f'pretrained("{tiny(name).path}", output="{output}")'
-    problem = refusal("E_PRETRAINED", resolve, text)
+    given = {} if name.startswith("GPT2") else FIVE
+    problem = refusal("E_PRETRAINED", resolve, text, **given)
     assert expected in problem.message and problem.help == f"the outputs that it has: {exist}"
-    assert analyze(problem.fixes[0].apply(text)).plan and problem.column == text.index(f'"{output}"') + 1
+    assert analyze(problem.fixes[0].apply(text), **given).plan and problem.column == text.index(f'"{output}"') + 1
 
 
 @pytest.mark.parametrize("early", [True, False])
@@ -114,11 +127,15 @@ def test_no_random_weights(tiny, tmp_path, refusal, monkeypatch, fault, early):
         monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
         monkeypatch.setattr("hndl.pretrained.sources.LocalSource.header", lambda self: None)
     text = f'pretrained("{path}", output="{"logits" if fault == "declared head" else "features"}")'
-    problem = refusal("E_PRETRAINED", *((resolve, text) if early else (build, resolve(text))))
+    problem = (
+        refusal("E_PRETRAINED", resolve, text, **FIVE)
+        if early
+        else refusal("E_PRETRAINED", build, resolve(text, **FIVE))
+    )
     named = {"unrelated": "embeddings.", "one tensor": "layer.1.output.dense.bias", "other width": "stored as [48]"}
     assert "would use random weights" in problem.message and named.get(fault, "cls.predictions") in problem.message
     if fault == "one tensor":  # an earlier layer does not need it
-        assert network(f'pretrained("{path}", layer="encoder.layer.0")')(IDS).shape == (2, 5, 32)
+        assert network(f'pretrained("{path}", layer="encoder.layer.0")', **FIVE)(IDS).shape == (2, 5, 32)
 
 
 def test_unused_absent_tensors_are_not_random_either(tiny):
@@ -128,7 +145,7 @@ def test_unused_absent_tensors_are_not_random_either(tiny):
 
 def test_a_configuration_with_too_few_layers(tiny, tmp_path, refusal):
     path = copy_of(tiny("BertForMaskedLM"), tmp_path, num_hidden_layers=1)
-    assert "encoder.layer.1." in refusal("E_PRETRAINED", network, f'pretrained("{path}")').message
+    assert "encoder.layer.1." in refusal("E_PRETRAINED", network, f'pretrained("{path}")', **FIVE).message
 
 
 @pytest.mark.parametrize(
@@ -192,14 +209,14 @@ def test_damaged_folders(tiny, tmp_path, refusal, file, change, expected):
 def test_the_revision_follows_the_weights(tiny, tmp_path, refusal):
     saved = tiny("BertModel")
     path = copy_of(saved, tmp_path)
-    old = network(f'pretrained("{path}")')
+    old = network(f'pretrained("{path}")', **FIVE)
     with open(path / "model.safetensors", "r+b") as file:  # in place, as a mapped model would notice
         file.seek(-20_000, 2)
         file.write(bytes(20_000))
     assert "has changed" in refusal("E_CONSTRAINT", ResolvedPlan.from_json, old.plan.to_json()).message
     refusal("E_CONSTRAINT", build, old.plan)
     torch.testing.assert_close(old["n0"].model.state_dict(), saved.model.state_dict())
-    assert copy_weights(network(f'pretrained("{path}")'), old).kept == ()
+    assert copy_weights(network(f'pretrained("{path}")', **FIVE), old).kept == ()
 
 
 @pytest.mark.parametrize(("name", "most"), [("GPT2Model", 64), ("RobertaModel", 62)])
@@ -261,7 +278,7 @@ def test_a_checkpoint_with_no_size_takes_any(tiny, tmp_path, refusal):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_reduced_precision_equals_the_librarys(tiny, dtype):
     saved = tiny("LlamaForCausalLM")
-    model = network(f'pretrained("{saved.path}", output="logits")', dtype=dtype)
+    model = network(f'pretrained("{saved.path}", output="logits")', dtype=dtype, **FIVE)
     expected = transformers.LlamaForCausalLM.from_pretrained(saved.path, dtype=getattr(torch, dtype))(IDS).logits
     torch.testing.assert_close(model(IDS), expected, rtol=0, atol=0)
     assert model["n0"].model.model.rotary_emb.inv_freq.dtype == torch.float32
