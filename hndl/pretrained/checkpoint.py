@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,10 @@ USUAL_LENGTH = 37
 _SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
 _NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent")
+
+EMBEDDED: weakref.WeakKeyDictionary[Registry, Mapping[Any, Callable[[Request, Registry], Checkpoint]]]
+EMBEDDED = weakref.WeakKeyDictionary()
+"""For the registry of a loaded model, what opens each of its checkpoints, by source and revision."""
 
 
 class Checkpoint:
@@ -180,6 +185,8 @@ def _needs_values(error: Exception) -> bool:
 
 def find(request: Request, registry: Registry, revision: str | None = None) -> Checkpoint:
     """What a call's source names now. `revision` is what a saved plan, or the call itself, says that this must be."""
+    if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
+        return opener(request, registry)
     if request.provider:
         checkpoint = _provided(request, provider_of(request, registry), verify(request))
     else:
@@ -191,6 +198,8 @@ def find(request: Request, registry: Registry, revision: str | None = None) -> C
 
 def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
     """The checkpoint of a resolved node, wherever its branch points today. A provider's file is not touched."""
+    if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
+        return opener(request, registry)
     if request.provider:
         return _provided(request, provider_of(request, registry), revision)
     source = sources.locate(request, revision)

@@ -44,6 +44,7 @@ class Wrapper(nn.Module):
                 _settle(assembly, device, checkpoint.name)
         self.model = assembly.model
         self.request, self.revision, self.kind = request, checkpoint.revision, known.kind
+        self.configuration = checkpoint.source.config if checkpoint.source else None  # a saved model embeds it
         self.pad_id, self.max_length, self.vocabulary = known.pad_id, known.max_length, known.vocabulary
         self.parameter_root = _roots(assembly)
         # Follows casts of the model, whose own parameters may be of mixed dtypes.

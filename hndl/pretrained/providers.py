@@ -112,6 +112,9 @@ def _guess_sizes(model: nn.Module) -> list[int] | None:
 
 
 class Provided(Library):
+    state: Mapping[str, Any] | None = None
+    """A saved model's tensors, which stand in for the file."""
+
     def __init__(self, provider: Provider, request: Request) -> None:
         self.provider, self.request, self.name = provider, request, f"the provider {request.provider}"
         readout = provider.readouts.get(request.readout)
@@ -125,7 +128,8 @@ class Provided(Library):
         return Assembly(cast(self._on_meta(), dtype), self.run)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
-        state, model = self._read(), cast(self._build(CPU), torch.float32)
+        state = self._read() if self.state is None else self.state
+        model = cast(self._build(CPU), torch.float32)
         if any(tensor.is_meta for tensor in itertools.chain(model.parameters(), model.buffers())):
             raise self._reused()
         try:
