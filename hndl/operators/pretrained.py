@@ -152,11 +152,11 @@ def _advice(s: NodeView) -> Iterator[Advice]:
 
 
 def _misses_outputs(s: NodeView, selection: Selection) -> bool:
+    """Whether an output must have another size. The solver has its own advice for another rank."""
     for port, result in zip(s.outputs, selection.results):
         wanted = s.shape(port) or result.shape
-        if len(wanted) != len(result.shape):
-            return True
-        if any(isinstance(size, int) and size != own for size, own in zip(wanted[1:], result.shape[1:])):
+        sizes = zip(wanted[1:], result.shape[1:]) if len(wanted) == len(result.shape) else ()
+        if any(isinstance(size, int) and size != own for size, own in sizes):
             return True
     return False
 
