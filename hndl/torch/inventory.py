@@ -99,6 +99,6 @@ class Recipe:
         return module
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16_384)
 def planned_inventory(recipe: Recipe) -> Inventory:
     return inventory_of(recipe.on_meta())
