@@ -54,7 +54,9 @@ class Surplus:
             "keep one" if self._collides else self.operator.hints.get("*", f"its form is {self.operator.signature}")
         )
         remedy = found[0].title if found and (sizes or not self._collides) else general
-        return replace(self.problem, help=remedy, notes=notes, fixes=tuple(fix for fix in found if fix.edits))
+        span = (habit and first in sizes and self.spans[0]) or self.problem.span
+        fixes = tuple(fix for fix in found if fix.edits)
+        return replace(self.problem, span=span, help=remedy, notes=notes, fixes=fixes)
 
     @property
     def _room(self) -> int:
