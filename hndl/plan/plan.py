@@ -70,6 +70,16 @@ class ResolvedPlan(Network):
         """The plan as text that `from_json` restores."""
         return write_plan(self, self.semantic_digest)
 
+    def to_python_source(self, class_name: str = "Model") -> str:
+        """The network as a Python file that needs PyTorch but not HNDL. Its class loads the model's state dict.
+
+        >>> from hndl import resolve
+        >>> source = resolve("linear(8)", input_shape=("B", 4)).to_python_source()
+        >>> [line.strip() for line in source.splitlines() if "n_n0" in line]
+        ['self.nodes.n_n0 = nn.Linear(4, 8)', 'x = self.nodes.n_n0(x)  # linear [B, 8]']
+        """
+        return late("standalone").to_python_source(self, class_name)
+
     @classmethod
     def from_json(
         cls, text: str | bytes, registry: Registry | None = None, *, limits: Mapping[str, int] | None = None

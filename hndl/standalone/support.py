@@ -1,0 +1,42 @@
+"""Small helpers that an exported file gets a copy of when it needs them. HNDL itself does not run them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class NetworkError(ValueError):
+    def __init__(self, code: str, message: str, help: str = "") -> None:
+        super().__init__(code, f"{message}; {help}" if help else message)
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+def refusal(message: str, remedy: str, argument: str = "") -> NetworkError:
+    return NetworkError("E_PRETRAINED", message, remedy)
+
+
+def refuse_additive_mask(mask: torch.Tensor) -> None:
+    """Here nonzero marks a real token, so a mask of 0 and -inf would be read the wrong way round."""
+    readable = type(mask) is torch.Tensor and not (mask.is_meta or torch.compiler.is_compiling())
+    if readable and not (mask >= 0).all():
+        raise ValueError("the mask looks additive; convert it with (mask == 0).to(mask.dtype)")
+
+
+@torch.no_grad()
+def initialize_in_float32(scheme: Callable[..., Any], parameter: torch.Tensor, **keywords: Any) -> None:
+    parameter.copy_(scheme(parameter.float(), **keywords))
+
+
+@torch.no_grad()
+def refresh_estimates(layer: nn.Module) -> None:
+    """Spectral norm estimates a weight's size over many steps, so it must catch up with one that was replaced."""
+    for part in layer.modules():
+        for name in getattr(part, "parametrizations", ()):
+            for _ in range(15):
+                getattr(part, name)
