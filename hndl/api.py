@@ -21,6 +21,7 @@ from .plan import ResolvedPlan
 from .registry import Registry, registry_or_default
 from .repairs import Workshop
 from .solver import Analysis, Solution, solve
+from .values import FrozenDict
 
 
 def analyze(
@@ -186,6 +187,7 @@ def _analysis(
     for problem in solution.problems:
         problem.diagnostic = workshop.finish(problem)
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)
+    plan = replace(plan, constants=FrozenDict(constants)) if plan and constants else plan
     diagnostics = tuple(problem.diagnostic for problem in solution.problems)
     parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype, solution.conditions)
     return Analysis(*parts, diagnostics, graph.source, registry, plan, solution)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ..errors import HNDLError, did_you_mean, shorten
+from ..errors import HNDLError, Span, did_you_mean, shorten
 from ..language.flags import Flags, parse_flags
 from ..registry import Registry, registry_or_default
 from ..values import dtype_name
@@ -17,11 +20,25 @@ MAGIC = "%%hndl"
 def read_magic(line: str, number: int, namespace: Mapping[str, Any]) -> tuple[Flags, dict[str, Any], Registry]:
     """The flags on a cell's magic line, with the constants and the registry that they name."""
     flags = parse_flags(line, line.index(MAGIC) + len(MAGIC), number, lambda name: example_tensor(name, namespace))
-    constants = {name: variable(name, "--use", namespace) for name in flags.use}
-    registry = chosen_registry(flags, namespace)
+    constants = {}
+    for name in flags.use:
+        with _blaming(line, number, rf"--use\b.*?\b({re.escape(name)})(?!\w)"):
+            constants[name] = variable(name, "--use", namespace)
+    with _blaming(line, number, r"--registry[\s=]*(\S+)"):
+        registry = chosen_registry(flags, namespace)
     if flags.keep_weights and not flags.name:
         raise HNDLError("E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl")
     return flags, constants, registry
+
+
+@contextlib.contextmanager
+def _blaming(line: str, number: int, pattern: str) -> Iterator[None]:
+    try:
+        yield
+    except HNDLError as error:
+        start, end = match.span(1) if (match := re.search(pattern, line)) else (0, len(line))
+        span = Span(number, start + 1, number, end + 1, line)
+        raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
 
 
 def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:

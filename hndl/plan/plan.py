@@ -12,6 +12,7 @@ from ..limits import Limits
 from ..registry import Registry, registry_or_default
 from ..solver import Node, Solution, solve
 from ..solver.results import Network, late
+from ..values import FrozenDict
 from .diff import PlanDiff, diff
 from .digest import semantic_digest
 from .reading import read_plan
@@ -37,6 +38,8 @@ class ResolvedPlan(Network):
     limits: Limits = Limits()
     semantic_digest: str = ""
     """A hash of what the network computes. Comments, layout, policies and arguments at their defaults are not in it."""
+    constants: Mapping[str, Any] = FrozenDict()
+    """What the host passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
 
     @classmethod
     def of(cls, solution: Solution, registry: Registry, limits: Limits) -> ResolvedPlan:

@@ -218,13 +218,18 @@ def _distinct(nodes: Sequence[Node]) -> int:
     return len({(node.op, node.args, node.input_shapes) for node in nodes})
 
 
-def _typical_profile(network: Network, modules: Any, survey: Survey, macs: bool) -> Profile:
-    """Costs for one example, with each free axis at a size that is usual for its kind and that fits."""
-    conditions, batch, sizes = Conditions(network.requirements), batch_axes(network), dict[str, int]()
+def typical_sizes(network: Network) -> dict[str, int]:
+    """One example, with each free axis at a size that is usual for its kind and that fits."""
+    conditions = Conditions(network.requirements)
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
     for port in network.inputs:
-        for name in (name for name in names_in(*sizes_of(port.shape) or ()) if name not in batch):
+        for name in names_in(*sizes_of(port.shape) or ()):
             sizes.setdefault(name, conditions.nearest(name, _TYPICAL_SIZE.get(len(port.shape), _TYPICAL_LENGTH)))
+    return sizes
+
+
+def _typical_profile(network: Network, modules: Any, survey: Survey, macs: bool) -> Profile:
     try:
-        return profile(network, sizes, modules, survey, macs)
+        return profile(network, typical_sizes(network), modules, survey, macs)
     except HNDLError:
         return profile(network, {}, modules, survey, macs)

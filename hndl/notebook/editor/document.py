@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -49,8 +48,7 @@ class Document:
             try:
                 self.flags, self.constants, self.registry = read_magic(line, index + 1, namespace)
             except HNDLError as error:
-                whole = Span(index + 1, 1, index + 1, len(line) + 1, line)
-                self._refusal = HNDLError.of([replace(d, span=d.span or whole) for d in error.diagnostics])
+                self._refusal = error
         self.body = "\n".join(body)
 
     @cached_property
@@ -71,7 +69,7 @@ class Document:
     @cached_property
     def _shapes(self) -> dict[Ref | None, Any]:
         shapes = {port.ref: port.shape for port in self.analysis.inputs}
-        for node in self.analysis.nodes:
+        for node in (node for node in self.analysis.nodes if node.status != "failed"):
             shapes.update({Ref(node.id, port): shape for port, shape in node.output_shapes.items()})
         return shapes | {None: None}
 

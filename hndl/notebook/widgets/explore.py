@@ -1,0 +1,237 @@
+"""`explore`: move a network's constants and sizes, and watch its shapes and costs."""
+
+from __future__ import annotations
+
+import ast
+import os
+import threading
+from collections.abc import Mapping
+from html import escape
+from types import MappingProxyType
+from typing import Any
+
+import traitlets
+
+from ...api import analyze
+from ...errors import Diagnostic, HNDLError, did_you_mean, shorten
+from ...language.arithmetic import host_constant
+from ...language.contract import make_constants, make_contract
+from ...language.source import read_file
+from ...limits import Limits
+from ...plan import ResolvedPlan
+from ...registry import Registry
+from ...render.report import typical_sizes
+from ...solver.results import Network
+from ...torch.costs import Profile
+from ...values import brief, literal
+from .base import Panel, script, styles
+from .knobs import Config, Ports, slider, spell_out
+from .outcome import Outcome
+
+
+def explore(
+    source_or_plan: Any,
+    input_shape: Any = None,
+    output_shape: Any = None,
+    *,
+    dtype: Any = None,
+    input_dtype: Any = None,
+    constants: Mapping[str, Any] | None = None,
+    registry: Registry | None = None,
+) -> Explorer:
+    """A widget with a control for each constant and input size. No weights are allocated.
+
+    >>> widget = explore("width = 8\\nlinear(width)", ("B", 4))
+    >>> widget.constants = {"width": 16}
+    >>> widget.profile.parameters, widget.code
+    (80, 'width = 16\\nlinear(width)')
+
+    It takes a config or a `Path` with the arguments of `resolve`, or else a plan or a model alone.
+    """
+    network = getattr(source_or_plan, "plan", None) or source_or_plan
+    if isinstance(network, ResolvedPlan):
+        if any(value is not None for value in (input_shape, output_shape, dtype, input_dtype, constants, registry)):
+            remedy = "set the widget's .input_shape or .constants afterwards, or pass plan.source"
+            raise HNDLError("E_ARGUMENT", "a plan brings its own shapes, constants and registry", help=remedy)
+        return Explorer(network, network.constants)
+    if isinstance(network, os.PathLike):
+        network = read_file(network, Limits.of(None))
+    options: dict[str, Any] = {"dtype": dtype, "input_dtype": input_dtype, "registry": registry}
+    analysis = analyze(network, input_shape, output_shape, constants=constants, **options)
+    if not analysis.inputs or (analysis.errors and not all(port.shape for port in analysis.inputs)):
+        raise HNDLError.of(analysis.errors)
+    contract = make_contract(None, None, None, None, analysis.registry, Limits.of(None))
+    return Explorer(analysis.plan or analysis, make_constants(constants, contract, analysis.registry))
+
+
+class Explorer(Panel):
+    """Assign to `constants`, `input_shape` or `sizes`; a mapping need only hold what changes."""
+
+    _esm, _css = script("explore"), styles("explore")
+    _view = traitlets.Dict().tag(sync=True)
+
+    constants = traitlets.Any(help="The config's constants.")
+    input_shape = traitlets.Any(help="The input's shape, or a mapping by name.")
+    sizes = traitlets.Any(help="The sizes of the free axes, the batch included, at which costs are measured.")
+
+    def __init__(self, network: Network, constants: Mapping[str, Any]) -> None:
+        self._lock, self._serial = threading.RLock(), 0
+        self._network, self._ports = network, Ports(network)
+        self._namespace = {self._ports.registry or "": network.registry}
+        self._config = Config(network.source or "", constants)
+        self._values, self._sizes = dict(self._config.constants), typical_sizes(network)
+        self._start = self._outcome = self._evaluate()
+        if isinstance(network, ResolvedPlan) and self._start.analysis.plan != network:
+            self._config, self._values = Config(spell_out(network), {}), {}
+            self._start = self._outcome = self._evaluate()
+        self._first = (dict(self._values), dict(self._sizes))
+        self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
+        super().__init__()
+        self._publish()
+
+    @property
+    def code(self) -> str:
+        """The config with the chosen constants."""
+        return self._config.written(self._values)
+
+    @property
+    def cell(self) -> str:
+        """`code` under a `%%hndl` line with the chosen shapes."""
+        return f"{self._ports.magic()}\n{self.code}"
+
+    @property
+    def plan(self) -> ResolvedPlan | None:
+        """`None` while the values do not fit."""
+        return None if self._outcome.errors else self._outcome.analysis.plan
+
+    @property
+    def profile(self) -> Profile | None:
+        """The costs at `sizes`, or `None` while the values do not fit."""
+        return self._outcome.profile
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return tuple(self._outcome.diagnostics)
+
+    def reset(self) -> None:
+        """Go back to the starting point."""
+        with self._lock:
+            self._values, self._sizes = map(dict, self._first)
+            self._ports, self._outcome = Ports(self._network), self._start
+            self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
+            self._publish()
+
+    def __str__(self) -> str:
+        return self._outcome.text(self._start)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("constants", "sizes", "input_shape"):
+            return super().__setattr__(name, value)
+        with self._lock:
+            if name == "constants":
+                known = _known(name, value, self._values)
+                self._values |= {key: host_constant(key, item) for key, item in known.items()}
+            elif name == "sizes":
+                self._sizes |= {key: _size(key, item) for key, item in _known(name, value, self._sizes).items()}
+            else:
+                self._reshape(value)
+            self._outcome = self._evaluate()
+            self._publish()
+
+    def _reshape(self, value: Any) -> None:
+        ports = self._ports
+        given = _known(
+            "inputs", value if isinstance(value, Mapping) else {next(iter(ports.inputs)): value}, ports.inputs
+        )
+        for name, shape in given.items():
+            old = ports.inputs[name]
+            fixed = [
+                [isinstance(size, str) and size for size in s] for s in (old, shape) if isinstance(s, tuple | list)
+            ]
+            if fixed[:1] != fixed[1:] or not all(isinstance(size, str) or _size(name, size) for size in shape):
+                message = f"{name} is {literal(old)}, and only its numbers can change"
+                raise HNDLError("E_ARGUMENT", message, help="set free axes through .sizes, or call explore again")
+        wanted = ports.inputs | {
+            name: tuple(s if isinstance(s, str) else int(s) for s in given[name]) for name in given
+        }
+        for axis in self._axes:  # the outputs that go with a size follow it
+            if len(sizes := {wanted[name][index] for name, index in axis.inputs}) == 1:
+                ports.resize(axis, sizes.pop())
+        ports.inputs = wanted
+        if any(len({wanted[name][index] for name, index in axis.inputs}) > 1 for axis in self._axes):
+            self._axes = {axis: ports.size(axis) for axis in ports.axes()}
+
+    def _evaluate(self) -> Outcome:
+        return Outcome(self.cell, self._namespace, self._sizes)
+
+    def _controls(self) -> list[dict[str, Any]]:
+        found = [("constant", name, name, value, self._first[0][name]) for name, value in self._values.items()]
+        found += [("axis", a.label, a.label, self._ports.size(a), start) for a, start in self._axes.items()]
+        found += [("size", name, f"costs at {name}", size, self._first[1][name]) for name, size in self._sizes.items()]
+        return [
+            {"kind": kind, "key": key, "label": label, "value": literal(value), "start": literal(start),
+             "slider": slider(start) if type(value) in (int, float) else None, "switch": type(start) is bool}
+            for kind, key, label, value, start in found
+        ]  # fmt: skip
+
+    def _publish(self, refusal: str = "") -> None:
+        shapes = self._ports.inputs
+        state = {
+            "constants": MappingProxyType(dict(self._values)),
+            "sizes": MappingProxyType(dict(self._sizes)),
+            "input_shape": MappingProxyType(dict(shapes)) if len(shapes) > 1 else next(iter(shapes.values())),
+        }
+        markup = refusal + self._outcome.html(self._start)
+        self._view = {"controls": self._controls(), "html": markup, "cell": self.cell, "serial": self._serial}
+        with self.hold_trait_notifications():
+            for name, value in state.items():
+                super().__setattr__(name, value)
+        self._repaint()
+
+    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
+        with self._lock:
+            self._serial += 1
+            try:
+                self._act(message)
+            except HNDLError as error:
+                self._publish(f'<pre class="hndl-error">{escape(str(error))}</pre>')
+
+    def _act(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "reset":
+            return self.reset()
+        key, value = message["key"], _typed(message["key"], message["text"])
+        if message["kind"] == "axis":
+            for axis in (axis for axis in self._axes if axis.label == key):
+                self._ports.resize(axis, _size(key, value))
+            self.sizes = {}
+        else:
+            setattr(self, "constants" if message["kind"] == "constant" else "sizes", {key: value})
+
+    def _html(self) -> str:
+        sizes = escape(", ".join(f"{name}={size}" for name, size in self._sizes.items()))
+        return f'{self._outcome.html(self._start)}<p class="hndl-quiet">At {sizes}. Run the cell for the controls.</p>'
+
+
+def _known(what: str, given: Any, known: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise HNDLError("E_ARGUMENT", f"{what} takes a mapping by name", help=f"it is now {brief(dict(known))}")
+    for name in given.keys() - known.keys():
+        raise HNDLError("E_NAME", f"{brief(name)} is not among the {what}", help=did_you_mean(str(name), known, what))
+    return given
+
+
+def _size(name: str, value: Any) -> int:
+    size = host_constant(name, value)
+    if type(size) is not int or size < 1:
+        raise HNDLError("E_ARGUMENT", f"{brief(size)} is not a size, for {name}", help="use a positive integer")
+    return size
+
+
+def _typed(name: str, text: str) -> Any:
+    try:
+        if len(text) <= 1000:
+            return ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    remedy = 'write a number, True or False, a "string" or a tuple'
+    raise HNDLError("E_SYNTAX", f"{shorten(text) or 'nothing'} is not a value for {name}", help=remedy)
