@@ -67,6 +67,7 @@ linear()"""
         4: "16",
         6: "[B, 16] … [B, 6] in_features=8…16",
         8: "[B, 16] … [B, 6]",
+        9: "[B, 2], [B, 4]",
         10: "[B, 6]",
         11: "[B, 2] out_features=2 in_features=6",
     }
@@ -109,7 +110,7 @@ def test_a_shape_copied_from_a_variable_is_advised_on_but_not_rewritten():
 
 def test_wrong_flags_are_underlined_where_they_stand():
     [problem] = ask("analyze", "\n%%hndl -i B,4 --use nothing\nrelu()")["problems"]
-    assert (problem["code"], problem["place"]) == ("E_NAME", [2, 15, 2, 28])
+    assert (problem["code"], problem["place"]) == ("E_NAME", [2, 21, 2, 28])
 
 
 def test_parameter_paths_wait_for_a_patient_request_which_leaves_the_random_state():

@@ -1,4 +1,4 @@
-/** Help above the call that is being typed, and for the word under the pointer. */
+/** Help for the call being typed and for what is under the pointer. It opens downwards, clear of earlier shapes. */
 
 import { forEachDiagnostic } from "@codemirror/lint";
 import { Prec, StateEffect, StateField } from "@codemirror/state";
@@ -75,7 +75,7 @@ class Signatures {
     if (version === this.version) {
       this.timer = 0;
       const pos = line.from + Math.max(0, card ? line.text.lastIndexOf(`${card.name}(`, head - line.from) : 0);
-      const tooltip = card ? { pos, above: true, create: () => ({ dom: drawSignature(card) }) } : null;
+      const tooltip = card ? { pos, create: () => ({ dom: drawSignature(card) }) } : null;
       view.dispatch({ effects: setSignature.of(tooltip) });
     }
   }
@@ -100,14 +100,22 @@ function closeSignature(view: EditorView): boolean {
 }
 
 const hover = hoverTooltip(
-  async ({ state }, position) => {
+  async (view, position) => {
+    const { state } = view;
+    const found: { pos: number; end: number; dom: Node }[] = [];
+    forEachDiagnostic(state, ({ renderMessage }, pos, end) => {
+      if (renderMessage && pos <= position && position <= end) {
+        found.push({ pos, end, dom: renderMessage(view) });
+      }
+    });
+    if (found.length) {
+      return { ...found[0], create: () => ({ dom: element("div", "", ...found.map(({ dom }) => dom)) }) };
+    }
     const word = state.wordAt(position);
-    let underlined = false;
-    forEachDiagnostic(state, (_, from, to) => (underlined ||= from <= position && position <= to));
-    const card = word && !underlined && (await askAt(state, "hover", word.to))?.card;
+    const card = word && (await askAt(state, "hover", word.to))?.card;
     return card ? { pos: word.from, end: word.to, create: () => ({ dom: drawCard(card) }) } : null;
   },
-  { hideOnChange: true, hoverTime: 400 },
+  { hideOnChange: true, hoverTime: 300 },
 );
 
 export const cards = [

@@ -20,6 +20,9 @@ import { askAt } from "./host";
 
 const RANK: Record<string, number> = { value: 4, argument: 3, tensor: 2, constant: 2, block: 2, option: 1 };
 
+/** The latest patient request. They queue behind a running cell, so the next waits here, where it can be dropped. */
+let waiting: Promise<unknown> = Promise.resolve();
+
 /** Operators and blocks bring their brackets, with the cursor between them. */
 function insertCall(view: EditorView, { label }: Completion, from: number, to: number): void {
   const text = view.state.sliceDoc(to, to + 1) === "(" ? label : `${label}()`;
@@ -28,14 +31,17 @@ function insertCall(view: EditorView, { label }: Completion, from: number, to: n
 }
 
 async function source(context: CompletionContext): Promise<CompletionResult | null> {
-  if (!context.explicit && !context.matchBefore(/(?:[\p{L}_][\p{L}\p{N}_]*|[=(,]\s*["'][^"']*|\s--?|@)$/u)) {
+  const begun = context.matchBefore(/(?:[\p{L}_][\p{L}\p{N}_]*|[=(,]\s*["'][^"']*|\s--?|@)$/u);
+  if (!context.explicit && !begun && !context.matchBefore(/\w=$/)) {
     return null;
   }
   let reply = await askAt(context.state, "complete", context.pos);
-  if (reply && !reply.items && context.explicit && !context.aborted) {
-    reply = await askAt(context.state, "complete", context.pos, true);
+  if (reply && !reply.items) {
+    await waiting;
+    reply = context.aborted ? null : await (waiting = askAt(context.state, "complete", context.pos, true));
   }
-  if (!reply?.items?.length) {
+  // After a bare "=" the list opens by itself only where the argument has a few values to choose from.
+  if (!reply?.items?.some(({ kind }) => context.explicit || begun || kind === "value")) {
     return null;
   }
   const options = reply.items.map(({ text, kind, detail }, index) => ({

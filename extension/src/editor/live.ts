@@ -35,7 +35,7 @@ function notesFor(reply: Reply<"analyze">, problems: Problem[], waiting: boolean
   for (const { place, severity, message } of [...problems].reverse()) {
     const [line, old] = [place[2], notes.get(place[2])];
     if (severity === "error" || old?.kind !== "error") {
-      notes.set(line, { line, kind: severity, text: severity === "error" ? "" : (old?.text ?? ""), aside: message });
+      notes.set(line, { line, kind: severity, text: old?.text ?? "", aside: message });
     }
   }
   return [...notes.values()];
