@@ -23,6 +23,7 @@ from .devices import check_seed, choose_device, seeded
 from .inventory import inventory_of
 from .model import Model
 from .parameters import apply_arrangement, arrange, initialize, refresh_estimates
+from .recomputing import Recompute, stretches
 
 
 def build(
@@ -32,6 +33,7 @@ def build(
     initialization_seed: int | None = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
+    recompute: Recompute = False,
 ) -> Model:
     """Build a plan into a PyTorch model.
 
@@ -45,6 +47,8 @@ def build(
         initialization_seed: Makes the weights repeatable on a kind of device, and leaves your random state alone.
         registry: Needed only for a pickled plan with custom operators or providers; others remember theirs.
         limits: Replaces the limits that the plan was resolved with.
+        recompute: Activation checkpointing. `True` takes each pass of a loop and each call of a block; or name nodes
+            and blocks, with `*` as a wildcard.
     """
     if not isinstance(plan, ResolvedPlan):
         message = f"build takes a plan, not a {type(plan).__name__}"
@@ -55,6 +59,7 @@ def build(
         limits=plan.limits if limits is None else Limits.of(limits),
     ) if registry is not None or limits is not None else plan  # fmt: skip
     target, seed = choose_device(device), check_seed(initialization_seed)
+    repeated = stretches(plan, recompute)
     _check_on_meta(plan, target)
 
     modules = {}
@@ -70,7 +75,7 @@ def build(
     apply_arrangement(arrangement, modules)
     for node in plan.nodes:
         refresh_estimates(node, modules[node.id])
-    return Model(plan, modules, target)
+    return Model(plan, modules, target, repeated)
 
 
 def _check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
@@ -98,6 +103,7 @@ def network(
     limits: Mapping[str, int] | None = None,
     device: Any = None,
     initialization_seed: int | None = None,
+    recompute: Recompute = False,
 ) -> Model:
     """Resolve a config and build it, with the arguments of `resolve` and `build`.
 
@@ -113,7 +119,7 @@ def network(
     )  # fmt: skip
     header = header_flags(Source(source, plan.limits))
     seed = header.seed if initialization_seed is None else initialization_seed
-    return build(plan, header.device if device is None else device, initialization_seed=seed)
+    return build(plan, header.device if device is None else device, initialization_seed=seed, recompute=recompute)
 
 
 def network_file(
@@ -125,11 +131,12 @@ def network_file(
 
 def network_from_callable(
     function: Callable[..., Any], input_shape: Any = None, output_shape: Any = None, *, device: Any = None,
-    initialization_seed: int | None = None, **options: Any,
+    initialization_seed: int | None = None, recompute: Recompute = False, **options: Any,
 ) -> Model:  # fmt: skip
     """Build a Python function that calls `ops`, with the options of `resolve_callable` and `build`."""
     return build(
         resolve_callable(function, input_shape, output_shape, **options),
         device,
         initialization_seed=initialization_seed,
+        recompute=recompute,
     )

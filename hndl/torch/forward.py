@@ -20,6 +20,7 @@ from ..operator.declaration import Operator
 from ..plan import ResolvedPlan
 from ..plan.regraph import sizes_of
 from ..shapes import Dim, format_shape
+from .recomputing import recompute
 
 
 class Program(NamedTuple):
@@ -35,6 +36,7 @@ class Program(NamedTuple):
             "_compiling": torch.compiler.is_compiling,
             "_assert": torch._check,
             "_in_port_order": in_port_order,
+            "_recompute": recompute,
             "_Exception": Exception,
         }
         exec(compile(self.source, filename, "exec"), namespace)
@@ -56,7 +58,7 @@ def is_rechecked(probed: bool, operator: Operator) -> bool:
     return probed or not operator.builtin
 
 
-def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
+def generate(plan: ResolvedPlan, operators: Sequence[Operator], recomputed: Sequence[range] = ()) -> Program:
     inputs = [port.name for port in plan.inputs]
     words = [*inputs, *(port.name for port in plan.outputs), *(f"n_{node.id}" for node in plan.nodes)]
     if not all(map(is_name, words)) or any(name.startswith("_") for name in inputs):
@@ -73,7 +75,11 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
         "    try:",
     ]
     places, rechecks, masks = {}, False, set()
+    starts, ends = {span.start: span for span in recomputed}, {span[-1]: span for span in recomputed}
     for index, (node, operator) in enumerate(zip(plan.nodes, operators)):
+        if index in starts:
+            lines.append("")  # its `def`, once the names are known
+            opened = len(lines)
         made = [Ref(node.id, port) for port in node.output_shapes]
         names.update({ref: f"_{index}" if len(made) == 1 else f"_{index}_{n}" for n, ref in enumerate(made)})
         results = ", ".join(names[ref] for ref in made)
@@ -103,6 +109,9 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
         else:
             lines.append(f"        {target} = {call}{f'; del {release}' if release else ''}{comment}")
             places[len(lines)] = index
+        if span := ends.get(index):
+            head, *tail = _stretch(plan, span, names, last_use, kept)
+            lines[opened - 1 :] = [head, *(f"    {line}" for line in lines[opened:]), *tail]
     returned = ", ".join(f"'{port.name}': {names[port.ref]}" for port in plan.outputs)
     lines += ["        if _check: _check.passed()"] if rechecks else []
     lines += [
@@ -115,6 +124,25 @@ def generate(plan: ResolvedPlan, operators: Sequence[Operator]) -> Program:
         *_size_assertions(plan),
     ]
     return Program("\n".join(lines) + "\n", places)
+
+
+def _stretch(
+    plan: ResolvedPlan, span: range, names: Mapping[Ref | None, str], last_use: Mapping[Any, int], kept: set[Any]
+) -> list[str]:
+    """The line before, and those after, nodes that form a function for `recompute` to call."""
+    nodes = plan.nodes[span.start : span.stop]
+    made = dict.fromkeys(Ref(node.id, port) for node in nodes for port in node.output_shapes)
+    given = dict.fromkeys(ref for node in nodes for ref in node.inputs.values() if ref not in made)
+    arguments = ", ".join(names[ref] for ref in given)
+    results = ", ".join(names[ref] for ref in made if ref in kept or last_use.get(ref, 0) >= span.stop)
+    modules = ", ".join(f"_nodes['n_{node.id}']" for node in nodes)
+    spent = ", ".join(names[ref] for ref in given if ref and ref.node and ref not in kept and last_use[ref] in span)
+    call = f"[{results}] = _recompute(_from_{span.start}, [{modules}], {arguments})"
+    return [
+        f"        def _from_{span.start}({arguments}):",
+        f"            return [{results}]",
+        f"        {call}; del {spent}" if spent else f"        {call}",
+    ]
 
 
 def _size_assertions(plan: ResolvedPlan) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -64,8 +65,12 @@ class Guard:
 
     def annotate(self, error: Exception) -> None:
         """Add the node and its source line to an exception that is passing through `forward`."""
-        if not torch.compiler.is_compiling() and error.__traceback__ and error.__traceback__.tb_lineno in self.lines:
-            add_note(error, self.plan.nodes[self.lines[error.__traceback__.tb_lineno]], "running")
+        if torch.compiler.is_compiling() or not error.__traceback__:
+            return
+        own = error.__traceback__.tb_frame.f_globals  # a recomputed node runs in a function inside `forward`
+        lines = (line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is own)
+        if (line := next((line for line in lines if line in self.lines), None)) is not None:
+            add_note(error, self.plan.nodes[self.lines[line]], "running")
 
     def _check_shapes(self, inputs: Sequence[Any]) -> dict[str, int]:
         sizes: dict[str, int] = {}

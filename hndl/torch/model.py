@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,9 +18,13 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
 from ..solver.results import late
 from ..values import FrozenDict
+from .construction import cast, construct
+from .devices import seeded
 from .forward import Program, generate
 from .freezing import Frozen, frozen_nodes, hold_frozen
 from .guard import Guard
+from .layout import DERIVED, PARAMETER, sharing, slots_of
+from .optimizing import param_groups
 
 
 class Model(nn.Module):
@@ -37,9 +41,15 @@ class Model(nn.Module):
     plan: ResolvedPlan
     nodes: nn.ModuleDict
 
-    def __init__(self, plan: ResolvedPlan, modules: Mapping[str, nn.Module], device: torch.device) -> None:
+    def __init__(
+        self,
+        plan: ResolvedPlan,
+        modules: Mapping[str, nn.Module],
+        device: torch.device,
+        recomputed: Sequence[range] = (),
+    ) -> None:
         super().__init__()
-        self.plan = plan
+        self.plan, self._recomputed = plan, recomputed
         self.nodes = nn.ModuleDict({f"n_{node.id}": modules[node.id] for node in plan.nodes})
         # Follows .to() and casts, for a model that has no parameters to ask. It is no buffer, so it is in no state.
         self._marker = torch.empty(0, device=device, dtype=getattr(torch, plan.dtype))
@@ -52,7 +62,7 @@ class Model(nn.Module):
     def _attach(self) -> None:
         """Give this instance the generated `forward`. Only a subclass can carry it where tracers look for it."""
         operators = [operator_of(node, self.plan.registry) for node in self.plan.nodes]
-        program = generate(self.plan, operators)
+        program = generate(self.plan, operators, self._recomputed)
         self.__class__ = _class_for(program._replace(lines=FrozenDict(program.lines)))
         self._guard = Guard(self.plan, operators, program.lines)
         self._frozen = frozen_nodes(self.plan.nodes, operators, self.nodes)
@@ -66,6 +76,39 @@ class Model(nn.Module):
         """Set the mode. Parts that the config froze stay in eval mode for as long as they are frozen."""
         super().train(mode)
         hold_frozen(self.nodes, self._frozen)
+        return self
+
+    def param_groups(self, weight_decay: float) -> list[dict[str, Any]]:
+        """Two groups for an optimizer: the matrices with `weight_decay`, then biases, norms and tokens with none.
+
+        >>> from hndl.torch import network
+        >>> groups = network("linear(8); layer_norm()", input_shape=("B", 4)).param_groups(weight_decay=0.1)
+        >>> [(len(group["params"]), group["weight_decay"]) for group in groups]
+        [(1, 0.1), (3, 0.0)]
+
+        Frozen parameters are left out, and a tied one appears once.
+        """
+        return param_groups(self, weight_decay)
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Model:
+        """As in PyTorch, but ties stay, and so do the computed buffers, which no state dict would bring back."""
+        derived = {
+            node.id: [s for s in slots_of(self[node.id]).items() if s[1].kind == DERIVED] for node in self.plan.nodes
+        }
+        values = {id(slot): slot.tensor for found in derived.values() for _, slot in found}
+        super().to_empty(device=device, recurse=recurse)
+        for node in self.plan.nodes:
+            fresh = None
+            for name, slot in derived[node.id]:
+                if slot.tensor.is_meta or not slot.tensor.numel():
+                    continue
+                if values[id(slot)].is_meta and fresh is None:
+                    operator, target = operator_of(node, self.plan.registry), slot.tensor.device
+                    with seeded(0, target):
+                        module = construct(node, operator, target, self.plan.dtype, self.plan.registry)
+                    cast(module, operator, self.plan.dtype)
+                    fresh = slots_of(module)
+                slot.tensor.copy_(fresh[name].tensor if fresh and name in fresh else values[id(slot)])
         return self
 
     def __getitem__(self, key: str | int | slice) -> Any:
@@ -101,7 +144,13 @@ class Model(nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Model:
         self._marker = fn(self._marker)
         self._guard.passed.clear()
-        return super()._apply(fn, recurse)
+        slots = {name: slot for name, slot in slots_of(self).items() if slot.kind == PARAMETER}
+        ties = [names for names in sharing(slots) if len(names) > 1]
+        super()._apply(fn, recurse)
+        for owner, *others in ties:  # to or from the meta device, PyTorch makes a new parameter for each holder
+            for name in others:
+                slots[name].put(slots[owner].tensor)
+        return self
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, (), {key: value for key, value in self.__getstate__().items() if key != "_guard"}

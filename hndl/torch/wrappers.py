@@ -1,8 +1,7 @@
-"""See through what PyTorch and peft wrap around a model or its tensors."""
+"""See through what PyTorch and peft wrap around a model."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from torch import nn
@@ -26,8 +25,3 @@ def unwrapped(model: Any, function: str) -> Model:
         remedy = MERGE_ADAPTERS if hasattr(model, "peft_config") else "pass what network, build or load returns"
         raise HNDLError("E_ARGUMENT", f"{function} takes an HNDL model, not a {type(model).__name__}", help=remedy)
     return model
-
-
-def is_sharded(tensor: Any) -> bool:
-    """Whether this is a `DTensor`, without the cost of importing its module."""
-    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))

@@ -1,0 +1,109 @@
+"""`materialize`: give a model that was built on the meta device, and perhaps sharded, its initial values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import HNDLError
+from ..plan import ResolvedPlan
+from ..plan.regraph import operator_of
+from ..solver import Node
+from .construction import META, cast, construct, node_error
+from .costs import Survey
+from .devices import check_seed, choose_device, seeded
+from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
+from .model import Model
+from .parameters import apply_arrangement, initialize, refresh_estimates
+from .wrappers import unwrapped
+
+
+def materialize(model: Model, device: Any = None, *, initialization_seed: int | None = None) -> Model:
+    """Give a model on the meta device the values that `build` would, in place. It may have been sharded since.
+
+    >>> from hndl.torch import network
+    >>> model = materialize(network("linear(8)", input_shape=("B", 4), device="meta"), "cpu")
+    >>> model(torch.zeros(2, 4)).shape
+    torch.Size([2, 8])
+
+    Nodes are constructed one at a time and each rank keeps its shard, so the whole model is never in one place.
+
+    Args:
+        model: What `build(plan, "meta")` returned. If it is sharded, every rank must call.
+        device: As for `build`.
+        initialization_seed: Gives the weights of `build` with this seed. A sharded model takes rank 0's, or else one
+            that rank 0 draws, since its shards must be parts of the same tensors.
+    """
+    model = unwrapped(model, "materialize")
+    target, seed, slots = choose_device(device), check_seed(initialization_seed), slots_of(model)
+    if target == META:
+        raise HNDLError("E_ARGUMENT", "the meta device holds no values", help='pass a device, such as "cpu" or "auto"')
+    if filled := [name for name, slot in slots.items() if slot.kind != DERIVED and not slot.tensor.is_meta]:
+        message = f"{filled[0]} has values already, which materialize would overwrite"
+        raise HNDLError("E_ARGUMENT", message, help='build the model with device="meta", and do not call to_empty')
+    if any(is_sharded(slot.tensor) for slot in slots.values()):
+        seeds = [int(torch.randint(2**62, (), device="cpu")) if seed is None else seed]
+        torch.distributed.broadcast_object_list(seeds, src=0)
+        seed = seeds[0]
+    plan = model.plan
+    with torch.inference_mode(False):
+        nn.Module.to_empty(model, device=target)
+        try:
+            with seeded(seed, target):
+                for node, fresh in _initialised(plan, target):
+                    _fill(node, model[node.id], fresh)
+        except BaseException:
+            nn.Module.to_empty(model, device=META)  # never leave unwritten memory that looks like weights
+            raise
+    return model
+
+
+def _initialised(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, nn.Module]]:
+    """Each node's module as `build` makes it. Those with a tie wait until both ends exist."""
+    arrangement = Survey.of(plan, plan.registry).arrangement
+    tied = {node_id for pair in arrangement.owners.items() for node_id, _ in pair}
+    waiting = {}
+    for node in plan.nodes:
+        operator = operator_of(node, plan.registry)
+        module = construct(node, operator, target, plan.dtype, plan.registry)
+        initialize(node, module)
+        cast(module, operator, plan.dtype)
+        if node.id in tied:
+            waiting[node.id] = module
+        else:
+            refresh_estimates(node, module)
+            yield node, module
+    apply_arrangement(replace(arrangement, trainable={}), waiting)
+    for node_id, module in waiting.items():
+        refresh_estimates(plan[node_id], module)
+        yield plan[node_id], module
+
+
+@torch.no_grad()
+def _fill(node: Node, module: nn.Module, fresh: nn.Module) -> None:
+    ours, theirs = slots_of(module, node.id), slots_of(fresh, node.id)
+    if change := next(tensor_changes(outline(ours), outline(theirs)), None):
+        message = f"the model is no longer what its plan builds: {change}"
+        raise node_error(node, "E_INTEGRITY", message, "materialize it first, and change it afterwards")
+    for name, slot in theirs.items():
+        values: Any = slot.tensor.detach()
+        if name not in ours:
+            continue
+        if is_sharded(tensor := ours[name].tensor):
+            from torch.distributed.tensor import distribute_tensor
+
+            layout: Any = tensor
+            values = distribute_tensor(values, layout.device_mesh, layout.placements, src_data_rank=None)
+        if slot.kind == DERIVED and tensor.shape != values.shape:
+            ours[name].put(values)
+        else:
+            tensor.copy_(values)
+    parts = dict(walk(module))
+    for path, part in walk(fresh):  # tensors that are plain attributes, which `to_empty` does not reach
+        for name, value in vars(part).items():
+            if isinstance(value, torch.Tensor) and getattr(vars(parts.get(path, part)).get(name), "is_meta", False):
+                vars(parts[path])[name] = value
