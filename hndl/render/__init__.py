@@ -11,9 +11,10 @@ from .data import MIME_TYPE, write_data
 from .diagram import Diagram
 from .html import write_html
 from .report import Report
+from .svg import Drawing
 from .text import profile_text, write_text
 
-__all__ = ["MIME_TYPE", "profile_text", "to_bundle", "to_graphviz", "to_mermaid", "to_text"]
+__all__ = ["MIME_TYPE", "profile_text", "to_bundle", "to_graphviz", "to_mermaid", "to_svg", "to_text"]
 
 _BUDGET = 195_000
 
@@ -40,6 +41,10 @@ def _stored_size(value: Any) -> int:
 
 def to_graphviz(network: Network) -> Any:
     return Diagram(Report(network)).graphviz()
+
+
+def to_svg(network: Network) -> str:
+    return Drawing(Diagram(Report(network))).document()
 
 
 def to_mermaid(network: Network) -> str:

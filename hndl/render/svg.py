@@ -54,10 +54,13 @@ class Drawing:
         kind = 'xmlns="http://www.w3.org/2000/svg" role="img" aria-label="Network diagram"'
         return f"<svg {kind} {size}>{style}{self._content}</svg>"
 
+    def document(self) -> str:
+        """The drawing as a file of its own, on a white ground."""
+        return re.sub(r' data-node="\w+">', ">", self.inline(f"<style>{_PICTURE_STYLE}</style>"))
+
     def picture(self) -> str:
-        """A data URI of the drawing on its own white ground."""
-        picture = re.sub(r' data-node="\w+">', ">", self.inline(f"<style>{_PICTURE_STYLE}</style>"))
-        return "data:image/svg+xml;base64," + base64.b64encode(picture.encode()).decode()
+        """The document as a data URI."""
+        return "data:image/svg+xml;base64," + base64.b64encode(self.document().encode()).decode()
 
     def _point(self, text: str) -> tuple[float, float]:
         x, y = _numbers(text)[:2]

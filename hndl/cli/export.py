@@ -1,0 +1,78 @@
+"""`hndl export`"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+
+from ..errors import HNDLError
+from ..language.flags import header_flags
+from ..language.source import Source
+from ..plan import ResolvedPlan
+from ..render import to_svg
+from ..render.layout import LayoutError
+from ..torch import build, to_onnx
+from ..torch.drafts import path_of, replacing
+from .arguments import misuse
+from .files import Opened, open_file
+from .settings import Settings
+
+
+def run(options: argparse.Namespace) -> int:
+    _check(options)
+    settings = Settings.of(options)
+    opened = open_file(options.file, settings)
+    if opened.diagnostics:
+        print(opened.problems, file=sys.stderr)
+    if opened.plan is None:
+        return 1
+    if options.format == "onnx":
+        _write_onnx(opened, opened.plan, settings, options.to)
+        return 0
+    # UTF-8 and Unix line ends, whatever the terminal's: a redirected export is the same file as one from --to.
+    data = (_text(opened.plan, options).rstrip("\n") + "\n").encode()
+    if options.to is None:
+        sys.stdout.buffer.write(data)
+    else:
+        with replacing(path_of(options.to, "--to")) as draft:
+            draft.write_bytes(data)
+    return 0
+
+
+def _check(options: argparse.Namespace) -> None:
+    for name, format in (("class_name", "python"), ("seed", "onnx")):
+        if getattr(options, name) is not None and options.format != format:
+            raise misuse(f"--{name.replace('_', '-')} is only for the format {format}", "leave it out")
+    if options.format == "onnx" and options.to is None:
+        raise misuse("an ONNX file is not text, so it needs a path", "add --to model.onnx")
+    with contextlib.suppress(OSError):
+        if options.to and os.path.samefile(os.path.expanduser(options.to), os.path.expanduser(options.file)):
+            raise misuse(f"--to would replace {options.file}, which is being exported", "choose another path")
+
+
+def _text(plan: ResolvedPlan, options: argparse.Namespace) -> str:
+    if options.format == "python":
+        return plan.to_python_source("Model" if options.class_name is None else options.class_name)
+    if options.format == "svg":
+        try:
+            return to_svg(plan)
+        except LayoutError as error:
+            raise HNDLError("E_RUNTIME", str(error), help="hndl export dot needs no layout") from None
+    if options.format == "dot":
+        return plan.to_graphviz().source
+    return plan.to_mermaid() if options.format == "mermaid" else plan.to_json()
+
+
+def _write_onnx(opened: Opened, plan: ResolvedPlan, settings: Settings, path: str) -> None:
+    model, seed = opened.model, settings.flags.seed
+    if model is None:
+        seed = header_flags(Source(plan.source or "", plan.limits)).seed if seed is None else seed
+        model = build(plan, "cpu", initialization_seed=seed)
+    elif seed is not None:
+        raise misuse("a saved model has its weights already", "leave out --seed")
+    to_onnx(model, path)
+    if opened.model is None and any(parameter.requires_grad for parameter in model.parameters()):
+        remedy = "to export trained ones, name a file written by hndl.torch.save"
+        print(f"note: {path} has untrained weights; {remedy}", file=sys.stderr)

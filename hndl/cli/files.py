@@ -1,0 +1,117 @@
+"""Open a config, a saved plan or a saved model, and say where its problems are."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..api import analyze_with
+from ..errors import Diagnostic, HNDLError, printable, shorten
+from ..language.source import decode, read_file
+from ..limits import Limits
+from ..plan import ResolvedPlan
+from ..solver.results import Network
+from ..torch import Model, load
+from ..torch.costs import Survey
+from .settings import Settings
+
+_OTHER_KINDS = {
+    ".ipynb": ("a notebook", "save the cell's text as a .hndl file, with its %%hndl line"),
+    ".py": ("Python code, which is never run", "write the network as a .hndl config, or save plan.to_json()"),
+    ".onnx": ("an ONNX file", "name the config or the saved model that it was exported from"),
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".pkl"), ("a pickle", "write the model with hndl.torch.save")),
+}
+
+
+@dataclass(frozen=True)
+class Opened:
+    path: str
+    kind: str
+    """`"config"`, `"plan"` or `"model"`."""
+    diagnostics: tuple[Diagnostic, ...]
+    network: Network | None = None
+    """What did resolve."""
+    plan: ResolvedPlan | None = None
+    """`None` if there is an error."""
+    model: Model | None = None
+    parameters: int | None = None
+
+    def described(self, diagnostic: Diagnostic) -> str:
+        """The diagnostic after `path:line:column:`, which editors and CI services make a link of."""
+        place = f":{diagnostic.line}:{diagnostic.column}" if diagnostic.span and self.kind == "config" else ""
+        return f"{printable(self.path)}{place}: {diagnostic}"
+
+    @property
+    def problems(self) -> str:
+        return "\n\n".join(map(self.described, self.diagnostics))
+
+
+def open_file(path: str, settings: Settings) -> Opened:
+    """A wrong file does not raise."""
+    kind = "config"
+    try:
+        kind, data = _read(path)
+        if kind == "config":
+            return _config(path, data, settings)
+        if settings.shape_the_network:
+            message = f"a saved {kind} has its shapes, dtype and constants already"
+            raise HNDLError("E_ARGUMENT", message, help="leave out -i, -o, --dtype and --use")
+        if kind == "model":
+            model = load(path, "cpu", settings.registry)
+            return replace(_surveyed(path, kind, model.plan, model.plan), model=model)
+        plan = ResolvedPlan.from_json(data, settings.registry)
+        return _surveyed(path, kind, plan, plan)
+    except HNDLError as error:
+        return Opened(path, kind, error.diagnostics)
+
+
+def _read(path: str) -> tuple[str, bytes]:
+    """The content decides what a file is, and its suffix only if the content is damaged."""
+    if os.path.isdir(path):
+        raise HNDLError("E_ARGUMENT", "this is a folder", help="name one file in it")
+    start, suffix = read_file(path, limits := Limits()), Path(path).suffix.lower()
+    if start[6:9] == b"\0\0{" or suffix == ".safetensors":
+        return "model", b""
+    if suffix in _OTHER_KINDS:
+        what, remedy = _OTHER_KINDS[suffix]
+        raise HNDLError("E_ARGUMENT", f"this is {what}", help=remedy)
+    if suffix == ".json" or re.match(r'\ufeff?\s*\{\s*"', decode(start[:400])):
+        return "plan", start if len(start) <= limits.max_source_bytes else Path(path).expanduser().read_bytes()
+    return "config", start
+
+
+def _config(path: str, data: bytes, settings: Settings) -> Opened:
+    flags = settings.flags
+    analysis = analyze_with(data, flags, constants=settings.constants, registry=settings.registry)
+
+    def placed(diagnostic: Diagnostic) -> Diagnostic:
+        on_command_line = diagnostic.span and flags.span and diagnostic.span.text == flags.span.text != ""
+        if on_command_line and flags.span:
+            note = f"the command line has {shorten(flags.span.text, 200)}"
+            return replace(diagnostic, span=None, notes=(*diagnostic.notes, note))
+        return diagnostic
+
+    analysis = replace(analysis, diagnostics=tuple(map(placed, analysis.diagnostics)))
+    return _surveyed(path, "config", analysis, analysis.plan)
+
+
+def _surveyed(path: str, kind: str, network: Network, plan: ResolvedPlan | None) -> Opened:
+    """Construct the layers on the meta device, which finds what is wrong with `init`, `tie` and `trainable`."""
+    survey = Survey.of(network, network.registry)
+    crashes = [
+        Diagnostic(
+            "E_REGISTRY", f"the constructor of {node.op} raised {type(fault).__name__}: {shorten(str(fault), 200)}",
+            node.span, help="it must work on the meta device, where tensors have no values", node=node.id,
+        )
+        for node in network.nodes
+        if not isinstance(fault := survey.faults.get(node.id), HNDLError | None)
+    ]  # fmt: skip
+    problems = (*survey.problems, *crashes)
+    diagnostics = tuple(sorted((*network.diagnostics, *problems), key=lambda found: found.severity != "error"))
+    if problems or plan is None:
+        return Opened(path, kind, diagnostics, network)
+    counts: list[Any] = [survey.cost(node).parameters for node in plan.nodes]
+    return Opened(path, kind, diagnostics, network, plan, parameters=None if None in counts else sum(counts))

@@ -1,0 +1,129 @@
+"""Look at each thing that HNDL needs or can use."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import listing, shorten
+from .installation import command_line, install_command, unmet_minimum, version_of
+
+EXTENSION = "jupyterlab-hndl"
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+    required: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.detail}" + "".join(f"\n  {line}" for line in self.remedy.splitlines())
+
+
+def packages(name: str, purpose: str, extra: str, *wanted: str) -> Finding:
+    versions = {package: version_of(package) for package in wanted}
+    absent = [package for package, version in versions.items() if version is None]
+    faults = [f"{listing(absent)} {'is' if len(absent) == 1 else 'are'} not installed"] if absent else []
+    for package, version in versions.items():
+        if version and (minimum := unmet_minimum(package, version)):
+            faults.append(f"{package} {version} is older than {minimum}")
+    if faults:
+        return Finding(name, False, f"{'; '.join(faults)}, so {purpose}", install_command(extra), required=not extra)
+    return Finding(name, True, ", ".join(f"{package} {v}" for package, v in versions.items()), required=not extra)
+
+
+def pytorch() -> Finding:
+    found = packages("PyTorch", "nothing can be resolved or built", "", "torch", "numpy", "safetensors")
+    if not found.ok:
+        return found
+    try:
+        torch = importlib.import_module("torch")
+        devices = ["cpu", *(f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count()))]
+        devices += ["mps"] * torch.backends.mps.is_available()
+    except Exception as error:
+        remedy = command_line(sys.executable, "-m", "pip", "install", "--force-reinstall", "torch")
+        return found._replace(ok=False, detail=f"torch does not load ({shorten(repr(error), 200)})", remedy=remedy)
+    return found._replace(detail=f"{found.detail}; runs on {listing(devices)}")
+
+
+def graphviz() -> Finding:
+    try:
+        importlib.import_module("graphviz")
+        importlib.import_module("hndl.render.layout").lay_out("digraph { a -> b }")
+    except Exception:
+        return Finding("Diagrams", False, "Graphviz cannot lay out a graph", install_command(), required=True)
+    ways = [f"dot ({shutil.which('dot')})"] * bool(shutil.which("dot"))
+    ways += [f"pygraphviz {version_of('pygraphviz')}"] * bool(version_of("pygraphviz"))
+    return Finding("Diagrams", True, f"laid out by {listing(ways, 'or')}", required=True)
+
+
+def jupyterlab() -> Finding:
+    return packages("JupyterLab", "hndl lab cannot start", "lab", "jupyterlab", "ipykernel")
+
+
+def widgets() -> Finding:
+    return packages("Widgets", "the pickers and controls do not show", "lab", "ipywidgets", "anywidget")
+
+
+def extension() -> Finding:
+    name, loss = "Extension", "the editor has no live shapes, and outputs are plain HTML"
+    if not version_of("jupyterlab"):
+        return Finding(name, False, "it needs JupyterLab", install_command("lab"))
+    paths = importlib.import_module("jupyter_core.paths")
+    manifests = (Path(folder, EXTENSION, "package.json") for folder in paths.jupyter_path("labextensions"))
+    if (manifest := next(filter(Path.is_file, manifests), None)) is None:
+        rebuild = install_command("", "--force-reinstall", "--no-deps", "--no-cache-dir")
+        first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then run\n"
+        return Finding(name, False, f"{EXTENSION} is not installed, so {loss}", first + rebuild)
+    if _is_disabled(paths.jupyter_config_path()):
+        enable = command_line(sys.executable, "-m", "jupyterlab.labextensions", "enable", EXTENSION)
+        return Finding(name, False, f"{EXTENSION} is disabled, so {loss}", enable)
+    return Finding(name, True, f"{EXTENSION} in {manifest.parent.parent}")
+
+
+def _is_disabled(folders: list[str]) -> bool:
+    """The first folder that has a say decides, as in JupyterLab."""
+    for folder in folders:
+        try:
+            disabled = json.loads(Path(folder, "labconfig", "page_config.json").read_bytes())["disabledExtensions"]
+            if EXTENSION in disabled:
+                return isinstance(disabled, list) or bool(disabled[EXTENSION])
+        except (OSError, ValueError, LookupError, TypeError):
+            continue
+    return False
+
+
+def kernel() -> Finding:
+    """A kernel that was registered from another environment is the usual cause of "No module named hndl"."""
+    if not (version_of("jupyter-client") and version_of("ipykernel")):
+        return Finding("Kernel", False, "ipykernel is not installed, so notebooks cannot run", install_command("lab"))
+    register = command_line(sys.executable, "-m", "ipykernel", "install", "--user", "--name", "hndl")
+    try:
+        specs = importlib.import_module("jupyter_client.kernelspec").KernelSpecManager().get_all_specs()
+    except Exception as error:
+        return Finding("Kernel", False, f"Jupyter cannot list its kernels ({shorten(repr(error), 200)})", register)
+    programs = {name: (entry["spec"].get("argv") or [""])[0] for name, entry in specs.items()}
+    # Jupyter runs a bare "python" with its own interpreter. Links are not followed, as a venv's Python is one.
+    bare = ("python", "python3", f"python3.{sys.version_info.minor}")
+    folder = os.path.dirname(sys.executable)
+    if own := sorted(name for name, path in programs.items() if path in bare or os.path.dirname(path) == folder):
+        others = "" if "python3" in own else f"; choose it, since python3 runs {programs.get('python3', 'nothing')}"
+        return Finding("Kernel", True, f"{listing(own, 'or')} runs this Python{others}")
+    detail = f"no kernel runs this Python (python3 runs {programs.get('python3', 'nothing')}), so it may not find hndl"
+    return Finding("Kernel", False, detail, register)
+
+
+def checkpoints() -> Finding:
+    wanted = ("transformers", "timm", "huggingface-hub")
+    return packages("Checkpoints", "pretrained() is limited to providers", "pretrained", *wanted)
+
+
+def onnx() -> Finding:
+    return packages("ONNX", "hndl export onnx cannot run", "onnx", "onnx", "onnxscript", "onnxruntime")

@@ -1,0 +1,61 @@
+"""How this copy of HNDL was installed, and so the command that adds to it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+
+def install_command(extra: str = "", *flags: str) -> str:
+    """Never `pip install hndl`, which is another project. It names the checkout or the git URL that this came from."""
+    origin, extras = _origin(), f"[{extra}]" * bool(extra)
+    address = urlsplit(origin.get("url", ""))
+    folder, remark = Path(url2pathname(address.path)), ""
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}"
+        target = [f"hndl{extras} @ {url}"]
+    elif address.scheme == "file" and (folder / "pyproject.toml").is_file():
+        target = [*["-e"] * bool(origin.get("dir_info", {}).get("editable")), f"{folder}{extras}"]
+    else:
+        target, remark = [f".{extras}"], "  # in a checkout of HNDL"
+    return command_line(sys.executable, "-m", "pip", "install", *flags, *target) + remark
+
+
+def command_line(*words: str) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _origin() -> dict[str, Any]:
+    try:
+        return json.loads(importlib.metadata.distribution("hndl").read_text("direct_url.json") or "{}")
+    except (importlib.metadata.PackageNotFoundError, ValueError):
+        return {}
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def unmet_minimum(package: str, version: str) -> str | None:
+    """The version that HNDL asks for, if `version` is older."""
+    for requirement in (version_of("hndl") and importlib.metadata.requires("hndl")) or ():
+        match = re.match(r"([\w.-]+)\s*>=\s*([\d.]+)", requirement)
+        if match and match[1].lower().replace("_", "-") == package and _numbers(version) < _numbers(match[2]):
+            return match[2]
+    return None
+
+
+def _numbers(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d+", version)), 0, 0][:3]
