@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -29,6 +31,11 @@ class OwnRandomness(TorchDispatchMode):
             result = func(*args, **kwargs)
             self.generator.set_state(torch.get_rng_state())
         return result
+
+
+def random_state_kept() -> AbstractContextManager[Any]:
+    """For work on the meta device. A widget's callback may run on another thread, beside a cell that trains."""
+    return torch.random.fork_rng([]) if threading.current_thread() is threading.main_thread() else OwnRandomness()
 
 
 def _on_meta(args: Any, kwargs: dict[str, Any]) -> bool:

@@ -14,6 +14,7 @@ from torch import nn
 
 from ..operator.declaration import Operator
 from ..plan.regraph import operator_of
+from ..pretrained.randomness import random_state_kept
 from ..registry import Registry
 from ..solver import Node
 from ..values import FrozenDict
@@ -93,7 +94,7 @@ class Recipe:
         return isinstance(other, Recipe) and self.key == other.key
 
     def on_meta(self) -> nn.Module:
-        with torch.random.fork_rng([]):
+        with random_state_kept():
             module = construct(self.node, self.operator, META, self.dtype, self.registry)
         cast(module, self.operator, self.dtype)
         return module

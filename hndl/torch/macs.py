@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from ..pretrained.randomness import random_state_kept
 from .construction import META
 from .forward import in_port_order
 from .inventory import Recipe
@@ -64,7 +65,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
         with (
             torch.inference_mode(False),
             torch.no_grad(),
-            torch.random.fork_rng([]),
+            random_state_kept(),
             warnings.catch_warnings(),
             _Counter() as counter,
         ):
