@@ -7,18 +7,25 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView, operator
+from ._relations import fixed_axis
 from ._token_axis import row_by_row, sequence_advice
 
 
 def _relation(s: NodeView) -> None:
     length, most = s.axis("x", 1), s.args["max_len"]
+    if most is None:
+        remedy = "write the length of the longest sequence, as in pos_embed(1024)"
+        fixed_axis(s, "x", 1, "weight", remedy)
+        s.arg("max_len", length, because=[("x", 1)])
+        return
     message = f"pos_embed has positions for {most} tokens, but {s.show('x')} has {length}"
     s.require(length, "<=", most, message, because=["max_len", ("x", 1)])
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
     yield from sequence_advice(s)
-    if s.failed and s.rank("x") == 3 and isinstance(length := s.axis("x", 1), int) and length > s.args["max_len"]:
+    most = s.args["max_len"]
+    if s.failed and most and s.rank("x") == 3 and isinstance(length := s.axis("x", 1), int) and length > most:
         yield Advice(f"raise max_len to {length}", arguments={"max_len": length}, likely=True)
 
 
@@ -31,10 +38,11 @@ def _reference(module: PosEmbed) -> Callable[..., torch.Tensor]:
     summary="Add a learned vector for each position.",
     shape="x[B, T, D], mask?[B, T]:any -> out[B, T, D]",
     relation=_relation,
-    shape_text="T is at most `max_len`.",
+    shape_text="T is at most `max_len`, which is T if it is left out and T is a fixed size.",
     args={
         "max_len": Arg(
             int,
+            inferable=True,
             min=1,
             known_as=("max_length", "max_position_embeddings", "sequence_length"),
             help="The length of the longest sequence.",
@@ -42,6 +50,7 @@ def _reference(module: PosEmbed) -> Callable[..., torch.Tensor]:
     },
     examples=[
         Example("embedding(100, 16)\npos_embed(64)", ("B", "T"), note="The plan needs T <= 64.", input_dtype="int64"),
+        Example("patch_embed(16, 4)\npos_embed()", ("B", 3, 12, 12), note="One position for each patch."),
         Example(
             "pos_embed(64, mask=mask)",
             {"x": ("B", "T", 16), "mask": ("B", "T")},

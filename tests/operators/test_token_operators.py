@@ -145,6 +145,7 @@ def test_too_few_positions():
         ("pool_tokens(x, mask)", MASKED, "E_BINDING", "mask="),
         ("cls_token()", ("B", 3, 8, 8), "E_CONSTRAINT", "patch_embed"),
         ("pos_embed(8)", ("B", 4, "D"), "E_CONSTRAINT", "free axis D"),
+        ("pos_embed()", SEQUENCE, "E_CONSTRAINT", "pos_embed(1024)"),
     ],
 )
 def test_refusals(source, shape, code, text):
