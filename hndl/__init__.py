@@ -26,7 +26,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("torch", "notebook", "testing"):
+    if name in ("gallery", "torch", "notebook", "testing"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name == "load_ipython_extension":
         return _importlib.import_module(f"{__name__}.notebook").load_ipython_extension

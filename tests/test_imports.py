@@ -10,8 +10,8 @@ from helpers import ROOT
 
 LAYERS = [
     "_version", "errors", "haste", "values", "limits", "shapes", "operator", "registry", "graph", "language", "solver",
-    "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render", "docs", "notebook",
-    "testing", "__init__", "cli", "__main__",
+    "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render", "docs", "gallery",
+    "notebook", "testing", "__init__", "cli", "__main__",
 ]  # fmt: skip
 FILES = sorted((ROOT / "hndl").rglob("*.py"))
 

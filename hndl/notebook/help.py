@@ -12,12 +12,15 @@ from ..errors import HNDLError
 from ..language.flags import Flags, parse_flags
 from ..language.habits import operator_meant
 from .cell import CellError
+from .gallery import show_gallery
 from .variables import chosen_registry
 
 _USAGE = "usage: %hndl [OPERATOR] [--registry VAR]\n\ne.g.   %hndl conv"
 
 
 def show_help(line: str, namespace: Mapping[str, Any]) -> None:
+    if line.split()[:1] == ["gallery"]:
+        return show_gallery(line.partition("gallery")[2])
     try:
         flags = parse_flags(f"%hndl {line.replace('()', '  ')}", len("%hndl "), lookup=lambda name: ((), "float32"))
         if flags != Flags(flags.name, registry=flags.registry, span=flags.span):
@@ -32,5 +35,6 @@ def show_help(line: str, namespace: Mapping[str, Any]) -> None:
     if flags.name:
         page = operator_page(registry[flags.name], registry)
     else:
-        page = f"{index_page(registry, links=False)}\n`%hndl conv` describes one operator.\n"
+        more = "`%hndl conv` describes one operator. `%hndl gallery` lists well-known networks."
+        page = f"{index_page(registry, links=False)}\n{more}\n"
     display({"text/markdown": page, "text/plain": page}, raw=True)
