@@ -152,12 +152,12 @@ def _contract(
     registry: Registry,
     limits: Limits,
 ) -> Contract:
-    span, output_dtype = None, None
+    input_span = output_span = output_dtype = None
     for flags in layers:
         if input_shape is None and flags.inputs:
-            input_shape, span = flags.inputs, flags.span
+            input_shape, input_span = flags.inputs, flags.span
         if output_shape is None and flags.outputs:
-            output_shape, output_dtype, span = flags.outputs, flags.output_dtypes, flags.span
+            output_shape, output_dtype, output_span = flags.outputs, flags.output_dtypes, flags.span
         if (
             input_dtype is None
             and flags.inputs
@@ -168,7 +168,13 @@ def _contract(
     try:
         return make_contract(input_shape, output_shape, dtype, input_dtype, registry, limits, output_dtype)
     except HNDLError as error:
-        raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
+        failure, span = error, output_span or input_span
+    if input_span not in (None, span):  # the inputs and the outputs come from different lines of flags
+        try:
+            make_contract(input_shape, None, dtype, input_dtype, registry, limits)
+        except HNDLError:
+            span = input_span
+    raise HNDLError.of([replace(failure.diagnostics[0], span=span)])
 
 
 def _analysis(
