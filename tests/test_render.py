@@ -6,6 +6,7 @@ import json
 import os
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import nbformat
@@ -171,6 +172,23 @@ def test_users_text_stays_text():
     Tags().feed(page)
     assert "<img src=x onerror=alert(1)>" in html.unescape(page) and "$a$" not in page
     ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]+)', page)[1]))
+
+
+def test_a_checkpoints_text_stays_text(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "<img src=x onerror=a>"}))
+    page = markup(analyze(f"pretrained({str(tmp_path)!r})", X))
+    assert "&lt;img src=x onerror=a&gt;" in page and "<img src=x" not in page
+
+
+def test_the_editors_classes_are_not_the_outputs():
+    """Both sheets apply to the whole page."""
+
+    def classes(*files):
+        return {name for file in files for name in re.findall(r"\.hndl-[a-z-]+", file.read_text(encoding="utf-8"))}
+
+    styles = Path(__file__).parents[1] / "extension" / "style"
+    output = classes(Path(layout.__file__).with_name("style.css"), *(styles / "output").iterdir())
+    assert ".hndl-box" in output and output & classes(styles / "editor.css") == set()
 
 
 def test_graphviz_and_mermaid_exports():

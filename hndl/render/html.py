@@ -19,7 +19,7 @@ from .text import hidden_text
 
 _MOST_HIDDEN_ROWS = 200
 # Not in style.css, which the extension also loads: there it would hide the picture where sanitising has left only that.
-_SWAP = ".hndl .hndl-live{display:block!important}.hndl.hndl .hndl-figure img{display:none}"
+_SWAP = ".hndl .hndl-inline{display:block!important}.hndl.hndl .hndl-figure img{display:none}"
 _MARKS = {"failed": "✗", "warned": "!"}
 
 
@@ -75,7 +75,7 @@ def _diagnostic(diagnostic: Diagnostic) -> str:
         parts.append(
             f'<pre><span class="hndl-line">{span.line} |</span> {before}<u>{marked or " "}</u>{after}{label}</pre>'
         )
-    parts += [f'<div class="hndl-note"><b>note</b> {text(note)}</div>' for note in diagnostic.notes]
+    parts += [f'<div class="hndl-cause"><b>note</b> {text(note)}</div>' for note in diagnostic.notes]
     parts += [f'<div class="hndl-help"><b>help</b> {text(remedy)}</div>' for remedy in diagnostic.remedies]
     return (
         f'<div class="hndl-message hndl-{"red" if diagnostic.severity == "error" else "yellow"}">{"".join(parts)}</div>'
@@ -100,7 +100,7 @@ def _table(report: Report) -> str:
 def _fold(report: Report, section: Section, depth: int, unfolds: bool) -> str:
     label = hidden_text(section)
     label = f"<details><summary>{label}</summary></details>" if unfolds else f"{label}; print the plan to list them"
-    toggle = f'<tr class="hndl-more"><td colspan="9" style="padding-left:{8 + 12 * depth}px">{label}</td></tr>'
+    toggle = f'<tr class="hndl-folded"><td colspan="9" style="padding-left:{8 + 12 * depth}px">{label}</td></tr>'
     rows = (_row(report, report.row(node, depth), ' style="display:none"') for node in section.hidden if unfolds)
     return f'</tbody><tbody class="hndl-fold">{toggle}{"".join(rows)}</tbody><tbody>'
 
@@ -135,6 +135,6 @@ def _figure(diagram: Diagram) -> str:
     except LayoutError as error:
         return f'<p class="hndl-legend">{text(str(error))}</p>'
     # Sanitising an untrusted notebook drops the stylesheet and the SVG, which leaves the picture showing.
-    live = f'<div class="hndl-live" style="display:none">{drawing.inline()}</div>'
+    live = f'<div class="hndl-inline" style="display:none">{drawing.inline()}</div>'
     picture = f'<img src="{drawing.picture()}" alt="Network diagram">'
     return f'<div class="hndl-figure" style="--width:{drawing.width}px">{live}{picture}</div>'

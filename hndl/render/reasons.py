@@ -9,7 +9,7 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import call_of, graph_of
 from ..solver import Node, solve
 from ..solver.facts import Fact, NodeState
-from ..solver.reasons import noun, sentence, shown
+from ..solver.reasons import measure, noun, sentence, shown
 from ..solver.results import Analysis, Network
 
 _MOST_SIZES = 16
@@ -21,23 +21,34 @@ class Reasons:
         """A sentence, the node that it speaks of, and the earlier steps that it rests on."""
         self._states = _states(network)
         self._numbers: dict[Fact, int] = {}
+        self._sources: dict[Fact, Fact] = {}
 
     def of(self, index: int, node: Node) -> dict[str, int]:
         """The last step behind each inferred argument and output size, by a title such as `in_features = 8`."""
         sizes = list(_sizes(node, self._states[index])) if index < len(self._states) else []
-        return {title: self._step(fact.origin) for title, fact in sizes[:_MOST_SIZES]}
+        return {title: self._step(self._source(fact)) for title, fact in sizes[:_MOST_SIZES]}
+
+    def _source(self, fact: Fact) -> Fact:
+        """Skip the facts that merely passed a value on. One that a node asked of one of several inputs is news."""
+        skipped = []
+        while fact not in self._sources and fact.origin is not fact and not _at_one_of_several_inputs(fact, fact.node):
+            skipped.append(fact)
+            fact = fact.causes[0]
+        source = self._sources.get(fact, fact)
+        self._sources.update(dict.fromkeys(skipped, source))
+        return source
 
     def _step(self, last: Fact) -> int:
         stack = [last]
         while stack:
             if (fact := stack.pop()) in self._numbers:
                 continue
-            causes = list(dict.fromkeys(cause.origin for cause in fact.causes if _worth_telling(cause.origin)))
+            causes = list(dict.fromkeys(filter(_worth_telling, map(self._source, fact.causes))))
             if waiting := [cause for cause in causes if cause not in self._numbers]:
                 stack += [fact, *reversed(waiting)]
                 continue
             self._numbers[fact] = len(self.steps)
-            text = shorten(printable(sentence(fact)), 200)
+            text = shorten(printable(sentence(fact) if fact.origin is fact else _demand(fact)), 200)
             self.steps.append((text, fact.node.index if fact.node else None, [self._numbers[c] for c in causes]))
         return self._numbers[last]
 
@@ -70,6 +81,15 @@ def _sizes(node: Node, state: NodeState) -> Iterator[tuple[str, Fact]]:
         for axis, size in enumerate(shape or ()):
             if axis and size is not None and (fact := state.ports[port].facts.get(axis)):
                 yield f"{'output' if port == 'out' else port} {noun(fact).removeprefix('size of ')} = {size}", fact
+
+
+def _at_one_of_several_inputs(fact: Fact, node: NodeState | None) -> bool:
+    return bool(node and len(node.call.inputs) > 1 and node.port_of(fact.holder) in node.call.inputs)
+
+
+def _demand(fact: Fact) -> str:
+    why = ", to match another input" if _at_one_of_several_inputs(fact.causes[0], fact.node) else ""
+    return f"{fact.node} needs {measure(fact, shown(fact))}{why}"
 
 
 def _worth_telling(fact: Fact) -> bool:

@@ -60,7 +60,8 @@ class Lab:
         self.command("notebook:run-cell")
 
     def cell(self, index):
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell").nth(index)
+        shown = ":not(.lm-mod-hidden, [style*='content-visibility: hidden'])"
+        return self.page.locator(f".jp-NotebookPanel{shown} .jp-Cell").nth(index)
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=THEMES[name])

@@ -65,7 +65,10 @@ export class Details {
   }
 
   private showLayer(layer: Layer): void {
-    const settings = layer.arguments.map(({ name, value, origin }) =>
+    const telling = layer.arguments.filter(
+      ({ value, origin }) => origin !== "default" || !['""', "()"].includes(value),
+    );
+    const settings = telling.map(({ name, value, origin }) =>
       origin === "inferred"
         ? html("i", "", { title: origin }, `${name}=${value}*`)
         : html(
@@ -97,7 +100,7 @@ export class Details {
     const problems = layer.problems.map(({ heading, message }) =>
       html(
         "p",
-        `problem ${layer.status === "failed" ? "red" : "yellow"}`,
+        `trouble ${layer.status === "failed" ? "red" : "yellow"}`,
         {},
         html("b", "code", {}, heading),
         ` ${message}`,

@@ -57,7 +57,13 @@ export class Explorer {
     this.diagram = new Diagram(network, outline, savedDiagram);
     this.details = new Details(network, () => this.select(null));
     const left = html("div", "left", {}, this.table.node, legend(network), this.details.node);
-    this.node = html("div", "explorer", {}, this.toolbar.node, html("div", "panes", {}, left, this.diagram.node));
+    this.node = html(
+      "div",
+      "explorer",
+      { tabindex: -1 },
+      this.toolbar.node,
+      html("div", "panes", {}, left, this.diagram.node),
+    );
 
     this.node.addEventListener("keydown", (event) => handleKey(this, event));
     this.node.addEventListener("click", (event) => this.click(event));
@@ -188,8 +194,9 @@ export class Explorer {
     this.hovered = key;
     this.mark();
     if (key === null || !event) return;
-    if (this.diagram.node.contains(event.target as Node)) this.table.reveal(key);
-    else this.diagram.viewport.reveal(this.diagram.standIn(key));
+    if (!this.diagram.node.contains(event.target as Node)) this.diagram.viewport.reveal(this.diagram.standIn(key));
+    // The pointer crosses a frame on its way from box to box, and the table would jump there and back.
+    else if ((event.target as Element).closest(".hndl-box")) this.table.reveal(key);
   }
 
   private mark(): void {

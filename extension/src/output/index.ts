@@ -53,7 +53,11 @@ function explore(stored: unknown, root: HTMLElement): Explorer | null {
   } else if (version === VERSION) {
     try {
       const name = root.querySelector(".hndl-name")?.textContent?.replace(/[^\p{L}\p{N}_-]+/gu, "_") || "network";
-      const explorer = new Explorer(readNetwork(network), name, root.querySelector<SVGSVGElement>(".hndl-live > svg"));
+      const explorer = new Explorer(
+        readNetwork(network),
+        name,
+        root.querySelector<SVGSVGElement>(".hndl-inline > svg"),
+      );
       body?.remove();
       root.append(explorer.node);
       return explorer;

@@ -12,13 +12,29 @@ const DIRECTIONS: Record<string, [number, number]> = {
   ArrowRight: [-1, 0],
 };
 
+/** Saving, running the cell and the like work from an output as from anywhere else. */
+function isForNotebook({ ctrlKey, metaKey, altKey, shiftKey, key }: KeyboardEvent): boolean {
+  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter");
+}
+
+// One-key shortcuts cut, delete and convert cells. Notebook 7 takes them before they reach their target, so the
+// attribute that turns shortcuts off is set earlier still. It must be on the focused element itself.
+window.addEventListener(
+  "keydown",
+  (event) => {
+    const { target } = event;
+    if (target instanceof Element && target.closest(".hndl-explorer")) {
+      target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
+    }
+  },
+  true,
+);
+
 export function handleKey(explorer: Explorer, event: KeyboardEvent): void {
-  // Saving, running the cell and the like work from here as from anywhere else.
-  if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
-  if (event.isComposing) return event.stopPropagation();
-  if (event.key === "Escape" && !explorer.clear()) return;
-  // JupyterLab's one-key shortcuts cut, delete and convert cells. It listens last, so this keeps them all away.
+  if (isForNotebook(event)) return;
   event.stopPropagation();
+  if (event.isComposing) return;
+  if (event.key === "Escape" && !explorer.clear()) explorer.node.closest<HTMLElement>(".jp-Cell")?.focus();
   const action = event.target === explorer.toolbar.search ? inSearch(explorer, event) : elsewhere(explorer, event);
   if (action) {
     event.preventDefault();

@@ -107,10 +107,14 @@ export class Table {
     this.fitColumns();
   }
 
-  /** Leave columns out, the least telling first, until the rest fit. A selected node's details have them all. */
+  /**
+   * Leave columns out, the least telling first, until the rest fit. A selected node's details have them all.
+   * They return only with a new width, so that they do not come and go while the reader folds and searches.
+   */
   private fitColumns(): void {
+    const least = this.width === this.node.offsetWidth ? (this.node.dataset.narrow?.length ?? 0) : 0;
     this.width = this.node.offsetWidth;
-    for (let level = 0; level <= NARROWEST; level++) {
+    for (let level = least; level <= NARROWEST; level++) {
       this.node.dataset.narrow = "1234".slice(0, level);
       if (this.node.scrollWidth <= this.node.clientWidth) break;
     }
@@ -194,7 +198,7 @@ export class Table {
   }
 
   private link(key: string, depth: number, text: string): HTMLElement {
-    const row = this.row(key, "more", depth, [html("td", "", { colspan: 9 }, this.opener(text))], [], null);
+    const row = this.row(key, "folded", depth, [html("td", "", { colspan: 9 }, this.opener(text))], [], null);
     row.setAttribute("aria-expanded", "false");
     row.dataset.action = "unfold";
     return row;
