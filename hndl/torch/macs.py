@@ -32,7 +32,7 @@ class Run(NamedTuple):
     output_shapes: tuple[tuple[int, ...], ...] | None
 
 
-class _Counter(TorchDispatchMode):
+class MacCounter(TorchDispatchMode):
     """`FlopCounterMode` without its global module hooks, and honest about kernels that it cannot see into."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
             torch.no_grad(),
             random_state_kept(),
             warnings.catch_warnings(),
-            _Counter() as counter,
+            MacCounter() as counter,
         ):
             warnings.simplefilter("ignore")
             result = module(*(given.get(port) for port in operator.input_ports(node.args)))
