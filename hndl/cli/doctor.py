@@ -29,8 +29,7 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({**whole, "findings": [finding._asdict() for finding in found]}, indent=2))
     else:
         for finding in found:
-            print(
-                f"{'ok' if finding.ok else 'BROKEN' if finding.required else 'missing':9}{finding.name:13}{finding.detail}"
-            )
+            state = "ok" if finding.ok else "BROKEN" if finding.required else "missing"
+            print(f"{state:9}{finding.name:13}{finding.detail}")
             print("".join(f"{'':24}{line}\n" for line in finding.remedy.splitlines()), end="")
     return 0 if ok else 1

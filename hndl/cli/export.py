@@ -23,7 +23,7 @@ from .settings import Settings
 def run(options: argparse.Namespace) -> int:
     _check(options)
     settings = Settings.of(options)
-    opened = open_file(options.file, settings)
+    opened = open_file(options.file, settings, weights=options.format == "onnx")
     if opened.diagnostics:
         print(opened.problems, file=sys.stderr)
     if opened.plan is None:

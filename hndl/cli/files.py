@@ -49,8 +49,8 @@ class Opened:
         return "\n\n".join(map(self.described, self.diagnostics))
 
 
-def open_file(path: str, settings: Settings) -> Opened:
-    """A wrong file does not raise."""
+def open_file(path: str, settings: Settings, weights: bool = True) -> Opened:
+    """A wrong file does not raise. Without `weights`, a saved model is opened on the meta device."""
     kind = "config"
     try:
         kind, data = _read(path)
@@ -60,7 +60,7 @@ def open_file(path: str, settings: Settings) -> Opened:
             message = f"a saved {kind} has its shapes, dtype and constants already"
             raise HNDLError("E_ARGUMENT", message, help="leave out -i, -o, --dtype and --use")
         if kind == "model":
-            model = load(path, "cpu", settings.registry)
+            model = load(path, "cpu" if weights else "meta", settings.registry)
             return replace(_surveyed(path, kind, model.plan, model.plan), model=model)
         plan = ResolvedPlan.from_json(data, settings.registry)
         return _surveyed(path, kind, plan, plan)

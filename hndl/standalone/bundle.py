@@ -16,7 +16,7 @@ from ..errors import HNDLError
 from ..operator.arguments import Arg
 from ..operator.declaration import operator
 from .reading import Imported, Reference, defined_by, read, references
-from .spelling import Code, Names, flat, literal
+from .spelling import Code, Names, after, flat, lines_of, literal
 
 _LEFT_OUT = ("extra_repr",)
 _PRAGMA = re.compile(r"  # (type: ignore|noqa|fmt: skip).*")
@@ -38,6 +38,7 @@ class Bundle:
         self.definitions: list[str] = []
         self._imports: dict[Imported, str] = {}
         self._copied: dict[Imported, str] = {}
+        self._constants: dict[str, str] = {}
         self._complete: set[Imported] = set()
         self.torch, self.nn = names.take("torch"), self.imported(Imported("torch", "nn"), "nn")
         self._imports[Imported("torch")] = self.torch
@@ -49,6 +50,13 @@ class Bundle:
 
     def literal(self, value: Any) -> Code:
         return literal(value, self.torch)
+
+    def constant(self, wish: str, code: Code) -> str:
+        """Give a value a name at the top level, once."""
+        if (text := flat(code)) not in self._constants:
+            self._constants[text] = name = self.names.take(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wish).upper())
+            self.definitions.append("\n".join(lines_of(after(f"{name} = ", code))))
+        return self._constants[text]
 
     def include(self, definition: Any, wish: str = "") -> str:
         """Copy one of HNDL's classes or functions, and give its name in the new file."""

@@ -11,7 +11,8 @@ import torch
 
 from ..pretrained import configs, sources
 from ..pretrained.checkpoint import Checkpoint, recorded
-from ..pretrained.library import Assembly
+from ..pretrained.embedded import EmbeddedSource
+from ..pretrained.library import CPU, Assembly
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal
 from ..pretrained.selection import samples, token_axes
@@ -19,12 +20,13 @@ from ..pretrained.spelling import hub_address
 from ..pretrained.timm import Timm
 from ..pretrained.transformers import Transformers
 from ..pretrained.weights import file_digest
+from ..torch.construction import construct
 from ..torch.inventory import Recipe
 from . import loading
 from .bundle import Bundle
 from .host import Host
 from .paths import covering
-from .spelling import Bracketed, Code, after, call, lines_of
+from .spelling import Bracketed, Code, call
 
 _LABELS = ("id2label", "label2id", "label_names", "label_descriptions")
 
@@ -54,6 +56,11 @@ def checkpoint_code(recipe: Recipe, module: Wrapper, bundle: Bundle, host: Host)
     if request.taps and assembly.root:
         settings["root"] = spell(assembly.root)
     if "mask" in node.inputs:
+        if not isinstance(checkpoint.source, EmbeddedSource):
+            with torch.random.fork_rng(
+                []
+            ):  # only real weights tell whether it ignores the padding; if not, this raises
+                construct(node, recipe.operator, CPU, recipe.dtype, recipe.registry)
         axes = [list(axes) for axes in token_axes(checkpoint)]
         settings["padding"] = call(
             bundle.include(loading.PaddingLast), pad_id=spell(module.pad_id or 0), token_axes=spell(axes)
@@ -82,10 +89,8 @@ def _library(
 
 def _constant(config: Mapping[str, Any], architecture: str, bundle: Bundle) -> str:
     """The configuration, without the names of a thousand classes."""
-    name = bundle.names.take(f"{architecture.upper()}_CONFIG")
-    code = bundle.literal({key: value for key, value in config.items() if key not in _LABELS})
-    bundle.definitions.append("\n".join(lines_of(after(f"{name} = ", code))))
-    return name
+    kept = {key: value for key, value in config.items() if key not in _LABELS}
+    return bundle.constant(f"{architecture}_config", bundle.literal(kept))
 
 
 def _unused(module: Wrapper) -> list[str]:

@@ -31,6 +31,7 @@ class Forward:
         # Locals are taken from the file's names, so that neither can hide the other.
         self.names: Names = bundle.names
         self.scratch = ["x" if any(port.name == "x" for port in plan.inputs) else self.names.take("x")]
+        self.masks: set[Ref] = set()
         self.holding: dict[str, Ref | None] = {port.name: port.ref for port in plan.inputs}
 
     def lines(self) -> list[str]:
@@ -38,15 +39,20 @@ class Forward:
         result = tensor if len(plan.outputs) == 1 else f"dict[str, {tensor}]"
         header = Bracketed("def forward(", ["self", *(f"{p.name}: {tensor}" for p in plan.inputs)], f") -> {result}:")
         checks = [line for code in self._checks() for line in lines_of(code, " " * 8)]
-        steps = [self._step(index, layer) for index, layer in enumerate(self.layers)]
+        steps = [step for index, layer in enumerate(self.layers) for step in self._steps(index, layer)]
         column = max((len(code) for code, _ in steps if len(code) <= _COMMENT_COLUMN), default=0)
         named = Bracketed("{", [f"{quoted(port.name)}: {self.variables[port.ref]}" for port in plan.outputs], "}")
         returned = after("return ", named if len(plan.outputs) > 1 else self.variables[plan.outputs[0].ref])
-        body = [f"        {code:<{column}}  {comment(remark)}" for code, remark in steps]
+        body = [" " * 8 + (f"{code:<{column}}  {comment(remark)}" if remark else code) for code, remark in steps]
         return [*lines_of(header, " " * 4), *checks, *body, *lines_of(returned, " " * 8)]
 
-    def _step(self, index: int, layer: Layer) -> tuple[str, str]:
+    def _steps(self, index: int, layer: Layer) -> Iterator[tuple[str, str]]:
+        """Statements, each with its comment."""
         node, operator = layer.node, layer.operator
+        mask = node.inputs.get("mask")
+        if operator.builtin and mask and mask not in self.masks and node.input_dtypes["mask"] != "bool":
+            self.masks.add(mask)
+            yield f"{self.bundle.include(support.refuse_additive_mask)}({self.variables[mask]})", ""
         given = [
             self.variables[node.inputs[p]] if p in node.inputs else "None" for p in operator.input_ports(node.args)
         ]
@@ -67,7 +73,7 @@ class Forward:
             format_shape(shape) + ("" if dtype == self.plan.dtype else f" {dtype}")
             for shape, dtype in zip(node.output_shapes.values(), node.output_dtypes.values())
         ]
-        return f"{target} = {value}", f"{node.op} {', '.join(shapes)}"
+        yield f"{target} = {value}", f"{node.op} {', '.join(shapes)}"
 
     def _variable(self, index: int, ref: Ref) -> str:
         """A tensor that is kept for later has its node's name. The others reuse `x`, `h`, ..., which frees them."""
@@ -116,6 +122,3 @@ class Forward:
             test = condition.as_assertion(axes.__getitem__)
             tests.append((test if " | " in test else test[1:-1], f"the network needs {condition}"))
         yield from (call(check, test, quoted(message)) for test, message in tests)
-        masks = {layer.node.inputs.get("mask") for layer in self.layers if layer.operator.builtin}
-        for port in (port for port in plan.inputs if port.ref in masks and port.dtype not in ("bool", "uint8")):
-            yield f"{self.bundle.include(support.refuse_additive_mask)}({port.name})"

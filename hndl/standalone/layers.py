@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +21,7 @@ from .checkpoints import checkpoint_code
 from .host import Host
 from .inlining import Expression, inlined
 from .plain import plain_form
-from .spelling import Bracketed, Code, after, call, flat, lines_of
+from .spelling import Bracketed, Code, call, flat
 
 _WORTH_SHARING = 6
 
@@ -101,9 +100,7 @@ def _write_calls(cls: str, forms: list[Form], bundle: Bundle) -> None:
     }
     rest: list[Code] = []
     if sum(form.uses for form in forms) > 1 and len(shared) >= _WORTH_SHARING:
-        constant = bundle.names.take(f"{re.sub(r'(?<=[a-z])(?=[A-Z])', '_', cls).upper()}_SETTINGS")
-        bundle.definitions.append("\n".join(lines_of(after(f"{constant} = ", call("dict", **shared)))))
-        rest = [f"**{constant}"]
+        rest = ["**" + bundle.constant(f"{cls}_settings", call("dict", **shared))]
     for form in forms:
         own = call(cls, **{name: code for name, code in form.arguments.items() if not rest or name not in shared})
         form.code = Bracketed(own.opening, [*own.items, *rest], own.closing)

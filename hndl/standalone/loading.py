@@ -61,11 +61,13 @@ def transformers_model(
     cls = getattr(transformers, class_name)
     settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
     options = {"use_kernels": False} if hasattr(cls, "set_use_kernels") else {}
+    # Even random weights go through from_pretrained, which keeps some modules in float32.
+    stored = cls(settings).state_dict() if weights is None else weights
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its report would list the heads that are left out on purpose
     try:
         model, report = cls.from_pretrained(
-            None, config=settings, state_dict=weights or {}, dtype=dtype, output_loading_info=True,
+            None, config=settings, state_dict=stored, dtype=dtype, output_loading_info=True,
             ignore_mismatched_sizes=True, **options,
         )  # fmt: skip
     finally:
