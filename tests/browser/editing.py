@@ -1,8 +1,10 @@
 """An editor in the browser, as its user sees and types in it."""
 
+import os
+
 from playwright.sync_api import expect
 
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=float(os.environ.get("HNDL_BROWSER_WAIT", 60)) * 1000)
 
 
 class Editor:

@@ -8,7 +8,11 @@ function element(tag, properties = {}, ...children) {
 /** The widget's outer element. Keys typed in it are its own, not the notebook's shortcuts. */
 function mount(el, className) {
   const root = element("div", { className: `hndl-widget hndl-live ${className}` });
-  root.dataset.lmSuppressShortcuts = "true";
+  root.addEventListener("keydown", (event) => {
+    if (!event.ctrlKey && !event.metaKey && !(event.shiftKey && event.key === "Enter")) {
+      event.stopPropagation();
+    }
+  });
   el.append(root);
   return root;
 }

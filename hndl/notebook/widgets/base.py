@@ -35,7 +35,7 @@ class Panel(anywidget.AnyWidget):
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)
         self.on_msg(lambda _, message, buffers: self._receive(message, buffers))
-        request = getattr(get_ipython(), "get_parent", dict)() or {}
+        request: dict[str, Any] = getattr(get_ipython(), "get_parent", dict)() or {}
         if cell := request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code"):
             run, (last_run, made) = request["header"]["msg_id"], _by_cell.get(cell, ("", []))
             if last_run != run:

@@ -29,7 +29,12 @@ function render({ model, el }) {
   function makeRow({ kind, key, label, slider, switch: isSwitch }) {
     const change = (text) => send({ kind, key, text });
     const box = element("input", { type: isSwitch ? "checkbox" : "text", ariaLabel: label, spellcheck: false });
-    box.onchange = () => change(isSwitch ? (box.checked ? "True" : "False") : box.value);
+    box.oninput = () => box.toggleAttribute("data-typing", true);
+    box.onblur = () => box.removeAttribute("data-typing");
+    box.onchange = () => {
+      box.removeAttribute("data-typing");
+      change(isSwitch ? (box.checked ? "True" : "False") : box.value);
+    };
     const range = slider && element("input", { type: "range", ...slider, ariaLabel: `${label} slider` });
     if (range) {
       range.oninput = () => change((box.value = range.value));
@@ -53,7 +58,7 @@ function render({ model, el }) {
     view.controls.forEach((control, index) => {
       const { box, range, start } = rows.get(keys[index]);
       start.textContent = control.value === control.start ? "" : `was ${control.start}`;
-      if (sentAt === null) {
+      if (sentAt === null && !box.hasAttribute("data-typing")) {
         box.value = control.value;
         box.checked = control.value === "True";
         range && (range.value = control.value);

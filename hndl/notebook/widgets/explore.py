@@ -84,6 +84,8 @@ class Explorer(Panel):
         if isinstance(network, ResolvedPlan) and self._start.analysis.plan != network:
             self._config, self._values = Config(spell_out(network), {}), {}
             self._start = self._outcome = self._evaluate()
+            if self._start.analysis.plan != network:
+                raise HNDLError("E_ARGUMENT", "this plan cannot be written as a cell", help="pass its source instead")
         self._first = (dict(self._values), dict(self._sizes))
         self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
         super().__init__()

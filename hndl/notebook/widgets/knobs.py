@@ -105,8 +105,8 @@ class Ports:
     def __init__(self, network: Network) -> None:
         if unknown := [port.name for port in network.inputs if port.shape is None or None in port.shape]:
             raise HNDLError("E_AMBIGUOUS", f"the input {unknown[0]} has no shape", help="pass input_shape=")
-        self.inputs = {port.name: tuple(port.shape) for port in network.inputs}
-        self.outputs = {port.name: port.declared for port in network.outputs}
+        self.inputs: dict[str, Any] = {port.name: tuple(port.shape) for port in network.inputs}
+        self.outputs: dict[str, Any] = {port.name: port.declared for port in network.outputs}
         self.registry = registry_name(network.registry)
         self._dtype = network.dtype
         self._dtypes = {port.name: port.dtype for port in network.inputs if port.dtype and port.dtype != network.dtype}
@@ -142,8 +142,7 @@ class Ports:
         return int(self.inputs[name][index])
 
     def resize(self, axis: Axis, size: int) -> None:
-        side: dict[str, Any]
-        for side, members in ((self.inputs, axis.inputs), (self.outputs, axis.outputs)):  # type: ignore[assignment]
+        for side, members in ((self.inputs, axis.inputs), (self.outputs, axis.outputs)):
             for name, index in members:
                 side[name] = (*side[name][:index], size, *side[name][index + 1 :])
 

@@ -1,0 +1,114 @@
+"""What a batch's readings say is wrong with a network, and where it begins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ..errors import count, listing
+from ..plan.regraph import operator_of
+from .model import Model
+from .readings import Reading
+
+DEAD_SHARE = 0.75
+"""A healthy deep ReLU network can start with half of its units silent."""
+ENOUGH_VALUES = 16
+"""With fewer values for each unit, it can be zero throughout by chance."""
+GRADIENT_RATIO = 1e4
+
+
+class Finding(NamedTuple):
+    """`at` is the id of a reading, or `None` for the loss."""
+
+    kind: Literal["nan", "infinity", "dead", "vanishing", "exploding"]
+    at: str | None
+    message: str
+    help: str
+
+
+def findings(model: Model, readings: Sequence[Reading], loss: float | None) -> list[Finding]:
+    return [*_not_finite(model, readings, loss), *_dead(model, readings), *_gradients(model, readings)]
+
+
+def _where(model: Model, reading: Reading) -> str:
+    line = model.plan[reading.node].line if reading.node else None
+    return f"{reading.id} ({reading.op}{f', line {line}' if line else ''})"
+
+
+def _not_finite(model: Model, readings: Sequence[Reading], loss: float | None) -> Iterator[Finding]:
+    first = next((reading for reading in readings if reading.nans or reading.infinities), None)
+    for reading in dict.fromkeys(filter(None, (first, next((r for r in readings if r.nans), None)))):
+        state = model[reading.node].state_dict() if reading.node else {}
+        if reading.node is None:
+            remedy = "it is in the batch, so check the data and its normalization"
+        elif bad := [
+            name for name, tensor in state.items() if hasattr(tensor, "isfinite") and not tensor.isfinite().all()
+        ]:
+            remedy = f"its {listing(bad, most=3)} is not finite: reload the weights, and lower the learning rate"
+        elif reading is first:
+            remedy = "its inputs are finite, so look for an overflow, a division by zero or the root of a negative"
+        else:
+            remedy = "it follows from the infinity before it"
+        what = count(reading.nans, "NaN") if reading.nans else count(reading.infinities, "infinity", "infinities")
+        message = f"The first {'NaN' if reading.nans else 'infinity'} is at {_where(model, reading)}, which has {what}"
+        yield Finding("nan" if reading.nans else "infinity", reading.id, message, remedy)
+    if first or loss is None:
+        return
+    if not math.isfinite(loss):
+        remedy = "check the labels, and any logarithm or division in the loss"
+        yield Finding(
+            "nan" if math.isnan(loss) else "infinity", None, f"The loss is {loss}, from a finite output", remedy
+        )
+        return
+    for reading in reversed(readings):
+        for what, norm in (("output", reading.gradient), ("parameters", reading.parameter_gradient)):
+            if not math.isfinite(norm or 0):
+                message = f"Going backwards, the gradient is first {norm} at the {what} of {_where(model, reading)}"
+                remedy = "what reads it has no finite slope there, as a root or a norm has at zero"
+                yield Finding("nan" if math.isnan(norm or 0) else "infinity", reading.id, message, remedy)
+                return
+
+
+def _dead(model: Model, readings: Sequence[Reading]) -> Iterator[Finding]:
+    def is_dead(reading: Reading) -> bool:
+        operator = operator_of(model.plan[reading.node], model.plan.registry) if reading.node else None
+        gate = operator and (operator.category == "activation" or not operator.builtin)
+        units = max(reading.shape[1:]) if len(reading.shape) == 3 else reading.shape[1]
+        enough = math.prod(reading.shape) >= ENOUGH_VALUES * units
+        return bool(gate) and (reading.dead == 1 or (reading.dead >= DEAD_SHARE and enough))
+
+    if dead := list(filter(is_dead, readings)):
+        share = "All" if dead[0].dead == 1 else f"{math.floor(100 * dead[0].dead)}%"
+        others = f", and so are most at {listing([reading.id for reading in dead[1:]], most=3)}" * (len(dead) > 1)
+        message = f"{share} of the units of {_where(model, dead[0])} are zero for the whole batch{others}"
+        remedy = "normalize before it, check the bias that feeds it, or lower the learning rate"
+        yield Finding("dead", dead[0].id, message, remedy)
+
+
+def _gradients(model: Model, readings: Sequence[Reading]) -> Iterator[Finding]:
+    """Compare the gradient at each layer that trains with that at the network's outputs."""
+    ends = {str(port.ref) for port in model.plan.outputs} | {port.ref.node for port in model.plan.outputs if port.ref}
+    reference = max((reading.gradient or 0 for reading in readings if reading.id in ends), default=0)
+    training = {reading.node for reading in readings if reading.parameter_gradient is not None}
+    strongest: dict[str | None, Reading] = {}
+    for reading in (r for r in readings if r.node in training and math.isfinite(r.gradient or 0)):
+        if (reading.gradient or 0) >= (strongest.setdefault(reading.node, reading).gradient or 0):
+            strongest[reading.node] = reading
+    if not 0 < reference < math.inf:
+        return
+    ratios = [(reading, (reading.gradient or 0) / reference) for reading in strongest.values()]
+    if faint := [(reading, ratio) for reading, ratio in ratios if ratio < 1 / GRADIENT_RATIO]:
+        reading, ratio = faint[-1]
+        if ratio:
+            least = min(ratio for _, ratio in faint)
+            lowest = f", and falls to {least:.0e} further back" if least < ratio / 10 else ""
+            message = f"The gradient at {_where(model, reading)} is {ratio:.0e} of that at the output{lowest}"
+            remedy = "add skip connections or normalization, or use an activation that does not saturate"
+        else:
+            message = f"No gradient arrives at {_where(model, reading)}"
+            remedy = "look for a dead layer or a detach after it; if weights after it start at zero, this passes"
+        yield Finding("vanishing", reading.id, message, remedy)
+    if loud := [(reading, ratio) for reading, ratio in ratios if ratio > GRADIENT_RATIO]:
+        message = f"The gradient at {_where(model, loud[-1][0])} is {loud[-1][1]:.0e} times that at the output"
+        yield Finding("exploding", loud[-1][0].id, message, "start the weights after it smaller, or normalize")
