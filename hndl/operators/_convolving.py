@@ -9,12 +9,27 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
+from ..errors import HNDLError
 from ._convolution import kernels
 from ._spectral import apply_spectral_norm
 
 
-def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
-    """Construct `module` as the PyTorch class `base`, and note in `margins` the padding that `base` cannot express."""
+class _Incomplete(str):
+    """The `padding_mode` of a layer that PyTorch's arguments do not describe, so that a copy from them is noticed."""
+
+
+def set_up(module: Any, base: Any, args: dict[str, Any], plain: tuple[Any, ...] = ()) -> None:
+    """Construct `module` as the PyTorch class `base`, and note in `margins` the padding that `base` cannot express.
+
+    `plain` are PyTorch's own positional arguments, with which peft makes its adapters from a layer's class.
+    """
+    if plain:
+        if isinstance(args.get("padding_mode"), _Incomplete):
+            message = "an adapter cannot follow a convolution that is causal, channels_last or unevenly padded"
+            raise HNDLError("E_ARGUMENT", message, help="move it from target_modules to modules_to_save")
+        base.__init__(module, *plain, **args)
+        module.margins = ()
+        return
     sizes, strides, dilations, paddings, extras = zip(*kernels(args))
     transposed = "output_padding" in args
     base.__init__(
@@ -25,6 +40,8 @@ def set_up(module: Any, base: Any, args: dict[str, Any]) -> None:
     if not transposed:
         sides = [(extra, 0) if args.get("causal") else (0, extra) for extra in reversed(extras)]
         module.margins = tuple(itertools.chain(*sides)) if any(extras) else ()
+        if module.margins or args.get("channels_last"):
+            module.padding_mode = _Incomplete(module.padding_mode)
     if args["spectral_norm"]:
         apply_spectral_norm(module)
 

@@ -59,8 +59,8 @@ class Conv(nn.Conv2d):
 
     margins: tuple[int, ...]
 
-    def __init__(self, **args: Any) -> None:
-        set_up(self, nn.Conv2d, args)
+    def __init__(self, *plain: Any, **args: Any) -> None:
+        set_up(self, nn.Conv2d, args, plain)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = F.pad(x, self.margins) if self.margins else x

@@ -53,9 +53,9 @@ class Conv1d(nn.Conv1d):
 
     margins: tuple[int, ...]
 
-    def __init__(self, **args: Any) -> None:
-        set_up(self, nn.Conv1d, args)
-        self.channels_last = args["channels_last"]
+    def __init__(self, *plain: Any, **args: Any) -> None:
+        set_up(self, nn.Conv1d, args, plain)
+        self.channels_last = args.get("channels_last", False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = x.transpose(1, 2) if self.channels_last else x

@@ -38,8 +38,8 @@ class Conv3d(nn.Conv3d):
 
     margins: tuple[int, ...]
 
-    def __init__(self, **args: Any) -> None:
-        set_up(self, nn.Conv3d, args)
+    def __init__(self, *plain: Any, **args: Any) -> None:
+        set_up(self, nn.Conv3d, args, plain)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = F.pad(x, self.margins) if self.margins else x

@@ -16,13 +16,14 @@ from typing import Any
 
 import torch
 
-from ..errors import HNDLError, HNDLWarning, listing, shorten
+from ..errors import HNDLError, HNDLWarning, listing
 from ..plan.regraph import sizes_of
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from .drafts import path_of, replacing
 from .model import Model
-from .samples import checked_sizes, inputs_at, sizes_near, working_sizes
+from .rewrites import ForOnnx, recurrent_layers_as_loops, sizes_may_be_one
+from .samples import checked_sizes, first_fault, gist, inputs_at, trials_around, working_sizes
 from .sizes import batch_axes, free_axes
 from .wrappers import unwrapped
 
@@ -44,7 +45,18 @@ def export(model: Model, *, sizes: Mapping[str, int] | None = None) -> torch.exp
     model = unwrapped(model, "export")
     fixed = checked_sizes(model.plan, sizes)
     with _evaluating(model):
-        return _trace(model, fixed, next(working_sizes(model, fixed)))
+        traced_at = next(working_sizes(model, fixed))
+        trials = list(trials_around(model, fixed, traced_at))
+        program = _trace(model, fixed, traced_at)
+        if refusal := first_fault(program.module(), trials):
+            # Neither way of tracing suits every layer: this one keeps an LSTM from taking a batch of 1.
+            with contextlib.suppress(HNDLError), sizes_may_be_one():
+                if not first_fault((second := _trace(model, fixed, traced_at)).module(), trials):
+                    return second
+            sizes, problem = refusal
+            message = f"the exported program {problem} at {_at(sizes)}, where the model runs"
+            warnings.warn(f"{message}; to serve that size, export again with {_pins(sizes)}", HNDLWarning, stacklevel=2)
+        return program
 
 
 def to_onnx(
@@ -72,9 +84,10 @@ def to_onnx(
         )
     with _evaluating(model), replacing(target) as draft:
         traced_at = next(working_sizes(model, fixed))
-        program = _trace(model, fixed, traced_at)
+        with ForOnnx():
+            program = _trace(model, fixed, traced_at)
         try:
-            with _quiet():
+            with _quiet(), recurrent_layers_as_loops():
                 converted: Any = torch.onnx.export(
                     program, input_names=[port.name for port in plan.inputs], output_names=_output_names(model),
                     opset_version=opset, dynamo=True, verbose=False,
@@ -82,7 +95,7 @@ def to_onnx(
         except Exception as error:
             remedy = "replace that layer, try another opset, or use hndl.torch.export"
             raise HNDLError(
-                "E_RUNTIME", f"PyTorch cannot convert the model to ONNX ({_gist(error)})", help=remedy
+                "E_RUNTIME", f"PyTorch cannot convert the model to ONNX ({gist(error)})", help=remedy
             ) from error
         _name_axes(converted, model, fixed)
         converted.model.metadata_props["hndl.conditions"] = "; ".join(plan.conditions)
@@ -104,7 +117,7 @@ def _trace(model: Model, fixed: Mapping[str, int], example: Mapping[str, int]) -
         for port in model.plan.inputs
     )
     try:
-        with _quiet():
+        with _quiet(), recurrent_layers_as_loops():
             return torch.export.export(
                 model, inputs_at(model, example), dynamic_shapes=dynamic, strict=False,
                 prefer_deferred_runtime_asserts_over_guards=True,
@@ -116,16 +129,16 @@ def _trace(model: Model, fixed: Mapping[str, int], example: Mapping[str, int]) -
 
 
 def _untraceable(error: Exception, model: Model, free: Mapping[str, int]) -> HNDLError:
-    shapes = {port.name: sizes_of(port.shape) for port in model.plan.inputs}
-    blamed = re.findall(r"L\['(\w+)'\]\.size\(\)\[(\d)\]", str(error)) if "specialized" in str(error) else []
-    pinned = [name for port, axis in blamed if port in shapes for name in names_in(shapes[port][int(axis)])]
+    shapes = [sizes_of(port.shape) for port in model.plan.inputs]
+    blamed = re.findall(r"static shape .* inputs\[(\d+)\]\.shape\[(\d)\]", str(error))
+    pinned = [name for port, axis in blamed for name in names_in(shapes[int(port)][int(axis)])]
     names = [name for name in free if name in pinned] or [n for n in free if n not in batch_axes(model.plan)] or [*free]
-    remedy = "fix the size: sizes={" + ", ".join(f'"{name}": {free[name]}' for name in names) + "}"
+    remedy = f"fix the size: {_pins({name: free[name] for name in names})}"
     if pinned:
         message = f"the model cannot be traced with {listing(names)} free, because a layer needs the actual number"
         return HNDLError("E_RUNTIME", message, help=remedy)
     remedy = (f"{remedy}; or " if free else "") + "replace the layer that looks at its tensors' values"
-    return HNDLError("E_RUNTIME", f"torch.export cannot trace the model ({_gist(error)})", help=remedy)
+    return HNDLError("E_RUNTIME", f"torch.export cannot trace the model ({gist(error)})", help=remedy)
 
 
 def _output_names(model: Model) -> list[str]:
@@ -159,50 +172,32 @@ def _compare(path: Path, model: Model, fixed: Mapping[str, int], traced_at: dict
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     try:
         session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        inputs_at(model, traced_at)[0].new_zeros(1, dtype=model._marker.dtype).cpu().numpy()
+        model._marker.cpu().numpy()  # NumPy has no bfloat16 to pass it
     except Exception as error:
         if model._marker.dtype != torch.float32:  # its CPU kernels are mostly for float32 only
             dtype = str(model._marker.dtype).removeprefix("torch.")
             message = f"the ONNX file was not checked, because onnxruntime cannot run it in {dtype} on the CPU"
             return warnings.warn(message, HNDLWarning, stacklevel=3)
         remedy = "replace that layer, try another opset, or use hndl.torch.export"
-        raise HNDLError("E_RUNTIME", f"onnxruntime refuses the exported model ({_gist(error)})", help=remedy) from error
-    inner = [size for name, size in traced_at.items() if name not in fixed and name not in batch_axes(plan)]
-    start = min(inner, default=1)
-    trials = [traced_at, *(sizes_near(plan, fixed, b, s, apart) for b, s, apart in _others(start))]
-    tolerance = 1e-3 if model._marker.dtype.itemsize >= 4 else 5e-2
-    for sizes in [dict(items) for items in dict.fromkeys(tuple(trial.items()) for trial in trials)]:
-        inputs = inputs_at(model, sizes)
-        try:
-            with torch.no_grad():
-                result = model(*inputs)
-        except (HNDLError, RuntimeError, ValueError):  # the model does not take this size either
-            continue
-        wanted = [tensor.cpu() for tensor in (result.values() if isinstance(result, dict) else [result])]
-        try:
-            given = session.run(None, {port.name: x.cpu().numpy() for port, x in zip(plan.inputs, inputs)})
-            problem = "" if all(_close(torch.tensor(a), b, tolerance) for a, b in zip(given, wanted)) else "differs"
-        except Exception as error:
-            problem = f"fails ({_gist(error)})"
-        if problem:
-            at = ", ".join(f"{name}={size}" for name, size in sizes.items())
-            pins = ", ".join(f'"{name}": {size}' for name, size in sizes.items())
-            remedy = f"fix the sizes that you need, as in sizes={{{pins}}}; or " if sizes != traced_at else ""
-            message = f"the ONNX model {problem} at {at}, where PyTorch's runs, so it was not written"
-            raise HNDLError("E_RUNTIME", message, help=f"{remedy}use hndl.torch.export")
+        raise HNDLError("E_RUNTIME", f"onnxruntime refuses the exported model ({gist(error)})", help=remedy) from error
+
+    def run(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        results = session.run(None, {port.name: x.cpu().numpy() for port, x in zip(plan.inputs, inputs)})
+        return [torch.tensor(result) for result in results]
+
+    if fault := first_fault(run, trials_around(model, fixed, traced_at)):
+        sizes, problem = fault
+        remedy = f"fix the sizes that you need, as in {_pins(sizes)}; or " if sizes != traced_at else ""
+        message = f"the ONNX model {problem} at {_at(sizes)}, where PyTorch's runs, so it was not written"
+        raise HNDLError("E_RUNTIME", message, help=f"{remedy}use hndl.torch.export")
 
 
-def _others(start: int) -> list[tuple[int, int, int]]:
-    """The smallest sizes, those just past the traced ones, and about twice those, as arguments of `sizes_near`."""
-    return [(1, 1, 0), (1, start - 1, 0), (2, start + 1, 2), (4, 2 * start + 5, 1)]
+def _at(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "its only size"
 
 
-def _close(given: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> bool:
-    if given.shape != wanted.shape or not wanted.is_floating_point():
-        return given.shape == wanted.shape and bool((given == wanted).all())
-    finite = wanted.isfinite()
-    given, wanted = given[finite].double(), wanted[finite].double()
-    return bool((given - wanted).norm() <= tolerance * wanted.norm() + 1e-5 * wanted.numel() ** 0.5)
+def _pins(sizes: Mapping[str, int]) -> str:
+    return "sizes={" + ", ".join(f'"{name}": {size}' for name, size in sizes.items()) + "}"
 
 
 @contextlib.contextmanager
@@ -228,9 +223,3 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(previous)
-
-
-def _gist(error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return shorten(next(iter(str(error).strip().splitlines()), type(error).__name__), 240)

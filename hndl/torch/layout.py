@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..shapes import format_shape
 
 _TRANSPARENT = ("_orig_mod", "_checkpoint_wrapped_module")
+_PLAIN = (bool, int, float, str, tuple)
 PARAMETER, BUFFER, DERIVED = "parameter", "buffer", "derived"
 """A derived buffer is one that `state_dict` leaves out, because the constructor computes it."""
 
@@ -100,7 +101,11 @@ def module_changes(actual: Mapping[str, nn.Module], planned: Mapping[str, nn.Mod
 def setting_changes(actual: Mapping[str, nn.Module], planned: Mapping[str, nn.Module]) -> Iterator[str]:
     """What was assigned to a module since it was built, such as a dropout's `p`, as far as it prints it."""
     for path, module in planned.items():
-        if (now := actual[path].extra_repr()) != (then := module.extra_repr()):
+        settings = (
+            (name, value) for name, value in vars(module).items() if type(value) in _PLAIN and name != "training"
+        )
+        assigned = any(repr(vars(actual[path]).get(name)) != repr(value) for name, value in settings)
+        if assigned and (now := actual[path].extra_repr()) != (then := module.extra_repr()):
             yield f"{path} has ({now}), but the plan has ({then})"
 
 

@@ -21,6 +21,9 @@ from .model import Model
 from .parameters import apply_arrangement, initialize, refresh_estimates
 from .wrappers import unwrapped
 
+_CHANGED = "the model is no longer what its plan builds"
+_CHANGE_LATER = "materialize it first, and change it afterwards"
+
 
 def materialize(model: Model, device: Any = None, *, initialization_seed: int | None = None) -> Model:
     """Give a model on the meta device the values that `build` would, in place. It may have been sharded since.
@@ -45,6 +48,9 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
     if filled := [name for name, slot in slots.items() if slot.kind != DERIVED and not slot.tensor.is_meta]:
         message = f"{filled[0]} has values already, which materialize would overwrite"
         raise HNDLError("E_ARGUMENT", message, help='build the model with device="meta", and do not call to_empty')
+    prefixes = {f"nodes.n_{node.id}" for node in model.plan.nodes}
+    if added := [name for name in slots if ".".join(name.split(".")[:2]) not in prefixes]:
+        raise HNDLError("E_INTEGRITY", f"{_CHANGED}: the plan has no {added[0]}", help=_CHANGE_LATER)
     if any(is_sharded(slot.tensor) for slot in slots.values()):
         seeds = [int(torch.randint(2**62, (), device="cpu")) if seed is None else seed]
         torch.distributed.broadcast_object_list(seeds, src=0)
@@ -87,8 +93,7 @@ def _initialised(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Nod
 def _fill(node: Node, module: nn.Module, fresh: nn.Module) -> None:
     ours, theirs = slots_of(module, node.id), slots_of(fresh, node.id)
     if change := next(tensor_changes(outline(ours), outline(theirs)), None):
-        message = f"the model is no longer what its plan builds: {change}"
-        raise node_error(node, "E_INTEGRITY", message, "materialize it first, and change it afterwards")
+        raise node_error(node, "E_INTEGRITY", f"{_CHANGED}: {change}", _CHANGE_LATER)
     for name, slot in theirs.items():
         values: Any = slot.tensor.detach()
         if name not in ours:

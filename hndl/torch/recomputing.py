@@ -53,7 +53,7 @@ def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]
 
 def _groups(plan: ResolvedPlan) -> list[tuple[range, tuple[str, ...]]]:
     """Each pass of a loop and each call of a block. A call goes by its own name and by its block's."""
-    found = []
+    found: list[tuple[range, tuple[str, ...]]] = []
     for depth in range(1, max((len(node.groups) for node in plan.nodes), default=0) + 1):
         start = 0
         for groups, run in itertools.groupby(node.groups[:depth] for node in plan.nodes):

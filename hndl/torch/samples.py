@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import HNDLError, did_you_mean
+from ..errors import HNDLError, did_you_mean, shorten
 from ..plan import ResolvedPlan
 from ..shapes.conditions import Conditions
 from ..values import brief
@@ -40,11 +40,12 @@ def checked_sizes(plan: ResolvedPlan, sizes: Any) -> dict[str, int]:
 def sizes_near(plan: ResolvedPlan, fixed: Mapping[str, int], batch: int, start: int, apart: int = 1) -> dict[str, int]:
     """Sizes for every free axis that meet the conditions. They differ where they may, so that none is mistaken."""
     conditions, batches, chosen = Conditions(plan.requirements), batch_axes(plan), dict(fixed)
-    for position, name in enumerate(open_ := [name for name in free_axes(plan) if name not in fixed]):
-        period = conditions.ranges[name].period if name in conditions.ranges else 1
-        # Two periods at least, or an inner size might be 1, which PyTorch treats as a constant.
-        wanted = batch if name in batches else start + period * (start > 1)
-        chosen[name] = conditions.nearest(name, max(wanted, 2 * period * (wanted > 1)) + apart * position * period)
+    open_ = [name for name in free_axes(plan) if name not in fixed]
+    for wanted, names in ((batch, [n for n in open_ if n in batches]), (start, [n for n in open_ if n not in batches])):
+        for position, name in enumerate(names):
+            period = conditions.ranges[name].period if name in conditions.ranges else 1
+            least = 2 * period if wanted > 1 else 1  # or an inner size might be 1, which PyTorch takes for a constant
+            chosen[name] = conditions.nearest(name, max(wanted, least) + apart * position * period)
     if not all(c.holds(chosen) for c in plan.requirements if chosen.keys() >= set(c.names)):
         chosen |= next(reversed(conditions.alternatives(chosen, open_)), {})
     return chosen
@@ -84,3 +85,58 @@ def working_sizes(model: Model, fixed: Mapping[str, int]) -> Iterator[dict[str, 
             yield sizes
     if not found:
         raise failures[0]
+
+
+class Trial(NamedTuple):
+    sizes: dict[str, int]
+    inputs: tuple[torch.Tensor, ...]
+    results: list[torch.Tensor]
+    tolerance: float
+
+
+def trials_around(model: Model, fixed: Mapping[str, int], traced_at: dict[str, int]) -> Iterator[Trial]:
+    """The model's results at the traced sizes, the smallest ones, those on either side, and about twice those."""
+    plan, tolerance = model.plan, 1e-3 if model._marker.dtype.itemsize >= 4 else 5e-2
+    start = min((n for name, n in traced_at.items() if name not in (*fixed, *batch_axes(plan))), default=2)
+    others = (1, 1, 0), (1, start - 1, 0), (2, start + 1, 2), (4, 2 * start + 5, 1)
+    choices = [traced_at, *(sizes_near(plan, fixed, *other) for other in others)]
+    for sizes in map(dict, dict.fromkeys(tuple(choice.items()) for choice in choices)):
+        inputs = inputs_at(model, sizes)
+        try:
+            with torch.no_grad():
+                result = model(*inputs)
+        except (RuntimeError, ValueError):  # the model does not take this size either
+            continue
+        yield Trial(sizes, inputs, _listed(result), tolerance)
+
+
+def first_fault(run: Callable[..., Any], trials: Iterable[Trial]) -> tuple[dict[str, int], str] | None:
+    """The first sizes at which `run` does not give the model's results, and what it does instead."""
+    for sizes, inputs, wanted, tolerance in trials:
+        try:
+            with torch.no_grad():
+                given = _listed(run(*inputs))
+        except Exception as error:
+            return sizes, f"fails ({gist(error)})"
+        if not all(_close(a.cpu(), b.cpu(), tolerance) for a, b in zip(given, wanted, strict=True)):
+            return sizes, "gives other results"
+    return None
+
+
+def _listed(result: Any) -> list[torch.Tensor]:
+    return list(result.values()) if isinstance(result, dict) else result if isinstance(result, list) else [result]
+
+
+def _close(given: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> bool:
+    if given.shape != wanted.shape or not wanted.is_floating_point():
+        return given.shape == wanted.shape and bool((given == wanted).all())
+    finite = wanted.isfinite()
+    given, wanted = given[finite].double(), wanted[finite].double()
+    return bool((given - wanted).norm() <= tolerance * wanted.norm() + 1e-5 * wanted.numel() ** 0.5)
+
+
+def gist(error: BaseException) -> str:
+    """The first line of the innermost cause."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return shorten(next(iter(str(error).strip().splitlines()), type(error).__name__), 240)

@@ -1,0 +1,123 @@
+"""`torch.export` and ONNX serve every size that the plan allows."""
+
+import copy
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import raised
+from networks import NAMES, assert_same, inputs, make, scramble, write_trunk
+from torch import nn
+from torch.testing import assert_close
+
+from hndl.torch import export, network, to_onnx
+
+
+@pytest.fixture(scope="module")
+def trunk(tmp_path_factory):
+    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
+    return folder
+
+
+def run_onnx(path, *given):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    results = session.run(None, {port.name: x.numpy() for port, x in zip(session.get_inputs(), given)})
+    named = {port.name: torch.tensor(result) for port, result in zip(session.get_outputs(), results)}
+    return named if len(named) > 1 else named["out"]
+
+
+def declared(ports):
+    return {p.name: tuple(d.dim_param or d.dim_value for d in p.type.tensor_type.shape.dim) for p in ports}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_one_export_serves_every_size(name, trunk):
+    model = scramble(make(name, trunk))
+    before, random = copy.deepcopy(model), torch.get_rng_state()
+    program = export(model).module()
+    assert_same(model, before)
+    assert torch.get_rng_state().equal(random)
+    for batch, size in ((1, 2), (2, 8), (7, 40 if name == "gpt" else 14)):
+        assert_close(program(*inputs(name, batch, size)), model.eval()(*inputs(name, batch, size)))
+    if size := {"gpt": 41, "branching": 9}.get(name):  # past the positions; odd
+        with pytest.raises((AssertionError, RuntimeError), match=r"<= 40|Mod\(|% 2"):
+            program(*inputs(name, 2, size))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_onnxruntime_agrees_at_every_size(name, trunk, tmp_path, capfd):
+    model, path = scramble(make(name, trunk)), tmp_path / "model.onnx"
+    to_onnx(model, path)
+    assert model.training and list(tmp_path.iterdir()) == [path] and capfd.readouterr() == ("", "")
+    onnx.checker.check_model(file := onnx.load(path))
+    assert declared(file.graph.input) == {port.name: port.shape for port in model.plan.inputs}
+    assert {shape[0] for shape in declared(file.graph.output).values()} == {"B"}
+    assert {p.key: p.value for p in file.metadata_props}["hndl.conditions"] == "; ".join(model.plan.conditions)
+    for batch, size in ((1, 2), (7, 40 if name == "gpt" else 22)):
+        given = inputs(name, batch, size)
+        assert_close(run_onnx(path, *given), model.eval()(*given), rtol=1e-4, atol=1e-4)
+
+
+def test_layers_that_the_exporter_gets_wrong_by_itself(tmp_path):
+    source = """
+a, b = chunk(concat(x, tanh(x), axis=0), 2, dim=0)
+adaptive_avg_pool(sub(a, b), (2, 3))
+reshape(4, 6)
+attention(2, relative_position_bias=True, spatial_shape=(2, 2))
+"""
+    model = scramble(network(source, ("B", 4, "H", "W"))).eval()
+    to_onnx(model, tmp_path / "model.onnx")
+    for shape in ((1, 4, 1, 2), (5, 4, 7, 31)):
+        assert_close(run_onnx(tmp_path / "model.onnx", x := torch.randn(shape)), model(x), rtol=1e-4, atol=1e-5)
+
+
+def test_the_solver_for_onnx_is_pytorchs():
+    from hndl.torch.rewrites import _solve_triangular
+
+    for size in (1, 2, 5, 16, 23):
+        a, b = torch.randn(2, size, size, dtype=torch.float64), torch.randn(2, size, 3, dtype=torch.float64)
+        ours = _solve_triangular(a, b, upper=False, unitriangular=True)
+        assert_close(ours, torch.linalg.solve_triangular(a, b, upper=False, unitriangular=True))
+
+
+def test_a_recurrent_layer_keeps_its_length_free():
+    model = network("gru(3)", ("B", "T", 2))
+    assert_close(export(model).module()(x := torch.randn(1, 50, 2)), model(x))
+
+
+def test_a_layer_that_needs_the_number_is_told_how_to_fix_it(registry):
+    @registry.operator("ramp", summary="Scale each token by its position.", shape="x[B, T, D] -> out[B, T, D]")
+    class Ramp(nn.Module):
+        def forward(self, x):
+            return torch.stack([x[:, t] * t for t in range(x.shape[1])], 1)
+
+    model = network("ramp()", ("B", "T", 2), registry=registry)
+    error = raised(export, model)
+    assert "with T free" in str(error) and 'sizes={"T": ' in str(error)
+    assert_close(export(model, sizes={"T": 4}).module()(x := torch.randn(9, 4, 2)), model(x))
+
+
+def test_an_onnx_file_that_is_wrong_at_another_size_is_not_written(registry, tmp_path):
+    @registry.operator("moody", summary="Depend on the length.", shape="x[B, T] -> out[B, T]")
+    class Moody(nn.Module):
+        def forward(self, x):
+            return x * 2 if x.shape[1] % 2 else x * 3
+
+    (path := tmp_path / "model.onnx").write_text("previous")
+    assert "gives other results at B=" in str(raised(to_onnx, network("moody()", ("B", "T"), registry=registry), path))
+    assert path.read_text() == "previous" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "code", "text"),
+    [
+        ({"t": 3}, "E_ARGUMENT", "no free axis t"),
+        ({"T": 0}, "E_ARGUMENT", "positive integer"),
+        ({"T": 41}, "E_CONSTRAINT", "T <= 40"),
+        ((2, 3), "E_ARGUMENT", "mapping"),
+    ],
+)
+def test_wrong_sizes(sizes, code, text):
+    error = raised(export, make("gpt"), sizes=sizes)
+    assert error.code == code and text in str(error)
