@@ -113,6 +113,7 @@ def _wait_for(server, folder):
         if server.poll() is not None:
             break
         if "is running at" in (folder / ".log").read_text():
-            return json.loads(record.read_text())["url"]
+            with contextlib.suppress(OSError, ValueError):  # the record is written a moment later
+                return json.loads(record.read_text())["url"]
         time.sleep(0.1)
     raise RuntimeError(f"JupyterLab did not start:\n{(folder / '.log').read_text()}")
