@@ -8,10 +8,11 @@ from ..errors import HNDLError as _HNDLError
 from .magic import load_ipython_extension
 
 if _TYPE_CHECKING:
+    from .widgets.browse import browse
     from .widgets.explore import explore
     from .widgets.probe import probe
 
-__all__ = ["explore", "load_ipython_extension", "probe"]
+__all__ = ["browse", "explore", "load_ipython_extension", "probe"]
 
 
 def __getattr__(name: str) -> _Any:

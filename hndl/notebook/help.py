@@ -1,7 +1,8 @@
-"""`%hndl`: the catalog, or one operator's page."""
+"""`%hndl`: the catalog, one operator's page, or the checkpoint browser."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,12 +16,20 @@ from .cell import CellError
 from .gallery import show_gallery
 from .variables import chosen_registry
 
-_USAGE = "usage: %hndl [OPERATOR] [--registry VAR]\n\ne.g.   %hndl conv"
+_USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
+       %hndl browse [SOURCE] [--registry VAR]
+       %hndl gallery [NAME]
+
+e.g.   %hndl conv
+       %hndl browse hf://timm/resnet18.a1_in1k"""
+_BROWSE = re.compile(r"""\s*browse(?!\S)(?:\s+(?:"([^"]*)"|'([^']*)'|([^-#\s].*?)(?=\s+[-#]|\s*$)))?""")
 
 
 def show_help(line: str, namespace: Mapping[str, Any]) -> None:
     if line.split()[:1] == ["gallery"]:
         return show_gallery(line.partition("gallery")[2])
+    if asked := _BROWSE.match(line):
+        return _browse(asked[1] or asked[2] or asked[3] or None, line, asked.end(), namespace)
     try:
         flags = parse_flags(f"%hndl {line.replace('()', '  ')}", len("%hndl "), lookup=lambda name: ((), "float32"))
         if flags != Flags(flags.name, registry=flags.registry, span=flags.span):
@@ -36,5 +45,23 @@ def show_help(line: str, namespace: Mapping[str, Any]) -> None:
         page = operator_page(registry[flags.name], registry)
     else:
         more = "`%hndl conv` describes one operator. `%hndl gallery` lists well-known networks."
+        more += " `%hndl browse` opens a checkpoint, to pick its layers."
         page = f"{index_page(registry, links=False)}\n{more}\n"
     display({"text/markdown": page, "text/plain": page}, raw=True)
+
+
+def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, Any]) -> None:
+    try:
+        flags = parse_flags(f"%hndl {line}", len("%hndl ") + end, lookup=lambda name: ((), "float32"))
+        if flags != Flags(registry=flags.registry, span=flags.span):
+            message, remedy = "%hndl browse takes a source, and then only --registry", "set the rest in the widget"
+            raise HNDLError("E_ARGUMENT", message, flags.span, help=remedy)
+        registry = chosen_registry(flags, namespace)
+    except HNDLError as error:
+        raise CellError.saying(f"{error}\n\n{_USAGE}", error.diagnostics) from None
+    try:
+        from . import browse  # needs anywidget
+
+        display(browse(source, registry)._with_registry_called(flags.registry))
+    except HNDLError as error:
+        raise CellError.saying(str(error), error.diagnostics) from None

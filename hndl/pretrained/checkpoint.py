@@ -17,10 +17,10 @@ from ..registry import Provider, Registry
 from ..shapes import format_shape
 from . import cache, sources, weights
 from .imports import quiet
-from .library import Absent, Description, Library
+from .library import Absent, Assembly, Description, Library
 from .outcomes import Outcomes
 from .providers import Provided, provider_of, verify
-from .randomness import OwnRandomness
+from .randomness import set_aside
 from .request import Refusal, Request, gist, refuse
 from .sources import Source
 from .timm import Timm
@@ -33,6 +33,8 @@ USUAL_LENGTH = 37
 _SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
 _NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent")
+
+Watcher = Callable[[Assembly], contextlib.AbstractContextManager[Any]]
 
 EMBEDDED: weakref.WeakKeyDictionary[Registry, Mapping[Any, Callable[[Request, Registry], Checkpoint]]]
 EMBEDDED = weakref.WeakKeyDictionary()
@@ -56,9 +58,7 @@ class Checkpoint:
         """Run the library's code without a trace in the user's output or random state."""
         unhurried(f"reading {self._label}")
         self.library.prepare()
-        # A provider may set the seed, which only forking undoes.
-        aside = OwnRandomness() if on_meta and self.source else torch.random.fork_rng([])
-        with quiet(), aside, torch.inference_mode(False):
+        with quiet(), set_aside(draws=not on_meta, may_seed=not self.source), torch.inference_mode(False):
             yield
 
     def _answer(self, question: tuple[Any, ...], find: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
@@ -117,6 +117,11 @@ class Checkpoint:
             raise refuse(message, remedy, code="E_CONSTRAINT")
         return found
 
+    def watch(self, route: str, shape: tuple[int, ...], watcher: Watcher) -> None:
+        """Trace a route afresh inside `watcher(skeleton)`, perhaps twice. The architecture's errors pass unchanged."""
+        with self.working(on_meta=True):
+            self._answers.setdefault(("trace", route, shape, ()), self._run(route, shape, (), watcher))
+
     def confirm(self) -> None:
         """Repeat the latest trace of a provider, whose code may have been edited since, as in a notebook."""
         question = next(key for key, found in reversed([*self._answers.items()]) if isinstance(found, Trace))
@@ -153,14 +158,22 @@ class Checkpoint:
                 self.trace(route, (shape[0], *usual), taps)
             return gist(error)
 
-    def _run(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Trace:
+    def _run(
+        self, route: str, shape: tuple[int, ...], taps: tuple[str, ...], watcher: Watcher = contextlib.nullcontext
+    ) -> Trace:
         text = self.description.kind == "text"
+
+        def run(real_ids: bool) -> Trace:
+            skeleton = self.library.skeleton(route, torch.float32)
+            with watcher(skeleton):
+                return trace(skeleton, shape, text, taps, real_ids)
+
         try:
-            return trace(self.library.skeleton(route, torch.float32), shape, text, taps)
+            return run(real_ids=False)
         except Exception as error:
             if not text or not _needs_values(error):
                 raise
-        return trace(self.library.skeleton(route, torch.float32), shape, text, taps, real_ids=True)
+        return run(real_ids=True)
 
     def _untraceable(self, error: Exception, route: str) -> Refusal:
         if _needs_values(error):

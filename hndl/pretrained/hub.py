@@ -69,6 +69,38 @@ def list_files(repo: str, commit: str) -> dict[str, int | None] | None:
     return files
 
 
+def licence(repo: str, commit: str) -> str:
+    """What the model card declares. It is empty if there is none, or if the Hub cannot be asked."""
+    key = ["licence", repo, commit]
+    if (name := cache.read(key)) is None:
+        try:
+            with quiet():
+                card = need("huggingface_hub").HfApi().model_info(repo, revision=commit, timeout=_PATIENCE).card_data
+            declared = card and (card.get("license_name") or card.get("license")) or ""
+            name = ", ".join(map(str, declared)) if isinstance(declared, list) else str(declared)
+        except Exception:
+            return ""
+        cache.write(key, name)
+    return name
+
+
+def search(words: str, most: int) -> list[tuple[str, str, int | None]]:
+    """The most downloaded repositories with safetensors weights that match, each with its task and its downloads."""
+    client = need("huggingface_hub")
+    try:
+        with quiet():
+            found = list(client.HfApi().list_models(search=words, filter="safetensors", sort="downloads", limit=most))
+    except Exception as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        offline = isinstance(error, need("huggingface_hub.errors").OfflineModeIsEnabled)
+        reason = "offline mode is on" if offline else f"HTTP {status}" if status else "there is no connection"
+        raise refuse(
+            f"Hub search is unavailable here ({reason})", "type a full hf://owner/repo name instead"
+        ) from error
+    usable = (model for model in found if model.library_name in (None, "transformers", "timm", "sentence-transformers"))
+    return [(model.id, model.pipeline_tag or "", model.downloads) for model in usable]
+
+
 def remote_header(repo: str, commit: str, filename: str) -> Header | None:
     """The header of a safetensors file, without the rest of it, or `None` if the Hub cannot be asked."""
     client = need("huggingface_hub")

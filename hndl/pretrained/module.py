@@ -41,7 +41,7 @@ class Wrapper(nn.Module):
                 with CPU:
                     assembly = checkpoint.library.load(selection.route, dtype)
                 check_weights(checkpoint, selection, assembly.absent)
-                _settle(assembly, device, checkpoint.name)
+                settle(assembly, device, checkpoint.name)
         self.model = assembly.model
         self.request, self.revision, self.kind = request, checkpoint.revision, known.kind
         self.configuration = checkpoint.source.config if checkpoint.source else None  # a saved model embeds it
@@ -141,7 +141,7 @@ def _roots(assembly: Assembly) -> tuple[str, ...]:
     return ("model",)
 
 
-def _settle(assembly: Assembly, device: torch.device, name: str) -> None:
+def settle(assembly: Assembly, device: torch.device, name: str) -> None:
     """Give each tensor memory of its own on `device`, since a file that it is mapped from may be written again."""
     model = assembly.model
     for path, parameter in model.named_parameters(remove_duplicate=False):

@@ -36,11 +36,17 @@ def truncate(checkpoint: Checkpoint, texts: Sequence[str], length: int) -> list[
         return [ids[:length] for ids in tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]]
 
 
+def spell(checkpoint: Checkpoint, ids: Sequence[int]) -> list[str]:
+    """The text of each token."""
+    tokenizer = _load(checkpoint, "AutoTokenizer", "tokenizer", _VOCABULARIES)
+    return [tokenizer.decode([token]) for token in ids]
+
+
 def pixels(checkpoint: Checkpoint, images: Sequence[Any], channels: int, size: Sequence[int] | None) -> torch.Tensor:
     """A batch of images at `size`, or else at the size that the checkpoint's settings give."""
     if channels not in (1, 3):
         raise refuse(f"{checkpoint.name} reads {channels} channels, which a picture does not have", "make the tensor")
-    pictures = [_picture(image).convert("RGB" if channels == 3 else "L") for image in images]
+    pictures = [as_picture(image).convert("RGB" if channels == 3 else "L") for image in images]
     if isinstance(checkpoint.library, Timm):
         with checkpoint.working():
             transform = checkpoint.library.transform(size)
@@ -74,7 +80,7 @@ def _makes_squares(processor: Any) -> bool:
     return bool(getattr(processor, "crop_pct", None)) and not getattr(processor, "do_center_crop", False)
 
 
-def _picture(image: Any) -> Any:
+def as_picture(image: Any) -> Any:
     pillow = need("PIL.Image")
     if isinstance(image, str | os.PathLike):
         try:

@@ -9,11 +9,33 @@ import importlib.util
 import io
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from .imports import need
 
 DELAY = 0.5
+
+Listener = Callable[[str, "int | None", "int | None"], None]
+"""Hears what is being done, how many bytes of it are done, and how many there are."""
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextlib.contextmanager
+def reporting(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of the work that starts inside, and show no bar for it."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def announce(work: str) -> None:
+    """Name work whose length is unknown, if anyone listens."""
+    if listener := _listener.get():
+        listener(work, None, None)
 
 
 def _in_notebook() -> bool:
@@ -23,7 +45,9 @@ def _in_notebook() -> bool:
 
 def bar_class(label: str) -> Any:
     """What to call in place of `tqdm` to count bytes under this label."""
-    return type("Bar", (_base(),), {"label": label}) if importlib.util.find_spec("tqdm") else _NoBar
+    # The listener is bound here, since a download reports from threads of its own.
+    fields = {"label": label, "listener": staticmethod(_listener.get())}  # type: ignore[arg-type]
+    return type("Bar", (_base(),), fields) if importlib.util.find_spec("tqdm") else _NoBar
 
 
 class _NoBar(contextlib.nullcontext):
@@ -42,6 +66,7 @@ def _base() -> Any:
 
     class Bar(tqdm):
         label = ""
+        listener: Listener | None = None
         monitor_interval = 0
 
         def __init__(self, *args: Any, **options: Any) -> None:
@@ -51,9 +76,14 @@ def _base() -> Any:
             options = {name: value for name, value in options.items() if name in ("total", "initial")}
             options |= {"desc": self.label, "unit": "B", "unit_scale": True, "leave": False, "delay": DELAY}
             options |= {"disable": unwanted or not shown, "file": io.StringIO() if self.notebook else sys.stderr}
+            if self.listener:
+                options |= {"disable": False, "file": io.StringIO()}
             super().__init__(*args, **options)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+            if self.listener:
+                self.listener(self.label, int(self.n), self.total and int(self.total))
+                return True
             if not self.notebook:
                 return super().display(msg, pos)
             # Only updates carry text, so a saved or compared notebook holds nothing that varies from run to run.

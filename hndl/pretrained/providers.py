@@ -138,6 +138,14 @@ class Provided(Library):
             raise self._misfit(model, state, error) from error
         return Assembly(cast(model, dtype), self.run)
 
+    def check_file(self) -> None:
+        """Raise what `load` would say of a file that does not fit, without allocating a module."""
+        state, model = self._read(), self._on_meta()
+        try:
+            model.load_state_dict(state, strict=True)
+        except Exception as error:
+            raise self._misfit(model, state, error) from error
+
     def _build(self, device: torch.device) -> nn.Module:
         try:
             with device:

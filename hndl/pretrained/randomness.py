@@ -2,12 +2,56 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import threading
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+_beside_a_cell = ContextVar("beside_a_cell", default=False)
+
+
+@contextlib.contextmanager
+def beside_a_cell() -> Iterator[None]:
+    """Say that a cell may be drawing random numbers while this thread works."""
+    token = _beside_a_cell.set(True)
+    try:
+        yield
+    finally:
+        _beside_a_cell.reset(token)
+
+
+def set_aside(draws: bool, may_seed: bool) -> AbstractContextManager[Any]:
+    """Hide what a library's or a provider's code does to the shared generator. Forking is quickest, if safe."""
+    if _beside_a_cell.get():
+        return _own_seeds() if may_seed else OwnRandomness()
+    return torch.random.fork_rng([]) if draws or may_seed else OwnRandomness()
+
+
+@contextlib.contextmanager
+def _own_seeds() -> Iterator[None]:
+    """Give this thread's `manual_seed` to its own generator. Only a profile hook tells it from another thread's."""
+    own, before, saved = OwnRandomness(), sys.getprofile(), []
+
+    def watch(frame: Any, event: str, function: Any) -> None:
+        if getattr(function, "__self__", None) is torch.default_generator and function.__name__ == "manual_seed":
+            if event == "c_call":
+                saved.append(torch.get_rng_state())
+            elif saved:
+                own.generator.set_state(torch.get_rng_state())
+                torch.set_rng_state(saved.pop())
+
+    sys.setprofile(lambda frame, event, function: watch(frame, event, function) if event[:2] == "c_" else None)
+    try:
+        with own:
+            yield
+    finally:
+        sys.setprofile(before)
 
 
 class OwnRandomness(TorchDispatchMode):

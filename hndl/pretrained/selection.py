@@ -18,7 +18,7 @@ from .request import Refusal, refuse
 from .tracing import Call, Result, Trace
 
 # Primes that few layers have as a size, so that the batch can be recognised in an output.
-_BATCH, _OTHER_BATCH = 13, 17
+BATCH, _OTHER_BATCH = 13, 17
 _TRIAL_SIZES = (37, 224, 64, 96, 512, 128, 32, 256, 48, 16, 12, 8, 6, 4, 3, 2, 384, 768, 1024, 4096, 16000, 48000)
 _RANKS = range(2, 6)
 _MOST_LISTED = 24
@@ -41,7 +41,7 @@ def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
     names, repeated = request.taps or (request.field,), {}
     if request.taps:
         route = checkpoint.description.routes[TAPS][0]
-        trace = checkpoint.trace(route, (_BATCH, *sizes), request.taps)
+        trace = checkpoint.trace(route, (BATCH, *sizes), request.taps)
         repeated = _check_calls(checkpoint, trace)
     else:
         route, trace = _route_to_output(checkpoint, sizes)
@@ -49,7 +49,7 @@ def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
         if not _is_batched(checkpoint, route, sizes, name, request.taps):
             what = f"the layer {name}" if request.taps else "the result"
             shape = format_shape(trace.results[name].shape)
-            message = f"{what} of {checkpoint.name} is {shape} for a batch of {_BATCH}"
+            message = f"{what} of {checkpoint.name} is {shape} for a batch of {BATCH}"
             remedy = "a node's output has 2 to 5 axes, with the batch as the first and nowhere else; choose another"
             raise refuse(message, remedy, _chooser(checkpoint))
     selection = Selection(route, sizes, tuple(trace.results[name] for name in names), repeated)
@@ -98,24 +98,28 @@ def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None 
     for route in dict.fromkeys(route for name, ways in routes.items() if name != TAPS for route in ways):
         with contextlib.suppress(Refusal):
             lacking = checkpoint.absent(route).keys() | (absent or {}).keys()
-            for name, result in checkpoint.trace(route, (_BATCH, *sizes)).results.items():
+            for name, result in checkpoint.trace(route, (BATCH, *sizes)).results.items():
                 offered = route in routes.get(name, routes[OTHER]) and lacking.isdisjoint(result.needs)
                 if offered and _is_batched(checkpoint, route, tuple(sizes), name, ()):
                     found.setdefault(name, tuple(result.shape[1:]))
     return found
 
 
-def tappable(checkpoint: Checkpoint, sizes: Sequence[int]) -> list[Call]:
-    """The calls of a whole pass, in the order in which they finish, of the submodules that `layer=` would accept."""
+def tappable(checkpoint: Checkpoint, sizes: Sequence[int], until: tuple[str, ...] = ()) -> list[Call]:
+    """The calls of a pass, in the order in which they finish, of the submodules that `layer=` would accept.
+
+    The pass may fail once the submodules in `until` have finished.
+    """
     route, sizes = checkpoint.description.routes[TAPS][0], tuple(sizes)
-    calls = checkpoint.trace(route, (_BATCH, *sizes)).calls
+    calls = checkpoint.trace(route, (BATCH, *sizes), until).calls
     shapes = {call.path: call.shape or () for call in reversed(calls)}
-    fit = {path: shape for path, shape in shapes.items() if len(shape) in _RANKS and shape[0] == _BATCH}
-    if any(size % _BATCH == 0 for shape in fit.values() for size in shape[1:]):
-        others = {call.path: call.shape for call in reversed(checkpoint.trace(route, (_OTHER_BATCH, *sizes)).calls)}
+    fit = {path: shape for path, shape in shapes.items() if len(shape) in _RANKS and shape[0] == BATCH}
+    if any(size % BATCH == 0 for shape in fit.values() for size in shape[1:]):
+        again = checkpoint.trace(route, (_OTHER_BATCH, *sizes), until).calls
+        others = {call.path: call.shape for call in reversed(again)}
         fit = {path: shape for path, shape in fit.items() if others.get(path) == [_OTHER_BATCH, *shape[1:]]}
     if fit and (absent := checkpoint.absent(route).keys()):
-        results = checkpoint.trace(route, (_BATCH, *sizes), tuple(fit)).results
+        results = checkpoint.trace(route, (BATCH, *sizes), tuple(fit)).results
         fit = {path: shape for path, shape in fit.items() if absent.isdisjoint(results[path].needs)}
     return [call for call in calls if call.path in fit]
 
@@ -171,7 +175,7 @@ def _route_to_output(checkpoint: Checkpoint, sizes: tuple[int, ...]) -> tuple[st
     request, routes = checkpoint.request, checkpoint.description.routes
     for route in routes.get(request.field, routes[OTHER]):
         try:
-            trace = checkpoint.trace(route, (_BATCH, *sizes))
+            trace = checkpoint.trace(route, (BATCH, *sizes))
         except Refusal as error:
             if error.argument != "output":
                 raise
@@ -217,10 +221,10 @@ def _check_calls(checkpoint: Checkpoint, trace: Trace) -> dict[str, int]:
 
 
 def _is_batched(checkpoint: Checkpoint, route: str, sizes: tuple[int, ...], name: str, taps: tuple[str, ...]) -> bool:
-    shape = checkpoint.trace(route, (_BATCH, *sizes), taps).results[name].shape
-    if len(shape) not in _RANKS or shape[0] != _BATCH:
+    shape = checkpoint.trace(route, (BATCH, *sizes), taps).results[name].shape
+    if len(shape) not in _RANKS or shape[0] != BATCH:
         return False
-    if all(size % _BATCH for size in shape[1:]):
+    if all(size % BATCH for size in shape[1:]):
         return True
     other = checkpoint.trace(route, (_OTHER_BATCH, *sizes), taps).results[name].shape
     return list(other) == [_OTHER_BATCH, *shape[1:]]

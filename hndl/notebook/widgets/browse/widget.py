@@ -1,0 +1,304 @@
+"""The browser's state, and the two ways to change it: assignments in Python, and messages from the page."""
+
+from __future__ import annotations
+
+import functools
+import io
+import numbers
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import traitlets
+
+from ....errors import HNDLError
+from ....limits import Limits
+from ....pretrained.imports import need
+from ....pretrained.request import gist
+from ....registry import Registry, registry_or_default
+from ....values import brief
+from ..base import Panel, script, styles
+from ..cells import registry_name
+from . import places, views
+from .choice import Choice
+from .jobs import Lane, shown_in_cell
+from .painting import paint
+from .preview import Runner
+from .tree import Sizes
+
+_PARTS = Path(__file__).parents[1].glob("browse-*.js")
+_STATE = ("source", "provider", "component", "input_shape", "layers", "output", "readout")
+_Found = tuple[Choice | None, dict[str, Any]]
+"""A choice, and what the page shows of its checkpoint."""
+
+
+def browse(source: str | os.PathLike[str] | None = None, registry: Registry | None = None) -> Browser:
+    """A widget for choosing a checkpoint and what to read from it. It fetches no weights until a preview is asked for.
+
+    >>> widget = browse("hf://timm/resnet18.a1_in1k")  # doctest: +SKIP
+    >>> widget.layers = ["layer1", "layer3"]  # doctest: +SKIP
+    >>> widget.shapes  # doctest: +SKIP
+    {'layer1': ('B', 64, 56, 56), 'layer3': ('B', 256, 14, 14)}
+
+    Args:
+        source: What `pretrained` takes: an `hf://` name, a folder or a file. Without one, the widget offers some.
+        registry: Holds the providers that a state dict may be loaded into.
+    """
+    return Browser(source, registry)
+
+
+class Browser(Panel):
+    """An assignment takes effect at once, or raises `HNDLError` and changes nothing.
+
+    `layers`, `output` and `readout` each say what the call returns, so setting one clears the others.
+    """
+
+    _esm = script("browse") + "".join(path.read_text(encoding="utf-8") for path in sorted(_PARTS))
+    _css = styles("browse")
+    _checkpoint, _picked, _places, _painting, _status = (traitlets.Dict().tag(sync=True) for _ in range(5))
+    _heard = traitlets.Unicode().tag(sync=True)
+
+    source = traitlets.Any(help="The checkpoint. Another one starts afresh, at its own usual input.")
+    provider = traitlets.Any(help="The provider that a state dict is loaded into; at first, one that it fits.")
+    component = traitlets.Any(help="The tower of a checkpoint that has several.")
+    input_shape = traitlets.Any(help="The input's shape, starting with the batch.")
+    layers = traitlets.Any((), help="The paths of the chosen submodules.")
+    output = traitlets.Any(help="The chosen output of a transformers or timm checkpoint.")
+    readout = traitlets.Any(help="The chosen readout of a provider.")
+
+    def __init__(self, source: Any, registry: Registry | None) -> None:
+        self._registry = registry_or_default(registry)
+        self._variable: str | None = None
+        self._choice: Choice | None = None
+        self._runner, self._example = Runner(), None
+        self._lock = threading.RLock()
+        self._choosing, self._finding, self._previewing = (
+            Lane(self._lock, functools.partial(self._show, name)) for name in ("choice", "places", "preview")
+        )
+        found: _Found = (None, {})
+        if source is not None:
+            with shown_in_cell():
+                found = self._with_view(self._change("source", source))
+        super().__init__()
+        self._places = {"starters": places.starters(), "providers": list(self._registry.providers)}
+        self._adopt(found)
+
+    @property
+    def code(self) -> str:
+        """The config, without the `%%hndl` line. It is empty until there is a source and an input."""
+        return self._choice.code if self._choice else ""
+
+    @property
+    def cell(self) -> str:
+        """`code` under its `%%hndl` line. `resolve` and `network` take it as it is."""
+        return self._choice.cell(self._variable or registry_name(self._registry)) if self._choice else ""
+
+    @property
+    def shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """The shape of each chosen layer, or of the output or readout."""
+        return self._choice.shapes if self._choice else {}
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The usual stage outputs, to assign to `layers`."""
+        return tuple(self._checkpoint.get("stages", ()))
+
+    def preview(self, example: Any) -> dict[str, torch.Tensor]:
+        """Load the weights, show what the choice gives for one image, text, waveform or tensor, and return that."""
+        return self._previewing.now(self._preview_of(example), self._hang)[0]
+
+    def close(self) -> None:
+        """End the widget, and drop the model that a preview loaded. Its state can still be read."""
+        if self.comm is not None:
+            with self._lock:
+                for lane in (self._choosing, self._finding, self._previewing):
+                    lane.cancel()
+                self._runner, self._example = Runner(), None
+            super().close()
+
+    def _with_registry_called(self, variable: str | None) -> Browser:
+        """`--registry` may name an attribute, which no search of the notebook's variables would find."""
+        self._variable = variable
+        self._adopt((self._choice, self._checkpoint))
+        return self
+
+    def __str__(self) -> str:
+        return views.saved_text(self._choice, self.cell) if self._choice else "No checkpoint is chosen."
+
+    def _html(self) -> str:
+        body = views.saved_html(self._choice, self.cell) if self._choice else f"<p>{self}</p>"
+        return f'<div class="hndl-browse">{body}<p class="hndl-quiet">Run the cell to browse.</p></div>'
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _STATE:
+            return super().__setattr__(name, value)
+        work = self._change(name, value)
+        self._choosing.now(lambda: self._with_view(work), self._adopt)
+
+    def _change(self, name: str, value: Any, provider: str = "") -> Callable[[], Choice | None]:
+        """The work that makes the next choice from the present one."""
+        choice, registry = self._choice, self._registry
+        if name == "source":
+            source = _text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+            return lambda: None if value is None else Choice.open(source, registry, provider)
+        if choice is None:
+            remedy = 'set it first, as in .source = "hf://timm/resnet18.a1_in1k"'
+            raise HNDLError("E_ARGUMENT", f"{name} cannot be chosen while there is no source", help=remedy)
+        request = choice.opened.request
+        if name == "input_shape":
+            return functools.partial(choice.at, _sizes(value))
+        if name == "layers":
+            paths = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+            return functools.partial(choice.picking, [] if value is None else [_text(name, path) for path in paths])
+        if _text(name, value) == "" and name in ("output", "readout"):
+            return choice.plain if getattr(self, name) else lambda: choice
+        if name in ("provider", "component"):
+            settings = {"provider": request.provider, name: value or ""}
+            return functools.partial(Choice.open, request.source, registry, **settings)
+        if (name == "readout") != bool(request.provider):
+            message = f"{request.source} has no {name}s, since it is {'' if request.provider else 'not '}a provider's"
+            raise HNDLError("E_PRETRAINED", message, help=f"set .{'readout' if request.provider else 'output'} instead")
+        return functools.partial(choice.reading, value)
+
+    def _with_view(self, work: Callable[[], Choice | None]) -> _Found:
+        with self._lock:
+            before, view = self._choice, self._trait_values.get("_checkpoint", {}) if self._choice else {}
+        if (choice := work()) is None:
+            return None, {}
+        if before and choice.opened is before.opened:
+            return choice, view
+        return choice, views.checkpoint_view(choice.opened, choice.opened.provenance())
+
+    def _adopt(self, found: _Found) -> None:
+        before, (choice, view) = self._choice, found
+        self._choice = choice
+        self._previewing.cancel()
+        state: dict[str, Any] = dict.fromkeys(_STATE) | {"layers": choice.layers if choice else ()}
+        if choice:
+            request, sizes = choice.opened.request, choice.opened.sizes
+            state |= {name: getattr(request, name) or None for name in ("source", "provider", "component")}
+            state |= {
+                "input_shape": sizes and ("B", *sizes),
+                "readout" if request.provider else "output": choice.result or None,
+            }
+        if not before or any(state[name] != getattr(self, name) for name in ("source", "provider", "component")):
+            self._runner, self._example = Runner(), None
+        with self.hold_sync():
+            self._checkpoint, self._painting = view, {}
+            self._picked = views.choice_view(choice, self.cell) if choice else {}
+        self._repaint()
+        with self.hold_trait_notifications():
+            for name, value in state.items():
+                super().__setattr__(name, value)
+
+    def _show(self, lane: str, status: dict[str, Any]) -> None:
+        self._status = {**self._status, lane: status}
+
+    def _preview_of(self, example: Any) -> Callable[[], Any]:
+        choice, runner = self._choice, self._runner if self.comm else Runner()
+        if choice is None or not choice.shapes:
+            raise HNDLError("E_ARGUMENT", "there is nothing to preview yet", help="set .source, and .input_shape")
+
+        def work() -> Any:
+            prepared, results = runner.run(choice, example)
+            return results, paint(choice, prepared, results), example, choice.opened.provenance()
+
+        return work
+
+    def _hang(self, done: Any) -> None:
+        _, self._painting, self._example, provenance = done
+        self._checkpoint = self._checkpoint | {"facts": list((dict(self._checkpoint["facts"]) | provenance).items())}
+
+    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
+        kind, value = message["kind"], message.get("value", "")
+        with self._lock:
+            if kind == "guess":  # a bare word is a source if there is one, and otherwise is searched for
+                kind = "source" if places.is_source(value) else "search"
+            if kind in ("cached", "files", "search"):
+                find = places.cached if kind == "cached" else functools.partial(getattr(places, kind), value)
+                self._places = self._places | {kind: None}
+                self._finding.later("Looking", find, functools.partial(self._list, kind, value))
+            elif kind == "preview":
+                with self._previewing.reporting_errors():
+                    self._preview_later(_upload(buffers[0]) if buffers else value)
+            elif kind == "cancel":
+                (self._previewing if value == "preview" else self._choosing).cancel()
+            else:
+                self._choosing.cancel()
+                with self._choosing.reporting_errors():
+                    self._act(kind, value, message.get("provider", ""))
+            self._heard = message.get("token", "")
+
+    def _act(self, kind: str, value: Any, provider: str) -> None:
+        choice = self._choice
+        if kind == "toggle" and choice and choice.opened.tree:
+            layers = choice.opened.tree.layers
+            paths = {*choice.layers, value[0]} if value[1] else {*choice.layers} - {value[0]}
+            kind, value = "layers", sorted(paths, key=lambda path: layers[path].calls[:1] if path in layers else ())
+        elif kind == "sizes":
+            kind, value = "input_shape", _typed_shape(value, choice.opened.sizes if choice else None)
+        elif kind == "source":
+            value = places.respelled(value.strip())
+        work = self._change(kind, value, provider)
+        if kind == "readout" and choice:  # the page also offers the module's own result, which has no name
+            work = functools.partial(choice.reading, value)
+        if kind in ("layers", "output", "readout"):
+            self._follow(self._with_view(work))
+        else:
+            self._choosing.later("Reading", lambda: self._with_view(work), self._follow)
+
+    def _follow(self, found: _Found) -> None:
+        """A preview keeps up with what is picked in the page."""
+        self._adopt(found)
+        if self._example is not None:
+            self._preview_later(self._example)
+
+    def _preview_later(self, example: Any) -> None:
+        work, self._example = self._preview_of(example), example
+        self._previewing.later("Preparing the example", work, self._hang)
+
+    def _list(self, kind: str, asked: Any, entries: list[places.Entry]) -> None:
+        self._places = self._places | {kind: {"asked": asked, "entries": entries}}
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | None):
+        raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(value)}", help="write a string, or None")
+    return value or ""
+
+
+def _sizes(shape: Any) -> Sizes:
+    sizes = list(shape) if isinstance(shape, tuple | list) else []
+    most = Limits().max_dimension
+    numeric = [isinstance(n, numbers.Integral) and not isinstance(n, bool) and 0 < int(n) <= most for n in sizes]
+    if (
+        not 2 <= len(sizes) <= 5
+        or sizes[0] != "B"
+        or not all(ok or isinstance(n, str) for n, ok in zip(sizes, numeric))
+    ):
+        remedy = 'write "B" and then 1 to 4 positive sizes, as in ("B", 3, 224, 224)'
+        raise HNDLError("E_ARGUMENT", f"{brief(shape)} is not an input's shape", help=remedy)
+    return tuple(size if isinstance(size, str) else int(size) for size in sizes[1:])
+
+
+def _typed_shape(text: str, now: Sizes | None) -> tuple[Any, ...]:
+    """`3, 320, 256` or `[B, 3, 320, 256]`, and for an image also `320x256` or `320`."""
+    words = re.findall(r"[^\s,×*()\[\]]+", re.sub(r"(?<=[\d\s])[xX](?=[\d\s])", " ", text))
+    sizes = [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words[words[:1] == ["B"] :]]
+    if now and len(now) >= 3 and len(sizes) in (1, 2):
+        sizes = [*now[:-2], sizes[0], sizes[-1]]
+    return ("B", *sizes)
+
+
+def _upload(data: Any) -> Any:
+    try:
+        return need("PIL.ImageOps").exif_transpose(need("PIL.Image").open(io.BytesIO(data)))
+    except HNDLError:
+        raise
+    except Exception as error:
+        problem = re.sub(r" <.*>", "", gist(error))
+        raise HNDLError("E_ARGUMENT", f"this file is not an image ({problem})", help="choose a PNG or a JPEG") from None
