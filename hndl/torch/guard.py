@@ -20,6 +20,7 @@ from ..shapes import format_shape
 from ..solver import Node, Port, solve
 from .construction import add_note, node_error
 from .forward import is_rechecked
+from .layout import is_sharded
 from .masks import check_mask
 from .sizes import bind, check_conditions, concrete, free_axes
 
@@ -128,7 +129,7 @@ class Guard:
         state = list(itertools.chain(nn.Module.parameters(model), nn.Module.buffers(model))) or [model._marker]
         if (
             devices := dict.fromkeys(item.device for item in state)
-            if tensor.device not in {t.device for t in state}
+            if tensor.device not in {t.device for t in state} and not any(map(is_sharded, state))
             else None
         ):
             message = f"the input {port.name} is on {tensor.device}, but the model is on {listing(list(devices))}"
@@ -148,6 +149,8 @@ class Guard:
 def _cast_to(model: Any) -> list[torch.dtype]:
     """What stands for the plan's dtype in the model as it is now."""
     floats = [item.dtype for item in nn.Module.parameters(model) if item.is_floating_point()]
+    if any(map(is_sharded, nn.Module.parameters(model))):  # FSDP may cast them, and move them, as it gathers them
+        floats += [torch.float32, torch.bfloat16, torch.float16]
     return list(dict.fromkeys(floats or [model._marker.dtype]))
 
 

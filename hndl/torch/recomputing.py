@@ -65,14 +65,26 @@ def _groups(plan: ResolvedPlan) -> list[tuple[range, tuple[str, ...]]]:
 
 def recompute(function: Callable[..., Any], modules: Sequence[nn.Module], *inputs: Any) -> Any:
     """What the generated `forward` calls for each stretch."""
-    if not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or (not torch.compiler.is_compiling() and _is_transformed(inputs)):
         return function(*inputs)
-    if torch.compiler.is_compiling():  # the compiler sees the buffers' updates, and makes them once
-        return checkpoint(function, *inputs, use_reentrant=False)
-    if torch._C._are_functorch_transforms_active() or any(isinstance(item, torch.fx.Proxy) for item in inputs):
-        return function(*inputs)
-    moment = _Moment(modules)
-    return checkpoint(function, *inputs, use_reentrant=False, context_fn=lambda: (contextlib.nullcontext(), moment))
+    before: list[_Moment] = []
+
+    def run(*inputs: Any) -> Any:
+        # A compiler sees the buffers' updates, and makes them once. After a graph break this runs eagerly again.
+        if torch.compiler.is_compiling():
+            return function(*inputs)
+        if not before:
+            before.append(_Moment(modules))
+            return function(*inputs)
+        with before[0]:
+            return function(*inputs)
+
+    return checkpoint(run, *inputs, use_reentrant=False)
+
+
+def _is_transformed(inputs: Sequence[Any]) -> bool:
+    """`torch.func` and `torch.fx` cannot follow a checkpoint."""
+    return torch._C._are_functorch_transforms_active() or any(isinstance(item, torch.fx.Proxy) for item in inputs)
 
 
 class _Moment:
