@@ -138,6 +138,8 @@ class Hub(http.server.ThreadingHTTPServer):
         self.refusals = {}
         """A status and an error code, by repository."""
         self.bare_errors = self.breaks_downloads = self.hides_headers = False
+        self.licence = self.found = None
+        """What every model card declares, and what any search finds. Without the latter, searches are refused."""
 
     def publish(self, repo, folder, branch="main"):
         files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
@@ -153,6 +155,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub, parts = self.server, [unquote(part) for part in urlparse(self.path).path.split("/")[1:]]
         hub.requests.append((self.command, self.path, self.headers["Range"]))
+        if parts == ["api", "models"]:
+            return self.answer(403 if hub.found is None else 200, json.dumps(hub.found).encode())
         api = parts[0] == "api"
         owner, name, _, revision, filename = [*parts[2 if api else 0 :], "", "", "", "", ""][:5]
         repo = f"{owner}/{name}"
@@ -166,7 +170,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.refuse(404, "RevisionNotFound")
         if api:
             siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
-            return self.answer(200, json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode())
+            info = {"id": repo, "sha": commit, "siblings": siblings, "cardData": {"license": hub.licence}}
+            return self.answer(200, json.dumps(info).encode())
         if filename not in files or (self.headers["Range"] and hub.hides_headers):
             return self.refuse(404, "EntryNotFound")
         data = files[filename]
