@@ -10,6 +10,7 @@ import torch
 from helpers import ROOT
 from networks import NAMES, RECOMPUTED, gradients, inputs, make, tensors_of
 from torch import distributed as dist
+from torch.distributed import checkpoint
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
@@ -66,6 +67,13 @@ def resumed(folder):
     return whole(tensors_of(shard(load(folder / "gpt-False.safetensors"))))
 
 
+def distributed_checkpoint(folder):
+    first, second = (materialize(shard(make("gpt", device="meta")), "cpu", initialization_seed=n) for n in (0, 1))
+    checkpoint.save(first.state_dict(), checkpoint_id=folder / "shards")
+    checkpoint.load(second.state_dict(), checkpoint_id=folder / "shards")
+    return whole(tensors_of(second))
+
+
 def failed_save(folder):
     try:
         save(shard(make("gpt")), folder / "absent" / "model")
@@ -78,7 +86,7 @@ def main(folder):
     with mock.patch.object(dist, "destroy_process_group"):  # its group serves the other checks too
         runpy.run_path(str(ROOT / "examples" / "train_distributed.py"), run_name="__main__")
     jobs = {(f.__name__, n, r): (f, n, folder, r) for f in (ddp, fsdp) for n in NAMES for r in (False, True)}
-    jobs |= {f.__name__: (f, folder) for f in (unseeded, mixed_precision, resumed, failed_save)}
+    jobs |= {f.__name__: (f, folder) for f in (unseeded, mixed_precision, resumed, distributed_checkpoint, failed_save)}
     results = {}
     for key, (function, *arguments) in jobs.items():
         try:

@@ -15,10 +15,7 @@ from torch.testing import assert_close
 
 from hndl.torch import load
 
-pytestmark = [
-    pytest.mark.skipif(not torch.distributed.is_gloo_available() or os.name != "posix", reason="needs gloo"),
-    pytest.mark.xdist_group("distributed"),
-]
+pytestmark = pytest.mark.skipif(os.name != "posix" or not torch.distributed.is_gloo_available(), reason="needs gloo")
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +87,10 @@ def test_mixed_precision(run):
 
 def test_a_loaded_model_can_be_sharded_again(run):
     assert_close(run.results("resumed")[1], tensors_of(load(run.folder / "gpt-False.safetensors")), rtol=0, atol=0)
+
+
+def test_pytorchs_own_sharded_checkpoints(run):
+    assert_close(run.results("distributed_checkpoint")[1], tensors_of(make("gpt")), rtol=0, atol=0)
 
 
 def test_every_rank_learns_that_a_save_failed(run):

@@ -123,5 +123,7 @@ def _label(module: nn.Module, planned: nn.Module) -> str:
 
 
 def _is_synchronised(module: nn.Module, planned: nn.Module) -> bool:
-    """The conversion also takes subclasses, such as timm's with an activation, and drops what they add."""
-    return isinstance(module, nn.SyncBatchNorm) and type(planned).forward is _BatchNorm.forward
+    """PyTorch's conversion also takes subclasses, such as timm's with an activation, and drops what they add."""
+    if not isinstance(module, nn.SyncBatchNorm) or not isinstance(planned, _BatchNorm):
+        return False
+    return (type(module).forward is nn.SyncBatchNorm.forward) == (type(planned).forward is _BatchNorm.forward)

@@ -79,8 +79,11 @@ def test_a_provider_needs_its_registry_but_not_its_file(provide, tmp_path, refus
 
 
 def test_a_conversion_that_drops_activations_is_refused(provide, tmp_path, refusal):
-    from timm.layers import BatchNormAct2d
+    from timm.layers import BatchNormAct2d, convert_sync_batchnorm
 
     mine = provide(lambda: nn.Sequential(BatchNormAct2d(3)))
     model = nn.SyncBatchNorm.convert_sync_batchnorm(network(mine.call(), ("B", 3, 4, 4), registry=mine.registry))
     assert "the plan has a BatchNormAct2d" in refusal("E_INTEGRITY", save, model, tmp_path / "model").message
+    model = convert_sync_batchnorm(network(mine.call(), ("B", 3, 4, 4), registry=mine.registry)).eval()
+    save(model, tmp_path / "model")
+    assert_close(load(tmp_path / "model", registry=mine.registry)(x := torch.randn(2, 3, 4, 4)), model(x))
