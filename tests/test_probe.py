@@ -104,6 +104,7 @@ def test_a_parameter_that_is_not_finite_is_named():
 def test_it_points_at_dead_units_and_at_gradients_that_vanish_or_explode():
     x = batch(64, 16)
     assert kinds('linear(32, init={"bias": -9}); relu(); linear(2)', x, square) == [("dead", "n1"), ("vanishing", "n0")]
+    assert kinds('linear(32, init={"bias": -1.3}); relu(); linear(2)', batch(999, 16)) == [("dead", "n1")]
     [(kind, _)] = kinds("for _ in range(10):\n  linear(16); sigmoid()", x, square)
     assert kind == "vanishing"
     [(kind, _)] = kinds('for _ in range(10):\n  linear(16, init={"weight": normal()})', x, square)

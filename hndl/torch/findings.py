@@ -13,6 +13,7 @@ from .readings import Reading
 
 DEAD_SHARE = 0.75
 """A healthy deep ReLU network can start with half of its units silent."""
+SILENT_SHARE = 0.98
 ENOUGH_VALUES = 16
 """With fewer values for each unit, it can be zero throughout by chance."""
 GRADIENT_RATIO = 1e4
@@ -76,12 +77,16 @@ def _dead(model: Model, readings: Sequence[Reading]) -> Iterator[Finding]:
         gate = operator and (operator.category == "activation" or not operator.builtin)
         units = max(reading.shape[1:]) if len(reading.shape) == 3 else reading.shape[1]
         enough = math.prod(reading.shape) >= ENOUGH_VALUES * units
-        return bool(gate) and (reading.dead == 1 or (reading.dead >= DEAD_SHARE and enough))
+        return bool(gate) and (
+            reading.dead == 1 or (enough and (reading.dead >= DEAD_SHARE or reading.zeros >= SILENT_SHARE))
+        )
 
     if dead := list(filter(is_dead, readings)):
-        share = "All" if dead[0].dead == 1 else f"{math.floor(100 * dead[0].dead)}%"
-        others = f", and so are most at {listing([reading.id for reading in dead[1:]], most=3)}" * (len(dead) > 1)
-        message = f"{share} of the units of {_where(model, dead[0])} are zero for the whole batch{others}"
+        first = dead[0]
+        share, what = (first.dead, "units") if first.dead >= DEAD_SHARE else (first.zeros, "values")
+        message = f"{math.floor(100 * share)}% of the {what} of {_where(model, first)} are zero"
+        message += " for the whole batch" * (what == "units")
+        message += f", as are most at {listing([reading.id for reading in dead[1:]], most=3)}" * (len(dead) > 1)
         remedy = "normalize before it, check the bias that feeds it, or lower the learning rate"
         yield Finding("dead", dead[0].id, message, remedy)
 

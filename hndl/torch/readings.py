@@ -144,7 +144,7 @@ def _norm(gradient: torch.Tensor | None) -> float:
 
 
 def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
-    """A second pass, which is warm and takes no other readings."""
+    """The best of up to three more passes, which are warm and take no other readings."""
     wait = getattr(getattr(torch, model.device.type, None), "synchronize", lambda: None)
     started, seconds = dict[str, float](), dict[str, float]()
 
@@ -154,10 +154,13 @@ def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
 
     def after(node_id: str, result: Any) -> None:
         wait()
-        seconds[_names(model, node_id)[0]] = time.perf_counter() - started[node_id]
+        taken, name = time.perf_counter() - started[node_id], _names(model, node_id)[0]
+        seconds[name] = min(taken, seconds.get(name, taken))
 
     with _hooks(model, after, before), torch.cuda.device(model.device if model.device.type == "cuda" else -1):
-        model(**inputs)
+        for _ in range(3):
+            if sum(seconds.values()) < 0.5:
+                model(**inputs)
     return seconds
 
 

@@ -22,7 +22,7 @@ linear()""",
     "faulty": """%%hndl model -i B,64 -o B,10 --seed 0 --quiet
 linear(128); gelu()
 linear(128); tanh()
-linear(128, init={"bias": -0.25}); relu(name="gate")
+linear(128, init={"bias": -0.35}); relu(name="gate")
 linear(name="head")""",
     "probe": """torch.manual_seed(0)
 x, labels = torch.randn(256, 64), torch.randint(10, (256,))

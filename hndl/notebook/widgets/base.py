@@ -51,9 +51,9 @@ class Panel(anywidget.AnyWidget):
         """The state as markup that needs no script."""
         raise NotImplementedError
 
-    def _picture(self) -> dict[str, str]:
+    def _picture(self, alone: bool = False) -> dict[str, str]:
         sheet = " ".join(str(self._css).split())
-        markup = f'<style>{sheet}</style><div class="hndl-widget hndl-saved">{self._html()}</div>'
+        markup = f'<style>{sheet}</style><div class="hndl-widget{"" if alone else " hndl-saved"}">{self._html()}</div>'
         return {"text/plain": str(self), "text/html": markup}
 
     def _repaint(self) -> None:
@@ -67,7 +67,7 @@ class Panel(anywidget.AnyWidget):
             display({"application/vnd.jupyter.widget-view+json": view, "text/html": "", "text/plain": ""}, raw=True)
             self._pictures = (*self._pictures[-3:], display(self._picture(), raw=True, display_id=True))
         else:
-            display(self._picture(), raw=True)
+            display(self._picture(alone=True), raw=True)
 
     def close(self) -> None:
         """End the widget. Its state can still be read."""
