@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from ..torch.costs import Cost
 
 
@@ -9,6 +11,7 @@ def exact(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
+@functools.lru_cache(maxsize=1024)
 def _scaled(number: int | None, base: int, units: tuple[str, ...]) -> str:
     if number is None:
         return "?"

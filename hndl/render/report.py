@@ -185,16 +185,16 @@ class Report:
         return [Argument(f"← {', '.join(names if len(names) <= 6 else [*names[:5], '…'])}")]
 
     def arguments(self, node: Node) -> Iterator[tuple[str, str, str]]:
-        """Name, value and origin: `written`, `inferred`, `open`, `recorded` (by the resolver) or `default`."""
+        """Name, value and origin: `written`, `inferred`, `open` or `default`."""
         registry = self.network.registry
         declared = registry[node.op].args if node.op in registry else {}
         for name, value in node.args.items():
-            if name != "input_count":
+            inferred = name in node.inferred
+            # A recorded revision is no use to read, and would change the output whenever its repository does.
+            if name != "input_count" and not (inferred and isinstance(value, str) and len(value) > 28):
                 text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
                 origin = "written" if name in node.written else "open" if value is None else "default"
-                if name in node.inferred:
-                    origin = "recorded" if len(text) > 30 else "inferred"  # a revision is no use to read
-                yield name, printable(shorten(text, 200)), origin
+                yield name, printable(shorten(text, 200)), "inferred" if inferred else origin
         for name, value in {"policy": node.policy, **node.options._asdict()}.items():
             if value not in (None, {}):
                 yield name, printable(shorten(literal(value), 200)), "written"
@@ -203,7 +203,7 @@ class Report:
         found = [
             Argument(f"{name}={shorten(text, 72)}", origin == "inferred")
             for name, text, origin in self.arguments(node)
-            if origin not in ("recorded", "default")
+            if origin != "default"
         ]
         return sorted(found, key=lambda argument: argument.inferred)
 

@@ -60,12 +60,10 @@ def _lines(row: Row) -> list[tuple[str, ...]]:
 
 
 def _table(lines: Sequence[Sequence[str]], first_number: int) -> str:
-    widths = [max(map(display_width, column)) for column in zip(*lines)]
-
-    def line(cells: Sequence[str]) -> str:
-        gaps = [" " * (width - display_width(cell)) for cell, width in zip(cells, widths)]
-        return "  ".join(
-            gap + c if i >= first_number else c + gap for i, (c, gap) in enumerate(zip(cells, gaps))
-        ).rstrip()
-
-    return "\n".join([line(lines[0]), line(["─" * width for width in widths]), *map(line, lines[1:])])
+    columns = []
+    for index, column in enumerate(zip(*lines)):
+        widths = {cell: display_width(cell) for cell in set(column)}
+        most, pad = max(widths.values()), str.rjust if index >= first_number else str.ljust
+        padded = {cell: pad(cell, most + len(cell) - width) for cell, width in widths.items()}
+        columns.append([padded[column[0]], "─" * most, *map(padded.__getitem__, column[1:])])
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns))

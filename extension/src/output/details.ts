@@ -71,12 +71,7 @@ export class Details {
     const settings = telling.map(({ name, value, origin }) =>
       origin === "inferred"
         ? html("i", "", { title: origin }, `${name}=${value}*`)
-        : html(
-            "span",
-            origin === "default" || origin === "recorded" ? "quiet" : "stated",
-            { title: origin },
-            `${name}=${value}`,
-          ),
+        : html("span", origin === "default" ? "quiet" : "stated", { title: origin }, `${name}=${value}`),
     );
     const inputs = layer.inputs.slice(0, MOST_LINKS).map(({ port, tensor }) => {
       const name = layer.inputs.length > 1 && `${port}: `;

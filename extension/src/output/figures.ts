@@ -66,7 +66,7 @@ export const isInferred = (layer: Layer): boolean => layer.arguments.some(({ ori
 /** The arguments that the config spells out, and then the inferred ones, each with a star. */
 export function statedArguments(layer: Layer): { text: string; inferred: boolean }[] {
   return layer.arguments
-    .filter(({ origin }) => origin !== "default" && origin !== "recorded")
+    .filter(({ origin }) => origin !== "default")
     .map(({ name, value, origin }) => ({ text: `${name}=${value}`, inferred: origin === "inferred" }))
     .sort((a, b) => Number(a.inferred) - Number(b.inferred));
 }
