@@ -26,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except HNDLError as error:
         print(error, file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except ImportError as error:
+        print(HNDLError("E_RUNTIME", f"a library does not load: {error}", help="run hndl doctor"), file=sys.stderr)
+        return 1
     except BrokenPipeError:  # as in `hndl show big.hndl | head`; Python would flush, and complain, again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -32,12 +32,14 @@ def run(options: argparse.Namespace) -> int:
         _write_onnx(opened, opened.plan, settings, options.to)
         return 0
     # UTF-8 and Unix line ends, whatever the terminal's: a redirected export is the same file as one from --to.
-    data = (_text(opened.plan, options).rstrip("\n") + "\n").encode()
-    if options.to is None:
-        sys.stdout.buffer.write(data)
-    else:
+    text = _text(opened.plan, options).rstrip("\n") + "\n"
+    if options.to is not None:
         with replacing(path_of(options.to, "--to")) as draft:
-            draft.write_bytes(data)
+            draft.write_bytes(text.encode())
+    elif hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(text.encode())
+    else:
+        sys.stdout.write(text)
     return 0
 
 

@@ -14,6 +14,7 @@ from ..errors import listing, shorten
 from .installation import command_line, install_command, unmet_minimum, version_of
 
 EXTENSION = "jupyterlab-hndl"
+_WHY_NOT = "if it is still missing, set HNDL_EXTENSION=require and repeat that, to see why"
 
 
 class Finding(NamedTuple):
@@ -81,7 +82,7 @@ def extension() -> Finding:
     if (manifest := next(filter(Path.is_file, manifests), None)) is None:
         rebuild = install_command("", "--force-reinstall", "--no-deps", "--no-cache-dir")
         first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then run\n"
-        return Finding(name, False, f"{EXTENSION} is not installed, so {loss}", first + rebuild)
+        return Finding(name, False, f"{EXTENSION} is not installed, so {loss}", f"{first}{rebuild}\n{_WHY_NOT}")
     if _is_disabled(paths.jupyter_config_path()):
         enable = command_line(sys.executable, "-m", "jupyterlab.labextensions", "enable", EXTENSION)
         return Finding(name, False, f"{EXTENSION} is disabled, so {loss}", enable)
@@ -122,7 +123,7 @@ def kernel() -> Finding:
 
 def checkpoints() -> Finding:
     wanted = ("transformers", "timm", "huggingface-hub")
-    return packages("Checkpoints", "pretrained() is limited to providers", "pretrained", *wanted)
+    return packages("Checkpoints", "some checkpoints cannot be read", "pretrained", *wanted)
 
 
 def onnx() -> Finding:

@@ -76,10 +76,11 @@ class Forward:
         yield f"{target} = {value}", f"{node.op} {', '.join(shapes)}"
 
     def _variable(self, index: int, ref: Ref) -> str:
-        """A tensor that is kept for later has its node's name. The others reuse `x`, `h`, ..., which frees them."""
+        """A named tensor that is kept for later has its name. The others reuse `x`, `h`, ..., which frees them."""
+        named = not (self.layers[index].node.groups or re.fullmatch(r"n\d+", ref.node or ""))
         if ref in self.outputs:
             name = self.names.take(self.outputs[ref])
-        elif index + 1 < self.last_use.get(ref, 0) < len(self.layers) and not re.fullmatch(r"n\d+", ref.node or ""):
+        elif named and index + 1 < self.last_use.get(ref, 0) < len(self.layers):
             name = self.names.take(str(ref).replace(".", "_"))
         else:
             name = next(name for name in self._scratch() if self._is_free(name, index))
