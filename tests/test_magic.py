@@ -148,3 +148,9 @@ def test_help(notebook, registry):
     assert registry["conv"].signature in notebook.ok("%hndl conv").bundles[0]["text/markdown"]
     assert "called conv" in notebook.run("%hndl Conv2d").printed
     assert "two percent signs" in notebook.run("%hndl model -i B,4").printed
+
+
+@pytest.mark.parametrize("name", ["boxes", "next_state", "x_out", "Boxes", "conv3x3"])
+def test_an_output_name_with_an_x_is_no_shape(notebook, name):
+    notebook.ok(f"%%hndl model -i B,4 -o {name} -o other\n{name} = linear(2)\nother = relu()")
+    assert [port.name for port in notebook.variables["model"].plan.outputs] == [name, "other"]

@@ -22,6 +22,8 @@ _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
 _FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
 _PORT = re.compile(r"(?:([^=]*?)\s*=)?\s*([^:]*?)\s*(?::\s*(.*))?", re.DOTALL)
+_CROSSED = re.compile(r"B|[A-Z]\w*x[A-Z\d]\w*")
+"""What is a shape though it could be a name: `Bx10` and `BxTx8`, but not `boxes`."""
 _HEADER = re.compile(r"\s*(#\s*hndl\s*:|%%hndl\b)", re.IGNORECASE)
 
 Lookup = Callable[[str], tuple[tuple[Any, ...], str]]
@@ -153,7 +155,7 @@ def _port(shapes: dict[str, Any], dtypes: dict[str, str], default: str, value: s
         dtype = dtype or (found if default == "x" else None)
     elif text in ("?", "None"):
         shape = None
-    elif name is None and default == "out" and len(shape) == 1 and is_name(text) and text != "B":
+    elif name is None and default == "out" and is_name(text) and not _CROSSED.fullmatch(text):
         name, shape = text, None
     elif any(re.search(r"\w\s+\w", size) for size in shape):
         raise _refuse(f"{shorten(text)} is not a shape", "separate its sizes with commas; the model's name comes first")
