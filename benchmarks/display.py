@@ -6,7 +6,6 @@ Run `python benchmarks/display.py`. It needs Chromium and the extension.
 from __future__ import annotations
 
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -36,10 +35,19 @@ TIMED_RUN = """async (source) => {
     const cell = notebook.widgets[(notebook.activeCellIndex = 1)];
     cell.model.outputs.clear();
     cell.model.sharedModel.setSource(source);
-    await new Promise((resolve) => setTimeout(resolve, 1500));
+    const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+    const cpu = async () => {
+        const request = { code: "", silent: true, user_expressions: { t: "sum(__import__('os').times()[:4])" } };
+        return Number((await kernel.requestExecute(request).done).content.user_expressions.t.data["text/plain"]);
+    };
+    let used = await cpu();
+    for (let before = -1, waits = 0; used - before > 0.1 && waits < 15; waits++) {  // until the editor has its hints
+        await new Promise((resolve) => setTimeout(resolve, 700));
+        [before, used] = [used, await cpu()];
+    }
     const start = performance.now();
     let arrived;
-    jupyterapp.shell.currentWidget.sessionContext.session.kernel.anyMessage.connect((_, { msg }) => {
+    kernel.anyMessage.connect((_, { msg }) => {
         if (msg.header.msg_type === "display_data") arrived ??= performance.now();
     });
     await jupyterapp.commands.execute("notebook:run-cell");
@@ -48,7 +56,8 @@ TIMED_RUN = """async (source) => {
     if (!cell.node.querySelector(".hndl-viewport .hndl-link")) throw new Error("The layout failed");
     await new Promise(requestAnimationFrame);
     const end = performance.now();
-    return [(end - start) / 1000, (end - arrived) / 1000, JSON.stringify(cell.model.outputs.toJSON())];
+    return [(end - start) / 1000, (await cpu()) - used, (end - arrived) / 1000,
+        JSON.stringify(cell.model.outputs.toJSON())];
 }"""
 
 
@@ -65,12 +74,13 @@ def main() -> None:
         lab.run(0)
         lab.page.evaluate(TIMED_RUN, "%%hndl -i B,4\nlinear(3)")  # loads PyTorch's meta kernels, and Graphviz
         baseline = None
-        print(f"{'':30}{'total':>8}{'ratio':>8}{'browser':>10}{'saved':>11}")
+        print(f"{'':30}{'total':>8}{'ratio':>8}{'kernel CPU':>12}{'browser':>10}{'saved':>11}")
         for name, config in NETWORKS.items():
             runs = [lab.page.evaluate(TIMED_RUN, f"%%hndl -i B,4\n{config(width)}") for width in WIDTHS]
-            total, browser = (statistics.median(run[part] for run in runs) for part in (0, 1))
-            baseline, size = baseline or total, stored_bytes(json.loads(runs[0][2]))
-            print(f"{name:30}{total:6.2f} s{total / baseline:7.1f}×{browser:8.2f} s{size / 1000:8.0f} KB", flush=True)
+            total, cpu, browser = (min(run[part] for run in runs) for part in range(3))
+            baseline, size = baseline or total, stored_bytes(json.loads(runs[0][3]))
+            times = f"{total:6.2f} s{total / baseline:7.1f}×{cpu:10.2f} s{browser:8.2f} s"
+            print(f"{name:30}{times}{size / 1000:8.0f} KB", flush=True)
 
 
 if __name__ == "__main__":
