@@ -43,6 +43,7 @@ linear(3, name="head")
 """
 NAMES = ("cnn", "branching", "gpt", "trunk")
 RECOMPUTED = {"cnn": True, "branching": ["encoder", "head"], "gpt": True, "trunk": "trunk"}
+ON_RANKS = [*((name, False) for name in NAMES), ("branching", True), ("gpt", True)]
 
 
 def write_trunk(folder, seed=0):

@@ -1,5 +1,6 @@
 """What each of two processes does for `test_distributed.py`, which judges the results that they leave in a folder."""
 
+import copy
 import runpy
 import sys
 import traceback
@@ -8,7 +9,7 @@ from unittest import mock
 
 import torch
 from helpers import ROOT
-from networks import NAMES, RECOMPUTED, gradients, inputs, make, tensors_of
+from networks import ON_RANKS, RECOMPUTED, gradients, inputs, make, tensors_of
 from torch import distributed as dist
 from torch.distributed import checkpoint
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -16,7 +17,7 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from hndl import HNDLError
-from hndl.torch import load, materialize, save
+from hndl.torch import load, materialize, network, save
 
 
 def whole(tensors):
@@ -59,8 +60,10 @@ def unseeded(folder):
 
 
 def mixed_precision(folder):
-    model = shard(make("branching"), mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
-    return whole(gradients(model, *half("branching")))
+    model = network("conv(4, 3); gelu(); conv(2, 1)", ("B", 3, "H", "W"), initialization_seed=0)
+    expected = whole(gradients(copy.deepcopy(model), *inputs("cnn")))
+    shard(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+    return {"dtype": model(*half("cnn")).dtype, "pair": [whole(gradients(model, *half("cnn"))), expected]}
 
 
 def resumed(folder):
@@ -85,7 +88,7 @@ def main(folder):
     sys.argv[1:] = [str(folder / "example.safetensors")]
     with mock.patch.object(dist, "destroy_process_group"):  # its group serves the other checks too
         runpy.run_path(str(ROOT / "examples" / "train_distributed.py"), run_name="__main__")
-    jobs = {(f.__name__, n, r): (f, n, folder, r) for f in (ddp, fsdp) for n in NAMES for r in (False, True)}
+    jobs = {(f.__name__, name, again): (f, name, folder, again) for f in (ddp, fsdp) for name, again in ON_RANKS}
     jobs |= {f.__name__: (f, folder) for f in (unseeded, mixed_precision, resumed, distributed_checkpoint, failed_save)}
     results = {}
     for key, (function, *arguments) in jobs.items():

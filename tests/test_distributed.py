@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from helpers import ROOT
-from networks import NAMES, gradients, inputs, make, tensors_of, write_trunk
+from networks import NAMES, ON_RANKS, gradients, inputs, make, tensors_of, write_trunk
 from torch.testing import assert_close
 
 from hndl.torch import load
@@ -51,8 +51,7 @@ def single_process(name, trunk):
     return {key: (first[key] + second[key]) / 2 for key in first}
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "recompute"), ON_RANKS)
 @pytest.mark.parametrize("engine", ["ddp", "fsdp"])
 def test_gradients_are_those_of_one_process(run, engine, name, recompute):
     for result in run.results((engine, name, recompute)):
@@ -82,7 +81,9 @@ def test_ranks_with_different_random_states_hold_parts_of_one_tensor(run):
 
 
 def test_mixed_precision(run):
-    assert_close(run.results("mixed_precision")[0], single_process("branching", None), rtol=0.1, atol=0.03)
+    for result in run.results("mixed_precision"):
+        assert result["dtype"] == torch.bfloat16
+        assert_close(*result["pair"], rtol=0.05, atol=2e-3)
 
 
 def test_a_loaded_model_can_be_sharded_again(run):

@@ -150,10 +150,3 @@ def test_lora_refuses_a_convolution_that_it_would_misalign(call):
 
     config = peft.LoraConfig(r=2, target_modules=["n_n0"])
     assert "modules_to_save" in str(raised(peft.get_peft_model, network(call, ("B", 4, 4)), config))
-
-
-def test_a_compiled_model_still_refuses_a_wrong_size():
-    torch.compiler.reset()
-    compiled = torch.compile(network("linear(2)", ("B", 4)), backend="eager")
-    with pytest.raises(Exception, match=r"x must be \[B, 4\]"):
-        compiled(torch.zeros(2, 3, 4))

@@ -59,6 +59,14 @@ def test_onnxruntime_agrees_at_every_size(name, trunk, tmp_path, capfd):
         assert_close(run_onnx(path, *given), model.eval()(*given), rtol=1e-4, atol=1e-4)
 
 
+def test_a_tapped_trunk_can_be_traced(trunk):
+    source = f'early, late = pretrained("{trunk}", layers=("bn1", "layer1"), native_size=False)'
+    model = network(source, ("B", 3, 16, 16), {"early": None, "late": None}).eval()
+    program, x = export(model), torch.randn(5, 3, 16, 16)
+    for traced in (program.module(), torch.fx.symbolic_trace(model)):
+        assert_close(traced(x), model(x))
+
+
 def test_layers_that_the_exporter_gets_wrong_by_itself(tmp_path):
     source = """
 a, b = chunk(concat(x, tanh(x), axis=0), 2, dim=0)

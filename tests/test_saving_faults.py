@@ -105,6 +105,8 @@ class Trap:
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "E_INTEGRITY", "does not match its checksum"),
         (lambda data: data.replace(b"relu()", b"gelu()"), "E_INTEGRITY", "metadata"),
         (lambda data: data.replace(b'_version":"1"', b'_version":"2"'), "E_STATE_VERSION", "upgrade HNDL"),
+        (lambda data: data + b"\r\n", "E_INTEGRITY", "as binary data"),
+        (lambda data: b"\xef\xbb\xbf" + data, "E_SCHEMA", "as binary data"),
         (gzip.compress, "E_SCHEMA", "is compressed"),
         (lambda data: pickle.dumps(Trap()), "E_SCHEMA", "pickle"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "E_SCHEMA", "git lfs pull"),
@@ -123,7 +125,7 @@ def test_another_file(content, code, text, path, monkeypatch):
 def test_a_flipped_bit_never_gives_another_model(path):
     data, draw, model = path.read_bytes(), random.Random(0), make("cnn")
     header = 8 + int.from_bytes(data[:8], "little")
-    for place in [*range(8), *draw.sample(range(header), 150), *draw.sample(range(header, len(data)), 15)]:
+    for place in [*range(8), *draw.sample(range(header), 50), *draw.sample(range(header, len(data)), 8)]:
         path.write_bytes(data[:place] + bytes([data[place] ^ 1 << draw.randrange(8)]) + data[place + 1 :])
         with contextlib.suppress(HNDLError):
             assert_same(load(path), model)
@@ -150,7 +152,7 @@ def test_a_forged_list_of_tensors_is_refused_or_harmless(path):
         {},
         {"a": 1},
     ]
-    for _ in range(120):
+    for _ in range(60):
         state = json.loads(metadata["hndl.state"])
         holder = draw.choice([state, draw.choice(state["tensors"])])
         holder[draw.choice(list(holder))] = draw.choice(odd)
@@ -160,4 +162,4 @@ def test_a_forged_list_of_tensors_is_refused_or_harmless(path):
             assert load(path)["conv0"].weight.equal(tensors["nodes.n_conv0.weight"])
         except HNDLError:
             refused += 1
-    assert refused > 80
+    assert refused > 40

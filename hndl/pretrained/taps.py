@@ -39,8 +39,13 @@ class _Hook:
             tensor = first_tensor(result)
             # A later in-place ReLU or += would change the tensor itself.
             caught[self.index] = None if tensor is None else tensor.clone()
-            if len(caught) == self.count:
+            if len(caught) == self.count and not _is_traced(tensor):
                 raise _Stop
+
+
+def _is_traced(tensor: Any) -> bool:
+    """These tracers lose track of which module they are in when one raises, so for them the pass runs to its end."""
+    return isinstance(tensor, torch.fx.Proxy) or getattr(torch.compiler, "is_exporting", bool)()
 
 
 class Taps:
