@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,12 +13,15 @@ from typing import Any
 from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, did_you_mean, listing
 from ..graph import Call, Contract, Graph, Group, Ref, Site, whereabouts
 from ..limits import Limits
+from ..operator.declaration import Operator
 from ..registry import Registry
 from ..values import FrozenDict
 from .binding import Binding, Passed
 from .habits import operator_meant
 from .source import Source
 from .tensors import UNKNOWN, Tensor, describe, is_tensor
+
+_PLAIN = {Tensor, int, float, bool, str}
 
 
 @dataclass
@@ -29,7 +31,7 @@ class _Scope:
     prefix: str = ""
     trainable: bool | None = None
     positions: list[int] = field(default_factory=list)
-    unnamed: Counter[str] = field(default_factory=Counter)
+    unnamed: dict[str, int] = field(default_factory=dict)
 
 
 class GraphBuilder:
@@ -45,6 +47,7 @@ class GraphBuilder:
         self._keys = itertools.count()
         self._ties: list[tuple[Call, list[str]]] = []
         self._reported: set[tuple[str, Span | None, str]] = set()
+        self._bindings: dict[Any, tuple[Binding, dict[str, int]]] = {}
 
     def report(self, diagnostic: Diagnostic) -> None:
         """Record a problem, once however often a loop or a block reaches its line."""
@@ -82,14 +85,14 @@ class GraphBuilder:
             operator = self.registry[alias]
         except HNDLError as error:
             return self.failed_call(alias, passed, site, [replace(error.diagnostics[0], span=site.name)])
-        bound = Binding(operator, passed, site, self.source, self.limits)
+        bound, tensors = self._bind(operator, passed, site)
         if bound.problems:
             failed = self.failed_call(alias, passed, site, bound.problems)
             if bound.surplus:
                 self.graph.hindsight[self.graph.calls[-1].id, bound.surplus.problem.message] = bound.surplus.diagnostic
             return failed
 
-        ports, tensors = list(operator.input_ports(bound.args)), bound.tensors
+        ports = list(operator.input_ports(bound.args))
         if ports[0] not in tensors:
             implicit = self.take_current(alias, site.call)
             if implicit.ref and implicit.ref.node and any(implicit is tensor for tensor in tensors.values()):
@@ -102,7 +105,9 @@ class GraphBuilder:
             options = options._replace(trainable=self._scopes[-1].trainable)
         inputs = {port: tensors[port].ref for port in ports if port in tensors}
         outputs = tuple(operator.output_ports(bound.args))
-        call = Call("", alias, operator, bound.args, bound.written, inputs, outputs, bound.policy, options, bound.site)
+        call = Call(
+            "", alias, operator, dict(bound.args), bound.written, inputs, outputs, bound.policy, options, bound.site
+        )
         call.by_position = bound.by_position
         self._add(call, passed)
         if options.tie:
@@ -111,6 +116,22 @@ class GraphBuilder:
         result = results if operator.returns_tuple(bound.args) else results[0]
         self.produced(result, alias, site.call)
         return result
+
+    def _bind(self, operator: Operator, passed: list[Passed], site: Site) -> tuple[Binding, dict[str, Tensor]]:
+        """Match a call. One that a loop or a block reaches again with the same values differs only in its tensors."""
+        values = [item.value for item in passed]
+        places = {id(value): index for index, value in enumerate(values) if type(value) is Tensor}
+        key: Any = None
+        if self._groups and site.editable and _PLAIN.issuperset(map(type, values)):
+            marks = [places[id(value)] if type(value) is Tensor else repr(value) for value in values]
+            key = (operator, site.call, site.statement, *marks)
+        if key in self._bindings:
+            bound, ports = self._bindings[key]
+            return bound, {port: passed[index].value for port, index in ports.items()}
+        bound = Binding(operator, passed, site, self.source, self.limits)
+        if key and not bound.problems:
+            self._bindings[key] = bound, {port: places[id(tensor)] for port, tensor in bound.tensors.items()}
+        return bound, bound.tensors
 
     def _no_operator(self, word: str, passed: list[Passed], site: Site, blocks: Iterable[str]) -> Diagnostic:
         remedy, better, _ = operator_meant(word, self.registry, blocks)
@@ -167,38 +188,37 @@ class GraphBuilder:
     def new_key(self) -> int:
         return next(self._keys)
 
-    @contextlib.contextmanager
-    def _inside(self, group: Group, span: Span) -> Iterator[None]:
+    def _enter(self, group: Group, span: Span) -> tuple[Group, ...]:
+        """Open a group, and return those that were open before."""
         if len(self._groups) >= self.limits.max_block_depth:
             raise self.limits.exceeded("max_block_depth", "loops and blocks nest too deeply", span)
         outer, self._groups = self._groups, (*self._groups, group)
-        try:
-            yield
-        finally:
-            self._groups = outer
+        return outer
 
     @contextlib.contextmanager
     def loop_pass(self, group: Group, span: Span) -> Iterator[None]:
-        with self._inside(group, span):
-            self._scopes[-1].positions.append(group.position)
-            try:
-                yield
-            finally:
-                self._scopes[-1].positions.pop()
+        groups = self._enter(group, span)
+        self._scopes[-1].positions.append(group.position)
+        try:
+            yield
+        finally:
+            self._scopes[-1].positions.pop()
+            self._groups = groups
 
     @contextlib.contextmanager
     def block(self, label: str, name: Any, span: Span, trainable: bool | None = None) -> Iterator[None]:
         """Prefix the ids inside with `name`, or else with `label` and a count."""
         outer, prefix = self._scopes[-1], self._full_name(name, span)
         if prefix is None:
-            prefix = f"{outer.prefix}{label}_{outer.unnamed[label]}"
-            outer.unnamed[label] += 1
-        with self._inside(Group("block", label, self.new_key(), line=span.line, name=prefix), span):
-            self._scopes.append(_Scope(f"{prefix}_", outer.trainable if trainable is None else trainable))
-            try:
-                yield
-            finally:
-                self._scopes.pop()
+            number = outer.unnamed.get(label, 0)
+            prefix, outer.unnamed[label] = f"{outer.prefix}{label}_{number}", number + 1
+        groups = self._enter(Group("block", label, self.new_key(), line=span.line, name=prefix), span)
+        self._scopes.append(_Scope(f"{prefix}_", outer.trainable if trainable is None else trainable))
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+            self._groups = groups
 
     def finish(self, values: Mapping[str, Any], spans: Mapping[str, Span], end: Span | None) -> Graph:
         """Choose the outputs from `values`, the names at the top level, and check that everything leads to one."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from .source import Source
 from .tensors import UNKNOWN, describe, is_tensor
 
 _SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
+_LONG = 4000
 
 
 @dataclass
@@ -49,12 +51,18 @@ class Evaluator:
         self.top = self.environment = Environment(dict(builder.inputs))
         self.read: set[str] = set()
         self.base = 0
+        self._span_in_block = functools.cache(source.span)
         self.outermost: Span | None = None
         # Loops that add no nodes must end too.
         self._steps = 8 * builder.limits.max_nodes + len(source.text)
+        self._alarm = max(self._steps - _LONG, 0)
+        self.when_long: Callable[[], None] | None = None
+        """Is called once, when the work has turned out to be more than most configs need."""
 
     def span(self, node: s.Node) -> Span:
-        return self.source.span(self.base + node.start, self.base + node.end)
+        if self.environment is self.top:
+            return self.source.span(self.base + node.start, self.base + node.end)
+        return self._span_in_block(self.base + node.start, self.base + node.end)
 
     def text(self, node: s.Node) -> str:
         return self.source.text[self.base + node.start : self.base + node.end]
@@ -78,18 +86,22 @@ class Evaluator:
 
     def spend(self, steps: int) -> None:
         self._steps -= steps
-        if self._steps < 0:
-            raise self.builder.limits.exceeded("max_nodes", "unrolling this takes too many steps", self.outermost)
+        if self._steps < self._alarm:
+            if self._steps < 0:
+                raise self.builder.limits.exceeded("max_nodes", "unrolling this takes too many steps", self.outermost)
+            self._alarm = 0
+            if self.when_long:
+                self.when_long()
 
     def evaluate(self, node: s.Node) -> Any:
         self.spend(1)
+        if type(node) is s.Name:  # the common kinds skip the match, which is slower
+            return self._name(node)
+        if type(node) is s.Call:
+            return self.call(node)
+        if type(node) is s.Literal:
+            return self.attempt(node, bounded, node.value) if type(node.value) in (int, float) else node.value
         match node:
-            case s.Call():
-                return self.call(node)
-            case s.Literal(value=value):
-                return self.attempt(node, bounded, value) if type(value) in (int, float) else value
-            case s.Name():
-                return self._name(node)
             case s.Tuple(items=items):
                 return self._container(node, tuple(self.evaluate(item) for item in items))
             case s.Dict():

@@ -37,7 +37,7 @@ def public(size: Size | None) -> PublicSize:
 
 def format_shape(shape: Sequence[object] | None) -> str:
     """`[B, 3, ?]`, or `?` when not even the rank is known."""
-    return "?" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return "?" if shape is None else f"[{', '.join(['?' if size is None else str(size) for size in shape])}]"
 
 
 def axis_letter(rank: int | None, axis: int) -> str:

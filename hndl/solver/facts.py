@@ -27,7 +27,7 @@ class Fact:
     ) -> None:  # fmt: skip
         self.holder, self.key, self.value, self.kind = holder, key, value, kind
         self.node, self.causes, self.rule, self.role = node, causes, rule, role
-        copied = len(causes) == 1 and not role and same(causes[0].value, value)
+        copied = len(causes) == 1 and not role and (causes[0].value is value or same(causes[0].value, value))
         self.origin: Fact = causes[0].origin if copied else self
 
     @property
@@ -51,8 +51,10 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[Any, ...] | None:
-        rank = self.get(RANK)
-        return None if rank is None else tuple(map(self.get, range(rank)))
+        facts = self.facts
+        if RANK not in facts:
+            return None
+        return tuple([facts[axis].value if axis in facts else None for axis in range(facts[RANK].value)])
 
     @property
     def complete(self) -> bool:
@@ -83,6 +85,7 @@ class NodeState:
         "probed",
         "settled",
         "warnings",
+        "precedent",
     )
 
     def __init__(self, call: Call, index: int) -> None:
@@ -94,6 +97,7 @@ class NodeState:
         self.queued = self.probed = self.settled = False
         self.failed = call.operator is None
         self.warnings: dict[tuple[str, str], tuple[Advice, ...]] = {}
+        self.precedent: Any = None
 
     def argument(self, name: str) -> Fact | None:
         """An argument's fact. Those of written arguments are made on demand, since most are never asked for."""

@@ -14,6 +14,7 @@ from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Dim, Undecidable, format_shape, names_in
+from . import precedents
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import apply
 from .probing import probe
@@ -52,7 +53,10 @@ class Propagator:
         contract = self.graph.contract
         for name, shape in contract.inputs.items():
             tensor = self.tensors[Ref(None, name)]
-            self._declare("input", name, tensor, shape, contract.input_dtypes[name])
+            try:
+                self._declare("input", name, tensor, shape, contract.input_dtypes[name])
+            except Failure as failure:  # a shape that a repair made up has not been checked against the limits
+                raise HNDLError(failure.code, failure.message, help=failure.help) from None
             if shape is None:
                 self.store.write(Fact(tensor, 0, Dim.named("B"), "input", rule=name))
         self.store.commit()
@@ -115,7 +119,18 @@ class Propagator:
             self.problems.append(node_problem(node, failure, self.store))
 
     def _visit(self, node: NodeState, probing: bool = False) -> None:
-        view = View(node, self.store)
+        situation = None if probing else precedents.situation(node, self.store)
+        if precedent := precedents.known.get(situation):
+            precedent.repeat(node, self.store)
+            node.precedent = precedent
+        else:
+            self._work_out(node, probing, situation)
+        for holder in dict.fromkeys(self.store.commit()):
+            self.wake(holder.watchers)
+
+    def _work_out(self, node: NodeState, probing: bool, situation: Any) -> None:
+        store = self.store
+        view, store.plain = View(node, store), True
         try:
             if self.guessing and view.operator.traced:
                 raise Failure("E_AMBIGUOUS", "not worth tracing for a made-up size")
@@ -124,8 +139,9 @@ class Propagator:
             self.fail(node, describe_mismatch(node, mismatch))
         except Exception as error:
             self.fail(node, as_failure(node, error))
-        for holder in dict.fromkeys(self.store.commit()):
-            self.wake(holder.watchers)
+        else:
+            if situation and store.plain and not store.narrowed:
+                node.precedent = precedents.record(situation, node, store)
 
     def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:
         label = name if side == "input" else "output_shape" if name == "out" else f"the output {name}"
@@ -158,6 +174,7 @@ def _advance(view: View, probing: bool) -> None:
         except (TypeError, AttributeError):
             if not _has_free_input(view.node):
                 raise
+    view.store.plain = False
     probe(view)
 
 

@@ -76,6 +76,7 @@ class _Snapshot:
         self.solver = solver
         self._shapes: dict[int, Shape | None] = {}
         self._sizes: dict[Any, Any] = {}
+        self._unconditional = not solver.store.conditions.merged()
 
     def size(self, size: Any) -> Any:
         if isinstance(size, Dim) and size.terms not in self._sizes:
@@ -94,6 +95,32 @@ class _Snapshot:
         return Port(name, ref, shape, dtype, declared and tuple(map(public, declared)))
 
     def node(self, state: NodeState) -> Node:
+        call, operator, precedent = state.call, state.call.operator, state.precedent
+        # Conditions change how free sizes are written.
+        shared = precedent and precedent.complete and not state.failed and self._unconditional
+        if shared and (found := precedent.finished):
+            state.args.update(found["args"])
+        else:
+            found = self._findings(state)
+            if shared and not state.failed:
+                precedent.finished = found
+        return Node(
+            id=call.id,
+            op=call.alias,
+            identity=operator.identity if operator else "",
+            version=operator.version if operator else 0,
+            inputs=FrozenDict(call.inputs),
+            options=call.options,
+            policy=call.policy,
+            written=call.written,
+            probed=state.probed,
+            span=state.span,
+            groups=call.groups,
+            **found,
+        )
+
+    def _findings(self, state: NodeState) -> dict[str, Any]:
+        """The fields of a node that come from solving."""
         call, operator, ports = state.call, state.call.operator, state.ports
         shapes = [FrozenDict({port: self.shape(ports[port]) for port in side}) for side in (call.inputs, call.outputs)]
         dtypes = [FrozenDict({port: ports[port].get(DTYPE) for port in side}) for side in (call.inputs, call.outputs)]
@@ -104,30 +131,17 @@ class _Snapshot:
             except Exception as error:
                 self.solver.fail(state, as_failure(state, error))
         args = FrozenDict({name: state.args[name] for name in (operator.args if operator else ())})
-        inferred = tuple(
-            name for name, value in args.items() if name not in call.written and value != call.args.get(name)
-        )
-        return Node(
-            id=call.id,
-            op=call.alias,
-            identity=operator.identity if operator else "",
-            version=operator.version if operator else 0,
-            args=args,
-            inputs=FrozenDict(call.inputs),
-            input_shapes=shapes[0],
-            output_shapes=shapes[1],
-            input_dtypes=dtypes[0],
-            output_dtypes=dtypes[1],
-            options=call.options,
-            policy=call.policy,
-            written=call.written,
-            inferred=inferred,
-            symbols=FrozenDict(symbols),
-            status="failed" if state.failed else "resolved" if complete else "open",
-            probed=state.probed,
-            span=state.span,
-            groups=call.groups,
-        )
+        inferred = (name for name, value in args.items() if name not in call.written and value != call.args.get(name))
+        return {
+            "args": args,
+            "input_shapes": shapes[0],
+            "output_shapes": shapes[1],
+            "input_dtypes": dtypes[0],
+            "output_dtypes": dtypes[1],
+            "inferred": tuple(inferred),
+            "symbols": FrozenDict(symbols),
+            "status": "failed" if state.failed else "resolved" if complete else "open",
+        }
 
     def _finish(self, state: NodeState, input_shapes: Any, output_shapes: Any) -> dict[str, int]:
         """Settle the arguments of a node whose shapes are known, and return the symbols that its constructor names."""

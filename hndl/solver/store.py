@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from ..limits import Limits
@@ -12,6 +13,13 @@ from ..shapes.dim import bounds
 from ..shapes.text import MAX_RANK, MIN_RANK
 from .facts import RANK, Fact, Failure, Mismatch, NodeState, Tensor
 
+_RELATIONS: dict[str, Any] = {
+    "==": operator.eq,
+    ">=": operator.ge,
+    "<=": operator.le,
+    "%": lambda left, right: left % right == 0,
+}
+
 
 class Store:
     def __init__(self, registry: Registry, limits: Limits, dtype: str) -> None:
@@ -21,6 +29,8 @@ class Store:
         self.narrowed: list[tuple[Tensor, int, tuple[Any, Any] | None]] = []
         self.waiting: list[int] = []
         """A heap of the nodes that asked to run again once nothing else can be deduced."""
+        self.plain = True
+        """Whether the current visit has done nothing but add facts, and so can be repeated for a like node."""
 
     def write(self, fact: Fact) -> None:
         holder, key = fact.holder, fact.key
@@ -41,9 +51,12 @@ class Store:
 
     def holds(self, left: Any, relation: str, right: Any, node: NodeState | None) -> bool:
         """Whether a relation can hold. One that depends on a free axis is added to the conditions."""
+        if type(left) is int and type(right) is int:
+            return _RELATIONS[relation](left, right)
         answer = decide(left % right, "==", 0) if relation == "%" else decide(left, relation, right)
         if answer is not None:
             return answer
+        self.plain = False
         if relation != "%" and isinstance(left, int):
             left, right, relation = right, left, {"==": "==", ">=": "<=", "<=": ">="}[relation]
         nodes = (node.call.id,) if node else ()
@@ -67,6 +80,8 @@ class Store:
 
     def _check_size(self, fact: Fact, tensor: Tensor, axis: int) -> None:
         value, node = fact.value, fact.node
+        if isinstance(value, Dim) and value.name:
+            return
         least = value if isinstance(value, int) else bounds(value)[0]
         if least < 1 and not self.holds(value, ">=", 1, node):
             side = "an input" if node and tensor.producer is not node else "an output"

@@ -67,9 +67,9 @@ class View:
     def put(
         self, port: str, key: int | str, value: Any, causes: tuple[Fact, ...] = (), rule: str = "", role: str = ""
     ) -> None:
-        tensor = self._tensor(port)
+        tensor = self.node.ports.get(port) or self._tensor(port)
         old = tensor.facts.get(key)
-        if old is None or not same(old.value, value):
+        if old is None or not (old.value is value or same(old.value, value)):
             self.store.write(Fact(tensor, key, value, "derived", self.node, causes, rule, role))
 
     def shape(self, port: str) -> tuple[Any, ...] | None:
@@ -79,7 +79,7 @@ class View:
         return str(self._tensor(port))
 
     def variable(self, port: str) -> str | None:
-        span = self.node.span_of(port)
+        span, self.store.plain = self.node.span_of(port), False
         text = span.text[span.column - 1 : span.end_column - 1] if span and span.line == span.end_line else ""
         return text if text.isidentifier() else None
 
@@ -227,6 +227,7 @@ class View:
             self.error(code, message, because=because, help=help)
 
     def settled(self) -> bool:
+        self.store.plain = False
         if not self.node.settled:
             heapq.heappush(self.store.waiting, self.node.index)
         return self.node.settled
@@ -235,6 +236,7 @@ class View:
         raise Failure(code, message, self._facts(because), help)
 
     def warn(self, code: str, message: str, *advice: Advice) -> None:
+        self.store.plain = False
         self.node.warnings[code, message] = advice
 
 
