@@ -46,6 +46,8 @@ class Initializer(NamedTuple):
 
 def literal(value: Any) -> str:
     """Write a value as a config would."""
+    if type(value) in (bool, float) or (type(value) is int and value.bit_length() <= 256):
+        return repr(value)
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, Initializer):

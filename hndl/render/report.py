@@ -65,6 +65,7 @@ class Report:
         self.nodes = network.nodes if whole else with_repeated_calls(network.nodes)
         self.items = outline(self.nodes, self.failed | self.warned, whole)
         self._index = {node.id: index for index, node in enumerate(network.nodes)}
+        self._texts: dict[Any, Any] = {}
 
     def abridge(self) -> None:
         """Leave out more than the page's length alone would call for."""
@@ -172,8 +173,11 @@ class Report:
         return [self.port_text(port) for port in ports]
 
     def shape(self, node: Node) -> str:
-        texts = self.shapes(node)
-        return ", ".join(texts if len(texts) <= 6 else [*texts[:5], f"and {len(texts) - 5} more"])
+        like = (*node.output_shapes.values(), *node.output_dtypes.values())
+        if like not in self._texts:
+            texts = self.shapes(node)
+            self._texts[like] = ", ".join(texts if len(texts) <= 6 else [*texts[:5], f"and {len(texts) - 5} more"])
+        return self._texts[like]
 
     def _sources(self, node: Node) -> list[Argument]:
         """Where the inputs come from, unless it is just the row above."""
@@ -200,6 +204,13 @@ class Report:
                 yield name, printable(shorten(literal(value), 200)), "written"
 
     def _arguments(self, node: Node) -> list[Argument]:
+        # The solver gives like nodes the very same arguments.
+        like = (id(node.args), node.op, node.written, node.inferred, node.policy, node.options)
+        if like not in self._texts:
+            self._texts[like] = self._write_arguments(node)
+        return self._texts[like]
+
+    def _write_arguments(self, node: Node) -> list[Argument]:
         found = [
             Argument(f"{name}={shorten(text, 72)}", origin == "inferred")
             for name, text, origin in self.arguments(node)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -42,8 +43,7 @@ class Cost:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    rows = list(costs)
-    columns = ([getattr(row, figure) for row in rows] for figure in FIGURES)
+    columns = list(zip(*map(operator.attrgetter(*FIGURES), costs))) or [()] * len(FIGURES)
     return Cost("total", *(None if None in column else sum(column) for column in columns))
 
 
@@ -128,20 +128,26 @@ def profile(
     costs = [survey.cost(node) for node in network.nodes]
     if modules is not None:
         costs = _as_built(network, modules)
-    rows = []
+    rows, seen = [], dict[Any, Any]()
     for node, cost in zip(network.nodes, costs):
-        shapes = [concrete(shape, known) for shape in node.input_shapes.values()]
-        if macs and node.id in survey.inventories and None not in shapes:
-            run = measure(Recipe.of(node, network.dtype, network.registry), tuple(shapes))
-            cost = replace(cost, macs=run.macs)
-            for shape, actual in zip(node.output_shapes.values(), run.output_shapes or ()):
-                bind(shape, actual, known)
-        outputs = [(concrete(node.output_shapes[port], known), dtype) for port, dtype in node.output_dtypes.items()]
-        if all(shape and dtype for shape, dtype in outputs):
-            size = sum(math.prod(shape or ()) * getattr(torch, dtype or "").itemsize for shape, dtype in outputs)
-            cost = replace(cost, activation_bytes=size)
-        rows.append(cost)
+        runs = macs and node.id in survey.inventories
+        like = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known))
+        count, size = seen.get(like) or seen.setdefault(like, _pass_through(network, node, known, runs))
+        rows.append(Cost(node.id, cost.parameters, cost.trainable_parameters, count, cost.parameter_bytes, size))
     return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes))
+
+
+def _pass_through(network: Network, node: Node, known: dict[str, int], runs: bool) -> tuple[int | None, int | None]:
+    """A node's MACs and the bytes of its outputs. Sizes that only running it shows are added to `known`."""
+    shapes, macs = [concrete(shape, known) for shape in node.input_shapes.values()], None
+    if runs and None not in shapes:
+        macs, found = measure(Recipe.of(node, network.dtype, network.registry), tuple(shapes))
+        for shape, actual in zip(node.output_shapes.values(), found or ()):
+            bind(shape, actual, known)
+    outputs = [(concrete(node.output_shapes[port], known), dtype) for port, dtype in node.output_dtypes.items()]
+    if not all(shape and dtype for shape, dtype in outputs):
+        return macs, None
+    return macs, sum(math.prod(shape or ()) * getattr(torch, dtype or "").itemsize for shape, dtype in outputs)
 
 
 def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Cost]:

@@ -100,6 +100,14 @@ class Recipe:
         return module
 
 
+_recent = functools.lru_cache(maxsize=64)(Recipe.on_meta)
+
+
+def specimen(recipe: Recipe) -> nn.Module:
+    """A module to look at but not to keep. A new layer's state is listed and its MACs counted on the same one."""
+    return _recent(recipe) if recipe.operator.builtin and not recipe.operator.traced else recipe.on_meta()
+
+
 @functools.lru_cache(maxsize=16_384)
 def planned_inventory(recipe: Recipe) -> Inventory:
-    return inventory_of(recipe.on_meta())
+    return inventory_of(specimen(recipe))

@@ -13,7 +13,7 @@ from torch.utils.flop_counter import flop_registry
 from ..pretrained.randomness import random_state_kept
 from .construction import META
 from .forward import in_port_order
-from .inventory import Recipe
+from .inventory import Recipe, specimen
 
 aten = torch.ops.aten
 
@@ -25,6 +25,8 @@ _PRODUCTS: dict[Any, Any] = {
     aten.addbmm: lambda bias, a, b, *rest: a.numel() * b.shape[-1],
 }
 _OPAQUE = ("_trilinear", "_cdist", "_euclidean_dist", "rnn", "attention", "transformer", "_mm", "conv")
+_BATCH_NORM = aten.native_batch_norm.default
+_SHAPE_KEEPING = {_BATCH_NORM, aten.relu.default, aten.gelu.default, aten.silu.default}
 
 
 class Run(NamedTuple):
@@ -52,12 +54,22 @@ class MacCounter(TorchDispatchMode):
         return result
 
 
+class _MetaCounter(MacCounter):
+    """PyTorch works out these common results' shapes in Python, which takes longer than all the rest of a layer."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _SHAPE_KEEPING and args[0].is_meta and args[0].is_floating_point() and args[0].is_contiguous():
+            result = args[0].new_empty(args[0].shape)
+            return (result, result.new_empty(0), result.new_empty(0)) if func is _BATCH_NORM else result
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
 @functools.lru_cache(maxsize=4096)
 def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
     """Run a node on inputs of these shapes. What cannot run without data comes back as unknown."""
     node, operator = recipe.node, recipe.operator
     try:
-        module = recipe.on_meta().eval()
+        module = specimen(recipe).eval()
         given = {
             port: torch.empty(shape, dtype=getattr(torch, node.input_dtypes[port] or ""), device=META)
             for port, shape in zip(node.inputs, shapes)
@@ -67,7 +79,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
             torch.no_grad(),
             random_state_kept(),
             warnings.catch_warnings(),
-            MacCounter() as counter,
+            (_MetaCounter if operator.builtin else MacCounter)() as counter,
         ):
             warnings.simplefilter("ignore")
             result = module(*(given.get(port) for port in operator.input_ports(node.args)))

@@ -30,9 +30,12 @@ def bind(shape: Sequence[Any], actual: Sequence[Any], sizes: dict[str, Any]) -> 
 
 def concrete(shape: Sequence[Any] | None, sizes: Mapping[str, int]) -> tuple[int, ...] | None:
     """A shape in numbers, or `None` if `sizes` does not settle it."""
-    if shape is None or None in shape or not sizes.keys() >= set(names_in(*sizes_of(shape))):
+    if shape is None or None in shape:
         return None
-    return tuple(evaluate(size, sizes) for size in sizes_of(shape))
+    try:
+        return tuple([size if type(size) is int else evaluate(size, sizes) for size in sizes_of(shape)])
+    except KeyError:
+        return None
 
 
 def check_conditions(network: Network, sizes: Mapping[str, int], code: str = "E_RUNTIME") -> None:
