@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..operator import Advice, Arg, Example, NodeView, operator
 from ._normalization import enough_values, scaled, standardized
 from ._relations import divisor_advice, image, image_advice, window
 
-_ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU}
+_ACTIVATIONS: dict[str, Any] = {"relu": functools.partial(nn.ReLU, inplace=True), "silu": nn.SiLU, "gelu": nn.GELU}
 
 
 def _inner(s: NodeView) -> int | None:
@@ -115,7 +116,8 @@ class ResBlock(nn.Module):
     and `norm3`, and has `out_channels / bottleneck_ratio` channels inside. `shortcut` is the identity, unless the
     stride is above 1 or the channels change: then it is a 1 × 1 convolution, `shortcut.0`, and a norm, `shortcut.1`.
 
-    The convolutions have a bias only with `norm="none"`. Batch norm makes training differ from evaluation.
+    The convolutions have a bias only with `norm="none"`. Batch norm makes training differ from evaluation. As in
+    torchvision, `relu` works in place inside the block, so a hook on `norm1` or `norm2` must clone what it keeps.
     """
 
     def __init__(
