@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hndl import HNDLError
 from hndl.language.parsing import _parse_cached
+from hndl.solver import precedents
 from hndl.torch import network
 
 RUNAWAYS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "runaways.py"))["RUNAWAYS"]
@@ -19,10 +20,11 @@ def seconds(source: str) -> float:
     times = []
     for _ in range(3):
         _parse_cached.cache_clear()
-        start = time.perf_counter()
+        precedents.known.clear()
+        start = time.process_time()
         with contextlib.suppress(HNDLError):
             network(source, ("B", 4))
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 

@@ -1,0 +1,77 @@
+"""From an edited ResNet-50 to its table and its diagram, beside the tools that need a model for them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pygraphviz
+import torch
+import torchinfo
+import torchview
+from torch import nn
+from torchvision.models.resnet import Bottleneck, ResNet
+
+from hndl import analyze, gallery
+from hndl.render import to_svg
+
+from .measuring import Pair, Result, timed
+
+_SHAPE = (1, 3, 224, 224)
+_WIDTHS = (64, 128, 256, 512)
+_SOURCE = gallery.source("resnet50")
+_STAGES = re.compile(r"^stages = .*", re.MULTILINE)
+
+
+def _edits(first: int) -> Iterator[list[int]]:
+    """Each edit gives one stage, in turn, a width that it has never had, so that no cache knows its layers."""
+    widths = list(_WIDTHS)
+    for number in itertools.count():
+        widths[number % 4] = _WIDTHS[number % 4] + first + number // 4
+        yield widths
+
+
+def _config(widths: Sequence[int]) -> str:
+    return _STAGES.sub(f"stages = {tuple(zip(widths, (3, 4, 6, 3), (1, 2, 2, 2)))}", _SOURCE)
+
+
+class _ResNet50(ResNet):
+    def __init__(self, widths: Sequence[int]) -> None:
+        self.widths = dict(zip(_WIDTHS, widths))
+        super().__init__(Bottleneck, [3, 4, 6, 3])
+        self.fc = nn.Linear(4 * widths[-1], 1000)
+
+    def _make_layer(self, block: Any, planes: int, *args: Any, **kwargs: Any) -> nn.Sequential:
+        return super()._make_layer(block, self.widths[planes], *args, **kwargs)
+
+
+def tables() -> Pair:
+    ours, theirs = _edits(-8), _edits(-8)
+    return Pair(
+        lambda: str(analyze(_config(next(ours)))),
+        lambda: str(torchinfo.summary(_ResNet50(next(theirs)), _SHAPE, device="cpu", verbose=0)),
+    )
+
+
+def diagrams() -> Pair:
+    ours, theirs = _edits(1), _edits(1)
+
+    def by_torchview() -> str:
+        with torch.device("meta"):
+            model = _ResNet50(next(theirs))
+        graph = torchview.draw_graph(model, input_size=_SHAPE, device="meta").visual_graph
+        svg = graph.pipe("svg") if shutil.which("dot") else pygraphviz.AGraph(graph.source).draw(None, "svg", "dot")
+        return svg.decode()
+
+    return Pair(lambda: to_svg(analyze(_config(next(ours)))), by_torchview)
+
+
+def table(device: torch.device) -> Iterator[Result]:
+    yield Result("ResNet-50, edit to table", "building it, then torchinfo", 1 / 10, *timed(tables(), 16))
+
+
+def diagram(device: torch.device) -> Iterator[Result]:
+    yield Result("ResNet-50, edit to diagram", "torchview on the meta device", 1 / 2, *timed(diagrams(), 16))
