@@ -93,7 +93,7 @@ def search(words: str, most: int) -> list[tuple[str, str, int | None]]:
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
         offline = isinstance(error, need("huggingface_hub.errors").OfflineModeIsEnabled)
-        reason = "offline mode is on" if offline else f"HTTP {status}" if status else "there is no connection"
+        reason = "offline mode is on" if offline else f"HTTP {status}" if status else gist(error)
         raise refuse(
             f"Hub search is unavailable here ({reason})", "type a full hf://owner/repo name instead"
         ) from error

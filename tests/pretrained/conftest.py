@@ -156,7 +156,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         hub, parts = self.server, [unquote(part) for part in urlparse(self.path).path.split("/")[1:]]
         hub.requests.append((self.command, self.path, self.headers["Range"]))
         if parts == ["api", "models"]:
-            return self.answer(403 if hub.found is None else 200, json.dumps(hub.found).encode())
+            return self.answer(403, b"") if hub.found is None else self.answer(200, json.dumps(hub.found).encode())
         api = parts[0] == "api"
         owner, name, _, revision, filename = [*parts[2 if api else 0 :], "", "", "", "", ""][:5]
         repo = f"{owner}/{name}"

@@ -87,7 +87,7 @@ function sourcePicker(model, send) {
     const state = tab === "starters" ? {} : (model.get("_status").places ?? {});
     buttons.forEach((made, index) => (made.ariaPressed = String(Object.keys(tabs)[index] === tab)));
     drawer.hidden = !tab;
-    status.update(state);
+    status.update({ ...state, error: state.error?.replace(/^E_\w+: /, "").replace(/\n\s*help: /, "; ") });
     providing.hidden = tab !== "files" || !places.providers.length;
     if (!provider.length) {
       provider.append(

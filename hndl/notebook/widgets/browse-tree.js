@@ -21,7 +21,7 @@ function layerTree(send) {
     nodes = [];
     for (const [path, above, cells, share, marks, obstacle] of rows) {
       const parent = nodes[above];
-      const text = `${path} ${cells[0]} ${cells[1]} ${marks.join(" ")}`.toLowerCase();
+      const text = `${path} ${cells[0]} ${marks.join(" ")}`.toLowerCase();
       nodes.push({ path, parent, cells, share, marks, obstacle, text, parts: 0, depth: parent ? parent.depth + 1 : 0 });
       parent && parent.parts++;
     }
@@ -63,6 +63,9 @@ function layerTree(send) {
       element("span", {}, path.slice(parent ? parent.path.length + 1 : 0)),
     );
     name.prepend(quiet(parent ? `${parent.path}.` : ""));
+    if (parent && /^\d+$/.test(name.lastChild.textContent)) {
+      name.lastChild.before(element("i", {}, `${parent.path.split(".").pop()}.`)); // a number alone says little
+    }
     const tags = marks.map((mark) => element("span", { className: `hndl-mark hndl-${mark.split(/\W/)[0]}` }, mark));
     const first = element("span", {}, node.twisty, node.box, name, ...tags);
     first.style.paddingLeft = `${Math.min(depth, 10) * 12}px`;
@@ -110,7 +113,7 @@ function layerTree(send) {
       paint(node);
     }
     scroller.classList.toggle("hndl-found", words.length > 0);
-    count.textContent = `${words.length ? `${shown.length.toLocaleString("en")} of ` : ""}${nodes.length.toLocaleString("en")}`;
+    count.textContent = `${words.length ? `${shown.length.toLocaleString("en")} of ` : ""}${nodes.length.toLocaleString("en")} layers`;
     body.replaceChildren(...shown.map(({ row }) => row));
   }
   search.oninput = draw;

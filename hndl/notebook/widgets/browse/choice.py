@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ....api import analyze
 from ....errors import HNDLError, listing
+from ....haste import hurried
 from ....pretrained.checkpoint import find
 from ....pretrained.progress import announce
 from ....pretrained.request import Request, refuse
@@ -77,7 +78,7 @@ class Choice:
         if twice := next((clashes[path] for path in paths if path in clashes), None):
             message = f"the submodule {twice} runs again before the pass stops, so it is ambiguous"
             raise refuse(message, "choose the submodule before it, or the one around it", "layers")
-        return Choice(self.opened, tuple(paths))
+        return Choice(self.opened, tuple(paths))._well_formed()
 
     def reading(self, name: str) -> Choice:
         opened = self.opened
@@ -87,7 +88,7 @@ class Choice:
             replace(opened.request, readout=name) if opened.request.provider else replace(opened.request, output=name)
         )
         if (result := name if opened.request.provider else asked.field) in opened.results:
-            return Choice(opened, result=result)
+            return Choice(opened, result=result)._well_formed()
         self._explain(asked)
         reason = opened.refused.get(result, "it is not among the results")
         raise refuse(
@@ -106,6 +107,14 @@ class Choice:
     def _resolved(self) -> Choice:
         announce("Resolving the cell")
         if errors := analyze(self.cell(), registry=self.opened.registry).errors:
+            raise HNDLError.of(errors)
+        return self
+
+    def _well_formed(self) -> Choice:
+        """Have the language check all of the cell that needs no new trace."""
+        with hurried() as put_off:
+            errors = analyze(self.cell(), registry=self.opened.registry).errors
+        if errors := tuple(error for error in errors if error.message not in put_off):
             raise HNDLError.of(errors)
         return self
 
@@ -132,8 +141,8 @@ class Choice:
         request, plain, text = self.request, Request(""), self.opened.kind == "text"
         keywords = ("config", "provider", "sha256", "component", "output", "readout", "layer", "layers", "native_size")
         given = {name: value for name in keywords if (value := getattr(request, name)) != getattr(plain, name)}
-        parts = [*["ids"] * text, _quoted(request.source), *["mask=mask"] * text]
-        parts += [f"{name}={_quoted(value)}" for name, value in given.items()]
+        parts = [*["ids"] * text, literal(request.source), *["mask=mask"] * text]
+        parts += [f"{name}={literal(value)}" for name, value in given.items()]
         start = f"{', '.join(self._names())} = " * bool(request.layers) + "pretrained("
         if len(line := f"{start}{', '.join(parts)})") <= _WIDTH:
             return line
@@ -165,8 +174,3 @@ class Choice:
             numbered = (f"{name}_{number}" for number in range(2, len(self.layers) + 2))
             names[next(free for free in (name, *numbered) if free not in names) if name in names else name] = None
         return list(names)
-
-
-def _quoted(value: object) -> str:
-    """A literal in which no character is invisible, ends the line or turns the text around."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in literal(value))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from IPython import get_ipython
 from IPython.display import display
 
-from ....errors import HNDLError
+from ....errors import HNDLError, printable
 from ....pretrained.progress import reporting
 from ....pretrained.randomness import beside_a_cell
 from ....pretrained.request import gist
@@ -54,7 +54,8 @@ class Lane:
         try:
             yield
         except Exception as error:  # raised in a callback or a thread, it would be seen nowhere
-            self._tell(ticket or self._latest, {"error": str(error) if isinstance(error, HNDLError) else gist(error)})
+            text = str(error) if isinstance(error, HNDLError) else gist(error)
+            self._tell(ticket or self._latest, {"error": printable(text)})
 
     def _run(self, ticket: object, work: Callable[[], T], finish: Callable[[T], None]) -> T:
         try:

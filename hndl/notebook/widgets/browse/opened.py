@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ....errors import HNDLError, did_you_mean
+from ....errors import HNDLError, did_you_mean, printable
 from ....pretrained import hub, offers, selection
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.library import READS, TAPS
@@ -21,9 +21,10 @@ from ....registry import Registry
 from ....render import figures
 from ....shapes import format_shape
 from ....values import brief
-from .tree import Sizes, Tree, lengths, merged
+from .tree import UNWRITABLE, Sizes, Tree, is_writable, lengths, merged
 
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 512, 16, 8)
+_USUAL_IMAGES = ((3, 224, 224), (3, 32, 32), (1, 28, 28))
 _FIXED_TEXT = 128
 _CARD = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?license:[ \t]*[\"']?([^\"'\n]+)")
 
@@ -32,6 +33,8 @@ def identify(source: str, provider: str, component: str, registry: Registry) -> 
     """The call's arguments, with what was left open filled in, and the checkpoint's towers."""
     request = Request(source, component=component, provider=provider)
     request.check()
+    if not is_writable(source):
+        raise refuse(f"the source {printable(brief(source))} {UNWRITABLE}", "rename it", "source")
     announce(f"Reading {source}")
     if hub_address(source) is None and (path := local_path(source)).is_file():
         config = Path(source).with_name("config.json")
@@ -72,7 +75,8 @@ def usual_inputs(checkpoint: Checkpoint) -> list[Sizes]:
     if checkpoint.usual_sizes:
         return [checkpoint.usual_sizes]
     first, *rest = known.guessed_sizes or [0]
-    return list(dict.fromkeys((first, *[side] * len(rest)) for side in _USUAL_SIDES)) if first else []
+    guesses = [(first, *[side] * len(rest)) for side in _USUAL_SIDES if first]
+    return list(dict.fromkeys([*guesses, *_USUAL_IMAGES]))  # the first weight to be defined may not be the first to run
 
 
 class Opened:
@@ -138,7 +142,7 @@ class Opened:
         named = config.get("architecture") or (classes[0] if isinstance(classes, list) and classes else "")
         facts = {"Architecture": str(named or (tree.watch.architecture if tree else self.request.provider))}
         if tree:
-            facts["Parameters"] = figures.rounded(tree.watch.total_parameters)
+            facts["Parameters"] = figures.rounded(tree.watch.total_parameters) + self._part()
             if tree.macs and not self.checkpoint.description.recurrent:
                 facts["MACs"] = figures.rounded(tree.macs) + f" at T={tree.sizes[0]}" * (self.sizes == ("T",))
         if axes := list(self.checkpoint.description.axes or ()):
@@ -148,6 +152,13 @@ class Opened:
         if self.request.sha256:
             facts["SHA-256"] = f"{self.request.sha256[:12]}…"
         return facts
+
+    def _part(self) -> str:
+        """What the tree leaves out of the checkpoint."""
+        known = self.checkpoint.description
+        if self.towers or known.has_decoder:
+            return " in this tower" if self.towers else " in the encoder"
+        return " before the head" * ("head" in known.routes.get("logits", ()))
 
     def provenance(self) -> dict[str, str]:
         """The licence and the download. They depend on the connection and the cache, so no saved picture has them."""

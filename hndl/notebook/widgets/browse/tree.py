@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from .watching import Grid, Watch
 
 Sizes = tuple[int | str, ...]
 """A shape without its batch. The only free axis is a text's `T`."""
+
+UNWRITABLE = "has a control character in its name, which a config cannot hold"
 
 _STAGES = 4
 _LONG_TEXT = 1031
@@ -40,6 +43,11 @@ class Layer:
     channels_last: bool
     obstacle: str
     """Why `layer=` would refuse it."""
+
+
+def is_writable(name: str) -> bool:
+    """Whether a cell can hold it: strings have no escapes, and nothing in one may hide or turn the line around."""
+    return not any(c == "\ufffd" or unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") for c in name)
 
 
 def lengths(checkpoint: Checkpoint, sizes: Sizes) -> list[tuple[int, ...]]:
@@ -97,7 +105,7 @@ class Tree:
                 not active and not self.cut, ("B", *shape[1:]) if batched else _per_example(shape),
                 0 if spent is None else spent - watch.started.get(path, spent),
                 spent / watch.macs if self.macs and spent is not None else None, grid, last,
-                self._obstacle(path in calls, active, shape, path in allowed),
+                self._obstacle(path in calls, active, shape, path in allowed) if is_writable(path) else UNWRITABLE,
             )  # fmt: skip
 
     def _obstacle(self, runs: bool, active: bool, shape: Sizes, allowed: bool) -> str:
@@ -121,9 +129,10 @@ class Tree:
         """A result's place in the image, and whether its channels come last."""
         if not all(isinstance(size, int) for size in sizes):
             return None, False
-        last = is_channels_last(self.checkpoint, self.sizes, (BATCH, *map(int, sizes)))
-        grid = self.watch.grid(sizes, last)
-        return grid, last and grid is not None
+        first, last = self.watch.grid(sizes, False), self.watch.grid(sizes, True) if len(sizes) == 3 else None
+        if last and (not first or is_channels_last(self.checkpoint, self.sizes, (BATCH, *map(int, sizes)))):
+            return last, True
+        return first, False
 
     def clashes(self, chosen: Sequence[str]) -> dict[str, str]:
         """The layers that cannot join these, each with the one that would then run twice before the pass stops."""

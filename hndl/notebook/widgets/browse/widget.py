@@ -18,7 +18,7 @@ import traitlets
 from ....errors import HNDLError
 from ....limits import Limits
 from ....pretrained.imports import need
-from ....pretrained.request import gist
+from ....pretrained.request import Refusal, gist
 from ....registry import Registry, registry_or_default
 from ....values import brief
 from ..base import Panel, script, styles
@@ -167,7 +167,12 @@ class Browser(Panel):
     def _with_view(self, work: Callable[[], Choice | None]) -> _Found:
         with self._lock:
             before, view = self._choice, self._trait_values.get("_checkpoint", {}) if self._choice else {}
-        if (choice := work()) is None:
+        try:
+            choice = work()
+        except Refusal as refusal:  # the solver would add its advice
+            remedies = [refusal.diagnostics[0].help, *(advice.text for advice in refusal.advice[:1])]
+            raise HNDLError(refusal.code, refusal.message, help="; ".join(filter(None, remedies))) from None
+        if choice is None:
             return None, {}
         if before and choice.opened is before.opened:
             return choice, view
@@ -227,6 +232,7 @@ class Browser(Panel):
                     self._preview_later(_upload(buffers[0]) if buffers else value)
             elif kind == "cancel":
                 (self._previewing if value == "preview" else self._choosing).cancel()
+                self._example = None if value == "preview" else self._example
             else:
                 self._choosing.cancel()
                 with self._choosing.reporting_errors():

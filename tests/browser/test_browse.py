@@ -1,0 +1,187 @@
+"""The checkpoint browser in JupyterLab. The tests share one notebook, whose second cell holds the widget."""
+
+import pytest
+from editing import Editor
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+
+SETUP = """%load_ext hndl
+import collections, gc, os, time, ipywidgets, PIL.Image, timm, torch, transformers
+from timm.models._hub import save_for_hf
+from torch import nn
+from hndl import Registry
+from hndl.notebook import browse
+
+gc.freeze()
+small = {"channels": (8, 16, 32, 64), "stem_width": 4}
+save_for_hf(timm.create_model("resnet10t", **small), "resnet", model_args=small, safe_serialization=True)
+sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 48}
+transformers.BertModel(transformers.BertConfig(vocab_size=7, **sizes)).save_pretrained("bert")
+with open("bert/vocab.txt", "w") as file:
+    file.write("[PAD]\\n[UNK]\\n[CLS]\\n[SEP]\\n[MASK]\\na\\ncat")
+PIL.Image.radial_gradient("L").save("photo.png")
+
+def mine():
+    while os.path.exists("hold"):
+        time.sleep(0.02)
+    relu = nn.ReLU()
+    layers = {"stem": nn.Conv2d(3, 4, 3, 2), "relu": relu, "<img src=x>": nn.Conv2d(4, 6, 3, 2), "again": relu}
+    return nn.Sequential(collections.OrderedDict(layers, pool=nn.AvgPool2d(2)))
+
+torch.save(mine().state_dict(), "mine.pth")
+known = Registry.builtins()
+known.pretrained_provider("mine", mine, {"peaks": lambda model, x: model(x).amax((2, 3))})
+"""
+SHAPES = """
+ports = backbone.plan.inputs
+free = {"B": 2, "T": 5}
+given = {p.name: torch.ones([free.get(n, n) for n in p.shape], dtype=getattr(torch, p.dtype)) for p in ports}
+results = backbone(**given)
+answer = [list(t.shape) for t in (results.values() if isinstance(results, dict) else [results])]
+del backbone
+"""
+
+
+class Page:
+    def __init__(self, lab):
+        self.lab, self.root = lab, lab.cell(1).locator(".hndl-live")
+        self.cell, self.error = self.root.locator(".hndl-cell"), self.root.locator(".hndl-error:visible")
+
+    def click(self, name):
+        self.root.get_by_role("button", name=name).first.click()
+
+    def enter(self, label, text):
+        self.root.get_by_label(label, exact=True).fill(text)
+        self.lab.page.keyboard.press("Enter")
+
+    def settle(self):
+        expect(self.root).to_have_attribute("aria-busy", "false")
+
+    def open(self, name):
+        self.click("Files")
+        self.root.locator(".hndl-places").get_by_role("button", name=name).click()
+        self.settle()
+
+    def row(self, path):
+        return self.root.get_by_role("treeitem").filter(has=self.lab.page.get_by_label(path, exact=True))
+
+    def pick(self, *paths):
+        for path in paths:
+            self.row(path).get_by_role("checkbox").click()
+        self.settle()
+        return [self.row(path).locator(".hndl-shape").inner_text() for path in paths]
+
+    def read(self, name):
+        chip = self.root.locator(".hndl-results").get_by_role("button", name=name)
+        chip.click()
+        expect(chip).to_have_attribute("aria-pressed", "true")
+        expect(self.root.locator("[aria-selected=true]")).to_have_count(0)
+        return [chip.locator("span").inner_text()]
+
+    def ask(self, code):
+        """The text of `answer`, after the kernel has run this."""
+        reply = self.lab.page.evaluate(
+            """async code => {
+                const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+                return (await kernel.requestExecute({ code, user_expressions: { answer: "answer" } }).done).content;
+            }""",
+            code,
+        )
+        assert reply["status"] == "ok", reply
+        return reply["user_expressions"]["answer"]["data"]["text/plain"]
+
+    def check_by_running(self, shapes):
+        self.click("Insert")
+        expect(Editor(self.lab.cell(2)).line(1)).to_contain_text("%%hndl backbone")
+        assert Editor(self.lab.cell(2)).text == self.cell.inner_text()
+        self.lab.run(2)
+        assert self.ask(SHAPES) == f"[{', '.join(shapes)}]".replace("B", "2").replace("T", "5")
+        self.lab.command("notebook:delete-cell")
+
+
+@pytest.fixture(scope="module")
+def page(lab):
+    lab.open("browse.ipynb", [SETUP, "widget = browse(registry=known)\nwidget"])
+    lab.run(0)
+    lab.run(1)
+    return Page(lab)
+
+
+def test_timm(page):
+    page.open("resnet/")
+    page.enter("Input size", "64x96")
+    page.settle()
+    shapes = page.pick("layer1", "layer3")
+    assert shapes == ["[B, 8, 16, 24]", "[B, 32, 4, 6]"]
+    page.check_by_running(shapes)
+    page.root.locator("input[type=file]").set_input_files(page.lab.folder / "photo.png")
+    expect(page.root.get_by_alt_text("norm")).to_have_count(2)
+    assert page.root.get_by_alt_text("norm").evaluate_all("all => all.map(one => one.naturalWidth)") == [24, 6]
+    page.check_by_running(page.read("pooled"))
+    page.click("Pick the stages")
+    expect(page.cell).to_contain_text('layers=("layer1", "layer2", "layer3", "layer4")')
+
+
+def test_transformers(page):
+    page.enter("Source", "bert")
+    page.settle()
+    page.enter("Search layers", "dropout")
+    expect(page.row("encoder.layer.0.attention.self.dropout")).to_contain_text("never runs")
+    page.enter("Search layers", "linear 0")
+    shapes = page.pick("encoder.layer.0.attention.self.key", "encoder.layer.0.intermediate.dense")
+    assert shapes == ["[B, T, 32]", "[B, T, 48]"]
+    page.check_by_running(shapes)
+    page.enter("Text to preview", "a cat")
+    expect(page.root.locator(".hndl-tokens").first.locator("span")).to_have_text(["[CLS]", "a", "cat", "[SEP]"])
+    page.check_by_running(page.read("pooled"))
+
+
+def test_a_provider(page):
+    page.open("mine.pth")
+    expect(page.row("relu")).to_contain_text("runs twice")
+    page.pick("relu")
+    expect(page.row("pool").get_by_role("checkbox")).to_be_disabled()
+    page.click("Clear")
+    page.check_by_running(page.pick("stem", "<img src=x>"))
+    assert page.root.locator("img").count() == 0
+    page.check_by_running(page.read("peaks"))
+    assert page.ask("answer = widget.readout; widget.layers = ['pool']") == "'peaks'"
+    expect(page.row("pool").get_by_role("checkbox")).to_be_checked()
+
+
+def test_failures_and_slow_work(page):
+    page.enter("Source", "./mine.pth")
+    page.settle()
+    page.enter("Input size", "5, 9, 9")
+    expect(page.error).to_contain_text("cannot take the input [B, 5, 9, 9]")
+    page.pick("stem")
+    expect(page.error).to_have_count(0)
+
+    (hold := page.lab.folder / "hold").touch()
+    page.enter("Source", "mine.pth")
+    expect(page.root.get_by_role("status").first).to_contain_text("Reading mine.pth")
+    page.open("bert/")
+    hold.unlink()
+    wait = "import threading; [t.join() for t in threading.enumerate() if t.name == 'hndl-browse']"
+    assert page.ask(f"{wait}; answer = widget.source") == "'bert'"
+    expect(page.cell).to_contain_text('"bert"')
+
+
+def test_running_again_leaks_nothing_and_the_saved_notebook_shows_the_choice(page):
+    count = """gc.collect(); answer = len(ipywidgets.widgets.widget._instances), sum(
+        type(thing) is nn.Sequential and hasattr(thing, "stem") for thing in gc.get_objects())"""
+    cell = 'widget = browse("mine.pth", known)\nwidget.layers = "stem"\nwidget.preview("photo.png")\nwidget'
+    page.lab.page.evaluate(
+        "text => jupyterapp.shell.currentWidget.content.widgets[1].model.sharedModel.setSource(text)", cell
+    )
+    page.lab.run(1)
+    once = page.ask(count)
+    for _ in range(3):
+        page.lab.run(1)
+    assert page.ask(count) == once and once.endswith(", 1)")
+    page.pick("<img src=x>")
+    page.lab.command("docmanager:save")
+    page.lab.page.evaluate("jupyterapp.serviceManager.contents.copy('browse.ipynb', '')")
+    page.lab.read("browse-Copy1.ipynb")
+    expect(page.lab.cell(1).locator(".hndl-saved .hndl-chosen")).to_contain_text(["stem", "<img src=x>"])
