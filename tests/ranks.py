@@ -66,6 +66,14 @@ def mixed_precision(folder):
     return {"dtype": model(*half("cnn")).dtype, "pair": [whole(gradients(model, *half("cnn"))), expected]}
 
 
+def saved_after_evaluating(folder):
+    model = shard(make("gpt"), mp_policy=MixedPrecisionPolicy(torch.bfloat16), reshard_after_forward=False)
+    with torch.no_grad():
+        model(*half("gpt"))
+    save(model, folder / "evaluated.safetensors")
+    return tensors_of(load(folder / "evaluated.safetensors"))
+
+
 def resumed(folder):
     return whole(tensors_of(shard(load(folder / "gpt-False.safetensors"))))
 
@@ -89,7 +97,8 @@ def main(folder):
     with mock.patch.object(dist, "destroy_process_group"):  # its group serves the other checks too
         runpy.run_path(str(ROOT / "examples" / "train_distributed.py"), run_name="__main__")
     jobs = {(f.__name__, name, again): (f, name, folder, again) for f in (ddp, fsdp) for name, again in ON_RANKS}
-    jobs |= {f.__name__: (f, folder) for f in (unseeded, mixed_precision, resumed, distributed_checkpoint, failed_save)}
+    others = unseeded, mixed_precision, saved_after_evaluating, resumed, distributed_checkpoint, failed_save
+    jobs |= {f.__name__: (f, folder) for f in others}
     results = {}
     for key, (function, *arguments) in jobs.items():
         try:

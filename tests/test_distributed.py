@@ -86,6 +86,10 @@ def test_mixed_precision(run):
         assert_close(*result["pair"], rtol=0.05, atol=2e-3)
 
 
+def test_a_save_takes_the_exact_weights_and_not_their_gathered_copies(run):
+    assert_close(run.results("saved_after_evaluating")[1], tensors_of(make("gpt")), rtol=0, atol=0)
+
+
 def test_a_loaded_model_can_be_sharded_again(run):
     assert_close(run.results("resumed")[1], tensors_of(load(run.folder / "gpt-False.safetensors")), rtol=0, atol=0)
 

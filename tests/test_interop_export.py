@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from helpers import raised
-from networks import NAMES, assert_same, inputs, make, scramble, write_trunk
+from networks import NAMES, RECOMPUTED, assert_same, inputs, make, scramble, write_trunk
 from torch import nn
 from torch.testing import assert_close
 
@@ -47,7 +47,7 @@ def test_one_export_serves_every_size(name, trunk):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_onnxruntime_agrees_at_every_size(name, trunk, tmp_path, capfd):
-    model, path = scramble(make(name, trunk)), tmp_path / "model.onnx"
+    model, path = scramble(make(name, trunk, recompute=RECOMPUTED[name])), tmp_path / "model.onnx"
     to_onnx(model, path)
     assert model.training and list(tmp_path.iterdir()) == [path] and capfd.readouterr() == ("", "")
     onnx.checker.check_model(file := onnx.load(path))
@@ -60,11 +60,13 @@ def test_onnxruntime_agrees_at_every_size(name, trunk, tmp_path, capfd):
 
 
 def test_a_tapped_trunk_can_be_traced(trunk):
-    source = f'early, late = pretrained("{trunk}", layers=("bn1", "layer1"), native_size=False)'
+    source = f'early, late = pretrained("{trunk}", layers=("layer1", "layer2.0"), native_size=False)'
     model = network(source, ("B", 3, 16, 16), {"early": None, "late": None}).eval()
     program, x = export(model), torch.randn(5, 3, 16, 16)
     for traced in (program.module(), torch.fx.symbolic_trace(model)):
         assert_close(traced(x), model(x))
+    leaf = network(f'pretrained("{trunk}", layer="bn1", native_size=False)', ("B", 3, 16, 16))
+    assert "torch.fx runs no hooks" in str(raised(torch.fx.symbolic_trace, leaf))
 
 
 def test_layers_that_the_exporter_gets_wrong_by_itself(tmp_path):

@@ -69,6 +69,8 @@ class Taps:
         for index, path in enumerate(self.paths):
             if (tensor := caught.get(index)) is None:
                 message = f"the submodule {path} gave no tensor in this pass"
-                raise HNDLError("E_RUNTIME", message, help="it may be skipped in training; choose the one around it")
+                traced = any(isinstance(arg, torch.fx.Proxy) for arg in args)
+                why = "torch.fx runs no hooks on PyTorch's own layers" if traced else "it may be skipped in training"
+                raise HNDLError("E_RUNTIME", message, help=f"{why}; choose the one around it")
             tensors.append(tensor)
         return tensors

@@ -18,6 +18,7 @@ from ..values import brief
 from .layout import is_sharded
 
 Recompute = bool | str | Sequence[str]
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]:
@@ -65,7 +66,11 @@ def _groups(plan: ResolvedPlan) -> list[tuple[range, tuple[str, ...]]]:
 
 def recompute(function: Callable[..., Any], modules: Sequence[nn.Module], *inputs: Any) -> Any:
     """What the generated `forward` calls for each stretch."""
-    if not torch.is_grad_enabled() or (not torch.compiler.is_compiling() and _is_transformed(inputs)):
+    if (
+        not torch.is_grad_enabled()
+        or _is_exporting()
+        or (not torch.compiler.is_compiling() and _is_transformed(inputs))
+    ):
         return function(*inputs)
     before: list[_Moment] = []
 

@@ -59,6 +59,7 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
     if isinstance(model, str | os.PathLike):
         raise HNDLError("E_ARGUMENT", "save takes the model first, and then the path", help="write save(model, path)")
     model, target = unwrapped(model, "save"), path_of(path, "save")
+    _reshard(model)
     checkpoints = _checkpoints(model)
     registry = with_checkpoints(model.plan.registry, checkpoints)
     _check_unchanged(model, registry)
@@ -100,6 +101,14 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
         raise HNDLError("E_RUNTIME", f"rank 0 failed to save the model ({failure})", help="see its error")
     if failure:
         raise HNDLError.of(failure)
+
+
+def _reshard(model: Model) -> None:
+    """After a forward pass FSDP may still show its gathered copies, which mixed precision has rounded."""
+    managed: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    for module in model.modules():
+        if isinstance(module, managed):
+            module.reshard()
 
 
 def _write(model: Model, path: Path, state: State, tensors: dict[str, torch.Tensor], hub: Registry | None) -> None:
