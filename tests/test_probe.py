@@ -91,7 +91,10 @@ def test_it_points_at_the_first_value_that_is_not_finite():
     overflow = "scale(1e30); scale(1e30); layer_norm()"
     assert kinds(overflow, x) == [("infinity", "n1"), ("nan", "n2")]
     assert kinds("linear(2)", x, lambda out: out.log().mean()) == [("nan", None)]
-    assert kinds("linear(8); clamp(0, 9); mine(); linear(2)", x, square, registry=root)[0] == ("infinity", "n1")
+    folded = with_operator(lambda self, x: x.square().sqrt())
+    assert kinds("linear(8); dropout(0.5); mine(); linear(2)", x, square, registry=folded) == [("nan", "n2")]
+    assert kinds("linear(8); relu(); mine(); linear(2)", x, square, registry=folded) == []
+    assert kinds("linear(8); dropout(0.5)", x, lambda out: out.square().sqrt().sum()) == [("nan", None)]
 
 
 def test_a_parameter_that_is_not_finite_is_named():

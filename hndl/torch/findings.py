@@ -62,13 +62,25 @@ def _not_finite(model: Model, readings: Sequence[Reading], loss: float | None) -
             "nan" if math.isnan(loss) else "infinity", None, f"The loss is {loss}, from a finite output", remedy
         )
         return
-    for reading in reversed(readings):
-        for what, norm in (("output", reading.gradient), ("parameters", reading.parameter_gradient)):
-            if not math.isfinite(norm or 0):
-                message = f"Going backwards, the gradient is first {norm} at the {what} of {_where(model, reading)}"
-                remedy = "what reads it has no finite slope there, as a root or a norm has at zero"
-                yield Finding("nan" if math.isnan(norm or 0) else "infinity", reading.id, message, remedy)
-                return
+    # A ReLU drops a NaN gradient where it is off, so only one that reaches a parameter does harm.
+    if all(math.isfinite(reading.parameter_gradient or 0) for reading in readings):
+        return
+    broken = {reading.id: reading.gradient for reading in readings if not math.isfinite(reading.gradient or 0)}
+    for reading in (reading for reading in reversed(readings) if reading.node):
+        sources = [
+            name for ref in model.plan[reading.node or ""].inputs.values() if ref for name in (str(ref), ref.node)
+        ]
+        made = [broken[name] for name in sources if name in broken] + [reading.parameter_gradient]
+        norm = broken.get(reading.id) or next((norm for norm in made if not math.isfinite(norm or 0)), None)
+        if norm:
+            place = "the loss" if reading.id in broken else _where(model, reading)
+            kind: Literal["nan", "infinity"] = "nan" if math.isnan(norm) else "infinity"
+            message = (
+                f"The values are finite, but the gradient turns {'NaN' if kind == 'nan' else 'infinite'} in {place}"
+            )
+            remedy = "it has no finite slope at some input, as a root or a norm has at zero; add an epsilon"
+            yield Finding(kind, None if reading.id in broken else reading.id, message, remedy)
+            return
 
 
 def _dead(model: Model, readings: Sequence[Reading]) -> Iterator[Finding]:

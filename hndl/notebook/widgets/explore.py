@@ -158,7 +158,7 @@ class Explorer(Panel):
         }
         for axis in self._axes:  # the outputs that go with a size follow it
             if len(sizes := {wanted[name][index] for name, index in axis.inputs}) == 1:
-                ports.resize(axis, sizes.pop())
+                ports.resize(axis, int(sizes.pop()))
         ports.inputs = wanted
         if any(len({wanted[name][index] for name, index in axis.inputs}) > 1 for axis in self._axes):
             self._axes = {axis: ports.size(axis) for axis in ports.axes()}
