@@ -12,7 +12,7 @@ lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-first-network.ipynb --notebook-dir=.
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -rs -n auto --maxprocesses=4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs -n auto --maxprocesses=4 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
