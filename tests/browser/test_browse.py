@@ -29,9 +29,14 @@ def mine():
     layers = {"stem": nn.Conv2d(3, 4, 3, 2), "relu": relu, "<img src=x>": nn.Conv2d(4, 6, 3, 2), "again": relu}
     return nn.Sequential(collections.OrderedDict(layers, pool=nn.AvgPool2d(2)))
 
+def deep():
+    return nn.Sequential(nn.Linear(2, 2), *(nn.Identity() for _ in range(1999)))
+
+torch.save(deep().state_dict(), "deep.pth")
 torch.save(mine().state_dict(), "mine.pth")
 known = Registry.builtins()
 known.pretrained_provider("mine", mine, {"peaks": lambda model, x: model(x).amax((2, 3))})
+known.pretrained_provider("deep", deep)
 """
 SHAPES = """
 ports = backbone.plan.inputs
@@ -150,6 +155,17 @@ def test_a_provider(page):
     expect(page.row("pool").get_by_role("checkbox")).to_be_checked()
 
 
+def test_2000_modules_by_scrolling_and_by_keyboard(page):
+    page.open("deep.pth")
+    page.root.locator(".hndl-tree").evaluate("tree => { tree.scrollTop = tree.scrollHeight }")
+    page.pick("1999")
+    page.row("1999").focus()
+    for key in ("ArrowUp", "ArrowUp", "Space"):
+        page.lab.page.keyboard.press(key)
+    expect(page.cell).to_contain_text('layers=("1997", "1999")')
+    assert page.root.get_by_role("treeitem").count() < 100
+
+
 def test_failures_and_slow_work(page):
     page.enter("Source", "./mine.pth")
     page.settle()
@@ -177,8 +193,16 @@ def test_running_again_leaks_nothing_and_the_saved_notebook_shows_the_choice(pag
     )
     page.lab.run(1)
     once = page.ask(count)
-    for _ in range(3):
-        page.lab.run(1)
+    page.lab.page.evaluate(
+        """async code => {
+            const { content, sessionContext } = jupyterapp.shell.currentWidget;
+            const again = () => sessionContext.session.kernel.requestExecute({ code }, true, { cellId }).done;
+            const cellId = content.widgets[1].model.id;
+            await Promise.all(Array.from({ length: 49 }, again));
+        }""",
+        f"{cell};",
+    )
+    page.lab.run(1)
     assert page.ask(count) == once and once.endswith(", 1)")
     page.pick("<img src=x>")
     page.lab.command("docmanager:save")

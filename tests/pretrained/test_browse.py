@@ -98,6 +98,14 @@ def test_the_tree_is_in_execution_order_and_marks_what_is_odd(net):
     assert found["blocks.0"].share == pytest.approx(flops[0] / flops[1]) and found["head"].share == 1
 
 
+def test_torchvision_reuses_its_relu(provide):
+    import torchvision
+
+    widget = opened(provide(torchvision.models.resnet18))
+    assert rows(widget)["layer1.0.relu"].marks == ["runs twice"]
+    assert (dict(widget._checkpoint["facts"])["MACs"], widget.stages[-1]) == ("1.81 G", "layer4")
+
+
 @pytest.mark.filterwarnings("ignore::hndl.HNDLWarning")
 def test_a_set_of_layers_can_be_chosen_exactly_when_the_language_takes_it(net):
     widget, paths, verdicts = net.widget, list(rows(net.widget)), collections.Counter()
@@ -349,7 +357,18 @@ def test_layers_before_a_branch_on_values_can_be_picked(provide):
 
 
 def test_hostile_names_stay_text(provide, tmp_path, refusal):
-    names = ['<img src=x onerror="alert(1)">', '"); import os #', "a\xa0b\\", "for", "conv", "x", "n0", "é", "X"]
+    names = [
+        '<img src=x onerror="alert(1)">',
+        '"); import os #',
+        "a\xa0b\\",
+        "for",
+        "conv",
+        "x",
+        "boxes",
+        "n0",
+        "é",
+        "X",
+    ]
     names += ["int64", "{1}$x", "0", "_0"]
     hidden = ["a\nb", "a\u2028b", "a\u202eb", "\x1b[2J"]
     made = provide(lambda: nn.Sequential(collections.OrderedDict((name, nn.Linear(2, 2)) for name in names + hidden)))

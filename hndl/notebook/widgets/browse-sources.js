@@ -12,10 +12,9 @@ function statusLine(cancel) {
   const label = element("span");
   const working = element("div", { className: "hndl-working", role: "status" }, bar, label);
   const failure = element("pre", { className: "hndl-error", role: "alert" });
-  if (cancel) {
-    working.append(button("Cancel", cancel));
-  }
-  function update({ work, part, error } = {}) {
+  const stop = working.appendChild(button("Cancel", cancel));
+  function update({ work, part, error, unheard } = {}) {
+    stop.hidden = !cancel || Boolean(unheard);
     working.hidden = !work;
     label.textContent = work ?? "";
     part === undefined ? bar.removeAttribute("value") : (bar.value = part);
@@ -107,7 +106,7 @@ function sourcePicker(model, send) {
       }
       children.push(entry(one));
     });
-    if (!entries.length && !state.work && !state.error) {
+    if (!entries.length && !state.work && !state.error && (known || tab === "search")) {
       const nothing = tab === "search" ? "The Hub has no such checkpoint with safetensors weights." : "Nothing here.";
       const advice = tab === "search" && !known ? "Type a few words above, and press Enter." : nothing;
       children.push(quiet(known?.length ? "Nothing matches. Press Enter to open it or to search the Hub." : advice));

@@ -1,6 +1,7 @@
-/** The layers, foldable and searchable. A row is made when it is first shown. */
+/** The layers, foldable and searchable. Only the rows near the viewport are in the page. */
 function layerTree(send) {
   const ROOMY = 16; // rows that unfolding may fill at first
+  const [HEIGHT, WINDOW] = [24, 60]; // a row's pixels, as in the style sheet, and the rows that are drawn
   const titles = ["Layer", "Class", "Output", "Stride", "Parameters", "Compute so far"];
   const head = element(
     "div",
@@ -12,6 +13,7 @@ function layerTree(send) {
   const search = element("input", { type: "search", ariaLabel: "Search layers", placeholder: "Search layers" });
   const count = quiet("");
   let nodes = [];
+  let shown = [];
   let byPath = new Map();
   let unfolded = new Set();
   let chosen = new Set();
@@ -33,14 +35,14 @@ function layerTree(send) {
       unfolded = new Set();
       scroller.scrollTop = 0;
       // Unfold the lists of blocks, and what holds them, while there is room.
-      let shown = nodes.filter(({ parent }) => !parent).length;
+      let filled = nodes.filter(({ parent }) => !parent).length;
       const lists = nodes.filter(({ obstacle, parts }) => obstacle && parts);
       for (const list of lists.sort((one, other) => one.depth - other.depth)) {
         const closed = [list, ...ancestors(list)].filter(({ path }) => !unfolded.has(path));
         const more = closed.reduce((sum, { parts }) => sum + parts, 0);
-        if (list.depth < 2 && (shown + more <= ROOMY || shown < 6)) {
+        if (list.depth < 2 && (filled + more <= ROOMY || filled < 6)) {
           closed.forEach(({ path }) => unfolded.add(path));
-          shown += more;
+          filled += more;
         }
       }
     }
@@ -84,7 +86,7 @@ function layerTree(send) {
   function fold(node, open = !unfolded.has(node.path)) {
     open ? unfolded.add(node.path) : unfolded.delete(node.path);
     draw();
-    node.row.focus({ preventScroll: true });
+    node.row?.focus({ preventScroll: true });
   }
 
   function paint(node) {
@@ -99,33 +101,58 @@ function layerTree(send) {
 
   function draw() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const shown = nodes.filter((node) => {
+    shown = nodes.filter((node) => {
       const { parent, text } = node;
       node.shown = words.length
         ? words.every((word) => text.includes(word))
         : !parent || (parent.shown && unfolded.has(parent.path));
       return node.shown;
     });
-    for (const node of shown) {
-      node.row ??= make(node);
-      node.row.ariaExpanded = node.parts && !words.length ? String(unfolded.has(node.path)) : null;
-      node.row.tabIndex = node === shown[0] ? 0 : -1;
-      paint(node);
-    }
     scroller.classList.toggle("hndl-found", words.length > 0);
     count.textContent = `${words.length ? `${shown.length.toLocaleString("en")} of ` : ""}${nodes.length.toLocaleString("en")} layers`;
-    body.replaceChildren(...shown.map(({ row }) => row));
+    body.style.height = `${shown.length * HEIGHT}px`;
+    drawWindow();
   }
-  search.oninput = draw;
+
+  /** Rows that stay are not moved, which would take the focus from them. */
+  function drawWindow() {
+    const top = Math.floor(scroller.scrollTop / HEIGHT);
+    const first = Math.max(0, Math.min(top - WINDOW / 3, shown.length - WINDOW));
+    const rows = shown.slice(first, first + WINDOW).map((node, index) => {
+      node.row ??= make(node);
+      node.row.ariaExpanded = node.parts && !search.value.trim() ? String(unfolded.has(node.path)) : null;
+      node.row.tabIndex = first + index === top ? 0 : -1;
+      paint(node);
+      return node.row;
+    });
+    [...body.children].forEach((row) => rows.includes(row) || row.remove());
+    rows.forEach((row, index) => body.children[index] === row || body.insertBefore(row, body.children[index] ?? null));
+    body.style.paddingTop = `${first * HEIGHT}px`;
+  }
+  scroller.onscroll = drawWindow;
+  search.oninput = () => {
+    scroller.scrollTop = 0;
+    draw();
+  };
+
+  function visit(node) {
+    if (node?.shown) {
+      if (!node.row?.isConnected) {
+        scroller.scrollTop = shown.indexOf(node) * HEIGHT;
+        drawWindow();
+      }
+      node.row.focus();
+    }
+  }
 
   body.onkeydown = (event) => {
     const row = event.target.closest(".hndl-row");
     const node = byPath.get(row.dataset.path);
     const act = {
-      ArrowDown: () => row.nextSibling?.focus(),
-      ArrowUp: () => row.previousSibling?.focus(),
+      ArrowDown: () => visit(shown[shown.indexOf(node) + 1]),
+      ArrowUp: () => visit(shown[shown.indexOf(node) - 1]),
       ArrowRight: () => fold(node, true),
-      ArrowLeft: () => (row.ariaExpanded === "true" ? fold(node, false) : node.parent?.row?.focus()),
+      ArrowLeft: () => (row.ariaExpanded === "true" ? fold(node, false) : visit(node.parent)),
       " ": () => node.box.click(),
     }[event.key];
     if (act) {
@@ -137,13 +164,14 @@ function layerTree(send) {
   /** Show the kernel's choice. Layers that were chosen elsewhere are brought into view. */
   function pick(layers, clashing) {
     const added = layers.filter((path) => !chosen.has(path) && byPath.has(path)).map((path) => byPath.get(path));
-    const hidden = added.filter(({ shown }) => !shown);
+    const hidden = added.filter(({ row }) => !row?.isConnected);
     chosen = new Set(layers);
     clashes = new Map(clashing);
     added.flatMap(ancestors).forEach(({ path }) => unfolded.add(path));
-    hidden.length ? draw() : nodes.filter(({ shown }) => shown).forEach(paint);
+    draw();
     if (hidden[0]?.shown) {
-      scroller.scrollTop = hidden[0].row.offsetTop - 3 * head.offsetHeight;
+      scroller.scrollTop = (shown.indexOf(hidden[0]) - 2) * HEIGHT;
+      drawWindow();
     }
   }
 

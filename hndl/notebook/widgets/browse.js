@@ -104,10 +104,11 @@ function render({ model, el }) {
     const lanes = model.get("_status");
     const { work, error } = lanes.choice ?? {};
     // A kernel that runs a cell may not answer until the cell ends.
-    status.update(awaited !== null && !work ? { work: "Waiting for the kernel" } : lanes.choice);
+    status.update(awaited !== null && !work ? { work: "Waiting for the kernel", unheard: true } : lanes.choice);
     preview.status.update(lanes.preview);
     checkpoint.inert = Boolean(work);
-    root.ariaBusy = String(awaited !== null || Boolean(work));
+    buttons.inert = awaited !== null || Boolean(work); // the cell is about to change
+    root.ariaBusy = String(buttons.inert);
     if (error && awaited === null && document.activeElement !== sizes) {
       sizes.value = model.get("_checkpoint").sizes ?? "";
     }

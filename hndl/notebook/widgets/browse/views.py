@@ -13,7 +13,7 @@ from .opened import Opened
 from .preview import takes
 from .tree import Layer
 
-_TITLES = ("Layer", "Class", "Output", "Stride", "Parameters", "Compute")
+_TITLES = ("Layer", "Class", "Output", "Stride", "Parameters", "Compute so far")
 _MOST_SAVED = 40
 
 

@@ -131,7 +131,7 @@ class Browser(Panel):
 
     def _html(self) -> str:
         body = views.saved_html(self._choice, self.cell) if self._choice else f"<p>{self}</p>"
-        return f'<div class="hndl-browse">{body}<p class="hndl-quiet">Run the cell to browse.</p></div>'
+        return f'<div class="hndl-browse">{body}<p class="hndl-quiet">Run the cell for the controls.</p></div>'
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _STATE:
