@@ -76,13 +76,19 @@ def scaling(device: torch.device) -> Iterator[Result]:
 
 
 def cell(device: torch.device) -> Iterator[Result]:
-    """What the editor's hints wait for. The first layer's width is edited, and every shape changes with it."""
-    body = "h = relu()\nconv(kernel_size=3, padding=1)\nbatch_norm()\nadd(h, gelu())\n" * 24 + "flatten()\nlinear(1)"
-    widths = itertools.count(8)
-    pair = Pair(
-        lambda: analyze(f"conv({next(widths)}, 1)\n{body}", ("B", 3, 32, 32)), lambda: lark_trees(f"conv(8, 1)\n{body}")
-    )
-    yield Result("Analysing a 100-line cell after an edit", "lark's parse alone", None, *timed(pair, 40))
+    """What the editor's hints wait for. An edit of the first width changes every shape, and one of the last, one."""
+    body = "h = relu()\nconv(width, 3, padding=1)\nbatch_norm()\nadd(h, gelu())\n" * 24
+    widths = itertools.count(17)
+
+    def source(first: int, last: int) -> str:
+        return f"width = {first}\nconv(width, 1)\n{body}flatten()\nlinear({last})"
+
+    for which, work in (
+        ("first", lambda: analyze(source(next(widths), 1), ("B", 3, 32, 32))),
+        ("last", lambda: analyze(source(16, next(widths)), ("B", 3, 32, 32))),
+    ):
+        pair = Pair(work, lambda: lark_trees(source(16, 1)))
+        yield Result(f"A 100-line cell, {which} line edited", "lark's parse alone", None, *timed(pair, 30))
 
 
 def checkpoint(device: torch.device) -> Iterator[Result]:

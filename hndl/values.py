@@ -23,7 +23,8 @@ _DTYPE_SPELLINGS = {
 class FrozenDict(dict[K, V]):
     """A dict that cannot change, and so can be hashed and shared."""
 
-    __slots__ = ()
+    __slots__ = ("_hash",)
+    _hash: int
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("plans cannot be changed; edit the source and resolve it again")
@@ -31,7 +32,9 @@ class FrozenDict(dict[K, V]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        if not hasattr(self, "_hash"):
+            self._hash = hash(frozenset(self.items()))
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)

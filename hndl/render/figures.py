@@ -11,7 +11,6 @@ def exact(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
-@functools.lru_cache(maxsize=1024)
 def _scaled(number: int | None, base: int, units: tuple[str, ...]) -> str:
     if number is None:
         return "?"
@@ -51,6 +50,12 @@ COLUMNS = ("Parameters", "Trains", "MACs", "Weights", "Activations")
 
 def cells(cost: Cost) -> tuple[str, ...]:
     """A row's figures under `COLUMNS`. A zero is left blank, so that the eye finds the rest."""
+    return _cells(cost.parameters, cost.trainable_parameters, cost.macs, cost.parameter_bytes, cost.activation_bytes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cells(*numbers: int | None) -> tuple[str, ...]:
+    cost = Cost("", *numbers)
     figures = (cost.parameters, None, cost.macs, cost.parameter_bytes, cost.activation_bytes)
     texts = (
         exact(cost.parameters),

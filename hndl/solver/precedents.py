@@ -13,6 +13,8 @@ from ..shapes import Dim
 from .facts import DTYPE, Fact, NodeState
 from .store import Store
 
+MOST_AT_ONCE = 512
+"""A network with more different nodes than this gains little from recording the rest."""
 _MOST = 2048
 _MOST_PORTS = 16
 

@@ -36,6 +36,7 @@ class Propagator:
         self.doubtful: list[Tensor] = []
         """Tensors that a mistake kept from being known."""
         self.guessing = False
+        self._recorded = 0
         self._blamed: set[Any] = set()
         self._queue: deque[NodeState] = deque()
         for node in self.nodes:
@@ -140,7 +141,8 @@ class Propagator:
         except Exception as error:
             self.fail(node, as_failure(node, error))
         else:
-            if situation and store.plain and not store.narrowed:
+            if situation and store.plain and not store.narrowed and self._recorded < precedents.MOST_AT_ONCE:
+                self._recorded += 1
                 node.precedent = precedents.record(situation, node, store)
 
     def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:

@@ -43,7 +43,7 @@ class Inventory:
     """By the paths that `init`, `trainable` and `tie` use."""
     buffer_bytes: int
 
-    @property
+    @functools.cached_property
     def entries(self) -> list[Entry]:
         return list(dict.fromkeys(self.paths.values()))
 

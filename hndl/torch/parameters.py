@@ -49,13 +49,15 @@ def arrange(nodes: Sequence[Node], inventories: Mapping[str, Inventory], registr
     known = [node for node in nodes if node.id in inventories]
     for node in known:
         inventory, default = inventories[node.id], operator_of(node, registry).trainable
-        with result.collecting():
-            stated.update({(node.id, entry): value for entry, value in _stated(node, inventory).items()})
+        if node.options.trainable is not None:
+            with result.collecting():
+                stated.update({(node.id, entry): value for entry, value in _stated(node, inventory).items()})
         for entry in inventory.entries:
             wanted = stated.get((node.id, entry), default and entry.requires_grad)
             result.trainable[node.id, entry] = wanted and entry.reached and entry.dtype.is_floating_point
-        with result.collecting():
-            _check_init(node, inventory)
+        if node.options.init:
+            with result.collecting():
+                _check_init(node, inventory)
 
     ties: dict[Key, tuple[Node, str, Key]] = {}
     for node in known:
