@@ -1,7 +1,9 @@
 """Four small networks that between them hold every kind of state, for the tests of saving, tools and training."""
 
+import gc
 import json
 
+import pytest
 import torch
 
 from hndl.torch import network
@@ -58,6 +60,16 @@ def write_trunk(folder, seed=0):
         scramble(model)
     save_for_hf(model, folder, model_args=settings, safe_serialization=True)
     return model
+
+
+@pytest.fixture(scope="module")
+def trunk(tmp_path_factory):
+    """Its folder. Meanwhile garbage is collected less often, since each full collection walks all of PyTorch."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000, *before[1:])
+    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
+    yield folder
+    gc.set_threshold(*before)
 
 
 def make(name, trunk=None, **options):

@@ -1,6 +1,7 @@
 """What each of two processes does for `test_distributed.py`, which judges the results that they leave in a folder."""
 
 import copy
+import gc
 import runpy
 import sys
 import traceback
@@ -111,4 +112,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    gc.disable()  # a short life, much of which would go on walking the libraries
     main(Path(sys.argv[1]))

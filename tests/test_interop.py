@@ -4,20 +4,17 @@ import copy
 import io
 import pickle
 
+import networks
 import pytest
 import torch
 from helpers import raised
-from networks import NAMES, assert_same, gradients, inputs, loss_of, make, scramble, write_trunk
+from networks import NAMES, assert_same, gradients, inputs, loss_of, make, scramble
 from torch import nn
 from torch.testing import assert_close
 
 from hndl.torch import load, network, save
 
-
-@pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
-    return folder
+trunk = networks.trunk
 
 
 @pytest.fixture(params=NAMES)

@@ -2,22 +2,19 @@
 
 import copy
 
+import networks
 import onnx
 import onnxruntime
 import pytest
 import torch
 from helpers import raised
-from networks import NAMES, RECOMPUTED, assert_same, inputs, make, scramble, write_trunk
+from networks import NAMES, RECOMPUTED, assert_same, inputs, make, scramble
 from torch import nn
 from torch.testing import assert_close
 
 from hndl.torch import export, network, to_onnx
 
-
-@pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
-    return folder
+trunk = networks.trunk
 
 
 def run_onnx(path, *given):

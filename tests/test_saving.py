@@ -6,6 +6,7 @@ import pickle
 import random
 import shutil
 
+import networks
 import pytest
 import safetensors.torch
 import torch
@@ -19,11 +20,7 @@ from hndl import HNDLWarning, Registry, ops, resolve
 from hndl.testing import example_inputs
 from hndl.torch import build, load, network, network_from_callable, save
 
-
-@pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
-    return folder
+trunk = networks.trunk
 
 
 @pytest.fixture

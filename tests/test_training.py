@@ -3,10 +3,11 @@
 import copy
 import pickle
 
+import networks
 import pytest
 import torch
 from helpers import raised
-from networks import NAMES, RECOMPUTED, assert_same, gradients, inputs, loss_of, make, write_trunk
+from networks import NAMES, RECOMPUTED, assert_same, gradients, inputs, loss_of, make
 from torch import nn
 from torch.testing import assert_close
 
@@ -17,10 +18,7 @@ from hndl.torch import build, load, materialize, network, save
 OPERATORS = [alias for alias in Registry.builtins() if alias != "pretrained"]
 
 
-@pytest.fixture(scope="module")
-def trunk(tmp_path_factory):
-    write_trunk(folder := tmp_path_factory.mktemp("trunk"))
-    return folder
+trunk = networks.trunk
 
 
 def plan_of(example):
@@ -111,9 +109,16 @@ def test_recompute_when_compiled(name, fullgraph):
     """Spectral norm inside a stretch breaks the graph, which must not cost the gradient its accuracy."""
     plain, model = make(name), make(name, recompute=RECOMPUTED[name])
     torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=fullgraph, backend="aot_eager")
+    graphs = []
+
+    def backend(graph, given):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, given)
+
+    compiled = torch.compile(model, fullgraph=fullgraph, backend=backend)
     assert_close(gradients(model, *inputs(name), call=compiled), gradients(plain, *inputs(name)), rtol=1e-4, atol=1e-5)
     assert_close(model.state_dict(), plain.state_dict())
+    assert not fullgraph or graphs[0].count("tag_activation_checkpoint(") == 2
 
 
 def test_recompute_under_the_other_tools():
