@@ -118,6 +118,14 @@ def test_keep_weights(notebook):
     )
 
 
+@pytest.mark.parametrize("wrap", [torch.compile, torch.nn.DataParallel])
+def test_keep_weights_sees_through_a_wrapper(notebook, wrap):
+    old = notebook.ok("%%hndl model -i B,4\nlinear(8)").variables["model"]
+    notebook.variables["model"] = wrap(old)
+    notebook.ok("%%hndl model -i B,4 --keep-weights\nlinear(8); relu()")
+    assert torch.equal(notebook.variables["model"][0].weight, old[0].weight)
+
+
 def test_quiet_hides_all_but_warnings(notebook):
     assert notebook.ok("%%hndl model -i B,4 --quiet\nrelu()").bundles == []
     assert notebook.ok("%%hndl model -i B,32,32,3 --quiet\nconv(4, 1)").shown.startswith("warning")

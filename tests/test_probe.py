@@ -148,3 +148,21 @@ def test_several_inputs_outputs_and_frozen_layers():
 def test_the_usual_slips_get_a_remedy(inputs, loss, remedy):
     with pytest.raises(HNDLError, match=remedy):
         probe(network("linear(3)", ("B", 4)), inputs, loss)
+
+
+def test_nested_wrappers_are_seen_through():
+    model, x = network("add(x, linear(4))", ("B", 4)), batch(8, 4)
+    assert probe(nn.DataParallel(torch.compile(model)), x)["n1"].mean == pytest.approx(model(x).mean().item())
+
+
+def test_a_wrapper_that_may_change_the_batch_is_refused():
+    class Scaled(nn.Module):
+        def __init__(self, module):
+            super().__init__()
+            self.module = module
+
+        def forward(self, x):
+            return self.module(100 * x)
+
+    with pytest.raises(HNDLError, match="not a Scaled"):
+        probe(Scaled(network("linear(3)", ("B", 4))), batch(2, 4))

@@ -16,6 +16,7 @@ from ..render import to_bundle
 from ..solver import Analysis
 from ..torch import Model, build, copy_weights
 from ..torch.costs import Survey
+from ..torch.wrappers import inside_wrappers
 from .variables import read_magic
 
 _EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
@@ -94,7 +95,7 @@ def _failure(analysis: Analysis, flags: Flags, namespace: Mapping[str, Any]) -> 
 
 
 def _keep_weights(model: Model, name: str, namespace: Mapping[str, Any]) -> list[str]:
-    if not isinstance(previous := namespace.get(name), Model):
+    if not isinstance(previous := inside_wrappers(namespace.get(name)), Model):
         return [f"No weights were kept: {name} held no earlier model."]
     kept, fresh, dropped = copy_weights(model, previous)
     remarks = [f"Kept {len(kept):,} of {count(len(kept) + len(fresh), 'tensor')} from the previous {name}."]

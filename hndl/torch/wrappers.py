@@ -12,8 +12,8 @@ from .model import Model
 MERGE_ADAPTERS = "merge the adapters first with merge_and_unload(), or keep them apart with peft's save_pretrained"
 
 
-def unwrapped(model: Any, function: str) -> Model:
-    """The model inside `torch.compile` and data-parallel wrappers, which do not change what it computes."""
+def inside_wrappers(model: Any) -> Any:
+    """What is inside `torch.compile` and data-parallel wrappers, which do not change what it computes."""
     while isinstance(model, nn.Module) and not isinstance(model, Model):
         if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
             model = model.module
@@ -21,7 +21,12 @@ def unwrapped(model: Any, function: str) -> Model:
             model = model._modules["_orig_mod"]
         else:
             break
-    if not isinstance(model, Model):
+    return model
+
+
+def unwrapped(model: Any, function: str) -> Model:
+    """The model that `function` was given. Anything else is refused."""
+    if not isinstance(model := inside_wrappers(model), Model):
         remedy = MERGE_ADAPTERS if hasattr(model, "peft_config") else "pass what network, build or load returns"
         raise HNDLError("E_ARGUMENT", f"{function} takes an HNDL model, not a {type(model).__name__}", help=remedy)
     return model

@@ -13,6 +13,7 @@ from ...errors import HNDLError, did_you_mean
 from ...torch import Model
 from ...torch.findings import Finding, findings
 from ...torch.readings import Reading, take_readings
+from ...torch.wrappers import inside_wrappers
 from . import plots
 from .base import Panel, script, styles
 
@@ -30,9 +31,7 @@ def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) ->
     `batch` is a tensor, or a tuple or a mapping of them for several inputs. `loss` takes the model's output and gives
     one number, whose gradients are then shown too.
     """
-    while not isinstance(model, Model) and (inner := getattr(model, "_orig_mod", getattr(model, "module", None))):
-        model = inner  # torch.compile and DistributedDataParallel wrap a model
-    if not isinstance(model, Model):
+    if not isinstance(model := inside_wrappers(model), Model):
         remedy = "name the cell, as in %%hndl model, or call hndl.torch.build(plan)"
         raise HNDLError("E_ARGUMENT", f"probe takes a built HNDL model, not a {type(model).__name__}", help=remedy)
     if loss is not None and not (callable(loss) and _takes_one(loss)):
