@@ -78,7 +78,7 @@ def take_readings(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -
     """The readings in the order of the nodes, inputs first, and the loss's value."""
     with _random_state_kept(model.device), torch.inference_mode(False), torch.set_grad_enabled(loss is not None):
         inputs, twin = _inputs(model, batch), _copy_of(model)
-        readings, value = _observe(twin, inputs, loss)
+        readings, value = _observe(twin, model, inputs, loss)
         for name, seconds in _time(twin, inputs).items():
             readings[name] = replace(readings[name], seconds=seconds)
     return list(readings.values()), value
@@ -90,27 +90,29 @@ def _names(model: Model, node_id: str) -> list[str]:
 
 
 def _observe(
-    model: Model, inputs: dict[str, torch.Tensor], loss: Callable[[Any], Any] | None
+    model: Model, original: Model, inputs: dict[str, torch.Tensor], loss: Callable[[Any], Any] | None
 ) -> tuple[dict[str, Reading], float | None]:
     taken = {node.id for node in model.plan.nodes}
     names = {name: f"input {name}" if name in taken else name for name in inputs}
     readings = {names[name]: read(names[name], "input", tensor) for name, tensor in inputs.items()}
     watched: dict[str, torch.Tensor] = {}
 
-    def after(node_id: str, result: Any) -> None:
-        node = model.plan[node_id]
+    def after(node_id: str, result: Any) -> Any:
+        # A node may hand on the very tensor that it was given, whose gradient includes that of its other readers.
+        node, result = model.plan[node_id], _each(result, lambda tensor: tensor.view_as(tensor))
         parts = [result[port] for port in node.output_shapes] if isinstance(result, Mapping) else result
         for name, tensor in zip(_names(model, node_id), [parts] if isinstance(parts, torch.Tensor) else parts):
             if name not in readings:  # activation checkpointing runs a node again
                 readings[name] = read(name, node.op, tensor, node_id)
                 watched.update({name: tensor} if tensor.requires_grad else {})
+        return result
 
     with _hooks(model, after=after):
         output = model(**inputs)
     if loss is None:
         return readings, None
 
-    value = loss(output)
+    value = loss(_each(output, torch.clone))  # it may write to its argument
     if not isinstance(value, torch.Tensor) or value.numel() != 1:
         kind = f"a tensor of shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
         remedy = "return one number as a tensor, such as F.cross_entropy(out, labels), without .item()"
@@ -120,10 +122,16 @@ def _observe(
         remedy = "compute it from its argument, the model's output, and let some parameter train"
         raise HNDLError("E_ARGUMENT", "the loss depends on no parameter that trains", help=remedy)
     targets = [*parameters, *watched.values()]
-    gradients = torch.autograd.grad(value.sum(), targets, allow_unused=True)
+    # A penalty in the loss reads the parameters of the user's model, not those of the copy.
+    originals = [parameter for parameter in original.parameters() if parameter.requires_grad]
+    found = torch.autograd.grad(value.sum(), [*targets, *originals], allow_unused=True)
+    gradients, penalties = list(found[: len(targets)]), found[len(targets) :]
     if all(gradient is None for gradient in gradients):
         remedy = "use its argument, as in loss=lambda out: F.cross_entropy(out, labels)"
         raise HNDLError("E_ARGUMENT", "the loss does not depend on the output that it is given", help=remedy)
+    for index, (gradient, penalty) in enumerate(zip(gradients, penalties)):
+        if penalty is not None:
+            gradients[index] = penalty if gradient is None else penalty.to_dense() + gradient
     norms = {id(target): _norm(gradient) for target, gradient in zip(targets, gradients)}
     for name, tensor in watched.items():
         readings[name] = replace(readings[name], gradient=norms[id(tensor)])
@@ -132,6 +140,15 @@ def _observe(
             name = _names(model, node.id)[0]
             readings[name] = replace(readings[name], parameter_gradient=math.hypot(*own))
     return readings, float(value.detach())
+
+
+def _each(result: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A result of the same form, with each tensor that carries a gradient changed."""
+    if isinstance(result, Mapping):
+        return {name: _each(part, change) for name, part in result.items()}
+    if isinstance(result, tuple | list):
+        return tuple(_each(part, change) for part in result)
+    return change(result) if isinstance(result, torch.Tensor) and result.requires_grad else result
 
 
 def _norm(gradient: torch.Tensor | None) -> float:
@@ -166,7 +183,7 @@ def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
 
 @contextlib.contextmanager
 def _hooks(
-    model: Model, after: Callable[[str, Any], None], before: Callable[[str], None] | None = None
+    model: Model, after: Callable[[str, Any], Any], before: Callable[[str], None] | None = None
 ) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for node in model.plan.nodes:
@@ -194,6 +211,9 @@ def _inputs(model: Model, batch: Any) -> dict[str, torch.Tensor]:
         if not isinstance(tensor, torch.Tensor):
             remedy = "use torch.as_tensor, or hndl.torch.preprocess for texts and images"
             raise HNDLError("E_ARGUMENT", f"{name} is a {type(tensor).__name__}, not a tensor", help=remedy)
+        if not tensor.numel():
+            message = f"{name} is {list(tensor.shape)}, which holds no values"
+            raise HNDLError("E_ARGUMENT", message, help="pass at least one example")
     return {name: tensor.detach().to(model.device, copy=True) for name, tensor in zip(names, tensors)}
 
 
