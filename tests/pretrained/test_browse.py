@@ -1,20 +1,15 @@
 """The checkpoint browser, from Python and through the messages that its page sends."""
 
 import collections
-import gc
 import io
 import itertools
-import json
 import random
 import shutil
-import threading
-import time
-import weakref
 from html.parser import HTMLParser
 
 import pytest
 import torch
-from PIL import Image
+from browsing import PHOTO, Net, opened, planned, rows, tell
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -23,53 +18,6 @@ from hndl.notebook import browse
 from hndl.pretrained import progress
 from hndl.torch import network, preprocess
 from hndl.values import literal
-
-PHOTO = Image.fromarray(torch.arange(40 * 50 * 3).mul(37).remainder(251).byte().view(40, 50, 3).numpy())
-Row = collections.namedtuple("Row", "path parent cells share marks obstacle")
-
-
-def rows(widget):
-    return {row[0]: Row(*row) for row in widget._checkpoint["rows"]}
-
-
-def tell(widget, kind, value="", *buffers, wait=True, **more):
-    widget._receive({"kind": kind, "value": value, **more}, list(buffers))
-    while wait and (running := [thread for thread in threading.enumerate() if thread.name == "hndl-browse"]):
-        running[0].join()
-
-
-def planned(widget, registry=None):
-    plan = resolve(widget.cell, registry=registry)
-    return [tuple(port.shape) for port in plan.outputs]
-
-
-def opened(made, **settings):
-    widget = browse(made.path, getattr(made, "registry", None))
-    for name, value in settings.items():
-        setattr(widget, name, value)
-    return widget
-
-
-class Block(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.second, self.relu = nn.Conv2d(2 * width, 2 * width, 1), nn.ReLU(inplace=True)
-        self.spare, self.first = nn.Linear(2, 2), nn.Conv2d(width, 2 * width, 3, 2, 1)
-
-    def forward(self, x):
-        return self.relu(self.second(self.relu(self.first(x))))
-
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.head, self.norm, self.merge = nn.Linear(12, 5), nn.LayerNorm(12), nn.Flatten(0, 1)
-        self.blocks = nn.ModuleList([Block(3), Block(6)])
-
-    def forward(self, x):
-        x = self.norm(self.blocks[1](self.blocks[0](x)).permute(0, 2, 3, 1))
-        self.merge(x)
-        return self.head(x.mean((1, 2)))
 
 
 @pytest.fixture
@@ -255,75 +203,6 @@ def test_the_hub_gives_facts_before_weights_and_then_progress(hub, tiny_timm, mo
     assert "Hub search is unavailable here (HTTP 403)" in widget._status["places"]["error"]
     tell(widget, "source", "hf://some/other")
     assert "no repository some/other" in widget._status["choice"]["error"] and widget.layers == ("layer2",)
-
-
-@pytest.mark.parametrize("fails", [False, True])
-@pytest.mark.parametrize("later", ["page", "python", "close"])
-def test_a_slow_earlier_choice_never_overwrites_a_later_one(net, later, fails):
-    started, gate, widget = threading.Event(), threading.Event(), net.widget
-
-    def slow():
-        started.set(), gate.wait(60)
-        return None if fails else Net()
-
-    net.registry.pretrained_provider("slow", slow)
-    tell(widget, "provider", "slow", wait=False)
-    assert started.wait(60) and widget._status["choice"]["work"]
-    if later == "page":
-        tell(widget, "sizes", "16x24", wait=False)
-        while widget._status["choice"]:
-            time.sleep(0.01)
-        assert widget.input_shape == ("B", 3, 16, 24)
-    elif later == "python":
-        widget.layers = "head"
-    else:
-        widget.close()
-    cell = widget.cell
-    gate.set()
-    tell(widget, "files", ".")
-    assert (widget.provider, widget.cell, widget._status["choice"]) == ("mine", cell, {})
-
-
-def test_work_for_the_page_leaves_a_training_cell_its_random_numbers(provide):
-    turns, drawn = threading.Barrier(2), []
-
-    def build():
-        if threading.current_thread().name == "hndl-browse":
-            turns.wait(60), turns.wait(60)
-        torch.manual_seed(5)
-        model = nn.Sequential(nn.Linear(4, 4))
-        model.register_buffer("noise", torch.randn(4), persistent=False)
-        model.register_forward_hook(lambda module, x, y: y + module.noise)
-        return model
-
-    made, x = provide(build), torch.ones(1, 4)
-    widget = opened(made)
-    torch.manual_seed(5)
-    tell(widget, "preview", x, wait=False)
-    while widget._status["preview"]:
-        if turns.n_waiting:
-            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
-        time.sleep(0.001)
-    drawn.append(torch.rand(1))
-    alone = torch.Generator().manual_seed(5)
-    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
-    assert widget.preview(x)["forward"].equal(made.model(x))  # the model that the thread loaded
-
-
-def test_a_preview_copies_results_and_close_drops_the_model(provide):
-    built = weakref.WeakSet()
-    made = provide(lambda: built.add(model := Net()) or model)
-    widget, x = opened(made, input_shape=("B", 3, 8, 8), layers=["blocks.0.first", "head"]), torch.randn(3, 8, 8)
-    shown = widget.preview(x)
-    assert shown["blocks.0.first"].equal(made.model.blocks[0].first(x[None])) and shown["blocks.0.first"].min() < 0
-    assert shown["head"].equal(made.model(x[None]))
-    assert widget.preview(PHOTO) and "only resized" in widget._painting["remark"]
-    widget.preview(x / 0)
-    assert "not finite" in widget._painting["panels"][0]["note"] and json.dumps(widget._painting, allow_nan=False)
-    loaded = [weakref.ref(model) for model in built if model is not made.model and not model.head.weight.is_meta]
-    widget.close()
-    gc.collect()
-    assert [model() for model in loaded] == [None] and "head" in widget.code
 
 
 def test_the_provider_and_the_input_are_found_or_asked_for(provide, refusal):

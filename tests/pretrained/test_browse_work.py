@@ -1,0 +1,82 @@
+"""The checkpoint browser's slow work: its order, its random numbers and its memory."""
+
+import gc
+import json
+import threading
+import time
+import weakref
+
+import pytest
+import torch
+from browsing import PHOTO, Net, opened, tell
+from torch import nn
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("later", ["page", "python", "close"])
+def test_a_slow_earlier_choice_never_overwrites_a_later_one(provide, later, fails):
+    net, started, gate = provide(Net), threading.Event(), threading.Event()
+    widget = opened(net)
+
+    def slow():
+        started.set(), gate.wait(60)
+        return None if fails else Net()
+
+    net.registry.pretrained_provider("slow", slow)
+    tell(widget, "provider", "slow", wait=False)
+    assert started.wait(60) and widget._status["choice"]["work"]
+    if later == "page":
+        tell(widget, "sizes", "16x24", wait=False)
+        while widget._status["choice"]:
+            time.sleep(0.01)
+        assert widget.input_shape == ("B", 3, 16, 24)
+    elif later == "python":
+        widget.layers = "head"
+    else:
+        widget.close()
+    cell = widget.cell
+    gate.set()
+    tell(widget, "files", ".")
+    assert (widget.provider, widget.cell, widget._status["choice"]) == ("mine", cell, {})
+
+
+def test_work_for_the_page_leaves_a_training_cell_its_random_numbers(provide):
+    turns, drawn = threading.Barrier(2), []
+
+    def build():
+        if threading.current_thread().name == "hndl-browse":
+            turns.wait(60), turns.wait(60)
+        torch.manual_seed(5)
+        model = nn.Sequential(nn.Linear(4, 4))
+        model.register_buffer("noise", torch.randn(4), persistent=False)
+        model.register_forward_hook(lambda module, x, y: y + module.noise)
+        return model
+
+    made, x = provide(build), torch.ones(1, 4)
+    widget = opened(made)
+    torch.manual_seed(5)
+    tell(widget, "preview", x, wait=False)
+    while widget._status["preview"]:
+        if turns.n_waiting:
+            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
+        time.sleep(0.001)
+    drawn.append(torch.rand(1))
+    alone = torch.Generator().manual_seed(5)
+    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
+    assert widget.preview(x)["forward"].equal(made.model(x))  # the model that the thread loaded
+
+
+def test_a_preview_copies_results_and_close_drops_the_model(provide):
+    built = weakref.WeakSet()
+    made = provide(lambda: built.add(model := Net()) or model)
+    widget, x = opened(made, input_shape=("B", 3, 8, 8), layers=["blocks.0.first", "head"]), torch.randn(3, 8, 8)
+    shown = widget.preview(x)
+    assert shown["blocks.0.first"].equal(made.model.blocks[0].first(x[None])) and shown["blocks.0.first"].min() < 0
+    assert shown["head"].equal(made.model(x[None]))
+    assert widget.preview(PHOTO) and "only resized" in widget._painting["remark"]
+    widget.preview(x / 0)
+    assert "not finite" in widget._painting["panels"][0]["note"] and json.dumps(widget._painting, allow_nan=False)
+    loaded = [weakref.ref(model) for model in built if model is not made.model and not model.head.weight.is_meta]
+    widget.close()
+    gc.collect()
+    assert [model() for model in loaded] == [None] and "head" in widget.code
