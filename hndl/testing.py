@@ -20,6 +20,7 @@ from .solver import Node
 from .torch import Model, build
 from .torch.devices import seeded
 from .torch.forward import in_port_order
+from .torch.samples import as_list, random_inputs
 from .torch.sizes import batch_axes, bind, concrete, free_axes
 
 __all__ = ["available_devices", "check_operator", "example_inputs"]
@@ -50,16 +51,8 @@ def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> 
     chosen |= sizes
     if not all(c.holds(chosen) for c in plan.requirements if chosen.keys() >= set(c.names)):
         chosen |= next(iter(conditions.alternatives(chosen, [name for name in chosen if name not in sizes])), {})
-    inputs, masks = {}, {node.inputs.get("mask") for node in plan.nodes}
-    for port in plan.inputs:
-        shape, dtype = concrete(port.shape, chosen) or (), getattr(torch, port.dtype or "")
-        if dtype.is_floating_point and port.ref not in masks:
-            values = torch.randn(shape)
-        else:
-            lengths = torch.randint(1, shape[-1] + 1, (*shape[:-1], 1))
-            values = torch.arange(shape[-1]) < lengths
-        inputs[port.name] = values.to(device=device, dtype=dtype)
-    return inputs
+    drawn = random_inputs(plan, chosen)
+    return {port.name: values.to(device=device, dtype=getattr(torch, port.dtype or "")) for port, values in drawn}
 
 
 def check_operator(
@@ -89,10 +82,6 @@ def check_operator(
 def _insist(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
-
-
-def _tensors(result: Any) -> list[torch.Tensor]:
-    return list(result.values()) if isinstance(result, Mapping) else [result]
 
 
 def _check_example(registry: Registry, operator: Operator, example: Example, device: torch.device) -> None:
@@ -131,7 +120,7 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
     results = []
     for candidate in (model, twin, copy.deepcopy(model)):
         with torch.no_grad(), seeded(0, device):
-            results.append(_tensors(candidate(**inputs)))
+            results.append(as_list(candidate(**inputs)))
     message = "a rebuilt model with the same state dict gives other outputs; keep all state in parameters or buffers"
     torch.testing.assert_close(results[1:], [results[0]] * 2, msg=message, **_TOLERANCE)
     if operator.reference:
@@ -184,7 +173,7 @@ def _run_and_watch(model: Model, nodes: Sequence[Node], inputs: Mapping[str, tor
     """One training step."""
     leaves = {name: tensor.clone().requires_grad_(tensor.is_floating_point()) for name, tensor in inputs.items()}
     with _watching(model, nodes) as seen:
-        outputs = _tensors(model(**{name: leaf.clone() for name, leaf in leaves.items()}))
+        outputs = as_list(model(**{name: leaf.clone() for name, leaf in leaves.items()}))
     _insist(all(output.isfinite().all() for output in outputs), "an output is not finite")
     if differentiable := [output for output in outputs if output.requires_grad]:
         torch.autograd.backward(differentiable, [torch.randn_like(output) for output in differentiable])

@@ -28,11 +28,7 @@ def to_python_source(plan: ResolvedPlan, class_name: str = "Model") -> str:
     if not isinstance(class_name, str) or not is_plain(class_name) or hasattr(builtins, class_name):
         message = f"{brief(class_name)} cannot be the name of the class"
         raise HNDLError("E_ARGUMENT", message, help="use one word that Python does not use itself, such as Model")
-    survey = Survey.of(plan, plan.registry)
-    for fault in survey.faults.values():
-        raise fault
-    if survey.problems:
-        raise HNDLError.of(survey.problems)
+    survey = Survey.sound(plan, plan.registry)
 
     names = Names([class_name])
     host = Host(plan, names)

@@ -20,6 +20,7 @@ import torch
 
 from ..errors import HNDLError, shorten
 from ..plan.digest import checksum
+from .construction import dtype_text
 from .drafts import replacing
 from .layout import BUFFER, DERIVED, PARAMETER
 
@@ -57,10 +58,6 @@ class State:
     """What `get_extra_state` gave, where that is not a tensor."""
     checkpoints: list[dict[str, Any]]
     versions: dict[str, str]
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def crc_of(tensor: torch.Tensor) -> int:
@@ -113,7 +110,7 @@ class Archive:
     def tensor(self, record: Record) -> torch.Tensor:
         """It may be mapped from the file, so copy what is to be kept."""
         tensor = self._file.get_tensor(record.names[0])
-        found = dtype_name(tensor.dtype), list(tensor.shape)
+        found = dtype_text(tensor.dtype), list(tensor.shape)
         if found != (record.dtype, record.shape) or crc_of(tensor) != record.crc32:
             message = f"{record.names[0]} in {self.path} does not match its checksum: it was edited or damaged"
             raise HNDLError("E_INTEGRITY", message, help=_AGAIN)

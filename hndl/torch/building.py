@@ -53,14 +53,13 @@ def build(
     if not isinstance(plan, ResolvedPlan):
         message = f"build takes a plan, not a {type(plan).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns; network() takes a config's text")
-    plan = replace(
-        plan,
-        registry=plan.registry if registry is None else registry_or_default(registry),
-        limits=plan.limits if limits is None else Limits.of(limits),
-    ) if registry is not None or limits is not None else plan  # fmt: skip
+    if registry is not None:
+        plan = replace(plan, registry=registry_or_default(registry))
+    if limits is not None:
+        plan = replace(plan, limits=Limits.of(limits))
     target, seed = choose_device(device), check_seed(initialization_seed)
     repeated = stretches(plan, recompute)
-    _check_on_meta(plan, target)
+    check_on_meta(plan, target)
 
     modules = {}
     with seeded(seed, target):
@@ -78,12 +77,9 @@ def build(
     return Model(plan, modules, target, repeated)
 
 
-def _check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
-    survey = Survey.of(plan, plan.registry)
-    for fault in survey.faults.values():
-        raise fault
-    if survey.problems:
-        raise HNDLError.of(survey.problems)
+def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
+    """Refuse a plan that cannot be built, or is too large, before anything is allocated."""
+    survey = Survey.sound(plan, plan.registry)
     sizes = [(survey.cost(node).parameter_bytes or 0) + survey.inventories[node.id].buffer_bytes for node in plan.nodes]
     if sum(sizes) > plan.limits.max_state_bytes and target != META:
         largest = plan.nodes[sizes.index(max(sizes))]

@@ -16,6 +16,10 @@ from ..solver import Node
 META = torch.device("meta")
 
 
+def dtype_text(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def node_error(node: Node, code: str, message: str, remedy: str) -> HNDLError:
     return HNDLError.of(
         [Diagnostic(code, message, node.span, notes=whereabouts(node.groups), help=remedy, node=node.id)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,16 +11,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..errors import Diagnostic, HNDLError, did_you_mean
+from ..errors import Diagnostic, HNDLError
 from ..registry import Registry
 from ..shapes.conditions import Conditions
 from ..solver import Node
 from ..solver.results import Network, late
-from ..values import FrozenDict, brief
+from ..values import FrozenDict
 from .inventory import Inventory, Recipe, planned_inventory
 from .macs import measure
 from .parameters import Arrangement, arrange
-from .sizes import batch_axes, bind, check_conditions, concrete, free_axes
+from .sizes import batch_axes, bind, check_conditions, concrete, given_size
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
 
@@ -83,6 +82,16 @@ class Survey:
                     faults[node.id] = error
         return cls(inventories, arrange(network.nodes, inventories, registry), faults)
 
+    @classmethod
+    def sound(cls, network: Network, registry: Registry) -> Survey:
+        """Like `of`, but raises what a constructor raised, or else what is wrong with the options."""
+        survey = cls.of(network, registry)
+        for fault in survey.faults.values():
+            raise fault
+        if survey.problems:
+            raise HNDLError.of(survey.problems)
+        return survey
+
     @property
     def problems(self) -> list[Diagnostic]:
         faults = (d for error in self.faults.values() if isinstance(error, HNDLError) for d in error.diagnostics)
@@ -110,11 +119,7 @@ def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, i
     if not isinstance(network, Network):
         message = f"parameter_counts takes a plan or a model, not a {type(network).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
-    survey = Survey.of(network, registry or network.registry)
-    for fault in survey.faults.values():
-        raise fault
-    if survey.problems:
-        raise HNDLError.of(survey.problems)
+    survey = Survey.sound(network, registry or network.registry)
     return {node.id: survey.cost(node).parameters or 0 for node in network.nodes}
 
 
@@ -162,18 +167,9 @@ def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Cost]:
 
 
 def _sizes(network: Network, given: Mapping[str, Any]) -> dict[str, int]:
-    names = free_axes(network)
-    for name, size in given.items():
-        if name not in names:
-            raise HNDLError(
-                "E_ARGUMENT", f"the network has no free axis {name}", help=did_you_mean(name, names, "free axes")
-            )
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
-            raise HNDLError(
-                "E_ARGUMENT", f"{name} must be a positive integer, not {brief(size)}", help=f"write {name}=32"
-            )
+    chosen = {name: given_size(network, name, size, f"{name}=32") for name, size in given.items()}
     conditions = Conditions(network.requirements)
-    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)} | {n: int(s) for n, s in given.items()}
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)} | chosen
     if given:
         check_conditions(network, sizes, "E_CONSTRAINT")
     return sizes

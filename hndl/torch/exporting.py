@@ -20,6 +20,7 @@ from ..errors import HNDLError, HNDLWarning, listing
 from ..plan.regraph import sizes_of
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
+from .construction import dtype_text
 from .drafts import path_of, replacing
 from .model import Model
 from .rewrites import ForOnnx, recurrent_layers_as_loops, sizes_may_be_one
@@ -97,7 +98,7 @@ def to_onnx(
             raise HNDLError(
                 "E_RUNTIME", f"PyTorch cannot convert the model to ONNX ({gist(error)})", help=remedy
             ) from error
-        _name_axes(converted, model, fixed)
+        _name_axes(converted, model)
         converted.model.metadata_props["hndl.conditions"] = "; ".join(plan.conditions)
         with _quiet():
             converted.save(draft)
@@ -147,7 +148,7 @@ def _output_names(model: Model) -> list[str]:
     return [f"{port.name}.out" if port.name in inputs else port.name for port in model.plan.outputs]
 
 
-def _name_axes(converted: Any, model: Model, fixed: Mapping[str, int]) -> None:
+def _name_axes(converted: Any, model: Model) -> None:
     """Replace the tracer's symbols, such as `s77`, everywhere in the graph."""
     names: dict[str, str] = {}
     for value, port in zip(converted.model.graph.inputs, model.plan.inputs):
@@ -175,7 +176,7 @@ def _compare(path: Path, model: Model, fixed: Mapping[str, int], traced_at: dict
         model._marker.cpu().numpy()  # NumPy has no bfloat16 to pass it
     except Exception as error:
         if model._marker.dtype != torch.float32:  # its CPU kernels are mostly for float32 only
-            dtype = str(model._marker.dtype).removeprefix("torch.")
+            dtype = dtype_text(model._marker.dtype)
             message = f"the ONNX file was not checked, because onnxruntime cannot run it in {dtype} on the CPU"
             return warnings.warn(message, HNDLWarning, stacklevel=3)
         remedy = "replace that layer, try another opset, or use hndl.torch.export"

@@ -18,7 +18,7 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import call_of
 from ..shapes import format_shape
 from ..solver import Node, Port, solve
-from .construction import add_note, node_error
+from .construction import add_note, dtype_text, node_error
 from .forward import is_rechecked
 from .layout import is_sharded
 from .masks import check_mask
@@ -127,11 +127,8 @@ class Guard:
     def _check_kind(self, model: Any, port: Port, tensor: torch.Tensor) -> bool:
         """Check the device and dtype against the model as it is now. False if only autocast excuses the dtype."""
         state = list(itertools.chain(nn.Module.parameters(model), nn.Module.buffers(model))) or [model._marker]
-        if (
-            devices := dict.fromkeys(item.device for item in state)
-            if tensor.device not in {t.device for t in state} and not any(map(is_sharded, state))
-            else None
-        ):
+        devices = dict.fromkeys(item.device for item in state)
+        if tensor.device not in devices and not any(map(is_sharded, state)):
             message = f"the input {port.name} is on {tensor.device}, but the model is on {listing(list(devices))}"
             raise HNDLError("E_RUNTIME", message, help=f"move it with {port.name}.to(model.device)")
         allowed = [getattr(torch, port.dtype or "")]
@@ -140,7 +137,7 @@ class Guard:
             if tensor.dtype not in allowed and _autocast_takes(tensor):
                 return False
         if tensor.dtype not in allowed:
-            wanted, actual = _name(allowed[0]), _name(tensor.dtype)
+            wanted, actual = dtype_text(allowed[0]), dtype_text(tensor.dtype)
             message = f"the input {port.name} must be {wanted}, but is {actual}"
             raise HNDLError("E_RUNTIME", message, help=f"convert it with {port.name}.to(torch.{wanted})")
         return True
@@ -160,10 +157,6 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()
     with torch.inference_mode(False), torch.no_grad():
         return tensor.clone()
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _autocast_takes(tensor: torch.Tensor) -> bool:
@@ -257,8 +250,8 @@ class Recheck:
             followed = [given.dtype for port, (given, _) in lent.items() if node.input_dtypes[port] == planned]
             excused = allowed[0].is_floating_point and _autocast_takes(tensor)
             if tensor.dtype not in (*allowed, *followed) and not excused:
-                actual = _name(tensor.dtype)
-                message = f"{node.op} returned {actual}, but the plan has {_name(allowed[0])}"
+                actual = dtype_text(tensor.dtype)
+                message = f"{node.op} returned {actual}, but the plan has {dtype_text(allowed[0])}"
                 remedy = f"cast the result in forward, or declare the dtype in its shape, as in out[B, ...]:{actual}"
                 raise node_error(node, "E_RUNTIME", message, remedy)
 

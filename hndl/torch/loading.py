@@ -14,7 +14,7 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
 from ..registry import Registry, registry_or_default
 from .archive import EXTRA, Archive, Record, crc_of, opened
-from .building import _check_on_meta
+from .building import check_on_meta
 from .construction import META, cast, construct
 from .devices import choose_device, seeded
 from .drafts import path_of
@@ -55,7 +55,7 @@ def load(
         plan = ResolvedPlan.from_json(
             archive.plan, with_checkpoints(registry, archive.state.checkpoints), limits=limits
         )
-        _check_on_meta(plan, target)
+        check_on_meta(plan, target)
         repeated = stretches(plan, recompute)
         _check_fit(archive, plan)
         stored = {r.names[0]: archive.tensor(r) for r in archive.state.tensors if r.fetch is None and target != META}

@@ -27,15 +27,12 @@ def param_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
         named = getattr(module, "no_weight_decay", None)
         if callable(named) and (patterns := tuple(named())):
             spared |= {id(p) for name, p in module.named_parameters() if any(fnmatchcase(name, n) for n in patterns)}
+        is_norm = isinstance(module, nn.LayerNorm | nn.RMSNorm)
         for name, parameter in module.named_parameters(recurse=False):
-            if parameter.dim() < 2 or _is_norm(module) or any(fnmatchcase(name, pattern) for pattern in _SPARED):
+            if parameter.dim() < 2 or is_norm or any(fnmatchcase(name, pattern) for pattern in _SPARED):
                 spared.add(id(parameter))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return [
         {"params": [p for p in trained if id(p) not in spared], "weight_decay": weight_decay},
         {"params": [p for p in trained if id(p) in spared], "weight_decay": 0.0},
     ]
-
-
-def _is_norm(module: nn.Module) -> bool:
-    return isinstance(module, nn.LayerNorm | nn.RMSNorm)

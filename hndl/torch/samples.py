@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import HNDLError, did_you_mean, shorten
+from ..errors import HNDLError, shorten
 from ..plan import ResolvedPlan
 from ..shapes.conditions import Conditions
-from ..values import brief
+from ..solver import Port
+from ..values import FLOAT_DTYPES, brief
 from .model import Model
-from .sizes import batch_axes, check_conditions, concrete, free_axes
+from .sizes import batch_axes, check_conditions, concrete, free_axes, given_size
 
 # Odd sizes come first: a tracer may simplify what happens to divide evenly. Checkpoints often need the larger ones.
 _STARTS = (13, 37, 64, 224, 16000)
@@ -25,14 +25,7 @@ def checked_sizes(plan: ResolvedPlan, sizes: Any) -> dict[str, int]:
         return {}
     if not isinstance(sizes, Mapping):
         raise HNDLError("E_ARGUMENT", f"sizes must be a mapping, not {brief(sizes)}", help='write sizes={"B": 1}')
-    for name, size in sizes.items():
-        if name not in free_axes(plan):
-            remedy = did_you_mean(str(name), free_axes(plan), "free axes")
-            raise HNDLError("E_ARGUMENT", f"the network has no free axis {name}", help=remedy)
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
-            message = f"{name} must be a positive integer, not {brief(size)}"
-            raise HNDLError("E_ARGUMENT", message, help=f'write sizes={{"{name}": 32}}')
-    fixed = {name: int(size) for name, size in sizes.items()}
+    fixed = {name: given_size(plan, name, size, f'sizes={{"{name}": 32}}') for name, size in sizes.items()}
     check_conditions(plan, fixed, "E_CONSTRAINT")
     return fixed
 
@@ -51,18 +44,26 @@ def sizes_near(plan: ResolvedPlan, fixed: Mapping[str, int], batch: int, start: 
     return chosen
 
 
-def inputs_at(model: Model, sizes: Mapping[str, int]) -> tuple[torch.Tensor, ...]:
-    """Random inputs, which leave the random state alone. Integers and masks are 1, then 0 towards a row's end."""
-    plan, generator, inputs = model.plan, torch.Generator().manual_seed(0), []
+def random_inputs(
+    plan: ResolvedPlan, sizes: Mapping[str, int], generator: torch.Generator | None = None
+) -> Iterator[tuple[Port, torch.Tensor]]:
+    """Values on the CPU, yet to be cast. Integers and masks are 1, then 0 towards a row's end."""
     masks = {node.inputs.get("mask") for node in plan.nodes}
     for port in plan.inputs:
-        shape, dtype = concrete(port.shape, sizes) or (), getattr(torch, port.dtype or "")
-        if dtype.is_floating_point and port.ref not in masks:
-            values = torch.randn(shape, generator=generator, device="cpu")
+        shape = concrete(port.shape, sizes) or ()
+        if port.dtype in FLOAT_DTYPES and port.ref not in masks:
+            yield port, torch.randn(shape, generator=generator, device="cpu")
         else:
             lengths = torch.randint(1, shape[-1] + 1, (*shape[:-1], 1), generator=generator, device="cpu")
-            values = torch.arange(shape[-1], device="cpu") < lengths
-        inputs.append(values.to(model.device, model._marker.dtype if port.dtype == plan.dtype else dtype))
+            yield port, torch.arange(shape[-1], device="cpu") < lengths
+
+
+def inputs_at(model: Model, sizes: Mapping[str, int]) -> tuple[torch.Tensor, ...]:
+    """Random inputs for the model as it is now, which leave the random state alone."""
+    plan, inputs = model.plan, []
+    for port, values in random_inputs(plan, sizes, torch.Generator().manual_seed(0)):
+        dtype = model._marker.dtype if port.dtype == plan.dtype else getattr(torch, port.dtype or "")
+        inputs.append(values.to(model.device, dtype))
     return tuple(inputs)
 
 
@@ -107,7 +108,7 @@ def trials_around(model: Model, fixed: Mapping[str, int], traced_at: dict[str, i
                 result = model(*inputs)
         except (RuntimeError, ValueError):  # the model does not take this size either
             continue
-        yield Trial(sizes, inputs, _listed(result), tolerance)
+        yield Trial(sizes, inputs, as_list(result), tolerance)
 
 
 def first_fault(run: Callable[..., Any], trials: Iterable[Trial]) -> tuple[dict[str, int], str] | None:
@@ -115,7 +116,7 @@ def first_fault(run: Callable[..., Any], trials: Iterable[Trial]) -> tuple[dict[
     for sizes, inputs, wanted, tolerance in trials:
         try:
             with torch.no_grad():
-                given = _listed(run(*inputs))
+                given = as_list(run(*inputs))
         except Exception as error:
             return sizes, f"fails ({gist(error)})"
         if not all(_close(a.cpu(), b.cpu(), tolerance) for a, b in zip(given, wanted, strict=True)):
@@ -123,7 +124,7 @@ def first_fault(run: Callable[..., Any], trials: Iterable[Trial]) -> tuple[dict[
     return None
 
 
-def _listed(result: Any) -> list[torch.Tensor]:
+def as_list(result: Any) -> list[torch.Tensor]:
     return list(result.values()) if isinstance(result, dict) else result if isinstance(result, list) else [result]
 
 

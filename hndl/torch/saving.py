@@ -20,8 +20,8 @@ from ..plan.regraph import operator_of
 from ..registry import Registry
 from ..solver import Node
 from . import archive
-from .archive import EXTRA, Record, State, crc_of, dtype_name
-from .construction import construct, node_error
+from .archive import EXTRA, Record, State, crc_of
+from .construction import construct, dtype_text, node_error
 from .drafts import path_of
 from .inventory import Recipe
 from .layout import (
@@ -39,6 +39,7 @@ from .model import Model
 from .wrappers import MERGE_ADAPTERS, unwrapped
 
 EXTRA_STATE = "_extra_state"
+_OR_STATE_DICT = "make the change in the config and carry the weights over, or save model.state_dict() yourself"
 
 
 def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True) -> None:
@@ -83,9 +84,9 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
             storages.add(values.untyped_storage().data_ptr())
             tensors[names[0]] = values
             records.append(
-                Record(names, kind, dtype_name(values.dtype), list(values.shape), tensor.requires_grad, crc_of(values))
+                Record(names, kind, dtype_text(values.dtype), list(values.shape), tensor.requires_grad, crc_of(values))
             )
-    state = State(dtype_name(model._marker.dtype), records, _modes(model), extra, checkpoints, _versions(checkpoints))
+    state = State(dtype_text(model._marker.dtype), records, _modes(model), extra, checkpoints, _versions(checkpoints))
     failure: Any = None
     try:
         if writes:
@@ -156,9 +157,6 @@ def _check_unchanged(model: Model, registry: Registry) -> None:
         if (recipe := Recipe.of(node, plan.dtype, registry)) not in planned_for:
             planned_for[recipe] = recipe.on_meta()
         _check_node(node, model[node.id], planned_for[recipe])
-
-
-_OR_STATE_DICT = "make the change in the config and carry the weights over, or save model.state_dict() yourself"
 
 
 def _check_node(node: Node, module: nn.Module, planned: nn.Module) -> None:

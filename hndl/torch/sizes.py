@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..errors import HNDLError, listing
+from ..errors import HNDLError, did_you_mean, listing
 from ..plan.regraph import sizes_of
 from ..shapes import Dim, evaluate, names_in
 from ..shapes.conditions import Conditions
 from ..solver.results import Network
+from ..values import brief
 
 
 def free_axes(network: Network) -> tuple[str, ...]:
@@ -19,6 +21,16 @@ def free_axes(network: Network) -> tuple[str, ...]:
 
 def batch_axes(network: Network) -> tuple[str, ...]:
     return names_in(*(sizes_of(port.shape)[0] for port in network.inputs if port.shape))
+
+
+def given_size(network: Network, name: Any, size: Any, example: str) -> int:
+    """Check a size that the caller gives a free axis. `example` shows how to write one."""
+    if name not in (names := free_axes(network)):
+        remedy = did_you_mean(str(name), names, "free axes")
+        raise HNDLError("E_ARGUMENT", f"the network has no free axis {name}", help=remedy)
+    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < 1:
+        raise HNDLError("E_ARGUMENT", f"{name} must be a positive integer, not {brief(size)}", help=f"write {example}")
+    return int(size)
 
 
 def bind(shape: Sequence[Any], actual: Sequence[Any], sizes: dict[str, Any]) -> None:
