@@ -235,3 +235,7 @@ def test_ipython_completes_a_cell_without_the_extension(tmp_path):
         assert completed(IMAGE + 'conv(8, policy="d') == [IMAGE + 'conv(8, policy="down2']
         assert completed(IMAGE + "prin") == [IMAGE + "prin"]
         assert completed("max_p") == ["max_python"]
+
+
+def test_a_hint_after_a_mistake_claims_no_rank():
+    assert hints("%%hndl -i B,5,8\nrleu()\nlinear(10)") == {3: "[…, 10]"}

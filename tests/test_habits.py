@@ -51,6 +51,8 @@ def test_a_rewrite_computes_what_pytorch_does(source):
         ("reshape(x, x.size(0), 3, -1)", IMAGE, ["reshape(x, 3, -1)"]),
         ("x.unsqueeze(1)", ("B", 1), []),
         ("x.view(2, -1)", IMAGE, []),
+        *((call, IMAGE, []) for call in ("nn.AdaptiveMaxPool2d(1)", "global_max_pool()", "nn.SELU()", "prelu()")),
+        *((call, IMAGE, []) for call in ("F.glu(x)", "RNN(8)", "nn.Softmin()", "nn.LocalResponseNorm(5)")),
         ("relu6(x)", IMAGE, ["clamp(x, 0, 6)"]),
         ("TransformerEncoderLayer(4)", TOKENS, []),
         ("def f(h): relu()\nf", IMAGE, ["def f(h): relu()\nf()"]),
@@ -77,6 +79,8 @@ def test_the_fixes_are_these_and_no_others(source, shape, mended):
         ("conv(3, 6)", IMAGE, "for 6 output channels write conv(6, 3)"),
         ("conv(3, 64)", IMAGE, "for 64 output channels write conv(64, 3)"),
         ('conv(8, 3, padding_mode="reflect")', IMAGE, 'pad(..., mode="reflect")'),
+        ("nn.Upsample(4)", IMAGE, "a factor, not a size"),
+        ("nn.Sigmiod()", IMAGE, "did you mean sigmoid?"),
         ("flatten(1)", IMAGE, "write flatten()"),
         ("upsample(size=16)", IMAGE, "resize(height, width)"),
         ("mean(dim=(2, 3))", IMAGE, "global_avg_pool()"),
@@ -135,3 +139,10 @@ def test_a_broken_operator_file_affects_only_its_own_calls(tmp_path, monkeypatch
     assert "did you mean relu?" in str(refusal("rleu()"))
     error = refusal("relu()\nunfinished()")
     assert (error.code, error.line) == ("E_REGISTRY", 2) and "no_such_package" in error.message
+
+
+@pytest.mark.parametrize("name", ["selu", "softmin"])
+def test_the_layers_said_to_equal_one_of_pytorchs_do(name):
+    (error,) = analyze(f"{name}()", TOKENS).diagnostics
+    model, x = network(error.help.removeprefix("it equals ").replace(", then", ";"), TOKENS), torch.randn(2, 5, 16)
+    torch.testing.assert_close(model(x), torch.selu(x) if name == "selu" else torch.nn.functional.softmin(x, -1))

@@ -67,7 +67,8 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
             return _rewrite(message, node, _call(alias, text(receiver), *arguments), "" if exact else remedy)
         if method:
             return Refusal(message, callee, _METHODS.get(name, remedy))
-        return Refusal(message, callee, f"write {alias}(...)" if exact else remedy, alias)
+        certain = exact and not remedy.startswith("did you mean")
+        return Refusal(message, callee, f"write {alias}(...)" if certain else remedy, alias)
     if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
         name, message = callee.callee.name, "a layer takes its tensor and its arguments in one call"
         remedy, alias, exact = ("", name, True) if is_variable(name) else operator_meant(name, registry)

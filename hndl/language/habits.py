@@ -24,6 +24,21 @@ _NOT_LAYERS = {
     "len": "write the number, or pass it in as a constant",
     "int": "divide with // to get an integer",
 }
+_CUSTOM = "write a custom operator for it"
+_LOOK_ALIKES = {
+    "selu": "it equals elu(alpha=1.6732632), then scale(1.050701)",
+    "celu": "it equals elu() when alpha is 1; otherwise " + _CUSTOM,
+    **dict.fromkeys(("prelu", "rrelu"), "leaky_relu(slope) has a fixed slope; for one that varies, " + _CUSTOM),
+    "glu": "gate one half with the other: a, b = chunk(2, dim=-1), then mul(a, sigmoid(b))",
+    "softmin": "it equals scale(-1), then softmax()",
+    **dict.fromkeys(("rnn", "simplernn"), "the recurrent layers are gru and lstm"),
+    **dict.fromkeys(("hardshrink", "localresponsenorm"), "no built-in operator does this; " + _CUSTOM),
+    **dict.fromkeys(
+        ("globalmaxpool", "globalmaxpool2d", "globalmaxpooling2d", "adaptivemaxpool", "adaptivemaxpool2d"),
+        "use max_pool; a window as large as the image, then flatten(), gives each channel's maximum",
+    ),
+}
+"""Other libraries' layers whose names are a slip away from an operator that computes something else."""
 _NEEDLESS = {
     "inplace": "layers never overwrite their input",
     "device": "the device is chosen for the whole network",
@@ -74,6 +89,8 @@ def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) ->
     for operator in _loadable(registry, [names[folded]] if folded in names else registry.aliases):
         names = {_fold(other): operator.alias for other in operator.known_as} | names
         hints |= {_fold(other): text for other, text in operator.hints.items() if other.isidentifier()}
+    if folded in _LOOK_ALIKES and folded not in names:
+        return Meant(_LOOK_ALIKES[folded])
     match = folded if folded in names or folded in hints else closest(folded, [*names, *hints])
     if match is None:
         return Meant("%hndl lists the operators; a custom one needs registry=, or --registry in a cell")

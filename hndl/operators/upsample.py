@@ -58,6 +58,10 @@ def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
             "upsample takes a whole factor; for a given size, write resize(height, width), which is bilinear "
             "unless you set mode"
         ),
+        **dict.fromkeys(
+            ("Upsample", "UpsamplingNearest2d"),
+            "write upsample, whose first value is a factor, not a size as in PyTorch; resize takes a size",
+        ),
         "UpsamplingBilinear2d": 'write upsample(..., mode="bilinear", align_corners=True)',
     },
 )

@@ -77,6 +77,8 @@ class Document:
         """A statement's value in a few characters: a shape for a tensor, and nothing for what is unknown."""
         if isinstance(value, Tensor):
             shape = self._shapes.get(value.ref)
+            if shape and len(shape) == 2 and shape[0] is None and shape[1] is not None:
+                return f"[…, {shape[1]}]"  # after a mistake, two axes are only the default
             return format_shape(shape) if shape and any(size is not None for size in shape[1:]) else ""
         if type(value) is tuple and any(isinstance(item, Tensor) for item in value):
             parts = [self.show(item) for item in value]
