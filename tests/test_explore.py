@@ -1,4 +1,5 @@
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from hndl import HNDLError, Registry, ResolvedPlan, ops, resolve, resolve_callable
 from hndl.notebook import explore
+from hndl.torch import network
 
 CNN = """width, depth = 8, 2  # these two move
 hidden = 2 * width
@@ -149,3 +151,30 @@ def test_moving_a_control_from_another_thread_does_not_rewind_the_random_state()
     drawn.set()
     thread.join()
     assert torch.equal(state, torch.get_rng_state()) and widget.plan
+
+
+def test_a_files_header_is_kept(tmp_path):
+    (path := tmp_path / "my net.hndl").write_text("# hndl: -i B,4 --seed 0 --device cpu\nlinear(2)")
+    assert explore(path).cell == "%%hndl model -i B,4 --device cpu --seed 0\nlinear(2)"
+    assert [d.code for d in explore("# hndl: -i B,4 -o B,3:float16\nlinear()").diagnostics] == ["E_DTYPE"]
+
+
+def test_a_cast_model_is_costed_and_shown_in_its_dtype():
+    model = network("linear(256); relu(); linear()", ("B", 128), ("B", 10)).bfloat16()
+    widget = explore(model)
+    widget.reset()
+    widget.sizes = {"B": 2}
+    assert widget.profile.parameter_bytes == sum(p.nbytes for p in model.parameters()) == 71_188
+    assert "69.5 KiB in bfloat16" in model._repr_mimebundle_()["text/plain"]
+
+
+@pytest.mark.parametrize(
+    ("given", "remedy"),
+    [("nets/a.hndl", 'explore(Path("nets/a.hndl"))'), (Path("m.safetensors"), 'load("m.safetensors")'),
+     ("hf://a/b", 'pretrained("hf://a/b")'), (Path("."), 'pretrained(".")'), (nn.ReLU(), "not the ReLU"),
+     (lambda x: x, "resolve_callable")],
+)  # fmt: skip
+def test_what_is_no_config_gets_the_call_that_takes_it(given, remedy):
+    with pytest.raises(HNDLError) as caught:
+        explore(given)
+    assert caught.value.code == "E_ARGUMENT" and remedy in str(caught.value)

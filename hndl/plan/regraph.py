@@ -33,8 +33,14 @@ def sizes_of(shape: Any) -> Any:
     return shape and tuple(parse_size(size) if isinstance(size, str) else size for size in shape)
 
 
+def derived(node: Node, operator: Operator) -> list[str]:
+    """The inferred arguments that follow from the graph. A checkpoint's revision does not: its source can move."""
+    return [name for name in node.inferred if not (operator.traced and name == "revision")]
+
+
 def call_of(node: Node, operator: Operator, infer_again: bool = False) -> Call:
-    args = {name: value for name, value in node.args.items() if not (infer_again and name in node.inferred)}
+    left_out = derived(node, operator) if infer_again else ()
+    args = {name: value for name, value in node.args.items() if name not in left_out}
     site = Site(node.span, node.span) if node.span else None
     wiring = (dict(node.inputs), tuple(node.output_shapes))
     return Call(

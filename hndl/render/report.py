@@ -55,6 +55,8 @@ class Report:
     ) -> None:
         self.network, self.name, self.remarks = network, name, remarks
         self.device = None if model is None else str(model.device)
+        self.dtype = network.dtype if model is None else str(model._marker.dtype).removeprefix("torch.")
+        """A model may have been cast since it was built."""
         self.modules = None if model is None else {node.id: model[node.id] for node in network.nodes}
         self.survey = Survey.of(network, network.registry)
         self.measured = whole or _distinct(network.nodes) <= _MOST_MEASURED
@@ -100,7 +102,7 @@ class Report:
                 [(figures.share(cost.trainable_parameters, cost.parameters), "trainable")] if cost.parameters else []
             )
             found.append((figures.rounded(cost.macs), "MACs"))
-            found.append((figures.size(cost.parameter_bytes), f"in {self.network.dtype}"))
+            found.append((figures.size(cost.parameter_bytes), f"in {self.dtype}"))
         return found + ([(self.device, "device")] if self.device else [])
 
     @property

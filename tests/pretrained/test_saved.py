@@ -9,6 +9,7 @@ from networks import assert_same, inputs, make, scramble, write_trunk
 from torch import nn
 from torch.testing import assert_close
 
+from hndl.notebook import explore
 from hndl.pretrained.checkpoint import forget
 from hndl.torch import build, load, network, save
 
@@ -87,3 +88,20 @@ def test_a_conversion_that_drops_activations_is_refused(provide, tmp_path, refus
     model = convert_sync_batchnorm(network(mine.call(), ("B", 3, 4, 4), registry=mine.registry)).eval()
     save(model, tmp_path / "model")
     assert_close(load(tmp_path / "model", registry=mine.registry)(x := torch.randn(2, 3, 4, 4)), model(x))
+
+
+@pytest.mark.parametrize("replacement", [None, "GPT2LMHeadModel"])
+def test_a_loaded_model_is_explained_and_explored_as_it_was_saved(replacement, tiny, tmp_path):
+    shutil.copytree(tiny("BertModel").path, folder := tmp_path / "source")
+    model = network(f'pretrained("{folder}"); linear(2)', ("B", 6), input_dtype="int64")
+    save(model, tmp_path / "model")
+    explanation = model.plan.explain("n1")
+    shutil.rmtree(folder)
+    if replacement:
+        shutil.copytree(tiny(replacement).path, folder)
+    forget()
+    loaded = load(tmp_path / "model")
+    assert loaded.plan.explain("n1") == explanation
+    widget = explore(loaded)
+    assert widget.profile.parameters == sum(p.numel() for p in model.parameters())
+    assert f'revision="{model.plan["n0"].args["revision"]}"' in widget.cell

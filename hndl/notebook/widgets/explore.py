@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import threading
 from collections.abc import Mapping
 from html import escape
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 import traitlets
@@ -22,8 +23,10 @@ from ...plan import ResolvedPlan
 from ...registry import Registry
 from ...render.report import typical_sizes
 from ...solver.results import Network
+from ...torch import Model
 from ...torch.costs import Profile
-from ...values import brief, literal
+from ...torch.wrappers import inside_wrappers
+from ...values import COMPUTE_DTYPES, brief, literal
 from .base import Panel, script, styles
 from .knobs import Config, Ports, slider, spell_out
 from .outcome import Outcome
@@ -53,7 +56,10 @@ def explore(
         if any(value is not None for value in (input_shape, output_shape, dtype, input_dtype, constants, registry)):
             remedy = "set the widget's .input_shape or .constants afterwards, or pass plan.source"
             raise HNDLError("E_ARGUMENT", "a plan brings its own shapes, constants and registry", help=remedy)
-        return Explorer(network, network.constants)
+        model = inside_wrappers(source_or_plan)
+        cast = str(model._marker.dtype).removeprefix("torch.") if isinstance(model, Model) else None
+        return Explorer(network, network.constants, cast if cast in COMPUTE_DTYPES else None)
+    _check_config(network)
     if isinstance(network, os.PathLike):
         network = read_file(network, Limits.of(None))
     options: dict[str, Any] = {"dtype": dtype, "input_dtype": input_dtype, "registry": registry}
@@ -62,6 +68,25 @@ def explore(
         raise HNDLError.of(analysis.errors)
     contract = make_contract(None, None, None, None, analysis.registry, Limits.of(None))
     return Explorer(analysis.plan or analysis, make_constants(constants, contract, analysis.registry))
+
+
+def _check_config(given: Any) -> None:
+    if not isinstance(given, str | bytes | os.PathLike):
+        message = f"explore takes a config, a plan or a whole HNDL model, not the {type(given).__name__} it was given"
+        remedy = "pass resolve_callable(function, shape)" if isinstance(given, FunctionType) else "pass one of these"
+        raise HNDLError("E_ARGUMENT", message, help=remedy)
+    word = os.fsdecode(given).strip() if isinstance(given, str | os.PathLike) else ""
+    if isinstance(given, str) and (len(word) > 1000 or re.search(r"[(\n=#]", word)):
+        return
+    if word.startswith("hf://") or (isinstance(given, os.PathLike) and os.path.isdir(word)):
+        remedy = f"for a checkpoint, write explore({f'pretrained({literal(word)})'!r})"
+    elif word.endswith(".safetensors"):
+        remedy = f"for a saved model, write explore(hndl.torch.load({literal(word)}))"
+    elif isinstance(given, str) and word.endswith(".hndl"):
+        remedy = f"to read the file, write explore(Path({literal(word)}))"
+    else:
+        return
+    raise HNDLError("E_ARGUMENT", f"{shorten(word, 200)} is not a config", help=remedy)
 
 
 class Explorer(Panel):
@@ -74,10 +99,9 @@ class Explorer(Panel):
     input_shape = traitlets.Any(help="The input's shape, or a mapping by name.")
     sizes = traitlets.Any(help="The sizes of the free axes, the batch included, at which costs are measured.")
 
-    def __init__(self, network: Network, constants: Mapping[str, Any]) -> None:
+    def __init__(self, network: Network, constants: Mapping[str, Any], dtype: str | None = None) -> None:
         self._lock, self._serial = threading.RLock(), 0
-        self._network, self._ports = network, Ports(network)
-        self._namespace = {self._ports.registry or "": network.registry}
+        self._network, self._dtype, self._ports = network, dtype, Ports(network)
         self._config = Config(network.source or "", constants)
         self._values, self._sizes = dict(self._config.constants), typical_sizes(network)
         self._start = self._outcome = self._evaluate()
@@ -85,7 +109,12 @@ class Explorer(Panel):
             self._config, self._values = Config(spell_out(network), {}), {}
             self._start = self._outcome = self._evaluate()
             if self._start.analysis.plan != network:
+                if self._start.errors:
+                    raise HNDLError.of(self._start.errors)
                 raise HNDLError("E_ARGUMENT", "this plan cannot be written as a cell", help="pass its source instead")
+        if dtype not in (None, network.dtype):
+            self._ports = Ports(network, dtype)
+            self._start = self._outcome = self._evaluate()
         self._first = (dict(self._values), dict(self._sizes))
         self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
         super().__init__()
@@ -119,7 +148,7 @@ class Explorer(Panel):
         """Go back to the starting point."""
         with self._lock:
             self._values, self._sizes = map(dict, self._first)
-            self._ports, self._outcome = Ports(self._network), self._start
+            self._ports, self._outcome = Ports(self._network, self._dtype), self._start
             self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
             self._publish()
 
@@ -164,7 +193,7 @@ class Explorer(Panel):
             self._axes = {axis: ports.size(axis) for axis in ports.axes()}
 
     def _evaluate(self) -> Outcome:
-        return Outcome(self.cell, self._namespace, self._sizes)
+        return Outcome(self.cell, self._network.registry, self._ports.registry, self._sizes)
 
     def _controls(self) -> list[dict[str, Any]]:
         found = [("constant", name, name, value, self._first[0][name]) for name, value in self._values.items()]

@@ -9,12 +9,12 @@ from typing import Any
 
 from ...errors import Edit, Fix, HNDLError, Span
 from ...language import syntax as s
-from ...language.flags import header_start
+from ...language.flags import header_flags, header_start
 from ...language.parsing import parse
 from ...language.source import Source
 from ...limits import Limits
 from ...plan import ResolvedPlan
-from ...plan.regraph import operator_of
+from ...plan.regraph import derived, operator_of
 from ...shapes import axis_noun
 from ...solver.results import Network
 from ...values import FLOAT_DTYPES, literal
@@ -78,7 +78,7 @@ def spell_out(plan: ResolvedPlan) -> str:
         operator = operator_of(node, plan.registry)
         required = [name for name, port in operator.input_ports(node.args).items() if not port.optional]
         words = [names[ref] if port in required else f"{port}={names[ref]}" for port, ref in node.inputs.items()]
-        hidden = ("input_count", *node.inferred)
+        hidden = ("input_count", *derived(node, operator))
         given = {k: v for k, v in node.args.items() if k not in hidden and v != operator.defaults.get(k, ...)}
         words += [f"{name}={operator.args[name].show(value)}" for name, value in given.items()]
         options = {"name": None if node.id == f"n{index}" else node.id, **node.options._asdict()}
@@ -102,18 +102,22 @@ class Axis:
 class Ports:
     """A network's inputs and outputs, as the flags of a cell."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, dtype: str | None = None) -> None:
         if unknown := [port.name for port in network.inputs if port.shape is None or None in port.shape]:
             raise HNDLError("E_AMBIGUOUS", f"the input {unknown[0]} has no shape", help="pass input_shape=")
         self.inputs: dict[str, Any] = {port.name: tuple(port.shape) for port in network.inputs}
         self.outputs: dict[str, Any] = {port.name: port.declared for port in network.outputs}
         self.registry = registry_name(network.registry)
-        self._dtype = network.dtype
+        self._dtype = dtype or network.dtype
         self._dtypes = {port.name: port.dtype for port in network.inputs if port.dtype and port.dtype != network.dtype}
+        self._header = header_flags(Source(network.source or "", Limits.of(None)))
+        self._output_dtypes = {} if isinstance(network, ResolvedPlan) else self._header.output_dtypes
 
     def magic(self) -> str:
-        words = [*port_flags("-i", self.inputs, self._dtypes), *port_flags("-o", self.outputs, {})]
+        words = [*port_flags("-i", self.inputs, self._dtypes), *port_flags("-o", self.outputs, self._output_dtypes)]
         words += [f"--dtype {self._dtype}"] if self._dtype != "float32" else []
+        options = {"--device": self._header.device, "--seed": self._header.seed}
+        words += [f"{flag} {value}" for flag, value in options.items() if value is not None]
         return " ".join(["%%hndl model", *words, *([f"--registry {self.registry}"] if self.registry else [])])
 
     def axes(self) -> list[Axis]:

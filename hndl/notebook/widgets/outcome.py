@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from html import escape
-from typing import Any
 
 from ...errors import Diagnostic, HNDLError, shorten
+from ...registry import Registry
 from ...render import figures
 from ...torch.costs import Cost, Profile, Survey, profile, total
 from ..editor.document import Document
@@ -24,8 +24,9 @@ _COLUMNS = ("parameters", "macs", "activation_bytes")
 class Outcome:
     """Rows are lines rather than nodes, so that they stay in place when a loop grows."""
 
-    def __init__(self, cell: str, namespace: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
-        document = Document(cell, namespace)
+    def __init__(self, cell: str, registry: Registry, name: str | None, sizes: Mapping[str, int]) -> None:
+        document = Document(cell, {name or "": registry})
+        document.registry = registry  # that of a loaded model holds its checkpoints, even when the cell names none
         self.lines, self.analysis = document.lines, document.analysis
         self.shapes = {hint["line"]: hint["value"] for hint in hints(document)}
         survey = Survey.of(self.analysis, self.analysis.registry)
