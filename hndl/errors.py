@@ -47,7 +47,7 @@ class Fix:
 
     def apply(self, source: str) -> str:
         """Return `source` with the edits made."""
-        lines = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        lines = with_unix_lines(source).split("\n")
         for span, text in sorted(self.edits, reverse=True):
             head, tail = lines[span.line - 1][: span.column - 1], lines[span.end_line - 1][span.end_column - 1 :]
             lines[span.line - 1 : span.end_line] = [head + text + tail]
@@ -145,6 +145,11 @@ def excerpt(span: Span) -> tuple[str, str, str]:
         before = "…" + before[-30:] if len(before) > 31 else before
         marked, after = (marked[:60], "…") if len(marked) > 60 else (marked, shorten(after, 20))
     return printable(before), printable(marked), printable(after)
+
+
+def with_unix_lines(text: str) -> str:
+    """Source as spans count it: without a byte order mark, and with one kind of line end."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ process shares, such as the random generators and the warning filters. Code that
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -39,3 +40,9 @@ def unhurried(work: str) -> None:
     if (put_off := _put_off.get()) is not None:
         put_off.append(work)
         raise Deferred("E_PRETRAINED", work)
+
+
+def is_loaded(name: str) -> bool:
+    """Whether importing it would return at once, rather than load it or wait for the thread that is loading it."""
+    module = sys.modules.get(name)
+    return module is not None and not getattr(module.__spec__, "_initializing", False)

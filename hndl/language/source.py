@@ -9,7 +9,7 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import HNDLError, Span, shorten
+from ..errors import HNDLError, Span, shorten, with_unix_lines
 from ..limits import Limits
 
 _PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
@@ -32,7 +32,7 @@ class Source:
         if len(encoded) > limits.max_source_bytes:
             raise limits.exceeded("max_source_bytes", "the source is too long")
         text = decode(text) if isinstance(text, bytes) else text.encode(errors="surrogatepass").decode(errors="replace")
-        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.text = with_unix_lines(text)
         if len(self.text) < 1000 and _PATH.fullmatch(path := self.text.strip()):
             remedy = "read a file with resolve_file or network_file"
             raise HNDLError("E_SYNTAX", f"{shorten(path, 200)} is a file's name, not a config's text", help=remedy)

@@ -6,6 +6,7 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
+from .editor.document import magic_line
 from .editor.service import serve
 
 
@@ -37,9 +38,6 @@ def load_ipython_extension(shell: Any) -> None:
 
 def magic_first(lines: list[str]) -> list[str]:
     """Let comments stand above `%%hndl`. They move below it, so every later line keeps its number."""
-    for index, line in enumerate(lines):
-        if line.split()[:1] == ["%%hndl"]:
-            return [line.rstrip("\r\n") + "\n", *lines[:index], *lines[index + 1 :]] if index else lines
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-    return lines
+    if not (index := magic_line(lines)):
+        return lines
+    return [lines[index].rstrip("\r\n") + "\n", *lines[:index], *lines[index + 1 :]]

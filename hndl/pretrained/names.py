@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..haste import unhurried
+from ..haste import is_loaded, unhurried
 from ..registry import Registry
 from ..values import brief
 from .request import Request, refuse
@@ -33,7 +33,7 @@ def choices(source: str, keyword: str, arguments: Mapping[str, object], registry
         local_path(source)
     if keyword == "readout" and not request.provider:
         return []
-    if not _is_loaded(f"{__package__}.selection"):
+    if not is_loaded(f"{__package__}.selection"):
         unhurried(f"reading {source}")
     from . import offers  # imports PyTorch
 
@@ -66,12 +66,6 @@ def _request(source: str, arguments: Mapping[str, object]) -> Request:
     request = Request(source, **given)
     request.check()
     return request
-
-
-def _is_loaded(name: str) -> bool:
-    """Whether importing it would return at once, rather than load it or wait for the thread that is loading it."""
-    module = sys.modules.get(name)
-    return module is not None and not getattr(module.__spec__, "_initializing", False)
 
 
 def _hub_cache() -> Path:

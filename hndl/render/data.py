@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import printable, shorten
+from ..errors import printable, shorten, with_unix_lines
 from ..graph import Ref
 from ..solver import Node
 from ..torch.costs import FIGURES
@@ -111,7 +111,7 @@ class _Writer:
     def _lines(self, wanted: set[int | None]) -> list[tuple[int, str]]:
         """What the lines said, so that an editor can tell whether they still do."""
         network = self.report.network
-        source = (network.source or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        source = with_unix_lines(network.source or "")
         return [
             (number, text)
             for number, text in enumerate(source.split("\n"), 1)

@@ -7,14 +7,13 @@ slow work undone and lists that as `pending`. The editor then asks again, patien
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ...errors import Diagnostic, HNDLError
 from ...graph import Options
-from ...haste import Deferred, hurried, in_haste, unhurried
+from ...haste import Deferred, hurried, in_haste, is_loaded, unhurried
 from .cards import hover, signature
 from .completion import complete
 from .document import Document
@@ -27,7 +26,8 @@ def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str
     kind, before, after = request["kind"], request.get("before", ""), request.get("after", "")
     reply: dict[str, Any] = {}
     with _patient() if request.get("patient") else hurried() as put_off, contextlib.suppress(Deferred):
-        _need_torch()
+        if not is_loaded("torch"):  # operators import it, and two threads that do so at once can each see it half made
+            unhurried("loading PyTorch")
         document = Document(before + after, namespace)
         if kind == "analyze":
             reply = _analyze(document, put_off)
@@ -44,13 +44,6 @@ def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str
         elif kind == "preview":
             reply = {"bundle": _preview(document)}
     return {**reply, "pending": list(dict.fromkeys(put_off))}
-
-
-def _need_torch() -> None:
-    """Operators import PyTorch. Two threads that import it at once can each see it half made."""
-    torch = sys.modules.get("torch")
-    if torch is None or getattr(torch.__spec__, "_initializing", False):
-        unhurried("loading PyTorch")
 
 
 @contextlib.contextmanager
