@@ -28,7 +28,7 @@ def chain_of(nodes: int) -> str:
 
 
 def skips_of(nodes: int) -> str:
-    """DenseNet's wiring, with ten layers to a block, and a skip from the input to the end of every block."""
+    """DenseNet's wiring, with ten layers to a block, and a skip from the input to every layer."""
     lines = ["h0 = x"]
     for block in range(nodes // 21):
         lines += [
