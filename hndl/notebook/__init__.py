@@ -21,7 +21,7 @@ def __getattr__(name: str) -> _Any:
     try:
         return getattr(_importlib.import_module(f"{__name__}.widgets.{name}"), name)
     except ModuleNotFoundError as error:
-        if error.name not in ("anywidget", "ipywidgets"):
+        if (error.name or "").partition(".")[0] not in ("anywidget", "ipywidgets", "IPython", "traitlets"):
             raise
         remedy = 'in a clone of HNDL, run: pip install ".[lab]"'
         raise _HNDLError("E_RUNTIME", f"{name} needs {error.name}, which is not installed", help=remedy) from None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from IPython.core.magic import no_var_expand
-
 from .editor.document import magic_line
 from .editor.service import serve
 
 
 def load_ipython_extension(shell: Any) -> None:
+    from IPython.core.magic import no_var_expand  # the package must import without IPython, to name the extra
+
     # The imports wait for the first use, so that loading the extension does not load PyTorch.
     @no_var_expand
     def hndl(line: str, cell: str | None = None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +38,7 @@ class ResolvedPlan(Network):
     limits: Limits = Limits()
     semantic_digest: str = ""
     """A hash of what the network computes. Comments, layout, policies and arguments at their defaults are not in it."""
-    constants: Mapping[str, Any] = FrozenDict()
+    constants: Mapping[str, Any] = field(default_factory=FrozenDict)
     """What the host passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
 
     @classmethod

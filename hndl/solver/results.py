@@ -39,7 +39,7 @@ class Node:
     written: tuple[str, ...] = ()
     """The arguments that the call spells out."""
     inferred: tuple[str, ...] = ()
-    symbols: Mapping[str, int] = FrozenDict()
+    symbols: Mapping[str, int] = field(default_factory=FrozenDict)
     """The shape symbols that the constructor asks for."""
     status: Literal["resolved", "open", "failed"] = "resolved"
     probed: bool = False

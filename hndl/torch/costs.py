@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ class Profile(Cost):
     """The totals, with a `Cost` for each node in `rows` and under `profile["id"]`."""
 
     rows: tuple[Cost, ...] = ()
-    sizes: Mapping[str, int] = FrozenDict()
+    sizes: Mapping[str, int] = field(default_factory=FrozenDict)
 
     def __getitem__(self, node_id: str) -> Cost:
         return {row.id: row for row in self.rows}[node_id]
