@@ -239,3 +239,22 @@ def test_ipython_completes_a_cell_without_the_extension(tmp_path):
 
 def test_a_hint_after_a_mistake_claims_no_rank():
     assert hints("%%hndl -i B,5,8\nrleu()\nlinear(10)") == {3: "[…, 10]"}
+
+
+@pytest.mark.parametrize(
+    ("body", "title"),
+    [
+        ("w = 3\nlinear(w|)", "w = 5"),
+        ("w| = 3\nlinear(w)", "w = 5"),
+        ("w = 3\nw = 2 * w\nlinear(w|)", "w = 10"),
+        ("linear(w)\ndef f(t, w):\n    linear(t, w|)\nf(7)", None),
+        ("linear(w)\nfor w in (1, 2):\n    linear(w|)", None),
+        ("h = linear(w)\nh = linear(3); h = linear(h|, 9)", "h [B, 3]"),
+        ("h| = linear(w); h = linear(9)", "h [B, 5]"),
+        ("h = linear(w)\nfor i in (2, 3):\n    h = linear(h|, i)", "h [B, 5] in the first pass"),
+        ("h = linear(w)\nfor i in (2, 3):\n    add(linear(5), h|)", "h [B, 5]"),
+    ],
+)
+def test_a_hover_shows_the_value_that_the_name_has_there(body, title):
+    card = ask("hover", f"%%hndl -i B,4 --use w\n{body}", w=5)["card"]
+    assert (card and card["title"]) == title

@@ -60,7 +60,7 @@ def hover(document: Document, before: str, after: str) -> Card | None:
         return _card(word, [meaning]) if meaning else None
 
     # A name that this line assigns means its new value; any other means the value from before.
-    assigned = re.match(r"[\w\s,()]*=(?!=)[^\n]*", after) if not cursor.call else None
+    assigned = re.match(r"[\w\s,()]*=(?!=)[^\n;]*", after) if not cursor.call else None
     scope = Scope(document, len(before) + assigned.end() if assigned else len(before) - len(word))
     if variable := scope.get(word):
         joint = {"block": "", "constant": " = ", "tensor": " "}[variable.kind]

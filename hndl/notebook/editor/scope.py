@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from ...errors import HNDLError
@@ -17,6 +18,8 @@ from .cursor import Call, plain_value
 from .document import Document, is_constant
 from .hints import span_of
 
+_FIRST_PASS = " in the first pass"
+
 
 class Variable(NamedTuple):
     kind: Literal["tensor", "constant", "block"]
@@ -28,6 +31,12 @@ class Variable(NamedTuple):
     """That of a constant which is the same each time."""
 
 
+def _within(statements: list[s.Statement]) -> Iterator[s.Statement]:
+    for statement in statements:
+        yield statement
+        yield from _within(statement.body)
+
+
 class Scope(dict[str, Variable]):
     """The names that the text defines before `offset`."""
 
@@ -35,40 +44,61 @@ class Scope(dict[str, Variable]):
         self._document = document
         for port in document.analysis.inputs:
             self[port.name] = Variable("tensor", format_shape(port.shape) if port.shape else "")
+        for name, value in document.constants.items():
+            self[name] = Variable("constant", document.show(value), value=value)
+        self._overrides = {name: self[name] for name in document.constants}
         before = "\n".join(document.lines)[:offset]
         self._indent = len(re.split(r"\S", before.rpartition("\n")[2])[0])
         try:
             # The magic's line is empty in the body, so the end is measured from behind.
             behind = sum(map(len, document.lines)) + len(document.lines) - 1 - offset
             self._source = Source(document.body[: max(0, len(document.body) - behind)], Limits.of(None))
-            self._read(parse(self._source, Limits.of(None))[0], last=True)
+            statements, problems = parse(self._source, Limits.of(None))
+            line = self._source.lines[-1]
+            if ";" in line and any(problem.line == len(self._source.lines) for problem in problems):
+                # The unfinished statement at the cursor would take those before it on its line with it.
+                self._source = Source(self._source.text.rpartition(";")[0], Limits.of(None))
+                statements = parse(self._source, Limits.of(None))[0]
+            self._read(statements, last=True, top=True)
         except HNDLError:
             pass
-        for name, value in document.constants.items():
-            self[name] = Variable("constant", document.show(value), value=value)
 
-    def _read(self, statements: list[s.Statement], last: bool) -> None:
+    def _read(self, statements: list[s.Statement], last: bool, top: bool = False) -> None:
         for statement in statements:
             node, base = statement.node, statement.base
             span = self._source.span(base + node.start, base + node.end)
             around = last and statement is statements[-1]
+            inside = around and (self._indent >= span.column or span.line == len(self._source.lines))
             if isinstance(node, s.Def):
                 texts = [self._source.text[base + name.start : base + (v or name).end] for name, v in node.parameters]
                 self[node.name.name] = Variable("block", f"({', '.join(texts)})", tuple(texts))
-                if around and (self._indent >= span.column or span.line == len(self._source.lines)):
+                if inside:
                     for position, (name, default) in enumerate(node.parameters):
                         self[name.name] = Variable("constant" if position or default else "tensor")
                     self._read(statement.body, last=True)
                 continue
             if isinstance(node, s.For):
+                for word in self._assigned_in_loop(base + node.start) if inside else ():
+                    if (old := self.get(word)) and old.detail and not old.detail.endswith(_FIRST_PASS):
+                        self[word] = old._replace(detail=old.detail + _FIRST_PASS, value=None)
                 self.update(dict.fromkeys(s.names_in(node.target), Variable("constant")))
             elif isinstance(node, s.Assign):
                 values = next((v for key, v in self._document.values.items() if key[:2] == span[:2]), [])
                 for target in node.targets:
                     self._bind(target, values, isinstance(node.value, s.Call))
+                    for word in s.names_in(target) if top else ():  # --use replaces the first such assignment
+                        if word in self._overrides and word not in s.names_in(node.value):
+                            self[word] = self._overrides.pop(word)
             elif isinstance(node, s.Broken) and not (around and not statement.body):
                 self.update(dict.fromkeys(node.names, Variable("tensor")))
             self._read(statement.body, around)
+
+    def _assigned_in_loop(self, start: int) -> set[str]:
+        """The names that the loop at this offset assigns, after the cursor too."""
+        whole = _within(parse(Source(self._document.body, Limits.of(None)), Limits.of(None))[0])
+        body = next((item.body for item in whole if item.base + item.node.start == start), [])
+        assignments = [item.node for item in _within(body) if isinstance(item.node, s.Assign)]
+        return {name for node in assignments for target in node.targets for name in s.names_in(target)}
 
     def _bind(self, target: s.Node, values: list[Any], called: bool) -> None:
         if isinstance(target, s.Tuple):
