@@ -41,3 +41,10 @@ def test_a_penalty_on_the_models_weights_counts():
 def test_an_empty_batch_is_refused():
     with pytest.raises(HNDLError, match="at least one example"):
         probe(network("linear(3)", ("B", 4)), X[:0])
+
+
+def test_a_module_assigned_to_two_nodes_is_read_at_each():
+    model = network('linear(4, name="a"); linear(4, name="b")', ("B", 4), initialization_seed=0)
+    model.nodes["n_b"] = model["a"]
+    expected = [model["a"](X).mean().item(), model(X).mean().item()]
+    assert [reading.mean for reading in probe(model, X)][1:] == pytest.approx(expected, abs=1e-6)

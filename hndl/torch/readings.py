@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import math
 import random
 import time
@@ -185,12 +186,15 @@ def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
 def _hooks(
     model: Model, after: Callable[[str, Any], Any], before: Callable[[str], None] | None = None
 ) -> Iterator[None]:
+    users: dict[torch.nn.Module, list[str]] = {}  # a module that was assigned to several nodes runs for each in turn
+    for node in model.plan.nodes:
+        users.setdefault(model[node.id], []).append(node.id)
     with contextlib.ExitStack() as stack:
-        for node in model.plan.nodes:
-            module, name = model[node.id], node.id
-            stack.callback(module.register_forward_hook(lambda _, __, out, name=name: after(name, out)).remove)
+        for module, names in users.items():
+            starts, ends = itertools.cycle(names), itertools.cycle(names)
+            stack.callback(module.register_forward_hook(lambda _, __, out, ids=ends: after(next(ids), out)).remove)
             if before:
-                stack.callback(module.register_forward_pre_hook(lambda *_, name=name: before(name)).remove)
+                stack.callback(module.register_forward_pre_hook(lambda *_, ids=starts: before(next(ids))).remove)
         yield
 
 
