@@ -201,9 +201,9 @@ def find(request: Request, registry: Registry, revision: str | None = None) -> C
     if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
         return opener(request, registry)
     if request.provider:
-        checkpoint = _provided(request, provider_of(request, registry), verify(request))
+        checkpoint = open_provided(request, provider_of(request, registry), verify(request))
     else:
-        checkpoint = _published(request, sources.locate(request))
+        checkpoint = open_published(request, sources.locate(request))
     if revision not in (None, checkpoint.revision):
         raise sources.changed(request, revision or "", checkpoint.revision)
     return checkpoint
@@ -214,28 +214,28 @@ def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
     if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
         return opener(request, registry)
     if request.provider:
-        return _provided(request, provider_of(request, registry), revision)
+        return open_provided(request, provider_of(request, registry), revision)
     source = sources.locate(request, revision)
     if source.revision != revision:
         raise sources.changed(request, revision, source.revision)
-    return _published(request, source)
+    return open_published(request, source)
 
 
 def forget() -> None:
     """Drop what this process remembers, so that the next resolve asks the Hub again."""
-    _provided.cache_clear()
-    _published.cache_clear()
+    open_provided.cache_clear()
+    open_published.cache_clear()
     weights.forget()
     sources.forget()
 
 
 @functools.lru_cache(maxsize=512)
-def _provided(request: Request, provider: Provider, digest: str) -> Checkpoint:
+def open_provided(request: Request, provider: Provider, digest: str) -> Checkpoint:
     return Checkpoint(request, digest, Provided(provider, request), None)
 
 
 @functools.lru_cache(maxsize=512)
-def _published(request: Request, source: Source) -> Checkpoint:
+def open_published(request: Request, source: Source) -> Checkpoint:
     if "architecture" in source.config and source.config.get("model_type") in (None, "timm_wrapper"):
         return Checkpoint(request, source.revision, Timm(source, request), source)
     if "model_type" in source.config:

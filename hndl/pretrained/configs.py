@@ -35,20 +35,19 @@ def read_config(source: Source) -> Any:
         message = f"{source.name} is quantized, so its tensors are not the weights that its architecture expects"
         raise refuse(message, "use the checkpoint that it was made from", "source")
     try:
-        return transformers.CONFIG_MAPPING[model_type].from_dict(_cleaned(copy.deepcopy(source.config)))
+        return transformers.CONFIG_MAPPING[model_type].from_dict(cleaned(copy.deepcopy(source.config)))
     except Exception as error:
         message = f"transformers cannot read the configuration of {source.name} ({gist(error)})"
         raise refuse(message, "check config.json, or upgrade transformers", "source") from error
 
 
-def _cleaned(data: dict[str, Any]) -> Any:
+def cleaned(data: dict[str, Any]) -> Any:
+    """A configuration without the settings that are ignored."""
     if data.keys() == {"__float__"}:  # how transformers writes infinity
         return float(data["__float__"])
 
     def clean(value: Any) -> Any:
-        return (
-            _cleaned(value) if isinstance(value, dict) else [*map(clean, value)] if isinstance(value, list) else value
-        )
+        return cleaned(value) if isinstance(value, dict) else [*map(clean, value)] if isinstance(value, list) else value
 
     return {key: clean(value) for key, value in data.items() if not key.lstrip("_").startswith(_IGNORED)}
 

@@ -13,7 +13,7 @@ import torch
 
 from ..registry import Registry
 from . import sources
-from .checkpoint import EMBEDDED, Checkpoint, _provided, _published
+from .checkpoint import EMBEDDED, Checkpoint, open_provided, open_published
 from .library import Assembly
 from .providers import provider_of
 from .request import Request
@@ -73,10 +73,10 @@ def _opener(
 
     def open_(request: Request, registry: Registry) -> Checkpoint:
         if request.provider:
-            checkpoint = _provided(request, provider_of(request, registry), revision)
+            checkpoint = open_provided(request, provider_of(request, registry), revision)
         else:
             name = (hub_address(request.source) or [request.source])[0]
-            checkpoint = _published(request, EmbeddedSource(name, revision, config or {}, text, request))
+            checkpoint = open_published(request, EmbeddedSource(name, revision, config or {}, text, request))
         return checkpoint if state is None else _with_state(checkpoint, state)
 
     return open_

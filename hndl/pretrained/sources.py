@@ -74,6 +74,9 @@ class HubSource(Source):
             files = [_INDEX if hub.cached(self.name, self.revision, _INDEX) else _WHOLE]
         return _weight_names(self.name, files, self._fetch) or _no_weights(self.name)
 
+    def weight_files(self) -> list[str]:
+        return self._weight_names(self._listed())
+
     def header(self) -> Header | None:
         return self._header
 
@@ -94,7 +97,7 @@ class HubSource(Source):
         return header
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        paths = [self._fetch(name) for name in self._weight_names(self._listed())]
+        paths = [self._fetch(name) for name in self.weight_files()]
         remedy = f"delete it with: hf cache rm model/{self.name}; the next build downloads it again"
         return read_tensors(paths, remedy)
 

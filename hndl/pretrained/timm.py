@@ -120,10 +120,10 @@ class Timm(Library):
         return None
 
     def _create(self, device: torch.device, **options: Any) -> Any:
-        return self._construct(device, **options, **({} if self.request.native_size else self._any_size))
+        return self._construct(device, **options, **({} if self.request.native_size else self.any_size))
 
     @functools.cached_property
-    def _any_size(self) -> dict[str, bool]:
+    def any_size(self) -> dict[str, bool]:
         """The option, if its class has one, that lets the architecture take other sizes."""
         classes = type(self._construct(META)).__mro__
         takes = {name for cls in classes for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]

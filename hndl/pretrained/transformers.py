@@ -70,7 +70,7 @@ class Transformers(Library):
         need("transformers.utils.logging")
 
     def describe(self) -> Description:
-        model = self._on_meta("base", torch.float32)
+        model = self.on_meta("base", torch.float32)
         assembly = self._assemble(model, "base")
         assert isinstance(assembly.run, Run)
         target = model.get_submodule(assembly.run.path)
@@ -91,7 +91,7 @@ class Transformers(Library):
         return Description(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
-        return self._assemble(self._on_meta(route, dtype), route)
+        return self._assemble(self.on_meta(route, dtype), route)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
         (cls, config), tensors = self._class(route), self.source.tensors()
@@ -114,7 +114,7 @@ class Transformers(Library):
     def absent(self, route: str) -> Absent | None:
         if (header := self.source.header()) is None:
             return None
-        model = self._on_meta(route, torch.float32)
+        model = self.on_meta(route, torch.float32)
         aliases: dict[int, set[str]] = {}
         for name, tensor in model.state_dict(keep_vars=True).items():
             aliases.setdefault(id(tensor), set()).add(name)
@@ -157,7 +157,7 @@ class Transformers(Library):
             raise refuse(message, 'name the class under "architectures" in config.json', "source")
         return head if route == "head" else base, config
 
-    def _on_meta(self, route: str, dtype: torch.dtype) -> Any:
+    def on_meta(self, route: str, dtype: torch.dtype) -> Any:
         cls, config = self._class(route)
         try:
             with META:

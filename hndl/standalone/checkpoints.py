@@ -57,9 +57,8 @@ def checkpoint_code(recipe: Recipe, module: Wrapper, bundle: Bundle, host: Host)
         settings["root"] = spell(assembly.root)
     if "mask" in node.inputs:
         if not isinstance(checkpoint.source, EmbeddedSource):
-            with torch.random.fork_rng(
-                []
-            ):  # only real weights tell whether it ignores the padding; if not, this raises
+            # Only real weights tell whether it ignores the padding; if not, this raises.
+            with torch.random.fork_rng([]):
                 construct(node, recipe.operator, CPU, recipe.dtype, recipe.registry)
         axes = [list(axes) for axes in token_axes(checkpoint)]
         settings["padding"] = call(
@@ -76,14 +75,14 @@ def _library(
     library, request = checkpoint.library, checkpoint.request
     if isinstance(library, Transformers):
         kept = dict(assembly.model.named_children())
-        dropped = [name for name, _ in library._on_meta(route, torch.float32).named_children() if name not in kept]
-        config = configs._cleaned(library.source.config)
+        dropped = [name for name, _ in library.on_meta(route, torch.float32).named_children() if name not in kept]
+        config = configs.cleaned(library.source.config)
         config |= {"num_labels": len(config["id2label"])} if config.get("id2label") else {}
         arguments = [bundle.literal(type(assembly.model).__name__), _constant(config, config["model_type"], bundle)]
         return loading.transformers_model, arguments, {"dropped": dropped} if dropped else {}
     if isinstance(library, Timm):
         constant = _constant(library.source.config, library.source.config["architecture"], bundle)
-        return loading.timm_model, [constant], {} if request.native_size else dict(library._any_size)
+        return loading.timm_model, [constant], {} if request.native_size else dict(library.any_size)
     return loading.provided_model, [host.providers[request.provider]], {}
 
 
@@ -107,7 +106,7 @@ def _weights(checkpoint: Checkpoint, bundle: Bundle) -> Bracketed:
     try:
         source = sources.locate(request, checkpoint.revision)
         if isinstance(source, sources.HubSource) and (address := hub_address(request.source)):
-            files = source._weight_names(source._listed())
+            files = source.weight_files()
             return call(bundle.include(loading.hub_weights), spell(address[0]), spell(source.revision), spell(files))
         if isinstance(source, sources.LocalSource) and source.revision == checkpoint.revision and source.weights:
             written = Path(request.source)  # a relative path stays relative
