@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from ._normalization import widened
 from ._rotary import Rotary
-from ._token_layers import RootMeanSquare, projection, widened
+from ._token_layers import RootMeanSquare, projection
 
 
 def split_heads(x: torch.Tensor, heads: int) -> torch.Tensor:

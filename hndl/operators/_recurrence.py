@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Arg
-from ._token_layers import widened
+from ._normalization import widened
 
 CHUNK_SIZE = Arg(
     int, 64, min=1, max=1024, positional=False,

@@ -68,9 +68,8 @@ class Recurrent(nn.RNNBase):
         options: dict[str, Any] = {"batch_first": True, "dropout": dropout if layers > 1 else 0.0}
         super().__init__(input_size=D, hidden_size=hidden, num_layers=layers, bidirectional=bidirectional, **options)
         if self.weight_ih_l0.dtype != compute_dtype:
-            self.to(
-                compute_dtype
-            )  # unlike the builder's cast, this keeps the weights in the one block that cuDNN wants
+            # Unlike the builder's cast, this keeps the weights in the one block that cuDNN wants.
+            self.to(compute_dtype)
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         cells: list[Any] = self.all_weights

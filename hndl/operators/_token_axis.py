@@ -39,6 +39,12 @@ def mask_advice(s: NodeView) -> Iterator[Advice]:
             yield Advice(text, insert=f"pad({extra}, 0, value=1)", port="mask", likely=True)
 
 
+def cut_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed operator that cuts along `dim`, which by default is the axis of the tokens."""
+    if s.failed and s.rank("x") == 3 and s.args["dim"] == 1:
+        yield Advice("cut the features of the tokens with dim=-1", arguments={"dim": -1})
+
+
 def lengthen(s: NodeView, axis: int, amount: int) -> None:
     """`out` is `amount` longer than `x` along `axis`, in both directions."""
     if not amount:

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Arg
+from ._normalization import widened
 from .linear import Linear
 
 
@@ -43,11 +44,6 @@ def check_gated_activation(activation: str, kind: str) -> None:
 
 def projection(width: int, out: int, bias: bool, equalized: bool = False) -> nn.Linear:
     return Linear(out, width, bias, spectral_norm=False, equalized=True) if equalized else nn.Linear(width, out, bias)
-
-
-def widened(x: torch.Tensor) -> torch.Tensor:
-    """`x` in float32, unless it is float64."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 class RootMeanSquare(nn.Module):

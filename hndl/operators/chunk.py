@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import Arg, Example, NodeView, operator
 from ._relations import chosen_axis, same_except, same_rank
+from ._token_axis import cut_advice
 
 
 def _relation(s: NodeView) -> None:
@@ -25,11 +24,6 @@ def _relation(s: NodeView) -> None:
     elif known := next((port for port in s.outputs if s.axis(port, axis) is not None), None):
         part = s.axis(known, axis)
         s.axis("x", axis, chunks * part, because=[(known, axis)], rule=f"{chunks} × {part}")
-
-
-def _advice(s: NodeView) -> Iterator[Advice]:
-    if s.failed and s.rank("x") == 3 and s.args["dim"] == 1:
-        yield Advice("cut the features of the tokens with dim=-1", arguments={"dim": -1})
 
 
 @operator(
@@ -53,7 +47,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         ),
     ],
     category="shape",
-    advice=_advice,
+    advice=cut_advice,
     reference=lambda module: lambda x: x.tensor_split(module.chunks, module.dim),
     known_as=("tensor_split",),
 )

@@ -32,7 +32,7 @@ def _reference(module: CoordinateGrid) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("meshgrid",),
     hints={
-        "affine_grid": ("coordinate_grid(height, width) gives the identity grid only; transform it with other layers"),
+        "affine_grid": "coordinate_grid(height, width) gives the identity grid only; transform it with other layers",
     },
 )
 class CoordinateGrid(nn.Module):

@@ -75,7 +75,7 @@ def _reference(module: GridSample) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("grid_sampler",),
     hints={
-        "warp": ("grid_sample reads at positions from -1 to 1, not at offsets; add coordinate_grid to a flow first"),
+        "warp": "grid_sample reads at positions from -1 to 1, not at offsets; add coordinate_grid to a flow first",
     },
 )
 class GridSample(nn.Module):

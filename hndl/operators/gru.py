@@ -27,7 +27,7 @@ def _step(
     advice=advice,
     reference=lambda module: stepwise(module, _step),
     hints={
-        "GRU": ("here it is called gru; the batch comes first, and it returns the whole sequence and no state"),
+        "GRU": "here it is called gru; the batch comes first, and it returns the whole sequence and no state",
         "GRUCell": "there is no single step; gru reads a whole sequence [B, T, D]",
         ",": 'gru returns only the sequence of outputs, and pool_tokens("last") takes its end',
     },

@@ -46,7 +46,7 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
     category="arithmetic",
     reference=_reference,
     hints={
-        "ReZero": ("write add(skip, learned_scale()): learned_scale is the gate alone, without the sum"),
+        "ReZero": "write add(skip, learned_scale()): learned_scale is the gate alone, without the sum",
     },
 )
 class LearnedScale(nn.Module):

@@ -27,9 +27,9 @@ def _step(
     advice=advice,
     reference=lambda module: stepwise(module, _step),
     hints={
-        "LSTM": ("here it is called lstm; the batch comes first, and it returns the whole sequence and no state"),
+        "LSTM": "here it is called lstm; the batch comes first, and it returns the whole sequence and no state",
         "LSTMCell": "there is no single step; lstm reads a whole sequence [B, T, D]",
-        ",": ('lstm returns only the sequence of outputs, and pool_tokens("last") takes its end'),
+        ",": 'lstm returns only the sequence of outputs, and pool_tokens("last") takes its end',
     },
 )
 class LSTM(Recurrent, nn.LSTM):  # type: ignore[misc]

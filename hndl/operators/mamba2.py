@@ -11,8 +11,9 @@ from ..operator import Advice, Arg, Example, NodeView, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import split_heads
+from ._normalization import widened
 from ._recurrence import CHUNK_SIZE, ShortConvolution, log_rates, recur, step_biases
-from ._token_layers import RootMeanSquare, widened
+from ._token_layers import RootMeanSquare
 
 
 def _relation(s: NodeView) -> None:

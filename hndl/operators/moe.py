@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView, operator
 from . import _sequence_references as plain
-from ._token_layers import ACTIVATION, HIDDEN, MLP, check_gated_activation, widened
+from ._normalization import widened
+from ._token_layers import ACTIVATION, HIDDEN, MLP, check_gated_activation
 
 
 def _validate(args: Mapping[str, Any]) -> None:

@@ -77,7 +77,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         "unsqueeze": (
             "use reshape, with every size after the batch axis and a 1 for the new one, as in reshape(1, -1)"
         ),
-        "squeeze": ("use reshape, with the sizes after the batch axis that remain; flatten() leaves [B, F]"),
+        "squeeze": "use reshape, with the sizes after the batch axis that remain; flatten() leaves [B, F]",
     },
 )
 class Reshape(nn.Module):

@@ -72,7 +72,7 @@ def _reference(module: Resize) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("interpolate", "Resizing"),
     hints={
-        "interpolate": ("use resize(height, width), which is bilinear unless you set mode, or upsample(scale_factor)"),
+        "interpolate": "use resize(height, width), which is bilinear unless you set mode, or upsample(scale_factor)",
     },
 )
 class Resize(nn.Module):

@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import Arg, Example, NodeView, operator
 from ._relations import chosen_axis, parts_of_sum, same_except, same_rank
+from ._token_axis import cut_advice
 
 
 def _relation(s: NodeView) -> None:
@@ -18,11 +17,6 @@ def _relation(s: NodeView) -> None:
         s.axis("first", axis, size, because=["size"])
         parts_of_sum(s, axis, "x", ("first", "rest"))
         s.arg("size", s.axis("first", axis), because=[("first", axis)])
-
-
-def _advice(s: NodeView) -> Iterator[Advice]:
-    if s.failed and s.rank("x") == 3 and s.args["dim"] == 1:
-        yield Advice("cut the features of the tokens with dim=-1", arguments={"dim": -1})
 
 
 @operator(
@@ -40,10 +34,10 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         Example("first, out = split(1)", ("B", "T", 8), note="Drop the first token."),
     ],
     category="shape",
-    advice=_advice,
+    advice=cut_advice,
     reference=lambda module: lambda x: x.split([module.size, x.shape[module.dim] - module.size], module.dim),
     hints={
-        "split_size=": ("split(size) gives the first size entries and the rest; for equal parts, use chunk(chunks)"),
+        "split_size=": "split(size) gives the first size entries and the rest; for equal parts, use chunk(chunks)",
     },
 )
 class Split(nn.Module):

@@ -31,7 +31,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     advice=_advice,
     reference=lambda module: lambda cond, a, b: cond * a + ~cond * b,
     hints={
-        "masked_fill": ("write where(mask, constant(h, value=...), h), with a bool mask of the same shape as h"),
+        "masked_fill": "write where(mask, constant(h, value=...), h), with a bool mask of the same shape as h",
     },
 )
 class Where(nn.Module):
