@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from .editor.document import magic_line
-from .editor.service import serve
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from IPython.core.magic import no_var_expand  # the package must import without IPython, to name the extra
+    # The package must import without IPython, so that asking for a widget can name the extra.
+    from IPython.core.magic import no_var_expand
 
-    # The imports wait for the first use, so that loading the extension does not load PyTorch.
+    from .editor.service import serve
+
+    # The imports below wait for the first use, so that loading the extension does not load PyTorch.
     @no_var_expand
     def hndl(line: str, cell: str | None = None) -> None:
         """Describe a network, see its shapes and, given a NAME, build it.
