@@ -85,10 +85,14 @@ def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure
     return Failure("E_DTYPE", message, (), remedy, advice=(cast,) if new.value in FLOAT_DTYPES else ())
 
 
+ENDING = "the network ends with"
+"""Opens a problem that more lines may mend, which the editor does not underline while they are being added."""
+
+
 def describe_output(name: str, wanted: Sequence[Any] | None, mismatch: Mismatch) -> Failure:
     """A clash between what the network gives and what `output_shape` asks for."""
     old, new = mismatch.old, mismatch.new
-    subject = "the network ends with" if name == "out" else f"the output {name} has"
+    subject = ENDING if name == "out" else f"the output {name} has"
     if old.key == DTYPE:
         remedy = f'end with cast("{new.value}"), or leave the output\'s dtype out'
         return Failure("E_DTYPE", f"{subject} the dtype {old.value}, but {new.value} is asked for", (old,), remedy)

@@ -19,7 +19,7 @@ class Film:
 
     def frame(self, milliseconds):
         box = self.editor.root.bounding_box()
-        clip = {"x": box["x"] - 8, "y": box["y"] - 8, "width": box["width"] + 16, "height": 250}
+        clip = {"x": box["x"] - 8, "y": box["y"] - 8, "width": box["width"] + 16, "height": 235}
         self.frames.append(Image.open(io.BytesIO(self.lab.page.screenshot(clip=clip, caret="initial"))).convert("RGB"))
         self.times.append(milliseconds)
 

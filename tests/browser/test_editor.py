@@ -41,7 +41,9 @@ def start(lab, index, text):
 
 def test_type_a_mistake_fix_it_see_the_shapes_and_run(notebook):
     editor = put(notebook, 1, f"{HEAD}\nconv(4, 3)")
+    expect(editor.note(2)).to_contain_text("the network ends with [B, 4, 6, 6]")
     editor.go_to_end(2)
+    expect(editor.underlines).to_have_count(0)
     editor.type("\nlinear()")
     expect(editor.underlines).to_have_text(["linear", "(", ")"])
     expect(editor.note(2)).to_have_text("[B, 4, 6, 6]in_channels=3")

@@ -108,7 +108,8 @@ class Live {
 
   private rest(): void {
     this.pause = 0;
-    if (this.typing && completionStatus(this.view.state) !== "active") {
+    const held = this.typing || this.shown?.reply.problems?.some(({ unfinished }) => unfinished);
+    if (held && completionStatus(this.view.state) !== "active") {
       this.typing = false;
       this.draw();
     }
@@ -166,7 +167,8 @@ class Live {
     // A line that is being typed can also break the lines that depend on it, so no error is news until the pause.
     const line = doc.lineAt(selection.main.head).number;
     const atCursor = ({ place }: Problem) => place[0] <= line && line <= place[2];
-    const problems = this.typing && reply.problems!.some(atCursor) ? [] : reply.problems!;
+    const adding = ({ place, unfinished }: Problem) => unfinished && this.view.hasFocus && line >= place[0];
+    const problems = this.typing && reply.problems!.some(atCursor) ? [] : reply.problems!.filter((p) => !adding(p));
     this.dispatch(notesFor(reply, problems, this.waiting), problems);
   }
 

@@ -24,6 +24,8 @@ export interface Problem {
   severity: "error" | "warning";
   message: string;
   place: Place;
+  /** The last shape is not yet the output's, as is normal while lines are being added. */
+  unfinished: boolean;
   label: string;
   notes: string[];
   help: string[];

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import Diagnostic, Edit, Fix, Span
 from ...language.flags import shape_edits
+from ...solver.wording import ENDING
 from .document import Document
 
 
@@ -20,6 +21,7 @@ def problems(document: Document, diagnostics: Iterable[Diagnostic]) -> list[dict
                 "severity": diagnostic.severity,
                 "message": diagnostic.message,
                 "place": (diagnostic.span or _opening(document))[:4],
+                "unfinished": diagnostic.message.startswith(ENDING),
                 "label": diagnostic.label,
                 "notes": diagnostic.notes,
                 "help": [remedy for remedy in diagnostic.remedies if remedy not in fixes],
