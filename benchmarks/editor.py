@@ -10,8 +10,8 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "browser"))
 
-from editing import Editor, expect  # noqa: E402
-from lab import jupyterlab  # noqa: E402
+from editing import Editor, expect
+from lab import jupyterlab
 
 BLOCK = "h = relu()\nconv(16, 3, padding=1)\nbatch_norm()\nadd(h, gelu())\n"
 CELL = f"%%hndl -i B,3,32,32\nconv(16, 1)\n{BLOCK * 24}flatten()\nlinear(1)"
