@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..api import analyze
+from ..language.flags import port_flags
 from ..operator.declaration import Example, Operator
 from ..registry import Registry
 from ..render import figures
@@ -74,13 +75,13 @@ def _example(example: Example, registry: Registry) -> Iterator[str]:
 
 
 def _flags(example: Example) -> str:
-    words, dtypes = [], example.input_dtype
-    for flag, shapes in (("-i", example.input_shape), ("-o", example.output_shape)):
-        for name, shape in shapes.items() if isinstance(shapes, dict) else [("", shapes)] if shapes else []:
-            dtype = None if flag == "-o" else dtypes.get(name or "x") if isinstance(dtypes, dict) else dtypes
-            sizes = ",".join("?" if size is None else str(size) for size in shape or [None])
-            words.append(f"{flag} {name + '=' if name else ''}{sizes}{f':{dtype}' if dtype else ''}")
-    return " ".join(words)
+    inputs = example.input_shape if isinstance(example.input_shape, Mapping) else {"x": example.input_shape}
+    outputs = example.output_shape if isinstance(example.output_shape, Mapping) else {"out": example.output_shape}
+    dtypes = (
+        example.input_dtype if isinstance(example.input_dtype, Mapping) else dict.fromkeys(inputs, example.input_dtype)
+    )
+    given = {name: dtype for name, dtype in dtypes.items() if dtype}
+    return " ".join([*port_flags("-i", inputs, given), *port_flags("-o", outputs, {})])
 
 
 def _keywords(pairs: Iterable[tuple[str, object]]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -94,8 +94,24 @@ def shape_edits(flags: Flags, flag: str, shapes: Mapping[str, tuple[Any, ...]]) 
             if name in shapes:
                 first, last = port.end(2) - len(port[2].lstrip()), port.end(2)
                 place = span._replace(column=span.column + first, end_column=span.column + last)
-                edits[name] = Edit(place, ",".join("?" if size is None else str(size) for size in shapes[name]))
+                edits[name] = Edit(place, _written(shapes[name]))
     return edits
+
+
+def port_flags(flag: str, shapes: Mapping[str, Any], dtypes: Mapping[str, str]) -> list[str]:
+    """`-i` or `-o` for each port that there is something to say about."""
+    default, words = "x" if flag == "-i" else "out", []
+    for name, shape in shapes.items():
+        alone = name == default and len(shapes) == 1
+        sizes = _written(shape or [None]).replace(" ", "")
+        dtype = f":{dtypes[name]}" if name in dtypes else ""
+        if shape or dtype or not alone:
+            words.append(f"{flag} {'' if alone else name + '='}{sizes}{dtype}")
+    return words
+
+
+def _written(shape: Sequence[Any]) -> str:
+    return ",".join("?" if size is None else str(size) for size in shape)
 
 
 def _refuse(message: str, remedy: str) -> HNDLError:

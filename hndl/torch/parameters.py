@@ -16,7 +16,7 @@ from ..registry import Registry
 from ..shapes import format_shape
 from ..solver import Node
 from ..values import Initializer
-from .construction import node_error
+from .construction import dtype_text, node_error
 from .inventory import Entry, Inventory, inventory_of
 
 _NEEDS_MATRIX = ("xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal")
@@ -126,7 +126,7 @@ def _check_init(node: Node, inventory: Inventory) -> None:
             message = f"{value.scheme} needs a matrix, but {path} is {format_shape(entry.shape)}"
             raise node_error(node, "E_INITIALIZATION", message, "use a number, normal() or uniform()")
         if isinstance(value, float) and entry.dtype.is_floating_point and abs(value) > torch.finfo(entry.dtype).max:
-            message = f"{value} does not fit in {str(entry.dtype).removeprefix('torch.')}"
+            message = f"{value} does not fit in {dtype_text(entry.dtype)}"
             raise node_error(node, "E_INITIALIZATION", message, "use a smaller number")
 
 

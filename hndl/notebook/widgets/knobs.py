@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import Edit, Fix, HNDLError, Span
 from ...language import syntax as s
-from ...language.flags import header_flags, header_start
+from ...language.flags import header_flags, header_start, port_flags
 from ...language.parsing import parse
 from ...language.source import Source
 from ...limits import Limits
@@ -18,7 +18,7 @@ from ...plan.regraph import derived, operator_of
 from ...shapes import axis_noun
 from ...solver.results import Network
 from ...values import FLOAT_DTYPES, literal
-from .cells import port_flags, registry_name
+from .cells import registry_name
 
 
 class Config:
