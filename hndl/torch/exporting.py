@@ -43,6 +43,7 @@ def export(model: Model, *, sizes: Mapping[str, int] | None = None) -> torch.exp
         model: What `network`, `build` or `load` returned. Its modes are put back afterwards.
         sizes: Free axes to fix, such as `{"B": 1}`.
     """
+    _check_pytorch("export")
     model = unwrapped(model, "export")
     fixed = checked_sizes(model.plan, sizes)
     with _evaluating(model):
@@ -79,6 +80,7 @@ def to_onnx(
     plan, fixed = model.plan, checked_sizes(model.plan, sizes)
     if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise HNDLError("E_RUNTIME", f"to_onnx needs {listing(absent)}", help=_INSTALL)
+    _check_pytorch("to_onnx")
     if any(tensor.is_meta for tensor in model.state_dict().values() if isinstance(tensor, torch.Tensor)):
         raise HNDLError(
             "E_ARGUMENT", "the model is on the meta device, so it has no weights", help="build it on the CPU"
@@ -103,6 +105,13 @@ def to_onnx(
         with _quiet():
             converted.save(draft)
         _compare(draft, model, fixed, traced_at)
+
+
+def _check_pytorch(function: str) -> None:
+    """Before 2.9 the tracer cannot leave a condition on free sizes to be checked at run time."""
+    if torch.__version__ < "2.9":  # which compares as a version
+        message = f"{function} needs PyTorch 2.9 or later, and this is {torch.__version__}"
+        raise HNDLError("E_RUNTIME", message, help="pip install --upgrade torch, or use save or to_python_source")
 
 
 def _trace(model: Model, fixed: Mapping[str, int], example: Mapping[str, int]) -> torch.export.ExportedProgram:
