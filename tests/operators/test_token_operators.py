@@ -129,7 +129,8 @@ def test_too_few_positions():
         "  2 | pos_embed(16)\n"
         "    |           ^^\n"
         "  note: axis 1 goes 16 (input x) → 17 (cls_token, line 1)\n"
-        "  help: raise max_len to 17"
+        "  help: raise max_len to 17\n"
+        "  help: write pos_embed() to have max_len inferred"
     )
     assert repaired("pos_embed(16)", ("B", 20, 8)) == "pos_embed(20)"
 
