@@ -1,0 +1,111 @@
+"""Build the sdist and from it the wheel, install that in a new environment, and use it there as `smoke.py` does.
+
+Run it with the development environment's Python. The new environment links to the packages in that one which the wheel
+asks for, and to no others. So nothing large is installed, and a dependency that is not declared is not found.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+import venv
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).resolve().parent.parent
+BUNDLE = "share/jupyter/labextensions/jupyterlab-hndl"
+
+
+def run(*command: str | Path, folder: Path) -> str:
+    environment = {**os.environ, "HNDL_EXTENSION": "require"}
+    environment.pop("PYTHONPATH", None)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def refuse(fault: str, culprits: Iterable[str]) -> None:
+    if found := sorted(culprits):
+        sys.exit(f"{fault}: {', '.join(found[:10])}")
+
+
+def build(scratch: Path) -> Path:
+    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", scratch, folder=ROOT)
+    (sdist,) = scratch.glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        products = {"node_modules", "dist", "lib", ".venv", "__pycache__"}
+        refuse("The sdist holds build products", (n for n in archive.getnames() if products & set(Path(n).parts)))
+    run("tar", "-xzf", sdist, folder=scratch)
+    source = scratch / sdist.name.removesuffix(".tar.gz")
+    if (modules := ROOT / "extension" / "node_modules").is_dir():
+        (source / "extension" / "node_modules").symlink_to(modules)  # spares a second download
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch, folder=source)
+    shutil.rmtree(source)
+    (wheel,) = scratch.glob("*.whl")
+    return wheel
+
+
+def check_contents(wheel: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+
+        def read(ending: str) -> str:
+            found = [name for name in names if name.endswith(ending)]
+            return archive.read(found[0]).decode() if found else sys.exit(f"The wheel lacks {ending}")
+
+        refuse("The wheel lacks", set(run("git", "ls-files", "hndl", folder=ROOT).splitlines()) - set(names))
+        read(".dist-info/licenses/LICENSE")
+        notice = read(".dist-info/licenses/extension/NOTICE.md")
+        bundled = json.loads(read(f"{BUNDLE}/static/third-party-licenses.json"))["packages"]
+        if not bundled:
+            sys.exit("The bundler lists no licences")
+        refuse("extension/NOTICE.md does not name", (p["name"] for p in bundled if f"`{p['name']}`" not in notice))
+
+
+def borrow(site: Path, extra: str) -> None:
+    """Link `site` to what the HNDL that is installed there requires, with this extra."""
+    (own,) = importlib.metadata.distributions(name="hndl", path=[str(site)])
+    waiting, seen = [("hndl", extra)], set()
+    while waiting:
+        if (wanted := waiting.pop()) in seen:
+            continue
+        seen.add(wanted)
+        package = own if wanted[0] == "hndl" else importlib.metadata.distribution(wanted[0])
+        for entry in {file.parts[0] for file in package.files or ()} - {"..", "__pycache__"}:
+            if not os.path.lexists(site / entry):
+                (site / entry).symlink_to(str(package.locate_file(entry)))
+        for needed in map(Requirement, package.requires or ()):
+            if needed.marker is None or needed.marker.evaluate({"extra": wanted[1]}):
+                waiting += [(canonicalize_name(needed.name), option) for option in needed.extras or [""]]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        wheel = build(scratch)
+        check_contents(wheel)
+        home, work = scratch / "environment", scratch / "work"
+        venv.create(home, symlinks=True)
+        work.mkdir()
+        python, site = home / "bin" / "python", Path(sysconfig.get_path("purelib", vars={"base": str(home)}))
+        run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel, folder=work)
+        smoke = shutil.copy(ROOT / ".ci" / "smoke.py", work)
+        for extra in ("", "lab"):
+            borrow(site, extra)
+            print(run(python, smoke, extra or "core", folder=work), end="")
+
+
+if __name__ == "__main__":
+    main()
