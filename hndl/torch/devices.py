@@ -16,7 +16,7 @@ from ..values import brief
 def choose_device(wanted: Any) -> torch.device:
     """`None` is PyTorch's default and `"auto"` the best there is. A named device is never swapped for another."""
     if wanted is None:
-        return torch.get_default_device()
+        return torch.empty(0).device  # in older releases get_default_device() ignores `with torch.device(...)`
     if wanted == "auto":
         wanted = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     remedy = 'use "auto" to take the best device there is, or "cpu"'

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -34,7 +34,7 @@ class Program(NamedTuple):
         linecache.cache[filename] = (len(self.source), None, self.source.splitlines(keepends=True), filename)
         namespace: dict[str, Any] = {
             "_compiling": torch.compiler.is_compiling,
-            "_assert": torch._check,
+            "_assert": torch._check if torch.__version__ >= "2.10" else _assert,
             "_in_port_order": in_port_order,
             "_recompute": recompute,
             "_Exception": Exception,
@@ -143,6 +143,14 @@ def _stretch(
         f"            return [{results}]",
         f"        {call}; del {spent}" if spent else f"        {call}",
     ]
+
+
+def _assert(holds: bool, message: Callable[[], str]) -> None:
+    """Before PyTorch 2.10, `torch.compile` cannot trace a `torch._check` that has a message."""
+    if torch.compiler.is_dynamo_compiling():
+        torch._assert(holds, message())
+    else:
+        torch._check(holds, message)
 
 
 def _size_assertions(plan: ResolvedPlan) -> list[str]:

@@ -106,7 +106,8 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
 
 def _reshard(model: Model) -> None:
     """After a forward pass FSDP may still show its gathered copies, which mixed precision has rounded."""
-    managed: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    homes = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")  # the second is PyTorch 2.5's
+    managed: Any = tuple(getattr(sys.modules.get(home), "FSDPModule", ()) for home in homes)
     for module in model.modules():
         if isinstance(module, managed):
             module.reshard()
