@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from hndl import HNDLError, resolve
 
@@ -13,6 +14,11 @@ ROOT = Path(__file__).parent.parent
 def cases(name):
     rows = map(json.loads, (ROOT / "tests" / "cases" / f"{name}.jsonl").read_text(encoding="utf-8").splitlines())
     return [pytest.param(row, id=row["name"]) for row in rows]
+
+
+def need_torch(version, purpose):
+    if torch.__version__ < version:
+        pytest.skip(f"{purpose} needs PyTorch {version} or later")
 
 
 def raised(function, *args, **kwargs):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from helpers import ROOT
+from helpers import ROOT, need_torch
 from safetensors.torch import load_model
 
 from hndl import ResolvedPlan, __version__, resolve
@@ -221,6 +221,7 @@ def test_a_saved_model_becomes_source_that_reads_its_file(hndl):
 
 
 def test_onnx_has_the_saved_weights_or_the_seeded_ones(hndl):
+    need_torch("2.9", "exporting")
     onnxruntime = pytest.importorskip("onnxruntime")
     write("small.hndl", "# hndl: -i B,4 --seed 3\nlinear(2)")
     models = {

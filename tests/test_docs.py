@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, need_torch
 
 from hndl import HNDLError, Registry, analyze
 from hndl.docs.__main__ import main as write_pages
@@ -42,6 +42,8 @@ def outcome(code, notebook):
 def test_examples(page, notebook, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for code, expected in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if re.search(r"\b(export|to_onnx)\(", code):
+            need_torch("2.9", "exporting")
         printed, failed = outcome(code, notebook)
         assert printed == expected if expected else not failed, f"{code}\n{printed}"
 

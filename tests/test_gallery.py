@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 import transformers as hf
-from helpers import ROOT
+from helpers import ROOT, need_torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
@@ -134,6 +134,8 @@ def tensors_by_kind(model):
 
 @pytest.mark.parametrize("name", gallery.names())
 def test_parameters_and_macs(name):
+    if name in ("alexnet", "vgg16", "gpt2", "llama3_1b"):
+        need_torch("2.6", "running this reference on the meta device")
     plan = resolve(gallery.source(name))
     profile = plan.profile(**{size: 32 for size in plan.inputs[0].shape[1:] if isinstance(size, str)})
     with torch.device("meta"):

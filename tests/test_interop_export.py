@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from helpers import raised
+from helpers import need_torch, raised
 from networks import NAMES, RECOMPUTED, assert_same, inputs, make, scramble
 from torch import nn
 from torch.testing import assert_close
@@ -15,6 +15,11 @@ from torch.testing import assert_close
 from hndl.torch import export, network, to_onnx
 
 trunk = networks.trunk
+
+
+@pytest.fixture(autouse=True)
+def exporter():
+    need_torch("2.9", "exporting")
 
 
 def run_onnx(path, *given):

@@ -105,7 +105,7 @@ def assert_traces(source, shape=TOKENS):
     """One export serves every length, and `torch.compile` finds one graph."""
     model = built(source, shape)
     names = {port.shape[1] for port in model.plan.inputs}
-    dims = {name: torch.export.Dim(name) for name in names}
+    dims = {name: torch.export.Dim(name, max=2**20) for name in names}
 
     def inputs(length):
         sizes = {name: length + n for n, name in enumerate(sorted(names))}

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import need_torch
 
 from hndl.testing import example_inputs
 from hndl.torch import network
@@ -41,6 +42,7 @@ def inputs_of(model, **sizes):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_compile_and_export_keep_the_sizes_free(name):
+    need_torch("2.6", "Dim.DYNAMIC")
     model = model_of(NETWORKS[name])
     first, second = inputs_of(model, B=3, T=5), inputs_of(model, B=6, T=9)
     free = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
@@ -55,10 +57,11 @@ def test_fx_autocast_and_an_empty_batch(source):
     model = model_of(source)
     inputs = inputs_of(model)
     expected = model(*inputs)
-    torch.testing.assert_close(torch.fx.symbolic_trace(model)(*inputs), expected)
     assert model(*(tensor[:0] for tensor in inputs)).shape == expected[:0].shape
     with torch.autocast("cpu"):
         assert (model(*inputs) - expected).norm() < 0.1 * expected.norm()
+    need_torch("2.6", "torch.fx on promote_types")
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(*inputs), expected)
 
 
 def test_recurrent_layers_export_at_a_fixed_length():

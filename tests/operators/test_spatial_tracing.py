@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from helpers import need_torch
 
 from tests.operators.spatial_support import shaken
 
@@ -50,6 +51,7 @@ def test_compiles_whole(case):
 
 
 def test_exports_with_free_sizes(case):
+    need_torch("2.6", "Dim.DYNAMIC")
     model, (x, other) = case
     free = {axis: torch.export.Dim.DYNAMIC for axis in range(x.ndim) if x.shape[axis] != other.shape[axis]}
     program = torch.export.export(model, (x,), dynamic_shapes=(free,))
