@@ -299,7 +299,7 @@ def test_doctor_on_the_extension_and_the_kernel(hndl, jupyter, monkeypatch):
 def test_doctor_fails_only_for_what_is_required(hndl, monkeypatch):
     without(monkeypatch, timm=None, transformers="4.9.1")
     done = hndl("doctor")
-    assert done.status == 0 and "timm is not installed; transformers 4.9.1 is older than 5.0" in done.out
+    assert done.status == 0 and "timm is not installed; transformers 4.9.1 is older than 5." in done.out
     assert "[pretrained]" in done.out
     without(monkeypatch, torch=None)
     assert doctor(hndl)[0] == 1

@@ -29,8 +29,9 @@ def tapped(request, provide, tiny, tiny_timm):
     """A model with two taps written in reverse order, what they must equal, and a submodule that comes after them."""
     registry = None
     if request.param == "transformers":
-        saved, later = tiny("ViTModel", hidden_act="gelu"), "layers.1"
-        call = f'pretrained("{saved.path}", layers=("layers.0", "embeddings"))'
+        saved = tiny("ViTModel", hidden_act="gelu")
+        stack = "layers" if hasattr(saved.model, "layers") else "encoder.layer"  # by the release of transformers
+        call, later = f'pretrained("{saved.path}", layers=("{stack}.0", "embeddings"))', f"{stack}.1"
 
         def reference(x):
             return saved.model(x, output_hidden_states=True).hidden_states[1::-1]
