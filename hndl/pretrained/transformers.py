@@ -126,7 +126,8 @@ class Transformers(Library):
             )
             stored = {name: torch.empty(shape, device=META) for name, shape in header.items()}
             loader = need("transformers.core_model_loading").convert_and_load_state_dict_in_model
-            report = loader(model=model, state_dict=stored, load_config=settings)[0]
+            older = {"tp_plan": None} if "tp_plan" in inspect.signature(loader).parameters else {}
+            report = loader(model=model, state_dict=stored, load_config=settings, **older)[0]
             model._adjust_missing_and_unexpected_keys(report)
             missing = [name for names in aliases.values() if names <= set(report.missing_keys) for name in names]
             return {} if report.conversion_errors else _absent(model, missing, report.mismatched_keys)

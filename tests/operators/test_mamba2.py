@@ -11,6 +11,8 @@ SOURCE = "mamba2(heads=4, head_dim=8, d_state=5, {})"
 @pytest.mark.parametrize("bias", [False, True])
 def test_matches_transformers(bias, device):
     modeling = pytest.importorskip("transformers.models.mamba2.modeling_mamba2")
+    if not hasattr(modeling, "Mamba2RMSNormGated"):
+        pytest.skip("this release of transformers does not normalize each group by itself")
     config = modeling.Mamba2Config(
         hidden_size=16, num_heads=4, n_groups=4, head_dim=8, state_size=5, conv_kernel=3, chunk_size=8, use_bias=bias,
         use_conv_bias=not bias,

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from helpers import need_torch
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -74,6 +75,7 @@ def test_a_graph_traced_from_fake_tensors_routes_real_ones():
 
 
 def test_traces():
+    need_torch("2.6", "compiling sizes that depend on values")
     checks.assert_traces("moe(3, 8)")
 
 

@@ -34,6 +34,8 @@ def test_scalings_match_transformers(scaling, original, length, device):
 
 def test_a_grid_matches_qwen2_vl(device):
     qwen = pytest.importorskip("transformers.models.qwen2_vl.modeling_qwen2_vl")
+    if not hasattr(qwen, "Qwen2VLVisionRotaryEmbedding"):
+        pytest.skip("this release of transformers has no module for the grid's angles")
     embedding = qwen.Qwen2VLVisionRotaryEmbedding(qwen.Qwen2VLVisionConfig(embed_dim=32, num_heads=2)).to(device)
     x = torch.randn(1, 12, 32, device=device)
     angles = embedding(x, torch.cartesian_prod(torch.arange(3), torch.arange(4)).to(device))
