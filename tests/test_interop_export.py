@@ -35,6 +35,8 @@ def declared(ports):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_export_serves_every_size(name, trunk):
+    if name == "trunk":
+        need_torch("2.11", "serving a feature map of one pixel")
     model = scramble(make(name, trunk))
     before, random = copy.deepcopy(model), torch.get_rng_state()
     program = export(model).module()
@@ -94,6 +96,7 @@ def test_the_solver_for_onnx_is_pytorchs():
 
 
 def test_a_recurrent_layer_keeps_its_length_free():
+    need_torch("2.11", "exporting a GRU at any length")
     model = network("gru(3)", ("B", "T", 2))
     assert_close(export(model).module()(x := torch.randn(1, 50, 2)), model(x))
 

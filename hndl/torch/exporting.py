@@ -139,9 +139,10 @@ def _trace(model: Model, fixed: Mapping[str, int], example: Mapping[str, int]) -
 
 
 def _untraceable(error: Exception, model: Model, free: Mapping[str, int]) -> HNDLError:
-    shapes = [sizes_of(port.shape) for port in model.plan.inputs]
-    blamed = re.findall(r"static shape .* inputs\[(\d+)\]\.shape\[(\d)\]", str(error))
-    pinned = [name for port, axis in blamed for name in names_in(shapes[int(port)][int(axis)])]
+    # PyTorch names an input by its place or by its name, depending on the release.
+    shapes = {key: sizes_of(port.shape) for n, port in enumerate(model.plan.inputs) for key in (str(n), port.name)}
+    blamed = re.findall(r"static shape .* inputs\['?(\w+)'?\]\.shape\[(\d)\]", str(error))
+    pinned = [name for port, axis in blamed for name in names_in(shapes[port][int(axis)])]
     names = [name for name in free if name in pinned] or [n for n in free if n not in batch_axes(model.plan)] or [*free]
     remedy = f"fix the size: {_pins({name: free[name] for name in names})}"
     if pinned:
