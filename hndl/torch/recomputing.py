@@ -18,7 +18,11 @@ from ..values import brief
 from .layout import is_sharded
 
 Recompute = bool | str | Sequence[str]
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+
+def _is_exporting() -> bool:
+    """In PyTorch 2.10, `torch.compiler.is_exporting()` is true under `torch.compile` as well. Its flag is not."""
+    return getattr(torch.compiler, "_is_exporting_flag", False)
 
 
 def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]:
