@@ -56,6 +56,8 @@ def test_type_a_mistake_fix_it_see_the_shapes_and_run(notebook):
     notebook.run(1)
     expect(notebook.cell(1).locator(".jp-OutputArea")).to_contain_text("1,562")
     expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[2]:")
+    notebook.cell(1).locator(".hndl-output tr", has_text="flatten").click()
+    expect(editor.root.locator(".hndl-pointed")).to_contain_text("flatten()")
 
 
 def test_a_fix_by_keyboard_counts_columns_as_the_kernel_does(notebook):
@@ -228,4 +230,4 @@ def test_notebook_7_has_the_shapes_and_the_output(notebook):
     editor.press("ControlOrMeta+.")
     expect(editor.shapes).to_have_text(["[B, 8]", "[B, 8]"])
     editor.press("Shift+Enter")
-    expect(notebook.cell(1).locator('[data-mime-type="application/vnd.hndl.network+json"]')).to_contain_text("relu")
+    expect(notebook.cell(1).locator(".hndl-output")).to_contain_text("relu")
