@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -88,7 +89,7 @@ def jupyterlab(folder, width=1360, height=1000, scale=1):
     environment = {**os.environ, **{name: str(folder / home) for name, home in homes.items()}, "JUPYTER_TOKEN": token}
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
-        *("--ip=127.0.0.1", "--port=18888", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        *("--ip=127.0.0.1", f"--port={_free_port()}", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     with (folder / ".log").open("w") as log:
@@ -105,6 +106,12 @@ def jupyterlab(folder, width=1360, height=1000, scale=1):
     finally:
         server.terminate()
         server.wait(60)
+
+
+def _free_port():
+    """Two servers that start at once would both take a fixed port for free."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def _wait_for(server, folder):
