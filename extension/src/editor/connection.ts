@@ -29,6 +29,7 @@ export class Connection {
   private static known = new WeakMap<Kernel.IKernelConnection, Connection>();
   private subshell: Promise<string | null> | null = null;
   private comm: Promise<string> | null = null;
+  private cell: string | undefined;
   private refused = false;
   private restarting = false;
 
@@ -51,9 +52,11 @@ export class Connection {
       }
     });
     kernel.iopubMessage.connect((_, message) => {
-      const cause = (message.parent_header as Partial<KernelMessage.IHeader>).msg_type;
+      const cause = (message.parent_header as Partial<KernelMessage.IHeader>).msg_id;
       const idle = KernelMessage.isStatusMsg(message) && message.content.execution_state === "idle";
-      if (idle && cause === "execute_request") {
+      if (KernelMessage.isExecuteInputMsg(message)) {
+        this.cell = cause; // the silent requests with which other extensions poll a kernel have no input
+      } else if (idle && cause && cause === this.cell) {
         // The kernel logs each refusal, so it is asked again only when a cell may have loaded the extension.
         void (this.comm ?? Promise.resolve()).catch(() => this.retry()).then(() => this.changed.emit());
       }
