@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ TARGET = "hndl.editor"
 PROTOCOL = 1
 """The extension is installed with the server and this package with the kernel, so the two can differ in age."""
 
+_QUICK_TURN, _TYPING_PAUSE = 0.0002, 5
 _KINDS = {"operator": "function", "block": "function", "argument": "param", "option": "param", "keyword": "keyword"}
 
 
@@ -61,6 +63,8 @@ class _Server:
     def __init__(self, shell: Any, kernel: Any) -> None:
         self._shell, self._kernel = shell, kernel
         self._lock, self._running, self._cell = threading.Lock(), False, shell.get_parent()
+        self._interval = sys.getswitchinterval()
+        self._relapse: asyncio.TimerHandle | None = None
         shell.events.register("pre_run_cell", lambda _: self._set_running(True))
         shell.events.register("post_run_cell", lambda _: self._set_running(False))
 
@@ -78,9 +82,24 @@ class _Server:
     def _reply(self, comm: Any, message: dict[str, Any], compose: Callable[[], dict[str, Any]]) -> None:
         # What the notebook's threads print goes to the latest message. Give it back to the cell, for all but us.
         contextvars.copy_context().run(self._shell.set_parent, self._cell)
+        if self._running and message["header"].get("subshell_id"):
+            self._take_turns_quickly()
         comm.send(compose())
         if message["header"].get("subshell_id"):
             asyncio.get_running_loop().call_later(0.01, self._still_busy, message["header"])
+
+    def _take_turns_quickly(self) -> None:
+        """A message waits for the GIL dozens of times, 5 ms each beside a Python loop. Shorten that while typing."""
+        if self._relapse:
+            self._relapse.cancel()
+        else:
+            self._interval = sys.getswitchinterval()
+            sys.setswitchinterval(min(self._interval, _QUICK_TURN))
+        self._relapse = asyncio.get_running_loop().call_later(_TYPING_PAUSE, self._take_turns_as_before)
+
+    def _take_turns_as_before(self) -> None:
+        sys.setswitchinterval(self._interval)
+        self._relapse = None
 
     def _set_running(self, running: bool) -> None:
         if threading.current_thread() is threading.main_thread():
