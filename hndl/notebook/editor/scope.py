@@ -47,11 +47,11 @@ class Scope(dict[str, Variable]):
         for name, value in document.constants.items():
             self[name] = Variable("constant", document.show(value), value=value)
         self._overrides = {name: self[name] for name in document.constants}
-        before = "\n".join(document.lines)[:offset]
-        self._indent = len(re.split(r"\S", before.rpartition("\n")[2])[0])
+        text = "\n".join(document.lines)
+        self._indent = len(re.split(r"\S", text[:offset].rpartition("\n")[2])[0])
         try:
             # The magic's line is empty in the body, so the end is measured from behind.
-            behind = sum(map(len, document.lines)) + len(document.lines) - 1 - offset
+            behind = len(text) - offset
             self._source = Source(document.body[: max(0, len(document.body) - behind)], Limits.of(None))
             statements, problems = parse(self._source, Limits.of(None))
             line = self._source.lines[-1]
@@ -97,8 +97,7 @@ class Scope(dict[str, Variable]):
         """The names that the loop at this offset assigns, after the cursor too."""
         whole = _within(parse(Source(self._document.body, Limits.of(None)), Limits.of(None))[0])
         body = next((item.body for item in whole if item.base + item.node.start == start), [])
-        assignments = [item.node for item in _within(body) if isinstance(item.node, s.Assign)]
-        return {name for node in assignments for target in node.targets for name in s.names_in(target)}
+        return s.bound_in(body)
 
     def _bind(self, target: s.Node, values: list[Any], called: bool) -> None:
         if isinstance(target, s.Tuple):

@@ -82,10 +82,11 @@ class _Server:
     def _reply(self, comm: Any, message: dict[str, Any], compose: Callable[[], dict[str, Any]]) -> None:
         # What the notebook's threads print goes to the latest message. Give it back to the cell, for all but us.
         contextvars.copy_context().run(self._shell.set_parent, self._cell)
-        if self._running and message["header"].get("subshell_id"):
+        on_subshell = message["header"].get("subshell_id")
+        if on_subshell and self._running:
             self._take_turns_quickly()
         comm.send(compose())
-        if message["header"].get("subshell_id"):
+        if on_subshell:
             asyncio.get_running_loop().call_later(0.01, self._still_busy, message["header"])
 
     def _take_turns_quickly(self) -> None:

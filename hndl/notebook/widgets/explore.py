@@ -116,7 +116,7 @@ class Explorer(Panel):
             self._ports = Ports(network, dtype)
             self._start = self._outcome = self._evaluate()
         self._first = (dict(self._values), dict(self._sizes))
-        self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
+        self._group_axes()
         super().__init__()
         self._publish()
 
@@ -149,7 +149,7 @@ class Explorer(Panel):
         with self._lock:
             self._values, self._sizes = map(dict, self._first)
             self._ports, self._outcome = Ports(self._network, self._dtype), self._start
-            self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
+            self._group_axes()
             self._publish()
 
     def __str__(self) -> str:
@@ -166,8 +166,15 @@ class Explorer(Panel):
                 self._sizes |= {key: _size(key, item) for key, item in _known(name, value, self._sizes).items()}
             else:
                 self._reshape(value)
-            self._outcome = self._evaluate()
-            self._publish()
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self._outcome = self._evaluate()
+        self._publish()
+
+    def _group_axes(self) -> None:
+        """Decide which sizes move together, and take their present values as the start."""
+        self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
 
     def _reshape(self, value: Any) -> None:
         ports = self._ports
@@ -190,7 +197,7 @@ class Explorer(Panel):
                 ports.resize(axis, int(sizes.pop()))
         ports.inputs = wanted
         if any(len({wanted[name][index] for name, index in axis.inputs}) > 1 for axis in self._axes):
-            self._axes = {axis: ports.size(axis) for axis in ports.axes()}
+            self._group_axes()
 
     def _evaluate(self) -> Outcome:
         return Outcome(self.cell, self._network.registry, self._ports.registry, self._sizes)
@@ -234,7 +241,7 @@ class Explorer(Panel):
         if message["kind"] == "axis":
             for axis in (axis for axis in self._axes if axis.label == key):
                 self._ports.resize(axis, _size(key, value))
-            self.sizes = {}
+            self._refresh()
         else:
             setattr(self, "constants" if message["kind"] == "constant" else "sizes", {key: value})
 

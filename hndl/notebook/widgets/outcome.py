@@ -32,7 +32,6 @@ class Outcome:
         survey = Survey.of(self.analysis, self.analysis.registry)
         self.diagnostics: list[Diagnostic] = [*self.analysis.diagnostics, *survey.problems]
         self.profile: Profile | None = None
-        self.costs: dict[int, Cost] = {}
         if not self.errors:
             try:
                 self.profile = profile(self.analysis, sizes, survey=survey)
