@@ -29,7 +29,9 @@ def printed(lab, code):
         [last, code],
     )
     lab.run(last)
-    return lab.cell(last).locator(".jp-OutputArea").inner_text().strip()
+    output = lab.cell(last).locator(".jp-OutputArea-output")
+    expect(output).not_to_be_empty()  # it is drawn a moment after the cell has ended
+    return output.text_content().strip()
 
 
 def test_a_probe_s_selection_goes_both_ways(notebook):
