@@ -131,7 +131,8 @@ def test_what_is_typed_into_a_control_is_a_value_or_is_refused_as_text(text):
     assert "hndl-error" not in send(widget, "constant", "width", "4")["html"]
 
 
-def test_moving_a_control_from_another_thread_does_not_rewind_the_random_state():
+@pytest.mark.parametrize("seeds", [False, True])
+def test_moving_a_control_from_another_thread_does_not_rewind_the_random_state(seeds):
     registry, building, drawn = Registry.builtins(), threading.Event(), threading.Event()
 
     @registry.operator("slow", summary="Wait.", shape="x[B, D] -> out[B, D]")
@@ -141,6 +142,8 @@ def test_moving_a_control_from_another_thread_does_not_rewind_the_random_state()
             if D == 5:
                 building.set()
                 drawn.wait(30)
+                if seeds:
+                    torch.manual_seed(9)
 
     widget = explore("width = 4\nlinear(width); slow()", ("B", 2), registry=registry)
     thread = threading.Thread(target=send, args=(widget, "constant", "width", "5"))

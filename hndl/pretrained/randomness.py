@@ -7,30 +7,25 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_beside_a_cell = ContextVar("beside_a_cell", default=False)
-
-
-@contextlib.contextmanager
-def beside_a_cell() -> Iterator[None]:
-    """Say that a cell may be drawing random numbers while this thread works."""
-    token = _beside_a_cell.set(True)
-    try:
-        yield
-    finally:
-        _beside_a_cell.reset(token)
-
 
 def set_aside(draws: bool, may_seed: bool) -> AbstractContextManager[Any]:
-    """Hide what a library's or a provider's code does to the shared generator. Forking is quickest, if safe."""
-    if _beside_a_cell.get():
+    """Hide what a library's or a user's code does to the shared generator. Forking is quickest, if safe.
+
+    Cells run on the main thread. Any other, such as a widget's or a subshell's, may be beside one that trains.
+    """
+    if threading.current_thread() is not threading.main_thread():
         return _own_seeds() if may_seed else OwnRandomness()
     return torch.random.fork_rng([]) if draws or may_seed else OwnRandomness()
+
+
+def random_state_kept() -> AbstractContextManager[Any]:
+    """For running code that may be a user's, and so may draw or seed."""
+    return set_aside(draws=True, may_seed=True)
 
 
 @contextlib.contextmanager
@@ -63,6 +58,7 @@ class OwnRandomness(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.generator = torch.Generator()
+        self.generator.set_state(torch.get_rng_state())  # so that a seed gives the same draws on any thread
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -75,11 +71,6 @@ class OwnRandomness(TorchDispatchMode):
             result = func(*args, **kwargs)
             self.generator.set_state(torch.get_rng_state())
         return result
-
-
-def random_state_kept() -> AbstractContextManager[Any]:
-    """For work on the meta device. A widget's callback may run on another thread, beside a cell that trains."""
-    return torch.random.fork_rng([]) if threading.current_thread() is threading.main_thread() else OwnRandomness()
 
 
 def _on_meta(args: Any, kwargs: dict[str, Any]) -> bool:

@@ -1,15 +1,19 @@
-"""The checkpoint browser's slow work: its order, its random numbers and its memory."""
+"""The widgets' slow work on a checkpoint: its order, its random numbers and its memory."""
 
 import gc
 import json
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from browsing import PHOTO, Net, opened, tell
 from torch import nn
+
+from hndl.notebook import explore
+from hndl.torch import network
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -64,6 +68,47 @@ def test_work_for_the_page_leaves_a_training_cell_its_random_numbers(provide):
     alone = torch.Generator().manual_seed(5)
     assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
     assert widget.preview(x)["forward"].equal(made.model(x))  # the model that the thread loaded
+
+
+@pytest.mark.parametrize("seeds", [False, True])
+def test_exploring_a_providers_checkpoint_leaves_a_training_cell_its_random_numbers(provide, seeds):
+    turns, drawn = threading.Barrier(2), []
+
+    def build():
+        if threading.current_thread() is mover:
+            turns.wait(60), turns.wait(60)
+        if seeds:
+            torch.manual_seed(9)
+        return nn.Sequential(nn.Conv2d(3, 4, 1))
+
+    mover = threading.Thread(target=lambda: setattr(widget, "input_shape", ("B", 3, 6, 6)))
+    made = provide(build)
+    widget = explore(made.call(), ("B", 3, 4, 4), registry=made.registry)
+    torch.manual_seed(5)
+    mover.start()
+    while mover.is_alive():
+        if turns.n_waiting:
+            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
+        time.sleep(0.001)
+    drawn.append(torch.rand(1))
+    alone = torch.Generator().manual_seed(5)
+    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
+    assert widget.plan.output_shape == ("B", 4, 6, 6)
+
+
+def test_a_seed_gives_a_provider_the_same_draws_on_any_thread(provide):
+    def build():
+        model = nn.Sequential(nn.Linear(4, 4))
+        model.register_buffer("noise", torch.randn(4), persistent=False)
+        return model
+
+    def noise(seed):
+        return network(made.call(), ("B", 4), registry=made.registry, initialization_seed=seed)["n0"].model.noise
+
+    made = provide(build)
+    with ThreadPoolExecutor(1) as pool:
+        one, two = pool.map(noise, (1, 2))
+    assert one.equal(noise(1)) and two.equal(noise(2)) and not one.equal(two)
 
 
 def test_a_preview_copies_results_and_close_drops_the_model(provide):

@@ -48,9 +48,9 @@ def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str
 
 @contextlib.contextmanager
 def _patient() -> Iterator[list[str]]:
-    import torch
+    from ...pretrained.randomness import random_state_kept  # loads PyTorch
 
-    with torch.random.fork_rng([]):
+    with random_state_kept():
         yield []
 
 

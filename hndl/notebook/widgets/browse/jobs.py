@@ -13,7 +13,6 @@ from IPython.display import display
 
 from ....errors import HNDLError, printable
 from ....pretrained.progress import reporting
-from ....pretrained.randomness import beside_a_cell
 from ....pretrained.request import gist
 from ....render import figures
 
@@ -44,7 +43,7 @@ class Lane:
             self._show({"work": label})
 
         def run() -> None:
-            with self.reporting_errors(ticket), beside_a_cell():
+            with self.reporting_errors(ticket):
                 self._run(ticket, work, finish)
 
         threading.Thread(target=run, name="hndl-browse", daemon=True).start()
