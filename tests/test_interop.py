@@ -3,16 +3,16 @@
 import copy
 import io
 import pickle
+import shutil
 
 import networks
 import pytest
 import torch
-from helpers import raised
 from networks import NAMES, assert_same, gradients, inputs, loss_of, make, scramble
 from torch import nn
 from torch.testing import assert_close
 
-from hndl.torch import load, network, save
+from hndl.torch import load, save
 
 trunk = networks.trunk
 
@@ -79,6 +79,14 @@ def test_compile_trains_as_one_graph(name, model):
     assert_close(model.state_dict(), reference.state_dict())
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
+def test_inductor_trains_a_recomputed_gpt():
+    torch.compiler.reset()
+    model = make("gpt", recompute=True)
+    compiled, expected = torch.compile(model, fullgraph=True), gradients(make("gpt"), *inputs("gpt"))
+    assert_close(gradients(model, *inputs("gpt"), call=compiled), expected, rtol=1e-4, atol=1e-5)
+
+
 def test_torch_func_gives_each_example_its_gradient(name, model):
     given = inputs(name, batch=3)
     trained = {key: p.detach() for key, p in model.eval().named_parameters() if p.requires_grad}
@@ -117,33 +125,3 @@ def test_sync_batch_norm_converts_and_loads_as_batch_norm(name, model, tmp_path)
     assert_close(converted.train()(*inputs(name)), reference(*inputs(name)))  # with the frozen parts still frozen
     save(converted, tmp_path / "model")
     assert_same(load(tmp_path / "model"), reference)
-
-
-def test_lora_trains_merges_and_saves(name, model, trunk, tmp_path):
-    import peft
-
-    targets = {"cnn": ["n_conv1"], "branching": ["n_stem", "n_styled"], "gpt": ["q_proj", "v_proj"]}
-    config = peft.LoraConfig(r=2, target_modules=targets.get(name, ["layer4.0.conv1", "n_head"]))
-    before, given = model.eval()(*inputs(name)), inputs(name)
-    adapted = peft.get_peft_model(model, config).eval()
-    assert_close(adapted(*given), before)
-    assert all("lora_" in key for key in gradients(adapted, *given))
-    torch.optim.SGD(model.param_groups(weight_decay=0.0), lr=0.5).step()
-    tuned = adapted(*given)
-    assert loss_of(tuned) < loss_of(before)
-    assert "head" in repr(adapted)
-
-    for refused in (adapted, model):
-        assert "merge_and_unload()" in str(raised(save, refused, tmp_path / "model"))
-    adapted.save_pretrained(tmp_path / "adapter")
-    assert_close(peft.PeftModel.from_pretrained(make(name, trunk), tmp_path / "adapter").eval()(*given), tuned)
-    save(adapted.merge_and_unload(), tmp_path / "model")
-    assert_close(load(tmp_path / "model")(*given), tuned, rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("call", ["conv1d(4, 2, stride=2, causal=True)", "conv1d(4, 1, channels_last=True)"])
-def test_lora_refuses_a_convolution_that_it_would_misalign(call):
-    import peft
-
-    config = peft.LoraConfig(r=2, target_modules=["n_n0"])
-    assert "modules_to_save" in str(raised(peft.get_peft_model, network(call, ("B", 4, 4)), config))

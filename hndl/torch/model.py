@@ -18,6 +18,7 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
 from ..solver.results import late
 from ..values import FrozenDict
+from .adapters import watch
 from .construction import cast, construct
 from .devices import seeded
 from .forward import Program, generate
@@ -89,6 +90,12 @@ class Model(nn.Module):
         Frozen parameters are left out, and a tied one appears once.
         """
         return param_groups(self, weight_decay)
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
+        # peft has no hook for a merge, but it finds the adapters to merge by this walk.
+        for name, module in super().named_modules(*args, **kwargs):
+            watch(module, self)
+            yield name, module
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Model:
         """As in PyTorch, but ties stay, and so do the computed buffers, which no state dict would bring back."""
