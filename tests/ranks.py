@@ -67,7 +67,7 @@ def unseeded(folder):
 
 
 def mixed_precision(folder):
-    model = network("conv(4, 3); gelu(); conv(2, 1)", ("B", 3, "H", "W"), initialization_seed=0)
+    model = network("conv(4, 3); gelu(); conv(2, 1, spectral_norm=True)", ("B", 3, "H", "W"), initialization_seed=0)
     expected = whole(gradients(copy.deepcopy(model), *inputs("cnn")))
     shard(model, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
     return {"dtype": model(*half("cnn")).dtype, "pair": [whole(gradients(model, *half("cnn"))), expected]}

@@ -7,7 +7,7 @@ import networks
 import pytest
 import torch
 from helpers import raised
-from networks import NAMES, RECOMPUTED, assert_same, gradients, inputs, loss_of, make
+from networks import NAMES, RECOMPUTED, assert_same, gradients, inputs, loss_of, make, scramble
 from torch import nn
 from torch.testing import assert_close
 
@@ -104,9 +104,8 @@ def test_which_stretches_run_again(wanted, expected, tmp_path):
         assert repeated(each, x) == [f"{call}_{node}" for call in expected.split() for node in "ab"]
 
 
-@pytest.mark.parametrize(("name", "fullgraph"), [("cnn", True), ("branching", False)])
-def test_recompute_when_compiled(name, fullgraph):
-    """Spectral norm inside a stretch breaks the graph, which must not cost the gradient its accuracy."""
+@pytest.mark.parametrize("name", ["cnn", "branching"])
+def test_recompute_when_compiled(name):
     plain, model = make(name), make(name, recompute=RECOMPUTED[name])
     torch.compiler.reset()
     graphs = []
@@ -115,10 +114,22 @@ def test_recompute_when_compiled(name, fullgraph):
         graphs.append(graph.code)
         return torch._dynamo.lookup_backend("aot_eager")(graph, given)
 
-    compiled = torch.compile(model, fullgraph=fullgraph, backend=backend)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    for each in (model, plain):  # so that spectral norm's estimate is far off, and each of its steps shows
+        torch.manual_seed(0)
+        scramble(each)
     assert_close(gradients(model, *inputs(name), call=compiled), gradients(plain, *inputs(name)), rtol=1e-4, atol=1e-5)
     assert_close(model.state_dict(), plain.state_dict())
-    assert not fullgraph or graphs[0].count("tag_activation_checkpoint(") == 2
+    assert graphs[0].count("tag_activation_checkpoint(") == 2
+
+
+def test_recompute_when_a_stretch_breaks_the_graph():
+    plain, model, given = make("branching"), make("branching", recompute=RECOMPUTED["branching"]), inputs("branching")
+    model["encoder_norm"].register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="aot_eager")
+    assert_close(gradients(model, *given, call=compiled), gradients(plain, *given), rtol=1e-4, atol=1e-5)
+    assert_close(model.state_dict(), plain.state_dict())
 
 
 def test_recompute_under_the_other_tools():

@@ -1,4 +1,4 @@
-"""PyTorch's spectral normalisation, on a module that can still be pickled."""
+"""Spectral normalisation, on a module that can still be pickled, sharded and recomputed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,41 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional as F
+
+
+class SpectralNorm(nn.Module):
+    """Takes over from PyTorch's parametrization, with the same state and results.
+
+    That one assigns to itself, which a compiler cannot follow inside a recomputed stretch, and needs its vectors in
+    the weight's dtype, which FSDP's mixed precision does not give them.
+    """
+
+    _u: torch.Tensor
+    _v: torch.Tensor
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.dim, self.eps = original.dim, original.eps
+        for name, vector in original.named_buffers():
+            self.register_buffer(name, vector)
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        matrix = weight.movedim(self.dim, 0).flatten(1).to(self._u.dtype)
+        if self.training:
+            with torch.no_grad():
+                self._u.copy_(F.normalize(matrix.mv(self._v), dim=0, eps=self.eps))
+                self._v.copy_(F.normalize(matrix.T.mv(self._u), dim=0, eps=self.eps))
+        # Copies, since another pass may move the vectors on before this one's gradient is taken.
+        return weight / self._u.clone().dot(matrix.mv(self._v.clone()))
+
+    def right_inverse(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight
 
 
 def apply_spectral_norm(module: nn.Module) -> None:
-    nn.utils.parametrizations.spectral_norm(module)
+    steps: Any = nn.utils.parametrizations.spectral_norm(module).get_submodule("parametrizations.weight")
+    steps[0] = SpectralNorm(steps[0])
     _allow_pickling(module)
 
 

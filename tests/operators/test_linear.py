@@ -51,3 +51,24 @@ def test_an_image_is_refused():
 
 def test_a_free_width_is_refused():
     check_refusal("flatten(); linear(2)", ("B", "T", 4), "E_CONSTRAINT", "4*T", "free axis T")
+
+
+@pytest.mark.parametrize(
+    ("source", "layer"),
+    [
+        ("linear(5, spectral_norm=True)", torch.nn.Linear(4, 5)),
+        ("deconv1d(5, 2, spectral_norm=True)", torch.nn.ConvTranspose1d(3, 5, 2)),
+    ],
+)
+def test_spectral_norm_takes_the_steps_of_pytorchs(source, layer):
+    ours, theirs, x = (
+        network(source, ("B", 3, 4))[0],
+        torch.nn.utils.parametrizations.spectral_norm(layer),
+        torch.randn(2, 3, 4),
+    )
+    theirs.load_state_dict({name: torch.randn_like(tensor) for name, tensor in theirs.state_dict().items()})
+    ours.load_state_dict(theirs.state_dict())
+    for each in (ours, theirs):
+        (each(x) * each(x)).sum().backward()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(*(each.parametrizations.weight.original.grad for each in (ours, theirs)))
