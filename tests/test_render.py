@@ -210,3 +210,17 @@ def test_graphviz_and_mermaid_exports():
         '  n1 -->|"[B, 4]"| n2',
         '  n2 -->|"[B, 4]"| no0',
     ]
+
+
+@pytest.mark.parametrize("mistake", ["rleu()", "conv(8, 3)"])
+def test_after_a_mistake_no_display_claims_the_rank_that_linear_assumes(mistake):
+    """With the mistake taken out, these tensors have three axes."""
+    analysis = analyze(f"{mistake}\nlinear(4)\nrelu()", ("B", 5, 6))
+    shown = [*map(str, analysis._repr_mimebundle_().values()), analysis.to_mermaid(), analysis.to_graphviz().source]
+    assert [re.findall(r"\[(?:\?|#63;), [?4]\]", text) for text in shown] == [[]] * 5
+    assert "[…, 4]" in str(analysis) and "[…, 4]" in drawn(markup(analysis))
+
+
+def test_a_failed_checkpoint_lists_no_revision_but_a_failed_layer_its_open_sizes(tmp_path):
+    bundle = analyze(f'pretrained("{tmp_path / "absent"}")\nlinear(3)', X)._repr_mimebundle_()
+    assert all("in_features" in str(form) and "revision" not in str(form) for form in bundle.values())

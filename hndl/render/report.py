@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import HNDLError, printable, shorten
 from ..graph import Ref
 from ..plan.regraph import sizes_of
-from ..shapes import format_shape, names_in
+from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node, Port
 from ..solver.results import Network
@@ -90,7 +90,7 @@ class Report:
 
     def port_text(self, port: Port) -> str:
         dtype = "" if port.dtype in (None, self.network.dtype) else f" {port.dtype}"
-        return f"{format_shape(port.shape)}{dtype}"
+        return f"{figures.shape(port.shape)}{dtype}"
 
     @property
     def facts(self) -> list[tuple[str, str]]:
@@ -152,7 +152,7 @@ class Report:
                 repeats=item.repeats,
                 shares=shares,
             )
-        inputs = ", ".join(map(format_shape, list(item.input_shapes.values())[:6]))
+        inputs = ", ".join(map(figures.shape, list(item.input_shapes.values())[:6]))
         hint = f"{f'line {item.line}: ' if item.line else ''}{inputs} → {self.shape(item)}"
         arguments = (*self._sources(item), *self._arguments(item))
         cells = figures.cells(cost)
@@ -196,8 +196,10 @@ class Report:
         declared = registry[node.op].args if node.op in registry else {}
         for name, value in node.args.items():
             inferred = name in node.inferred
-            # A recorded revision is no use to read, and would change the output whenever its repository does.
-            if name != "input_count" and not (inferred and isinstance(value, str) and len(value) > 28):
+            # A revision is no use to read, found or not, and would change the output whenever its repository does.
+            textual = name not in node.written and name in declared and declared[name].type is str
+            noise = textual and (declared[name].inferable if value is None else inferred and len(value) > 28)
+            if name != "input_count" and not noise:
                 text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
                 origin = "written" if name in node.written else "open" if value is None else "default"
                 yield name, printable(shorten(text, 200)), "inferred" if inferred else origin
