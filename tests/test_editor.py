@@ -239,6 +239,30 @@ def test_ipython_completes_a_cell_without_the_extension(tmp_path):
 
 def test_a_hint_after_a_mistake_claims_no_rank():
     assert hints("%%hndl -i B,5,8\nrleu()\nlinear(10)") == {3: "[…, 10]"}
+    rows = dict(ask("hover", "%%hndl -i B,5,8\nrleu()\nlinear|(10)")["card"]["rows"])
+    assert (rows["x"], rows["out"]) == ("?", "[…, 10]")
+
+
+@pytest.mark.parametrize("header", ["# hndl: -i B,4", "%%hndl -i B,4 --registry mine --use width"])
+@pytest.mark.parametrize("call", ["my_block()", "zzz()", f'pretrained("a.pth", provider="p", sha256="{"a" * 64}")'])
+def test_a_file_says_that_it_has_no_registry(header, call):
+    def asked(kind):
+        return answer({"kind": kind, "before": f"{header}\nlinear(8)\n{call}", "patient": True, "file": True}, {})
+
+    reply = asked("analyze")
+    (problem,) = reply["problems"]
+    assert reply["hints"][0]["value"] == "[B, 8]" and problem["place"][0] == 3
+    assert problem["notes"] == ("in a file the editor knows only built-in operators, and no providers",)
+    assert problem["notes"][-1] in asked("preview")["bundle"]["text/plain"]
+    remedy = "check a file that has others with hndl check --registry MODULE:NAME"
+    assert problem["help"] == ["did you mean resblock?" if call == "my_block()" else remedy]
+
+
+def test_only_an_unknown_name_in_a_file_has_that_note():
+    texts = {"%%hndl -i B,4\nzzz()": False, "# hndl: -i B,4\nw = 1\nw()": True, "# hndl: -i B,4\nconv(1, 1)": True}
+    for text, file in texts.items():
+        problems = answer({"kind": "analyze", "before": text, "file": file}, {})["problems"]
+        assert problems and "built-in" not in str(problems)
 
 
 @pytest.mark.parametrize(

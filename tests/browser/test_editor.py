@@ -207,10 +207,16 @@ def test_a_file_has_shapes_and_a_preview_from_a_kernel_that_ends_with_it(noteboo
     editor.type('\nlinear(300, name="head")')
     expect(page.locator(".hndl-preview")).to_contain_text("2,740")
     assert page.evaluate(f"{sessions}.length") == 1
+    preview = page.locator(".hndl-preview")
+    preview.locator("tr", has_text="head").click()
+    editor.go_to_end(3)
+    editor.type("; zzz()")
+    expect(preview).to_contain_text("in a file the editor knows only built-in operators")
+    expect(preview.get_by_role("region", name="Details")).to_contain_text("out_features=300", timeout=5000)
     notebook.command("docmanager:save")
     notebook.command("application:close")
     page.wait_for_function(f"{sessions}.length === 0")
-    assert (notebook.folder / "net.hndl").read_bytes().endswith(b'linear(8)\r\nlinear(300, name="head")')
+    assert (notebook.folder / "net.hndl").read_bytes().endswith(b'linear(8)\r\nlinear(300, name="head"); zzz()')
 
 
 def test_notebook_7_has_the_shapes_and_the_output(notebook):

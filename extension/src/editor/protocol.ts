@@ -59,6 +59,8 @@ export interface Request<Kind extends keyof Answers> {
   after?: string;
   /** Lets the kernel take its time, on the main shell, where it waits for any running cell. */
   patient?: boolean;
+  /** The text is a file's, so it can name no variable and no registry. */
+  file?: boolean;
 }
 
 /** `pending` names the slow work that was left undone, without which the rest may be missing. */

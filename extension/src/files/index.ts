@@ -24,9 +24,10 @@ function equip(app: JupyterFrontEnd, rendermime: IRenderMimeRegistry, widget: Do
   const kernel = FolderKernel.acquire(app.serviceManager, folder);
   widget.disposed.connect(() => kernel.release());
 
-  const preview = new Preview((request) => kernel.ask(request), rendermime);
+  const ask: Host["ask"] = (request) => kernel.ask({ ...request, file: true });
+  const preview = new Preview(ask, rendermime);
   const host: Host = {
-    ask: (request) => kernel.ask(request),
+    ask,
     watch(listener) {
       kernel.changed.connect(listener);
       return () => kernel.changed.disconnect(listener);

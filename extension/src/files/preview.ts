@@ -1,6 +1,6 @@
 /** The table and diagram beside a file. */
 
-import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { IRenderMime, IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { Panel } from "@lumino/widgets";
 
 import { Host } from "../editor/host";
@@ -8,6 +8,7 @@ import { Host } from "../editor/host";
 export class Preview extends Panel {
   private wanted: string | null = null;
   private drawing = false;
+  private renderer: IRenderMime.IRenderer | null = null;
 
   constructor(
     private readonly ask: Host["ask"],
@@ -44,12 +45,14 @@ export class Preview extends Panel {
     }
   }
 
+  /** One renderer draws every state, and so can keep the reader's search, zoom and selection. */
   private async render(data: Record<string, any>): Promise<void> {
-    const renderer = this.rendermime.createRenderer(this.rendermime.preferredMimeType(data, "any")!);
-    const [old, { scrollTop }] = [[...this.widgets], this.node];
-    this.addWidget(renderer);
-    old.forEach((widget) => widget.dispose());
-    await renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
+    if (!this.renderer) {
+      this.renderer = this.rendermime.createRenderer(this.rendermime.preferredMimeType(data, "any")!);
+      this.addWidget(this.renderer);
+    }
+    const { scrollTop } = this.node;
+    await this.renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
     this.node.scrollTop = scrollTop;
     this.removeClass("hndl-stale");
   }

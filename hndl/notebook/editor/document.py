@@ -32,17 +32,20 @@ def magic_line(lines: list[str]) -> int | None:
 
 
 class Document:
-    """A `%%hndl` cell with its notebook's variables, or a file. Lines and columns are the editor's."""
+    """A `%%hndl` cell with its notebook's variables, or a file. Lines and columns are the editor's.
 
-    def __init__(self, text: str, namespace: Mapping[str, Any]) -> None:
-        self.lines, self.namespace = text.split("\n"), namespace
+    In a file a `%%hndl` line is a header, as for `hndl check`, and so names no variables.
+    """
+
+    def __init__(self, text: str, namespace: Mapping[str, Any], is_file: bool = False) -> None:
+        self.lines, self.namespace, self.is_file = text.split("\n"), namespace, is_file
         self.flags, self.registry = Flags(), Registry.builtins()
         self.constants: dict[str, Any] = {}
         self.values: dict[Span, list[Any]] = {}
         """What each statement gave, each time that it was reached. Filled by `analysis`."""
         self._refusal: HNDLError | None = None
 
-        body, index = list(self.lines), magic_line(self.lines)
+        body, index = list(self.lines), None if is_file else magic_line(self.lines)
         if index is not None:
             line, body[index] = body[index], ""
             try:
@@ -77,15 +80,20 @@ class Document:
         """A statement's value in a few characters: a shape for a tensor, and nothing for what is unknown."""
         if isinstance(value, Tensor):
             shape = self._shapes.get(value.ref)
-            if shape and len(shape) == 2 and shape[0] is None and shape[1] is not None:
-                return f"[…, {shape[1]}]"  # after a mistake, two axes are only the default
-            return format_shape(shape) if shape and any(size is not None for size in shape[1:]) else ""
+            return shape_text(shape) if shape and any(size is not None for size in shape[1:]) else ""
         if type(value) is tuple and any(isinstance(item, Tensor) for item in value):
             parts = [self.show(item) for item in value]
             if len(parts) > 2 and len(set(parts)) == 1 and parts[0]:
                 return f"{len(parts)} × {parts[0]}"
             return ", ".join(part or "?" for part in parts) if any(parts) else ""
         return brief(value) if is_constant(value) else ""
+
+
+def shape_text(shape: Any) -> str:
+    """As the table writes it. `render` is too slow to import between two keys."""
+    if shape and len(shape) == 2 and shape[0] is None:  # after a mistake, two axes are only the default
+        return "?" if shape[1] is None else f"[…, {shape[1]}]"
+    return format_shape(shape)
 
 
 def is_constant(value: Any) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ...errors import Diagnostic, Edit, Fix, Span
 from ...language.flags import shape_edits
 from ...solver.wording import ENDING
 from .document import Document
+
+_UNREGISTERED = ("there is no operator called", "the registry has no provider")
 
 
 def problems(document: Document, diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
@@ -39,6 +42,16 @@ def option_problems(document: Document) -> list[Diagnostic]:
     from ...torch.costs import Survey
 
     return Survey.of(document.analysis, document.registry).problems
+
+
+def in_a_file(diagnostic: Diagnostic) -> Diagnostic:
+    """A file's kernel cannot be given a registry, so a name that it lacks may be right."""
+    if not diagnostic.message.startswith(_UNREGISTERED):
+        return diagnostic
+    if "registry" in diagnostic.help:
+        diagnostic = replace(diagnostic, help="check a file that has others with hndl check --registry MODULE:NAME")
+    note = "in a file the editor knows only built-in operators, and no providers"
+    return replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
 def _opening(document: Document) -> Span:

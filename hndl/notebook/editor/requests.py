@@ -18,17 +18,17 @@ from .cards import hover, signature
 from .completion import complete
 from .document import Document
 from .hints import hints
-from .problems import option_problems, problems
+from .problems import in_a_file, option_problems, problems
 
 
 def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """`request` has a `kind`, and the text `before` and `after` the cursor."""
+    """`request` has a `kind`, the text `before` and `after` the cursor, and `file` unless that is a cell's."""
     kind, before, after = request["kind"], request.get("before", ""), request.get("after", "")
     reply: dict[str, Any] = {}
     with _patient() if request.get("patient") else hurried() as put_off, contextlib.suppress(Deferred):
         if not is_loaded("torch"):  # operators import it, and two threads that do so at once can each see it half made
             unhurried("loading PyTorch")
-        document = Document(before + after, namespace)
+        document = Document(before + after, namespace, bool(request.get("file")))
         if kind == "analyze":
             reply = _analyze(document, put_off)
         elif kind == "complete":
@@ -65,7 +65,7 @@ def _analyze(document: Document, put_off: list[str]) -> dict[str, Any]:
 
 
 def _diagnostics(document: Document, put_off: list[str]) -> list[Diagnostic]:
-    found = list(document.analysis.diagnostics)
+    found = [in_a_file(d) if document.is_file else d for d in document.analysis.diagnostics]
     if any(node.options != Options() for node in document.analysis.nodes):
         if in_haste():
             put_off.append("checking the parameters' paths")
