@@ -45,6 +45,7 @@ class Run:
     tapped: bool
 
     def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
+        x = x.clone()  # the module may work in place, and other nodes may read this tensor too
         result = self.readout(model, x) if self.readout else model(x)
         if is_tensor(result):
             return {"features": result}

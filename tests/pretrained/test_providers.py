@@ -56,6 +56,14 @@ def test_free_sizes_and_reduced_precision(provide):
     torch.testing.assert_close(model(x), saved.model.bfloat16()(x))
 
 
+@pytest.mark.parametrize("more", ["", 'layer="1"', 'readout="doubled"'])
+def test_a_module_that_works_in_place_leaves_its_input_alone(provide, more):
+    saved = provide(lambda: nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4)), doubled=lambda m, x: m(x.mul_(2)))
+    model, x = network(f"add(x, {saved.call(more)})", ("B", 4), registry=saved.registry), torch.randn(5, 4)
+    expected = x + saved.model(x * (2 if "readout" in more else 1))
+    torch.testing.assert_close(model(x.clone()), expected)
+
+
 def test_a_safetensors_file(provide, tmp_path):
     saved, path, x = provide(Net), tmp_path / "w.safetensors", torch.randn(1, 2, 8, 8)
     save_file(saved.model.state_dict(), path)
