@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from .progress import bar_class
 from .request import refuse
 from .selection import check_weights, samples, token_axes
 from .taps import Taps
-from .tracing import without_values
+from .tracing import PlainAttention, RealMasks, fake_weights, some_ids, without_values
 from .transformers import without_recorders
 
 
@@ -27,6 +28,7 @@ class Wrapper(nn.Module):
     """Its one child, `model`, is the library's or the provider's own module."""
 
     precision: torch.Tensor
+    _real_ids = False  # for a model that was pickled without it
 
     def __init__(self, checkpoint: Checkpoint, axes: Sequence[int | str], masked: bool, dtype: torch.dtype) -> None:
         super().__init__()
@@ -50,6 +52,7 @@ class Wrapper(nn.Module):
         # Follows casts of the model, whose own parameters may be of mixed dtypes.
         self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
         self._run, self._reads_values, self._field = assembly.run, assembly.reads_values, request.field
+        self._real_ids, self._closing_id = selection.real_ids, assembly.closing_id
         self._taps = Taps(self.model.get_submodule(assembly.root), request.taps) if request.taps else None
         self._token_axes = token_axes(checkpoint) if masked else ()
         self._watches_padding = known.pad_id is not None and not masked
@@ -91,9 +94,15 @@ class Wrapper(nn.Module):
             raise
 
     def _shapes_only(self, x: torch.Tensor) -> list[torch.Tensor]:
-        with quiet(), without_values(fake=True):
-            fake = torch.ones(x.shape, dtype=x.dtype)
-            results = self._results(fake, fake if self.kind == "text" else None)
+        if self._real_ids:
+            twin, ids = copy.deepcopy(self), some_ids(x.shape, self._closing_id)
+            fake_weights(twin)
+            with quiet(), CPU, RealMasks(), PlainAttention():
+                results = twin._results(ids, torch.ones_like(ids))
+        else:
+            with quiet(), without_values(fake=True):
+                fake = torch.ones(x.shape, dtype=x.dtype)
+                results = self._results(fake, fake if self.kind == "text" else None)
         return [torch.empty(result.shape, dtype=result.dtype, device=META) for result in results]
 
     def _warn_of_padding(self, ids: torch.Tensor) -> None:

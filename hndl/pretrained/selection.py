@@ -32,6 +32,8 @@ class Selection:
     results: tuple[Result, ...]
     repeated: dict[str, int]
     """The taps that a whole pass runs more than once, and how often."""
+    real_ids: bool
+    """Whether it runs only on ids that have values."""
 
 
 def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
@@ -52,7 +54,7 @@ def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
             message = f"{what} of {checkpoint.name} is {shape} for a batch of {BATCH}"
             remedy = "a node's output has 2 to 5 axes, with the batch as the first and nowhere else; choose another"
             raise refuse(message, remedy, _chooser(checkpoint))
-    selection = Selection(route, sizes, tuple(trace.results[name] for name in names), repeated)
+    selection = Selection(route, sizes, tuple(trace.results[name] for name in names), repeated, trace.real_ids)
     check_weights(checkpoint, selection, checkpoint.absent(route))
     if sizes not in checkpoint.fitted:
         checkpoint.fitted.append(sizes)

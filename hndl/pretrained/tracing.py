@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -41,13 +43,16 @@ class Trace:
     """In the order in which they finish."""
     results: Mapping[str, Result]
     """The outputs by name, or, if there were taps, the first result of each by path."""
+    real_ids: bool = False
+    """Whether it branches on its ids or its mask, so that it ran only with real ones."""
 
     def to_data(self) -> Any:
-        return [self.calls, self.results]
+        return [self.calls, self.results, self.real_ids]
 
     @classmethod
     def of(cls, data: Any) -> Trace:
-        return cls([Call(*call) for call in data[0]], {name: Result(*result) for name, result in data[1].items()})
+        calls, results, real_ids = data
+        return cls([Call(*call) for call in calls], {name: Result(*found) for name, found in results.items()}, real_ids)
 
 
 def stretch(traces: Mapping[int, Trace], length: int) -> Trace | None:
@@ -67,10 +72,29 @@ def stretch(traces: Mapping[int, Trace], length: int) -> Trace | None:
     }
     if results.keys() != first.results.keys() or [c.path for c in first.calls] != [c.path for c in second.calls]:
         return None
-    return Trace([a._replace(shape=follow(a.shape, b.shape)) for a, b in zip(first.calls, second.calls)], results)
+    calls = [a._replace(shape=follow(a.shape, b.shape)) for a, b in zip(first.calls, second.calls)]
+    return Trace(calls, results, first.real_ids)
 
 
-class _Flow(TorchDispatchMode):
+class RealMasks(TorchDispatchMode):
+    """Lets a real mask index a fake tensor."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.index.Tensor:
+            args = (args[0], [part for index in args[1] for part in _positions(index)])
+        return func(*args, **(kwargs or {}))
+
+
+class PlainAttention(TorchFunctionMode):
+    """Runs attention as the two products that it is on the meta device. The CPU's fused kernel hides its cost."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.scaled_dot_product_attention:
+            return torch.ops.aten._scaled_dot_product_attention_math(*args, **(kwargs or {}))[0]
+        return func(*args, **(kwargs or {}))
+
+
+class _Flow(RealMasks):
     """Follows which of a module's tensors went into each storage. Autograd sees neither buffers nor indices."""
 
     def __init__(self, model: nn.Module) -> None:
@@ -83,9 +107,7 @@ class _Flow(TorchDispatchMode):
                 self.bits[storage] = self.bits.get(storage, 0) | 1 << index
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.index.Tensor:
-            args = (args[0], [part for index in args[1] for part in _positions(index)])
-        result = func(*args, **(kwargs or {}))
+        result = super().__torch_dispatch__(func, types, args, kwargs)
         if made := _storages(result):
             bits = self._bits((args, kwargs))
             for storage in made:
@@ -129,6 +151,19 @@ def without_values(fake: bool) -> Iterator[None]:
         yield
 
 
+def fake_weights(model: nn.Module) -> None:
+    """Make a skeleton's tensors pass for ones on the CPU, so that they can meet real ids."""
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        replace_tensors(model, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
+
+
+def some_ids(shape: Sequence[int], closing_id: int | None) -> torch.Tensor:
+    """Texts without padding, each closed as a tokenizer would close it."""
+    ids = torch.full(tuple(shape), 5, device=CPU)
+    ids[:, -1] = closing_id or 5
+    return ids
+
+
 def trace(
     assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[str] = (), real_ids: bool = False
 ) -> Trace:
@@ -138,8 +173,7 @@ def trace(
     """
     model, calls, tapped = assembly.model.eval(), list[Call](), dict[str, torch.Tensor]()
     if real_ids:
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            replace_tensors(model, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
+        fake_weights(model)
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
 
@@ -155,9 +189,8 @@ def trace(
     flow, outputs = _Flow(model), tapped
     try:
         with torch.enable_grad(), CPU if real_ids else without_values(assembly.reads_values), flow:
-            x = torch.ones(tuple(shape), dtype=torch.int64 if text else torch.float32)
-            if real_ids:
-                x[:, :-1], x[:, -1] = 5, assembly.closing_id or 5
+            dtype = torch.int64 if text else torch.float32
+            x = some_ids(shape, assembly.closing_id) if real_ids else torch.ones(tuple(shape), dtype=dtype)
             returned = assembly.run(model, x, torch.ones_like(x) if text else None)
         outputs = tapped if taps else dict(returned)
     except Exception:
@@ -169,4 +202,4 @@ def trace(
         for name, t in outputs.items()
         if t is not None
     }
-    return Trace(calls, results)
+    return Trace(calls, results, real_ids)

@@ -6,6 +6,8 @@ import socket
 import pytest
 import torch
 from torch import distributed
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from hndl import resolve
 from hndl.torch import copy_weights, network
@@ -66,6 +68,17 @@ def test_a_tap_costs_only_what_runs(tiny):
     text = f'pretrained("{tiny("BertModel").path}", layer="encoder.layer.{{}}")'
     layer = 8 * (4 * 32 * 32 + 2 * 32 * 48) + 2 * 8 * 8 * 32
     assert [resolve(text.format(n), ("B", 8), input_dtype="int64").profile().macs for n in (0, 1)] == [layer, 2 * layer]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("BartForSequenceClassification", 'output="logits"'), ("LongformerModel", 'output="pooled"')]
+)
+def test_the_cost_of_a_checkpoint_that_looks_at_its_ids(tiny, name, more):
+    saved, ids = tiny(name), torch.tensor([[5] * 15 + [99]] * 2)
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        saved.model(ids)
+    plan = resolve(f'pretrained("{saved.path}", {more})', ("B", 16), input_dtype="int64")
+    assert plan.profile(B=2).macs == counter.get_total_flops() // 2
 
 
 @pytest.mark.parametrize("more", ["", 'layer="encoder.layer.0"'])
