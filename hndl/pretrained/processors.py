@@ -85,11 +85,12 @@ def as_picture(image: Any) -> Any:
     if isinstance(image, str | os.PathLike):
         try:
             with pillow.open(Path(image).expanduser()) as opened:
-                return need("PIL.ImageOps").exif_transpose(opened)
+                image = need("PIL.ImageOps").exif_transpose(opened)
         except (OSError, ValueError) as error:
             message = f"the checkpoint reads images, and this is not the path of one ({gist(error)})"
             raise HNDLError("E_ARGUMENT", message, help="pass paths, PIL images or uint8 arrays") from None
     if isinstance(image, pillow.Image):
+        _check_depth(image)
         return image
     array = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) and image.dtype == torch.uint8 else image
     if isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.ndim in (2, 3):
@@ -100,6 +101,14 @@ def as_picture(image: Any) -> Any:
     what = f"{image.dtype} {list(image.shape)}" if hasattr(image, "dtype") else f"a {type(image).__name__}"
     remedy = "pass paths, PIL images, or uint8 arrays [H, W, C]; the scale of floating-point values would be a guess"
     raise HNDLError("E_ARGUMENT", f"preprocess cannot read {what} as an image", help=remedy)
+
+
+def _check_depth(picture: Any) -> None:
+    """Pillow makes 8 bits of more by clipping, not by scaling, which leaves a scan white and a 0–1 image black."""
+    if picture.mode[0] in "IF" and not np.array_equal(values := np.asarray(picture), values.clip(0, 255).round()):
+        message = f"this image has values from {values.min():g} to {values.max():g}, which 8 bits cannot hold"
+        remedy = "scale them to whole numbers from 0 to 255, and pass a uint8 array"
+        raise HNDLError("E_ARGUMENT", message, help=remedy)
 
 
 def sound(checkpoint: Checkpoint, waveforms: Sequence[Any]) -> tuple[torch.Tensor, float | None]:

@@ -74,6 +74,14 @@ def test_every_form_of_an_image(equipped, tmp_path):
     assert model.bfloat16()(**preprocess(model, picture)).dtype == torch.bfloat16
 
 
+def test_a_deep_image_is_never_clipped(equipped, tmp_path, refusal):
+    model, grey = network(f'pretrained("{equipped("ViTModel")}")'), PIXELS[..., 0]
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "scan.png")
+    for deep in (tmp_path / "scan.png", *map(Image.fromarray, (grey / np.float32(255), grey.astype(np.int32) - 9))):
+        assert "8 bits cannot hold" in refusal("E_ARGUMENT", preprocess, model, deep).message
+    torch.testing.assert_close(preprocess(model, Image.fromarray(grey.astype(np.int32))), preprocess(model, grey))
+
+
 def test_images_take_the_size_of_the_input(equipped, tiny_timm):
     for path in (equipped("ViTModel"), tiny_timm("test_resnet").path):
         model = network(f'pretrained("{path}", native_size=False)', ("B", 3, 48, 64))
