@@ -41,6 +41,11 @@ def test_declaration_is_complete(alias):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("alias", ALIASES)
 def test_reduced_precision(alias, dtype, device):
+    if (alias, dtype, torch.device(device).type) == ("pad", "float16", "cpu"):
+        try:
+            torch.nn.functional.pad(torch.ones(1, 2, 2, dtype=torch.float16), (1, 1, 1, 1), "reflect")
+        except RuntimeError:
+            pytest.skip("this PyTorch, like 2.5, cannot reflect or replicate float16 on the CPU")
     for plan in plans(alias, dtype=dtype):
         outputs = tensors(build(plan, device)(**example_inputs(plan, device)))
         assert [str(output.dtype) for output in outputs] == [f"torch.{port.dtype}" for port in plan.outputs]

@@ -102,9 +102,9 @@ def test_a_transformer_at_other_sizes(tiny_timm, refusal):
     text = f'pretrained("{saved.path}", native_size=False, output="logits")'
     model = network(text)
     assert model.plan.conditions == ("H % 16 == 0", "W % 16 == 0")
-    torch.testing.assert_close(
-        model(x), timm.create_model(f"local-dir:{saved.path}", pretrained=True, dynamic_img_size=True).eval()(x)
-    )
+    reference = timm.create_model("test_vit", dynamic_img_size=True).eval()
+    reference.load_state_dict(saved.model.state_dict())
+    torch.testing.assert_close(model(x), reference(x))
     refusal("E_CONSTRAINT", resolve, text, ("B", 3, 70, 70))
 
 

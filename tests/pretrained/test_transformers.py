@@ -66,7 +66,10 @@ def test_towers(tiny, name, component):
         ("B", *x.shape[1:]),
         input_dtype=x.dtype,
     )
-    torch.testing.assert_close(tapped(x), tower(x, output_hidden_states=True).hidden_states[1])
+    caught = []  # a SigLIP tower of transformers 5.4 gives no hidden_states
+    with tower.encoder.layers[0].register_forward_hook(lambda module, args, result: caught.append(result)):
+        tower(x)
+    torch.testing.assert_close([tapped(x)], caught)
 
 
 def test_embeds_equal_those_of_the_projection_class(tiny, tmp_path):
