@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView
-from ._token_axis import row_by_row, sequence_advice
+from ._sequence_references import row_by_row
+from ._token_axis import sequence_advice
 
 SHAPE = "x[B, T, D], mask?[B, T]:any -> out[B, T, D_out]"
 SHAPE_TEXT = "D_out is `hidden`, or twice that with `bidirectional`."

@@ -102,17 +102,25 @@ def attention(module: Any, x: torch.Tensor, source: torch.Tensor, bias: torch.Te
     return affine(module.o_proj, torch.cat(heads, -1))
 
 
+def real_rows(x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
+    """Each example's real tokens, `[length, D]`."""
+    return list(x) if mask is None else [row[flags != 0] for row, flags in zip(x, mask)]
+
+
+def row_by_row(
+    function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, mask: torch.Tensor | None, filler: torch.Tensor
+) -> torch.Tensor:
+    """Apply `function` to each example's real tokens alone. Padded positions are taken from `filler`."""
+    out = filler.clone()
+    for index, row in enumerate(real_rows(x, mask)):
+        if len(row):
+            out[index, slice(None) if mask is None else mask[index] != 0] = function(row)
+    return out
+
+
 def on_real_tokens(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Run `function` on each example with its padding cut out, and leave zeros in the padding's place."""
-
-    def run(x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        out = torch.zeros_like(x)
-        for row, real in enumerate(torch.ones_like(x[..., 0]).bool() if mask is None else mask.bool()):
-            if real.any():
-                out[row, real] = function(x[row, real])
-        return out
-
-    return run
+    return lambda x, mask=None: row_by_row(function, x, mask, torch.zeros_like(x))
 
 
 def convolved(layer: Any, x: torch.Tensor) -> torch.Tensor:

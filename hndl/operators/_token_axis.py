@@ -1,10 +1,8 @@
-"""What operators that read `[B, T, D]` share: lengths, advice for a wrong input, and masks in their references."""
+"""What operators that read `[B, T, D]` share: lengths, and advice for a wrong input."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-
-import torch
+from collections.abc import Iterator
 
 from ..operator import Advice, NodeView
 
@@ -55,19 +53,3 @@ def lengthen(s: NodeView, axis: int, amount: int) -> None:
             rule = f"{size} {'+' if change > 0 else '-'} {abs(change)}"
             s.axis(target, axis, size + change, because=[(source, axis)], rule=rule)
             return
-
-
-def real_rows(x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
-    """Each example's real tokens, `[length, D]`."""
-    return list(x) if mask is None else [row[flags != 0] for row, flags in zip(x, mask)]
-
-
-def row_by_row(
-    function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, mask: torch.Tensor | None, filler: torch.Tensor
-) -> torch.Tensor:
-    """Apply `function` to each example's real tokens alone. Padded positions are taken from `filler`."""
-    out = filler.clone()
-    for index, row in enumerate(real_rows(x, mask)):
-        if len(row):
-            out[index, slice(None) if mask is None else mask[index] != 0] = function(row)
-    return out

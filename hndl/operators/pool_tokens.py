@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from ..operator import Advice, Arg, Example, NodeView, operator
-from ._token_axis import real_rows, sequence_advice
+from ._sequence_references import real_rows
+from ._token_axis import sequence_advice
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:

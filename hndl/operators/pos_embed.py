@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView, operator
 from ._relations import fixed_axis
-from ._token_axis import row_by_row, sequence_advice
+from ._sequence_references import row_by_row
+from ._token_axis import sequence_advice
 
 
 def _relation(s: NodeView) -> None:
