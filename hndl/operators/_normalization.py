@@ -10,7 +10,7 @@ import torch
 
 from ..operator import Advice, Arg, NodeView
 from ..shapes import Shape
-from ._relations import fixed_axis, image_advice
+from ._relations import fixed_axis, image_advice, warn_of_one_value
 
 
 def epsilon(default: float, help: str = "Added to the variance.") -> Arg:
@@ -31,6 +31,15 @@ def channel_advice(s: NodeView) -> Iterator[Advice]:
         yield from image_advice(s)
     elif s.failed and s.rank("x") == 3:
         yield Advice(f"{s.alias} takes axis 1 for the channels; for tokens [B, T, D], use layer_norm()")
+
+
+def several_features(s: NodeView, axis: int | None = -1, *, centred: bool) -> None:
+    """Warn of a norm over one feature. A `centred` norm takes off the mean, which is then the value itself."""
+    effect = "normalizing makes it zero" if centred else "normalizing leaves only its sign"
+    text = "put the features on that axis, or widen it first with linear"
+    if s.rank("x") == 4 and axis in (3, -1):
+        text = "an image's channels are axis 1; if it is pooled to one pixel, add flatten() first"
+    warn_of_one_value(s, axis, effect, Advice(text))
 
 
 def last_axis(s: NodeView) -> None:

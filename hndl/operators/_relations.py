@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import listing
 from ..operator import Advice, NodeView
-from ..shapes import axis_noun, names_in
+from ..shapes import axis_noun, names_in, same
 
 
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
@@ -208,6 +208,14 @@ def fixed_axis(s: NodeView, port: str, axis: int, what: str, help: str = "") -> 
             f"but a layer's size cannot depend on the free axis {listing(free, 'or')}"
         )
         s.error("E_CONSTRAINT", message, because=[(port, axis)], help=help or f"give {listing(free)} a fixed size")
+
+
+def warn_of_one_value(s: NodeView, axis: int | None, effect: str, *advice: Advice) -> None:
+    """For an operator that weighs the values along `axis` of `x` against each other, and so wipes out a lone one."""
+    shape = s.shape("x")
+    if axis is not None and shape and same(shape[axis], 1) and all(size is not None for size in shape):
+        message = f"{s.alias} works along axis {axis % len(shape)} of {s.show('x')}, which has one value, so {effect}"
+        s.warn("E_CONSTRAINT", message, *advice)
 
 
 def per_axis(value: Any, count: int) -> tuple[Any, ...]:

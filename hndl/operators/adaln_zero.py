@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView, operator
-from ._normalization import epsilon, standardized
+from ._normalization import epsilon, several_features, standardized
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
@@ -31,6 +31,8 @@ def _reference(module: AdaLNZero) -> Callable[..., Any]:
     "adaln_zero",
     summary="Normalize tokens, then shift and scale them as a condition says, as in DiT.",
     shape="x[B, T, D], cond[B, D_cond] -> out[B, T, D], gate?[B, 1, D]",
+    relation=lambda s: several_features(s, centred=True),
+    shape_text="A `D` of 1 gets a warning.",
     outputs_from="gate",
     args={
         "eps": epsilon(1e-6),

@@ -6,7 +6,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import Arg, Example, NodeView, operator
+from ._normalization import several_features
+
+
+def _relation(s: NodeView) -> None:
+    if s.args["normalize"]:
+        several_features(s, centred=True)
 
 
 def _reference(module: Hopfield) -> Callable[..., torch.Tensor]:
@@ -24,6 +30,8 @@ def _reference(module: Hopfield) -> Callable[..., torch.Tensor]:
     "hopfield",
     summary="Pull each vector towards the learned patterns that it resembles.",
     shape="x[B, ..., D] -> out[B, ..., D]",
+    relation=_relation,
+    shape_text="With `normalize`, a `D` of 1 gets a warning.",
     args={
         "patterns": Arg(int, min=1, known_as=("quantity", "num_patterns"), help="How many patterns are stored."),
         "beta": Arg(

@@ -7,12 +7,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Arg, Example, NodeView, operator
-from ._normalization import epsilon, widened
+from ._normalization import epsilon, several_features, widened
 from ._relations import chosen_axis
 
 
 def _relation(s: NodeView) -> None:
-    chosen_axis(s, "x", "dim")
+    several_features(s, chosen_axis(s, "x", "dim"), centred=False)
 
 
 def _reference(module: L2Norm) -> Callable[..., torch.Tensor]:

@@ -8,11 +8,12 @@ from torch.nn import functional as F
 
 from ..operator import Arg, Example, NodeView, operator
 from ..shapes import Shape
-from ._normalization import affine, epsilon, last_axis, scaled, standardized
+from ._normalization import affine, epsilon, last_axis, scaled, several_features, standardized
 from ._relations import chosen_axis, fixed_axis
 
 
 def _relation(s: NodeView) -> None:
+    several_features(s, chosen_axis(s, "x", "axis"), centred=True)
     if s.args["axis"] == -1:
         last_axis(s)
     elif (axis := chosen_axis(s, "x", "axis")) and s.args["affine"]:

@@ -13,6 +13,7 @@ from ._normalization import enough_values, scaled, standardized
 from ._relations import divisor_advice, image, image_advice, window
 
 _ACTIVATIONS: dict[str, Any] = {"relu": functools.partial(nn.ReLU, inplace=True), "silu": nn.SiLU, "gelu": nn.GELU}
+_GROUPS, _RATIO = 8, 4
 
 
 def _inner(s: NodeView) -> int | None:
@@ -33,6 +34,12 @@ def _relation(s: NodeView) -> None:
         message = f"resblock has groups={groups}, which does not divide {what}"
         s.require(inner, "%", groups, message, because=["groups", ("out", 1)])
         enough_values(s, "out", inner // groups, "use fewer groups")
+    if s.args["norm"] != "group_norm" and groups not in (_GROUPS, 1):
+        message = f"groups={groups} does nothing here: it is for the group norm, and the convolutions are never grouped"
+        s.warn("E_ARGUMENT", message, Advice('add norm="group_norm", or build a ResNeXt block from conv(groups=...)'))
+    if s.args["kind"] == "basic" and ratio not in (_RATIO, 1):
+        advice = Advice('add kind="bottleneck"', arguments={"kind": "bottleneck"})
+        s.warn("E_ARGUMENT", f"bottleneck_ratio={ratio} does nothing in a basic block", advice)
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
@@ -82,13 +89,15 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
             str, "batch_norm", choices=("batch_norm", "group_norm", "none"), positional=False, known_as=("norm_layer",),
             help="What follows each convolution.",
         ),
-        "groups": Arg(int, 8, min=1, positional=False, known_as=("num_groups",), help="Groups of the group norm."),
+        "groups": Arg(
+            int, _GROUPS, min=1, positional=False, known_as=("num_groups",), help="Groups of the group norm."
+        ),
         "kind": Arg(
             str, "basic", choices=("basic", "bottleneck"), positional=False, known_as=("block",),
             help="Two 3 × 3 convolutions, or a narrow one between two of 1 × 1.",
         ),
         "bottleneck_ratio": Arg(
-            int, 4, min=1, positional=False, known_as=("expansion",), help="How much narrower the bottleneck is."
+            int, _RATIO, min=1, positional=False, known_as=("expansion",), help="How much narrower the bottleneck is."
         ),
         "activation": Arg(str, "relu", choices=tuple(_ACTIVATIONS), positional=False, help="The nonlinearity."),
     },

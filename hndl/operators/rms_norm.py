@@ -7,9 +7,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import Arg, Example, NodeView, operator
 from ..shapes import Shape
-from ._normalization import affine, epsilon, last_axis, last_size
+from ._normalization import affine, epsilon, last_axis, last_size, several_features
+
+
+def _relation(s: NodeView) -> None:
+    several_features(s, centred=False)
+    last_axis(s)
 
 
 def _reference(module: Any) -> Callable[..., torch.Tensor]:
@@ -24,7 +29,7 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
     "rms_norm",
     summary="Divide the last axis by its root mean square, with a learned scale.",
     shape="x[B, ..., D] -> out[B, ..., D]",
-    relation=last_axis,
+    relation=_relation,
     shape_text="`D` can be a free axis only without `affine`.",
     args={
         "eps": epsilon(1e-6, "Added to the mean square."),

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
-from ._relations import chosen_axis
+from ..operator import Advice, Arg, Example, NodeView, operator
+from ._relations import chosen_axis, warn_of_one_value
 
 
 def _relation(s: NodeView) -> None:
-    chosen_axis(s, "x", "dim")
+    advice = Advice("for the chance of a yes, use sigmoid(); else choose the axis of the classes with dim")
+    warn_of_one_value(s, chosen_axis(s, "x", "dim"), "it always gives 1", advice)
 
 
 @operator(
@@ -15,7 +16,7 @@ def _relation(s: NodeView) -> None:
     summary="Turn scores into probabilities along one axis.",
     shape="x[B, ...] -> out[B, ...]",
     relation=_relation,
-    shape_text="`dim` is any axis but the batch.",
+    shape_text="`dim` is any axis but the batch. An axis of size 1 gets a warning.",
     args={"dim": Arg(int, -1, known_as=("axis",), help="The axis that sums to 1; never the batch.")},
     examples=[
         Example("linear()\nsoftmax()", ("B", 8), ("B", 4)),

@@ -12,6 +12,7 @@ from ..operator import Arg, Example, NodeView, operator
 from . import _heads, _rotary
 from . import _sequence_references as plain
 from ._attention import SelfAttention, without_padding
+from ._normalization import several_features
 from ._token_layers import ACTIVATION, HIDDEN, MLP, RootMeanSquare, check_gated_activation
 
 _MLP_RATIO = 4
@@ -38,6 +39,7 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 def _relation(s: NodeView) -> None:
     _heads.split_width(s, rotated=s.args["rope"])
+    several_features(s, centred=s.args["norm"] == "layer_norm")
     width, ratio = s.axis("x", 2), s.args["mlp_ratio"]
     if isinstance(width, int) and not _hidden(ratio, width):
         message = f"transformer_block would have an MLP with no features: {ratio} × {width} is below 1"

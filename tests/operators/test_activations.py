@@ -31,6 +31,7 @@ POINTWISE = {
 
 
 @pytest.mark.parametrize("source", POINTWISE)
+@pytest.mark.filterwarnings("ignore:.*which has one value")
 def test_matches_pytorch(source, device):
     rng = random.Random(source)
     for _ in range(3):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from hndl import resolve
+from hndl import HNDLWarning, analyze, resolve
 from hndl.torch import network
 from tests.operators.spatial_support import assert_same, noise, planned_shape, refusal, shaken
 
@@ -163,3 +163,26 @@ def test_statistics_of_one_value_are_refused_at_free_sizes_too(source):
 def test_refusals(source, shape, code, words):
     error = refusal(source, shape)
     assert error.code == code and all(word in str(error) for word in words), error
+
+
+@pytest.mark.parametrize(
+    "source, sizes, effect",
+    [
+        ("softmax()", ("N",), "always gives 1"),
+        ("softmax(1)", ("N", 4, 4), "always gives 1"),
+        ("layer_norm()", (6, 1, "N"), "makes it zero.*add flatten"),
+        ("layer_norm(axis=1)", ("N", 5), "makes it zero"),
+        ("hopfield(4)", ("N",), "makes it zero"),
+        ("transformer_block(1, post_norm=True)", (5, "N"), "makes it zero"),
+        ("adaln_zero(x, constant(x, 2), gate=False)", (5, "N"), "makes it zero"),
+        ("rms_norm()", (5, "N"), "only its sign"),
+        ("l2_norm()", ("N",), "only its sign"),
+    ],
+)
+def test_weighing_one_value_against_itself_warns(source, sizes, effect):
+    one, two = ([count if size == "N" else size for size in sizes] for count in (1, 2))
+    with pytest.warns(HNDLWarning, match=f"(?s)has one value.*{effect}"):
+        model = network(source, ("B", *one))
+    x = 1 + torch.rand(3, *one)
+    torch.testing.assert_close(model(x), model(5 * x), rtol=0, atol=1e-3)
+    assert not analyze(source, ("B", *two)).diagnostics

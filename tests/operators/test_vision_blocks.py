@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from hndl import resolve
+from hndl import analyze, resolve
 from hndl.torch import network
 from tests.operators.spatial_support import assert_same, noise, planned_shape, precision, refusal, shaken
 
@@ -75,6 +75,14 @@ def test_resblock_with_group_norm_agrees_with_torchvision(kind, activation, thei
 )
 def test_parameter_names(source, names):
     assert [name for name, _ in network(source, IMAGE)[0].named_parameters()] == names.split()
+
+
+def test_a_resblock_argument_that_does_nothing_is_pointed_out():
+    for more, text in (("groups=4", "never grouped"), ("bottleneck_ratio=2", "does nothing in a basic block")):
+        analysis = analyze(f"resblock(16, {more})", IMAGE)
+        assert analysis.plan and text in analysis.diagnostics[0].message
+        assert not analyze(f'resblock(32, {more}, norm="group_norm", kind="bottleneck")', IMAGE).diagnostics
+    assert not analyze("resblock(16, groups=1, bottleneck_ratio=1)", IMAGE).diagnostics  # as torchvision's BasicBlock
 
 
 def test_resblock_is_inferred_backwards():
