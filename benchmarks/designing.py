@@ -49,7 +49,7 @@ class _ResNet50(ResNet):
 
 
 def tables() -> Pair:
-    ours, theirs = _edits(-8), _edits(-8)
+    ours, theirs = _edits(-12), _edits(-12)
     return Pair(
         lambda: str(analyze(_config(next(ours)))),
         lambda: str(torchinfo.summary(_ResNet50(next(theirs)), _SHAPE, device="cpu", verbose=0)),
@@ -70,7 +70,7 @@ def diagrams() -> Pair:
 
 
 def table(device: torch.device) -> Iterator[Result]:
-    yield Result("ResNet-50, edit to table", "building it, then torchinfo", 1 / 10, *timed(tables(), 16))
+    yield Result("ResNet-50, edit to table", "building it, then torchinfo", 1 / 10, *timed(tables(), 40))
 
 
 def diagram(device: torch.device) -> Iterator[Result]:

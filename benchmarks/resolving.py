@@ -93,10 +93,12 @@ def cell(device: torch.device) -> Iterator[Result]:
 
 def checkpoint(device: torch.device) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as cache:  # the run that warms up makes the checkpoint known
+        # It also leaves both sides their bytecode, which pip writes for an installed package but not for a checkout.
+        settings = {"HNDL_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
 
         def python(script: str) -> None:
-            subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "HNDL_CACHE_DIR": cache})
+            subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | settings)
 
         script = f"import hndl; hndl.resolve('pretrained(\"hf://{CHECKPOINT}\")')"
         pair = Pair(lambda: python(script), lambda: python("import torch"))
-        yield Result("A known checkpoint, new process", "import torch", 1.25, *timed(pair, 5))
+        yield Result("A known checkpoint, new process", "import torch", 1.25, *timed(pair, 11))
