@@ -110,6 +110,11 @@ def test_check_finds_what_only_building_would(hndl):
     assert hndl("check tie.hndl").out.startswith("tie.hndl:3:1: E_CONSTRAINT: weight [5, 4] cannot be tied")
 
 
+def test_an_output_shape_may_divide(hndl):
+    write("half.hndl", "max_pool(2)")
+    assert "[B, 3, H//2, W//2]" in hndl("check half.hndl -i B,3,H,W -o B,3,H//2,W//2").out
+
+
 def test_flags_win_over_the_header(hndl):
     done = hndl(
         "check", "cnn.hndl", "-i", "[B, 1, 4, 4]", "--output=Bx2", "--use", "width=2", "--dtype", "bf16", "--json"

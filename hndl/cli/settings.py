@@ -42,7 +42,7 @@ def _flags(options: argparse.Namespace) -> Flags:
     given = [*(("-i", shape) for shape in options.input or ()), *(("-o", shape) for shape in options.output or ())]
     given += [(f"--{name}", value) for name in ("dtype", "seed") if (value := getattr(options, name, None)) is not None]
     for flag, value in given:
-        if flag == "-o" and re.search(r"[/\\]|\.[A-Za-z]", value):
+        if flag == "-o" and re.search(r"(?<!/)/(?!/)|\\|\.[A-Za-z]", value):
             raise misuse(
                 f"-o is the output's shape, and {shorten(value)} is not one", "hndl export writes to --to PATH"
             )
