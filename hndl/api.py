@@ -166,7 +166,8 @@ def _contract(
             input_dtype = flags.input_dtypes
         dtype = flags.dtype if dtype is None else dtype
     try:
-        return make_contract(input_shape, output_shape, dtype, input_dtype, registry, limits, output_dtype)
+        contract = make_contract(input_shape, output_shape, dtype, input_dtype, registry, limits, output_dtype)
+        return replace(contract, output_label="-o") if output_span else contract
     except HNDLError as error:
         failure, span = error, output_span or input_span
     if input_span not in (None, span):  # the inputs and the outputs come from different lines of flags

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ CODES = (
     "E_RESOURCE", "E_RUNTIME",
 )  # fmt: skip
 
+MAX_PROBLEMS = 25
 _QUOTED_WIDTH = 110
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Span(NamedTuple):
@@ -164,7 +167,8 @@ def display_width(text: str) -> int:
     """The number of terminal columns that `text` takes."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    odd = _NOT_ASCII.findall(text)
+    return len(text) + sum(-1 if unicodedata.combining(c) else unicodedata.east_asian_width(c) in "WF" for c in odd)
 
 
 def shorten(text: str, width: int = 60) -> str:

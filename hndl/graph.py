@@ -49,13 +49,12 @@ class Written(NamedTuple):
     keyword: Span | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(NamedTuple):
     """Where a call stands. `parts` is keyed by argument, port or option, and is empty for calls made in Python."""
 
     call: Span
     name: Span
-    parts: Mapping[str, Written] = field(default_factory=dict)
+    parts: Mapping[str, Written] = FrozenDict()
     statement: Span | None = None
     """The statement, when this call is the first thing that it evaluates."""
     editable: bool = False
@@ -88,6 +87,8 @@ class Contract:
     outputs: Mapping[str, tuple[Size | None, ...] | None]
     dtype: str
     output_dtypes: Mapping[str, str] = field(default_factory=dict)
+    output_label: str = "output_shape"
+    """What the author wrote to declare the outputs."""
 
 
 @dataclass

@@ -70,13 +70,13 @@ class Registry:
         return iter(self.aliases)
 
     def __getitem__(self, alias: str) -> Operator:
-        if alias not in self:
+        if (found := self.get(alias)) is None:
             remedy = did_you_mean(str(alias), self.aliases, "operators")
             raise HNDLError("E_OPERATOR", f"there is no operator called {alias}", help=remedy)
-        return self._operators.get(alias) or _load_builtin(alias)
+        return found
 
     def get(self, alias: str) -> Operator | None:
-        return self[alias] if alias in self else None  # noqa: SIM401
+        return self._operators.get(alias) or (_load_builtin(alias) if alias in self._builtins else None)
 
     def reserves(self, name: str) -> bool:
         """Whether `name` is an alias that a config cannot use for anything else."""

@@ -1,5 +1,7 @@
 """`plan.profile()`."""
 
+import random
+
 import pytest
 import torch
 import torchvision
@@ -8,23 +10,24 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from hndl import analyze, resolve
+from hndl.torch import inventory, macs, network
 
 NETWORKS = {case.id: case.values[0] for case in cases("networks")}
 
 
 @pytest.mark.parametrize(
-    ("source", "shape", "macs"),
+    ("source", "shape", "expected"),
     [
         ("linear(32)", ("B", 10, 16), 5_120),
         ("attention(4)", ("B", 16, 64), 294_912),
         ("relu(); max_pool(2)", ("B", 1, 4, 4), 0),
     ],
 )
-def test_macs(source, shape, macs):
+def test_macs(source, shape, expected):
     plan = resolve(source, shape)
-    assert (plan.profile().macs, plan.profile(B=3).macs) == (macs, 3 * macs)
+    assert (plan.profile().macs, plan.profile(B=3).macs) == (expected, 3 * expected)
     with torch.inference_mode():
-        assert plan.profile(B=2).macs == 2 * macs
+        assert plan.profile(B=2).macs == 2 * expected
 
 
 @pytest.mark.parametrize("name", ["alexnet", "resnet50"])
@@ -94,3 +97,28 @@ def test_custom_operators_are_costed_and_the_unmeasurable_is_unknown(registry):
 def test_a_wrong_network_still_shows_the_costs_that_are_known():
     rows = [line.split() for line in str(analyze("linear(8)\nrleu()", ("B", 4))).splitlines() if line.startswith("n")]
     assert "40" in rows[0] and rows[1][-1] == "?"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_macs_of_any_convolution_are_those_that_pytorch_counts(seed):
+    draw = random.Random(seed).choice
+    for alias, axes in (("conv1d", 1), ("conv", 2), ("conv3d", 3), ("deconv", 2)):
+        kernel, stride, padding, dilation = (
+            tuple(draw(values) for _ in range(axes)) if axes > 1 else draw(values)
+            for values in ((1, 2, 3), (1, 2, 3), (0, 1, 2), (1, 2))
+        )
+        source = f"{alias}(6, {kernel}, {stride=}, {padding=}, {dilation=}, groups={draw((1, 2))})"
+        model = network(source, ("B", 4, *(9, 8, 7)[:axes]))
+        with FlopCounterMode(display=False) as counter:
+            model(torch.zeros(3, *model.plan.input_shape[1:]))
+        assert 2 * model.plan.profile(B=3).macs == counter.get_total_flops(), source
+
+
+def test_costing_a_built_in_layer_draws_no_random_numbers(registry):
+    state = torch.get_rng_state()
+    for operator in (registry[alias] for alias in registry if not registry[alias].traced):
+        for example in operator.examples:
+            for cache in (inventory._recent, inventory.planned_inventory, macs.measure):
+                cache.cache_clear()
+            str(resolve(example.source, example.input_shape, example.output_shape, input_dtype=example.input_dtype))
+            assert torch.equal(state, torch.get_rng_state()), example.source

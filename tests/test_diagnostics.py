@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from helpers import refusal
+from helpers import raised, refusal
 
 from hndl import HNDLWarning, analyze, resolve
 from hndl.torch import network
@@ -182,3 +182,23 @@ def test_explain_follows_a_number_backwards_through_the_source():
         "    reshape (line 2) needs the width 96 = 6 × 4 × 4\n"
         "  width of the output = 96: the same as out_features"
     )
+
+
+@pytest.mark.parametrize("mistake", ["nope()", "reshape(7, 7)", "linear(8); nope(); relu()"])
+@pytest.mark.parametrize("rest", ["mean(1)", "transpose(1, 2)", "softmax(dim=2)", "reshape(5, 4)", "flatten()"])
+def test_nothing_is_built_on_the_rank_that_linear_guesses_after_a_mistake(mistake, rest):
+    mended = resolve(f"linear(4); {rest}; linear(2)", ("B", 5, 6))
+    analysis = analyze(f"{mistake}; linear(4); {rest}; linear(2)", ("B", 5, 6))
+    assert len(analysis.errors) == sum(node.status == "failed" for node in analysis.nodes) == 1
+    assert analysis.nodes[-1].args["in_features"] in (None, mended.nodes[-1].args["in_features"])
+
+
+def test_a_chain_keeps_its_widths_after_a_mistake():
+    assert analyze("nope(); linear(4); relu(); linear(2)", ("B", 6)).nodes[-1].args["in_features"] == 4
+
+
+@pytest.mark.parametrize("source", ["linear(4)", "linear(); relu(); linear(4)", "reshape(2, 3)"])
+def test_a_message_calls_the_declared_output_what_its_author_did(source):
+    flagged = str(raised(resolve, f"# hndl: -i B,6 -o B,3,3\n{source}"))
+    assert "-o " in flagged and "output_shape" not in flagged
+    assert "output_shape" in str(raised(resolve, source, ("B", 6), ("B", 3, 3)))

@@ -113,5 +113,5 @@ def _surveyed(path: str, kind: str, network: Network, plan: ResolvedPlan | None)
     diagnostics = tuple(sorted((*network.diagnostics, *problems), key=lambda found: found.severity != "error"))
     if problems or plan is None:
         return Opened(path, kind, diagnostics, network)
-    counts: list[Any] = [survey.cost(node).parameters for node in plan.nodes]
+    counts: list[Any] = [survey.weights(node).parameters for node in plan.nodes]
     return Opened(path, kind, diagnostics, network, plan, parameters=None if None in counts else sum(counts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing, shorten
@@ -61,6 +62,12 @@ class Binding:
             self._policy(policy)
         if not self.problems:
             self._complete()
+
+    @cached_property
+    def ports(self) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+        """The call's inputs, its outputs, and whether it gives those as a tuple."""
+        operator, args = self.operator, self.args
+        return tuple(operator.input_ports(args)), tuple(operator.output_ports(args)), operator.returns_tuple(args)
 
     def _fail(self, code: str, message: str, remedy: str, span: Span | None, *changes: Edit) -> None:
         fixes = (Fix(remedy, changes),) if changes else ()

@@ -92,7 +92,7 @@ class GraphBuilder:
                 self.graph.hindsight[self.graph.calls[-1].id, bound.surplus.problem.message] = bound.surplus.diagnostic
             return failed
 
-        ports = list(operator.input_ports(bound.args))
+        ports, outputs, several = bound.ports
         if ports[0] not in tensors:
             implicit = self.take_current(alias, site.call)
             if implicit.ref and implicit.ref.node and any(implicit is tensor for tensor in tensors.values()):
@@ -104,16 +104,15 @@ class GraphBuilder:
         if options.trainable is None and self._scopes[-1].trainable is not None:
             options = options._replace(trainable=self._scopes[-1].trainable)
         inputs = {port: tensors[port].ref for port in ports if port in tensors}
-        outputs = tuple(operator.output_ports(bound.args))
         call = Call(
-            "", alias, operator, dict(bound.args), bound.written, inputs, outputs, bound.policy, options, bound.site
-        )
-        call.by_position = bound.by_position
+            "", alias, operator, dict(bound.args), bound.written, inputs, outputs, bound.policy, options, bound.site,
+            by_position=bound.by_position,
+        )  # fmt: skip
         self._add(call, passed)
         if options.tie:
             self._ties.append((call, [scope.prefix for scope in reversed(self._scopes)]))
-        results = tuple(Tensor(Ref(call.id, port), self) for port in outputs)
-        result = results if operator.returns_tuple(bound.args) else results[0]
+        results = [Tensor(Ref(call.id, port), self) for port in outputs]
+        result = tuple(results) if several else results[0]
         self.produced(result, alias, site.call)
         return result
 

@@ -12,7 +12,7 @@ from ..operator.checks import INITIALIZERS
 from ..shapes import names_in
 from ..values import FrozenDict, Initializer
 from . import syntax as s
-from .arithmetic import bounded, bounded_container, calculate
+from .arithmetic import MAX_INTEGER, bounded, bounded_container, calculate
 from .builder import GraphBuilder
 from .foreign import tensor_arithmetic
 from .options import initializer
@@ -100,7 +100,8 @@ class Evaluator:
         if type(node) is s.Call:
             return self.call(node)
         if type(node) is s.Literal:
-            return self.attempt(node, bounded, node.value) if type(node.value) in (int, float) else node.value
+            large = type(node.value) in (int, float) and not node.value <= MAX_INTEGER
+            return self.attempt(node, bounded, node.value) if large else node.value
         match node:
             case s.Tuple(items=items):
                 return self._container(node, tuple(self.evaluate(item) for item in items))

@@ -80,8 +80,6 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
 
 def without_batch(node: s.Call, text: Text, is_variable: Callable[[str], object]) -> Refusal | None:
     """`reshape(B, -1)` and `reshape(h, h.size(0), -1)`, which would otherwise be told that B is not defined."""
-    if not isinstance(node.callee, s.Name) or node.callee.name != "reshape":
-        return None
     words = _arguments(node, text)
     for index, word in enumerate(words[:-1][:2]):
         if (

@@ -22,6 +22,9 @@ Watch = Callable[[Span, Any], None]
 """Is told the value of a statement each time that it is reached."""
 
 
+_NOWHERE = Span(0, 0, 0, 0)
+
+
 class _Returned(Exception):
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -41,6 +44,7 @@ class Interpreter(Evaluator):
         self._calls = self._depth = 0
         self._binder = Binder(builder.registry)
         self._statement: Span | None = None
+        self._placed: dict[tuple[int, int], tuple[Span, Span, list[Written]]] = {}
 
     def run(self, statements: list[s.Statement]) -> None:
         for statement in statements:
@@ -219,12 +223,12 @@ class Interpreter(Evaluator):
         if not isinstance(callee, s.Name):
             return self._foreign_call(node)
         name, passed = callee.name, []
-        if node.arguments and (refusal := without_batch(node, self.text, self.environment.owner)):
+        if name == "reshape" and (refusal := without_batch(node, self.text, self.environment.owner)):
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *refusal)
-        for keyword, value in node.arguments:
+        whole, head, places = self._places(node)
+        for (keyword, value), where in zip(node.arguments, places):
             self._statement = statement if self._calls == calls_before else None
-            where = None if self._counting else Written(self.span(value), self.span(keyword) if keyword else None)
             passed.append(Passed(keyword.name if keyword else None, self.evaluate(value), where))
         self._statement = None
 
@@ -247,9 +251,7 @@ class Interpreter(Evaluator):
         self._count(1)
         if self._counting:
             return UNKNOWN
-        site = Site(
-            self.span(node), self.span(callee), {}, statement if self._calls == calls_before + 1 else None, True
-        )
+        site = Site(whole, head, {}, statement if self._calls == calls_before + 1 else None, True)
         if owner and name not in self.builder.registry:
             if bound is not UNKNOWN:
                 remedy = "a variable holds a layer's result, not the layer; reuse layers with a def block and tie="
@@ -259,6 +261,17 @@ class Interpreter(Evaluator):
             key for scope in self.environment.chain() for key, value in scope.values.items() if isinstance(value, Block)
         )
         return self.builder.call(name, passed, site, blocks)
+
+    def _places(self, node: s.Call) -> tuple[Span, Span, Sequence[Written | None]]:
+        """Where a call, its name and its arguments stand. Those that a block or a loop reaches again are kept."""
+        if self._counting:
+            return _NOWHERE, _NOWHERE, [None] * len(node.arguments)
+        if not (found := self._placed.get(key := (self.base, id(node)))):
+            parts = [Written(self.span(value), self.span(name) if name else None) for name, value in node.arguments]
+            found = self.span(node), self.span(node.callee), parts
+            if self._depth or self.environment is not self.top:
+                self._placed[key] = found
+        return found
 
     def _count(self, calls: int) -> None:
         self._calls += calls

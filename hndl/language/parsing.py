@@ -14,14 +14,13 @@ from typing import Any
 
 import lark
 
-from ..errors import Diagnostic
+from ..errors import MAX_PROBLEMS, Diagnostic
 from ..limits import Limits
 from . import syntax as s
 from .scanning import Line, logical_lines
 from .slips import Slip, bad_name, bad_number, explain
 from .source import Source
 
-MAX_PROBLEMS = 25
 _CONSTANTS = {"True": True, "False": False, "None": None}
 _DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|\(?([\w\s,]+?)\)?\s*=(?!=))")
 _CALL = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\b(?:def\s+\w+|range)\s*\(|\w\s?(\()""")

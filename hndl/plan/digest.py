@@ -13,6 +13,8 @@ from ..solver import Node, Port
 from ..values import Initializer
 from .regraph import operator_of
 
+_NO_OPTIONS = Options()
+
 
 def checksum(data: Any) -> str:
     """The hash of JSON data, whatever its spacing and key order."""
@@ -21,6 +23,8 @@ def checksum(data: Any) -> str:
 
 def options_data(options: Options) -> dict[str, Any]:
     """The options that are set, as JSON data."""
+    if options == _NO_OPTIONS:
+        return {}
     init = {
         path: {"scheme": value.scheme, **value.keywords} if isinstance(value, Initializer) else value
         for path, value in options.init.items()

@@ -36,8 +36,8 @@ class ResolvedPlan(Network):
     """
 
     limits: Limits = Limits()
-    semantic_digest: str = ""
-    """A hash of what the network computes. Comments, layout, policies and arguments at their defaults are not in it."""
+    _digest: str = ""
+    """Taken at once where there are custom operators, which a host can redefine or a pickle leave behind."""
     constants: Mapping[str, Any] = field(default_factory=FrozenDict)
     """What the host passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
 
@@ -45,8 +45,14 @@ class ResolvedPlan(Network):
     def of(cls, solution: Solution, registry: Registry, limits: Limits) -> ResolvedPlan:
         graph, warnings = solution.graph, tuple(problem.diagnostic for problem in solution.problems)
         parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype)
-        digest = semantic_digest(*parts, registry)
+        builtin = all(call.operator and call.operator.builtin for call in graph.calls)
+        digest = "" if builtin else semantic_digest(*parts, registry)
         return cls(*parts, solution.conditions, warnings, graph.source, registry, limits, digest)
+
+    @cached_property
+    def semantic_digest(self) -> str:
+        """A hash of what the network computes, without comments, layout, policies and arguments at their defaults."""
+        return self._digest or semantic_digest(self.inputs, self.outputs, self.nodes, self.dtype, Registry.builtins())
 
     def __getitem__(self, node_id: str) -> Node:
         return self.nodes[self._index(node_id)]
@@ -124,7 +130,8 @@ class ResolvedPlan(Network):
 
     def __getstate__(self) -> dict[str, Any]:
         # A registry holds host code, which may not pickle. `build(plan, registry=...)` supplies it again.
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "registry"}
+        names = [field.name for field in fields(self) if field.name not in ("registry", "_digest")]
+        return {name: getattr(self, name) for name in (*names, "semantic_digest")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, registry=Registry.builtins())
+        self.__dict__.update(state, registry=Registry.builtins(), _digest=state["semantic_digest"])

@@ -12,7 +12,7 @@ from ..solver import Port
 from . import figures
 from .diagram import STYLE, Diagram, colour_of
 from .layout import LayoutError
-from .outline import COMFORTABLE_ROWS, Section
+from .outline import Section
 from .report import Report, Row
 from .svg import Drawing
 from .text import hidden_text
@@ -125,7 +125,7 @@ def _row(report: Report, row: Row, extra: str = "") -> str:
     cells += f"<td{bars[1]}>{macs}</td>" + "".join(f"<td>{figure}</td>" for figure in rest)
     colour = "red" if row.status == "failed" else colour_of(report, row.operation) if row.kind == "node" else "grey"
     classes = " ".join(f"hndl-{word}" for word in (row.kind, colour, row.status) if word != "resolved")
-    hint = f' title="{escape(row.hint)}"' if row.hint and len(report.nodes) <= COMFORTABLE_ROWS else ""
+    hint = f' title="{escape(row.hint)}"' if row.hint else ""
     return f'<tr class="{classes}" data-node="{row.key}"{hint}{extra}>{cells}</tr>'
 
 

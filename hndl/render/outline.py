@@ -92,16 +92,18 @@ def _arrange(
         if key is None:
             items += members
             continue
-        shown = members
-        passes = passes_of(members, depth)
-        last_marked = max((i for i, nodes in enumerate(passes) if any(node.id in marked for node in nodes)), default=-1)
-        if fold and len(members) > _SHORT_LOOP and last_marked < 1 and alike(passes):
-            shown = passes[0]
-        elif close_from is not None and depth >= close_from and last_marked < 0:
-            shown = []
+        shown = _shown(members, depth, marked, close_from) if fold else members
         inner = _arrange(shown, depth + 1, marked, fold, close_from)
         items.append(Section(members[0].groups[depth], members, inner, members[len(shown) :]))
     return items
+
+
+def _shown(members: list[Node], depth: int, marked: set[str | None], close_from: int | None) -> list[Node]:
+    passes = passes_of(members, depth)
+    last_marked = max((i for i, nodes in enumerate(passes) if any(node.id in marked for node in nodes)), default=-1)
+    if len(members) > _SHORT_LOOP and last_marked < 1 and alike(passes):
+        return passes[0]
+    return [] if close_from is not None and depth >= close_from and last_marked < 0 else members
 
 
 def passes_of(members: Sequence[Node], depth: int) -> list[list[Node]]:

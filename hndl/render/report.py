@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..errors import HNDLError, printable, shorten
@@ -30,8 +29,7 @@ class Argument(NamedTuple):
     inferred: bool = False
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One line of the table. `kind` is `input`, `node`, `section` or `gap`; `key` links it to the diagram."""
 
     kind: str
@@ -152,23 +150,18 @@ class Report:
                 repeats=item.repeats,
                 shares=shares,
             )
-        inputs = ", ".join(map(figures.shape, list(item.input_shapes.values())[:6]))
-        hint = f"{f'line {item.line}: ' if item.line else ''}{inputs} → {self.shape(item)}"
-        arguments = (*self._sources(item), *self._arguments(item))
-        cells = figures.cells(cost)
+        arguments, shape = (*self._sources(item), *self._arguments(item)), self.shape(item)
         return Row(
-            "node",
-            self.key(item),
-            item.id,
-            item.op,
-            arguments,
-            self.shape(item),
-            cells,
-            depth,
-            self.status(item),
-            hint=hint,
-            shares=shares,
-        )
+            "node", self.key(item), item.id, item.op, arguments, shape, figures.cells(cost), depth, self.status(item),
+            hint=self._hint(item), shares=shares,
+        )  # fmt: skip
+
+    def _hint(self, node: Node) -> str:
+        """A long table has none, which keeps the notebook small."""
+        if len(self.nodes) > COMFORTABLE_ROWS:
+            return ""
+        inputs = ", ".join(map(figures.shape, list(node.input_shapes.values())[:6]))
+        return f"{f'line {node.line}: ' if node.line else ''}{inputs} → {self.shape(node)}"
 
     def shapes(self, node: Node) -> list[str]:
         ports = (Port(port, None, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items())
@@ -190,12 +183,14 @@ class Report:
         names = [str(ref or "?") for ref in refs]
         return [Argument(f"← {', '.join(names if len(names) <= 6 else [*names[:5], '…'])}")]
 
-    def arguments(self, node: Node) -> Iterator[tuple[str, str, str]]:
+    def arguments(self, node: Node, defaults: bool = True) -> Iterator[tuple[str, str, str]]:
         """Name, value and origin: `written`, `inferred`, `open` or `default`."""
         registry = self.network.registry
         declared = registry[node.op].args if node.op in registry else {}
         for name, value in node.args.items():
             inferred = name in node.inferred
+            if not (defaults or inferred or value is None or name in node.written):
+                continue
             # A revision is no use to read, found or not, and would change the output whenever its repository does.
             textual = name not in node.written and name in declared and declared[name].type is str
             noise = textual and (declared[name].inferable if value is None else inferred and len(value) > 28)
@@ -203,7 +198,7 @@ class Report:
                 text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
                 origin = "written" if name in node.written else "open" if value is None else "default"
                 yield name, printable(shorten(text, 200)), "inferred" if inferred else origin
-        for name, value in {"policy": node.policy, **node.options._asdict()}.items():
+        for name, value in zip(("policy", *node.options._fields), (node.policy, *node.options)):
             if value not in (None, {}):
                 yield name, printable(shorten(literal(value), 200)), "written"
 
@@ -215,11 +210,8 @@ class Report:
         return self._texts[like]
 
     def _write_arguments(self, node: Node) -> list[Argument]:
-        found = [
-            Argument(f"{name}={shorten(text, 72)}", origin == "inferred")
-            for name, text, origin in self.arguments(node)
-            if origin != "default"
-        ]
+        given = self.arguments(node, defaults=False)
+        found = [Argument(f"{name}={shorten(text, 72)}", origin == "inferred") for name, text, origin in given]
         return sorted(found, key=lambda argument: argument.inferred)
 
 

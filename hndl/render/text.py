@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ..errors import count, display_width, printable
 from ..torch.costs import Profile
 from . import figures
 from .outline import Section
-from .report import Report, Row
+from .report import Argument, Report, Row
 
 _ARGUMENTS_WIDTH = 44
 _MARKS = {"failed": " ✗", "warned": " !"}
@@ -47,16 +48,22 @@ def profile_text(profile: Profile) -> str:
 
 def _lines(row: Row) -> list[tuple[str, ...]]:
     """A row, with its arguments wrapped onto further lines."""
-    wrapped = [""]
-    for word in (argument.text + "*" * argument.inferred for argument in row.arguments):
-        if wrapped[-1] and len(wrapped[-1]) + len(word) >= _ARGUMENTS_WIDTH:
-            wrapped.append("")
-        wrapped[-1] = f"{wrapped[-1]} {word}".strip()
+    wrapped = _wrapped(row.arguments)
     operation, indent = row.operation + _MARKS.get(row.status, ""), "  " * row.depth
     if row.kind != "node" and row.kind != "input":  # a title is long, and there are no arguments to take its room
-        operation, wrapped = row.repeats or ("block" if row.kind == "section" else "…"), [row.operation]
+        operation, wrapped = row.repeats or ("block" if row.kind == "section" else "…"), (row.operation,)
     first = (indent + row.name, indent + operation, wrapped[0], row.shape, *row.figures)
-    return [first, *(("", "", more, *[""] * 6) for more in wrapped[1:])]
+    return [first] + [("", "", more, *[""] * 6) for more in wrapped[1:]]
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapped(arguments: tuple[Argument, ...]) -> tuple[str, ...]:
+    lines = [""]
+    for word in (argument.text + "*" * argument.inferred for argument in arguments):
+        if lines[-1] and len(lines[-1]) + len(word) >= _ARGUMENTS_WIDTH:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {word}".strip()
+    return tuple(lines)
 
 
 def _table(lines: Sequence[Sequence[str]], first_number: int) -> str:

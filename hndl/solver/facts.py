@@ -74,19 +74,9 @@ class Arguments(dict[str, Any]):
 
 class NodeState:
     __slots__ = (
-        "call",
-        "index",
-        "ports",
-        "args",
-        "facts",
-        "watchers",
-        "queued",
-        "failed",
-        "probed",
-        "settled",
-        "warnings",
-        "precedent",
-    )
+        "call", "index", "ports", "args", "facts", "watchers", "queued", "failed", "doubted", "probed", "settled",
+        "warnings", "precedent",
+    )  # fmt: skip
 
     def __init__(self, call: Call, index: int) -> None:
         self.call, self.index = call, index
@@ -96,6 +86,8 @@ class NodeState:
         self.watchers: list[NodeState] = []
         self.queued = self.probed = self.settled = False
         self.failed = call.operator is None
+        self.doubted = False
+        """Whether its shapes rest on a guess, made after a mistake."""
         self.warnings: dict[tuple[str, str], tuple[Advice, ...]] = {}
         self.precedent: Any = None
 

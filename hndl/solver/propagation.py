@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import HNDLError
+from ..errors import MAX_PROBLEMS, HNDLError
 from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
@@ -23,7 +23,6 @@ from .store import Store
 from .view import View
 from .wording import describe_mismatch, describe_output
 
-MAX_PROBLEMS = 25
 _SOLVER = Path(__file__).parent
 
 
@@ -48,6 +47,9 @@ class Propagator:
                 node.ports[port] = self.tensors[ref] = Tensor(ref, node)
             for tensor in node.ports.values():
                 tensor.watchers.append(node)
+        self._lost = [*self.doubtful, *(node.ports["out"] for node in self.nodes if node.failed)]
+        self._hidden: set[Tensor] = set()
+        self._blind: dict[NodeState, None] = {}
 
     def run(self) -> None:
         """Inputs first and outputs second, so that a conflict is blamed where a reader would look for it."""
@@ -81,16 +83,41 @@ class Propagator:
             ):
                 self._visit(node, probing=True)
                 self.settle()
+        self._settle_blindly()
 
     def settle(self) -> None:
         """Apply the operators' defaults one at a time, earliest first."""
         self.drain()
         while self.store.waiting:
             node = self.nodes[heapq.heappop(self.store.waiting)]
-            if not node.settled:
+            if self._is_blind(node):
+                self._blind[node] = None
+            elif not node.settled:
                 node.settled = True
                 self.wake([node])
                 self.drain()
+
+    def _is_blind(self, node: NodeState) -> bool:
+        """Whether a mistake before it hides even the number of an input's axes."""
+        while self._lost:
+            if (tensor := self._lost.pop()) not in self._hidden and RANK not in tensor.facts:
+                self._hidden.add(tensor)
+                self._lost += [reader.ports[port] for reader in tensor.watchers for port in reader.call.outputs]
+        inputs = (node.ports[port] for port in node.call.inputs)
+        return any(tensor in self._hidden and RANK not in tensor.facts for tensor in inputs)
+
+    def _settle_blindly(self) -> None:
+        """After a mistake a default is a guess. It still shows a chain's widths, but no relation may build on it."""
+        self.guessing = True
+        for node in self._blind:
+            node.settled = True
+        self.wake(list(self._blind))
+        while self._queue:
+            node = self._queue.popleft()
+            if node in self._blind or not (node.call.operator and node.call.operator.relation):
+                self._visit(node)
+            node.doubted, node.failed, node.queued = True, False, False
+        self.guessing = False
 
     def assume(self, tensor: Tensor, values: dict[Any, Any]) -> None:
         for key, value in values.items():
@@ -114,6 +141,7 @@ class Propagator:
         self.store.roll_back()
         node.failed = True
         self.doubtful += node.ports.values()
+        self._lost += [node.ports[port] for port in node.call.outputs]
         key = (failure.code, node.span or node.index)  # a line in a loop is reported once
         if key not in self._blamed and not self.guessing and len(self.problems) < MAX_PROBLEMS:
             self._blamed.add(key)
@@ -146,7 +174,7 @@ class Propagator:
                 node.precedent = precedents.record(situation, node, store)
 
     def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:
-        label = name if side == "input" else "output_shape" if name == "out" else f"the output {name}"
+        label = name if side == "input" else self.graph.contract.output_label if name == "out" else f"the output {name}"
         values: list[tuple[Any, Any]] = [(RANK, len(shape)), *enumerate(shape)] if shape else []
         for key, value in (*values, (DTYPE, dtype)):
             if value is not None:
@@ -159,9 +187,7 @@ class Propagator:
         except Mismatch as mismatch:
             self.store.roll_back()
             self.doubtful.append(tensor)
-            self.problems.append(
-                output_problem(tensor, describe_output(name, contract.outputs[name], mismatch), self.store)
-            )
+            self.problems.append(output_problem(tensor, describe_output(name, contract, mismatch), self.store))
         if self.store.commit():
             self.wake(tensor.watchers)
 

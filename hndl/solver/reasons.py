@@ -56,6 +56,11 @@ def _contract(fact: Fact) -> str:
     return f"the {fact.kind} {fact.rule}" if fact.kind == "input" else fact.rule
 
 
+def declarer(fact: Fact) -> str:
+    """What declared an output's fact: `output_shape`, `-o`, or `the output name`."""
+    return fact.rule.rpartition(" [")[0] or fact.rule.removesuffix(" ?")
+
+
 def sentence(fact: Fact) -> str:
     """One step of a derivation."""
     if fact.kind in ("input", "output"):
@@ -94,7 +99,7 @@ def trace(fact: Fact) -> str:
 
 def _source(fact: Fact) -> str:
     if fact.node is None:
-        return f"input {fact.rule.split()[0]}" if fact.kind == "input" else "output_shape"
+        return f"input {fact.rule.split()[0]}" if fact.kind == "input" else declarer(fact)
     return str(fact.node).replace(" (", ", ").removesuffix(")")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import Diagnostic, listing
+from ..errors import MAX_PROBLEMS, Diagnostic, listing
 from ..graph import Graph, Ref, whereabouts
 from ..limits import Limits
 from ..operator.checks import INJECTED
@@ -15,9 +15,10 @@ from ..shapes import Dim, Shape, names_in, public
 from ..shapes.conditions import Condition
 from ..values import FrozenDict
 from .facts import DTYPE, RANK, Failure, NodeState, Tensor
+from .layouts import warn_of_layouts
 from .matching import bind, layout_of
 from .problems import Problem, open_problem
-from .propagation import MAX_PROBLEMS, Propagator, as_failure
+from .propagation import Propagator, as_failure
 from .reasons import explain
 from .results import Node, Port
 from .view import View, depends_on_free_axis
@@ -124,7 +125,7 @@ class _Snapshot:
         call, operator, ports = state.call, state.call.operator, state.ports
         shapes = [FrozenDict({port: self.shape(ports[port]) for port in side}) for side in (call.inputs, call.outputs)]
         dtypes = [FrozenDict({port: ports[port].get(DTYPE) for port in side}) for side in (call.inputs, call.outputs)]
-        complete, symbols = all(tensor.complete for tensor in ports.values()), {}
+        complete, symbols = not state.doubted and all(tensor.complete for tensor in ports.values()), {}
         if complete and not state.failed:
             try:
                 symbols = self._finish(state, *shapes)
@@ -172,6 +173,7 @@ class _Snapshot:
 
 
 def _warnings(solver: Propagator, conditions: Iterable[Condition]) -> list[Problem]:
+    warn_of_layouts(solver.nodes)
     found: dict[Any, Problem] = {}
     advised = {(call.id, item.text) for problem in solver.problems for call, item in problem.advice}
     for node in solver.nodes:

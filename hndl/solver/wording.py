@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import shorten
+from ..graph import Contract
 from ..operator.view import Advice
 from ..shapes import format_shape
 from ..values import FLOAT_DTYPES
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import port_patterns
-from .reasons import measure, shown
+from .reasons import declarer, measure, shown
 
 
 def name_of(node: NodeState, port: str) -> str:
@@ -60,9 +61,8 @@ def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
 
 
 def _wanter(fact: Fact) -> str:
-    return (
-        str(fact.origin.node) if fact.origin.node else "output_shape" if fact.origin.kind == "output" else "the input"
-    )
+    origin = fact.origin
+    return str(origin.node) if origin.node else declarer(origin) if origin.kind == "output" else "the input"
 
 
 def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure:
@@ -89,17 +89,18 @@ ENDING = "the network ends with"
 """Opens a problem that more lines may mend, which the editor does not underline while they are being added."""
 
 
-def describe_output(name: str, wanted: Sequence[Any] | None, mismatch: Mismatch) -> Failure:
+def describe_output(name: str, contract: Contract, mismatch: Mismatch) -> Failure:
     """A clash between what the network gives and what `output_shape` asks for."""
     old, new = mismatch.old, mismatch.new
+    wanted, asker = contract.outputs[name], contract.output_label
     subject = ENDING if name == "out" else f"the output {name} has"
     if old.key == DTYPE:
         remedy = f'end with cast("{new.value}"), or leave the output\'s dtype out'
         return Failure("E_DTYPE", f"{subject} the dtype {old.value}, but {new.value} is asked for", (old,), remedy)
     if old.key == 1 and len(wanted or ()) == 2:
-        message = f"{subject} {old.value} features, but output_shape asks for {new.value}"
+        message = f"{subject} {old.value} features, but {asker} asks for {new.value}"
         return Failure("E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",))
-    message = f"{subject} {old.holder}, but output_shape asks for {format_shape(wanted)}"
+    message = f"{subject} {old.holder}, but {asker} asks for {format_shape(wanted)}"
     return Failure("E_CONSTRAINT", message, (old, new), _change_axes(old.holder, wanted) if old.key == RANK else "")
 
 

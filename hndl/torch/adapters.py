@@ -84,9 +84,7 @@ def _fold_parametrization(layer: Any, path: str) -> None:
     """The sum of a normalized weight and an adapter is not normalized, so the normalizing has to end."""
     if not parametrize.is_parametrized(layer, "weight"):
         return
-    message = (
-        f"merging folds the normalization of {path} into its weight, so hndl.torch.save will refuse the model"
-    )
+    message = f"merging folds the normalization of {path} into its weight, so hndl.torch.save will refuse the model"
     warnings.warn(f"{message}; to keep it, leave the adapter unmerged", HNDLWarning, stacklevel=3)
     trains = any(parameter.requires_grad for parameter in layer.parametrizations.weight.parameters())
     # remove_parametrizations would take the property off a class that the layer's deep copies share.

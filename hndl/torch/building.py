@@ -80,7 +80,7 @@ def build(
 def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
     """Refuse a plan that cannot be built, or is too large, before anything is allocated."""
     survey = Survey.sound(plan, plan.registry)
-    sizes = [(survey.cost(node).parameter_bytes or 0) + survey.inventories[node.id].buffer_bytes for node in plan.nodes]
+    sizes = [(survey.weights(node).bytes or 0) + survey.inventories[node.id].buffer_bytes for node in plan.nodes]
     if sum(sizes) > plan.limits.max_state_bytes and target != META:
         largest = plan.nodes[sizes.index(max(sizes))]
         what = f"the model would take {sum(sizes):,} bytes, {max(sizes):,} of them in {largest.op} ({largest.id})"

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -39,6 +39,14 @@ class Cost:
     macs: int | None = None
     parameter_bytes: int | None = None
     activation_bytes: int | None = None
+
+
+class Weights(NamedTuple):
+    """The parameters that a node owns."""
+
+    parameters: int | None
+    trainable: int | None
+    bytes: int | None
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -97,15 +105,16 @@ class Survey:
         faults = (d for error in self.faults.values() if isinstance(error, HNDLError) for d in error.diagnostics)
         return [*dict.fromkeys(faults), *self.arrangement.problems]
 
-    def cost(self, node: Node) -> Cost:
-        if node.id not in self.inventories:
-            return Cost(node.id)
-        owned = [
-            entry for entry in self.inventories[node.id].entries if (node.id, entry) not in self.arrangement.owners
-        ]
-        trainable = sum(entry.size for entry in owned if self.arrangement.trainable[node.id, entry])
-        size = sum(entry.size * entry.dtype.itemsize for entry in owned)
-        return Cost(node.id, sum(entry.size for entry in owned), trainable, parameter_bytes=size)
+    def weights(self, node: Node) -> Weights:
+        if (inventory := self.inventories.get(node.id)) is None:
+            return Weights(None, None, None)
+        parameters = trainable = size = 0
+        for entry in inventory.entries:
+            if (node.id, entry) not in self.arrangement.owners:
+                number = entry.size
+                parameters, size = parameters + number, size + number * entry.dtype.itemsize
+                trainable += number * self.arrangement.trainable[node.id, entry]
+        return Weights(parameters, trainable, size)
 
 
 def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, int]:
@@ -120,7 +129,7 @@ def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, i
         message = f"parameter_counts takes a plan or a model, not a {type(network).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
     survey = Survey.sound(network, registry or network.registry)
-    return {node.id: survey.cost(node).parameters or 0 for node in network.nodes}
+    return {node.id: survey.weights(node).parameters or 0 for node in network.nodes}
 
 
 def profile(
@@ -130,15 +139,13 @@ def profile(
     """Measure a plan or an analysis. With `modules`, parameters are counted as they are in that model now."""
     sizes = _sizes(network, given)
     known, survey = dict(sizes), survey or Survey.of(network, network.registry)
-    costs = [survey.cost(node) for node in network.nodes]
-    if modules is not None:
-        costs = _as_built(network, modules)
+    owned = map(survey.weights, network.nodes) if modules is None else _as_built(network, modules)
     rows, seen = [], dict[Any, Any]()
-    for node, cost in zip(network.nodes, costs):
+    for node, weights in zip(network.nodes, owned):
         runs = macs and node.id in survey.inventories
         like = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known))
         count, size = seen.get(like) or seen.setdefault(like, _pass_through(network, node, known, runs))
-        rows.append(Cost(node.id, cost.parameters, cost.trainable_parameters, count, cost.parameter_bytes, size))
+        rows.append(Cost(node.id, weights.parameters, weights.trainable, count, weights.bytes, size))
     return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes))
 
 
@@ -155,14 +162,14 @@ def _pass_through(network: Network, node: Node, known: dict[str, int], runs: boo
     return macs, sum(math.prod(shape or ()) * getattr(torch, dtype or "").itemsize for shape, dtype in outputs)
 
 
-def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Cost]:
+def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Weights]:
     seen: set[int] = set()
     costs = {}
     for node in sorted(network.nodes, key=lambda node: bool(node.options.tie)):  # owners first
         own = [parameter for parameter in modules[node.id].parameters() if id(parameter) not in seen]
         seen.update(map(id, own))
         counts = sum(p.numel() for p in own), sum(p.numel() for p in own if p.requires_grad)
-        costs[node.id] = Cost(node.id, *counts, parameter_bytes=sum(p.numel() * p.element_size() for p in own))
+        costs[node.id] = Weights(*counts, sum(p.numel() * p.element_size() for p in own))
     return [costs[node.id] for node in network.nodes]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -69,7 +70,7 @@ def inventory_of(module: nn.Module) -> Inventory:
     return Inventory(paths, sum(buffer.numel() * buffer.element_size() for buffer in module.buffers()))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Recipe:
     """All that decides a node's module. Layers that are alike share one recipe, and so one measurement."""
 
@@ -93,8 +94,17 @@ class Recipe:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self.key == other.key
 
+    @property
+    def plain(self) -> bool:
+        """Whether the module is all HNDL's own code, with no library's or host's in it."""
+        return self.operator.builtin and not self.operator.traced
+
+    def apart(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps the random state while the module is made or run on the meta device, where a plain one draws none."""
+        return contextlib.nullcontext() if self.plain else random_state_kept()
+
     def on_meta(self) -> nn.Module:
-        with random_state_kept():
+        with self.apart():
             module = construct(self.node, self.operator, META, self.dtype, self.registry)
         cast(module, self.operator, self.dtype)
         return module
@@ -105,7 +115,7 @@ _recent = functools.lru_cache(maxsize=64)(Recipe.on_meta)
 
 def specimen(recipe: Recipe) -> nn.Module:
     """A module to look at but not to keep. A new layer's state is listed and its MACs counted on the same one."""
-    return _recent(recipe) if recipe.operator.builtin and not recipe.operator.traced else recipe.on_meta()
+    return _recent(recipe) if recipe.plain else recipe.on_meta()
 
 
 @functools.lru_cache(maxsize=16_384)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from ..pretrained.randomness import random_state_kept
 from .construction import META
 from .forward import in_port_order
 from .inventory import Recipe, specimen
@@ -61,7 +63,18 @@ class _MetaCounter(MacCounter):
         if func in _SHAPE_KEEPING and args[0].is_meta and args[0].is_floating_point() and args[0].is_contiguous():
             result = args[0].new_empty(args[0].shape)
             return (result, result.new_empty(0), result.new_empty(0)) if func is _BATCH_NORM else result
+        if func is aten.convolution.default and args[0].is_meta and not args[6]:
+            return self._convolve(*args[:6])
         return super().__torch_dispatch__(func, types, args, kwargs)
+
+    def _convolve(self, x: Any, weight: Any, bias: Any, *settings: Sequence[int]) -> torch.Tensor:
+        per_axis = (itertools.cycle(setting) for setting in settings)
+        sizes = [
+            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, padding, dilation in zip(x.shape[2:], weight.shape[2:], *per_axis)
+        ]
+        self.macs += x.shape[0] * math.prod(sizes) * weight.numel()
+        return x.new_empty(x.shape[0], weight.shape[0], *sizes)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -77,7 +90,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
         with (
             torch.inference_mode(False),
             torch.no_grad(),
-            random_state_kept(),
+            recipe.apart(),
             warnings.catch_warnings(),
             (_MetaCounter if operator.builtin else MacCounter)() as counter,
         ):

@@ -54,3 +54,12 @@ def test_an_id_outside_the_vocabulary(tiny, wrong):
     model = network(f'pretrained("{tiny("GPT2Model").path}")')
     with pytest.raises(IndexError, match=f"has ids 0 to 99, but gets the id {wrong}; use its own tokenizer"):
         model(torch.tensor([[99, wrong]]))
+
+
+def test_a_checkpoints_tokens_are_not_taken_for_channels(tiny):
+    text = f'pretrained("{tiny("BertModel").path}"'
+    assert (
+        "the tokens of pretrained"
+        in analyze(f"{text}); conv1d(4, 3)", ("B", 9), input_dtype="int64").diagnostics[0].message
+    )
+    assert not analyze(f'{text}, output="pooled"); batch_norm()', ("B", 32), input_dtype="int64").diagnostics
