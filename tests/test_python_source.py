@@ -183,6 +183,17 @@ def made(plan, **arguments):
     return scope["Model"](**arguments)
 
 
+def test_parts_that_no_layer_has_are_left_out_and_refuse_to_be_switched_on():
+    source = resolve("transformer_block(2); linear(4)", ("B", "T", 8)).to_python_source()
+    assert not any(word in source for word in ("SpectralNorm", "rsqrt", ".cos()"))
+    exec(source.replace("rope=False", "rope=True"), names := {})
+    with pytest.raises(NotImplementedError, match="this file has no Rotary"):
+        names["Model"]()
+    later = resolve("transformer_block(2); linear(4, equalized=True)", ("B", "T", 8)).to_python_source()
+    exec(later, names := {})
+    assert names["Model"]()(torch.zeros(2, 3, 8)).shape == (2, 3, 4)
+
+
 def test_a_common_network_reads_as_if_written_by_hand():
     source = """conv(8, 3, padding="same", bias=False); batch_norm(); skip = relu(name="stem")
 conv(8, 3, padding=1); group_norm(2); h = sigmoid(); add(h, skip)

@@ -143,8 +143,10 @@ class Attention(SelfAttention):
         rope_original_length: int, relative_position_bias: bool, spatial_shape: tuple[int, int], *, D: int,
         **shared: Any,
     ) -> None:  # fmt: skip
-        rotary = _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
-        super().__init__(D, heads, rotary=rotary if rope else None, **shared)
+        rotary = (
+            _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape) if rope else None
+        )
+        super().__init__(D, heads, rotary=rotary, **shared)
         self.spatial_shape = rows, columns = spatial_shape
         self.relative_position_bias_table = (
             nn.Parameter(0.02 * torch.randn((2 * rows - 1) * (2 * columns - 1), heads))

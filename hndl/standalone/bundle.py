@@ -12,11 +12,14 @@ import re
 import sys
 from typing import Any
 
+from torch import nn
+
 from ..errors import HNDLError
 from ..operator.arguments import Arg
 from ..operator.declaration import operator
 from .reading import Imported, Reference, defined_by, read, references
 from .spelling import Code, Names, after, flat, lines_of, literal
+from .support import LeftOut
 
 _LEFT_OUT = ("extra_repr",)
 _PRAGMA = re.compile(r"  # (type: ignore|noqa|fmt: skip).*")
@@ -35,6 +38,7 @@ class Bundle:
 
     def __init__(self, names: Names) -> None:
         self.names = names
+        self._in_use: set[type] = set()
         self.definitions: list[str] = []
         self._imports: dict[Imported, str] = {}
         self._copied: dict[Imported, str] = {}
@@ -57,6 +61,11 @@ class Bundle:
             self._constants[text] = name = self.names.take(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wish).upper())
             self.definitions.append("\n".join(lines_of(after(f"{name} = ", code))))
         return self._constants[text]
+
+    def expect(self, layer: nn.Module) -> None:
+        """Say that a layer's class will be included. The kinds of part that no such layer has are left out."""
+        for part in layer.modules():
+            self._in_use.update(cls for value in (part, *vars(part).values()) for cls in type(value).__mro__)
 
     def include(self, definition: Any, wish: str = "") -> str:
         """Copy one of HNDL's classes or functions, and give its name in the new file."""
@@ -82,9 +91,18 @@ class Bundle:
             siblings = [Imported(what.module, name) for name in defined_by(statement)]
             for sibling in siblings:
                 self._copied[sibling] = self.names.take(wish if wish and sibling == what else sibling.name)
-            self.definitions.append(self._text(what, statement))
+            if self._is_spare(what):
+                self.definitions.append(f"class {self._copied[what]}({self.include(LeftOut)}): ...")
+            else:
+                self.definitions.append(self._text(what, statement))
             self._complete.update(siblings)
         return self._copied[what]
+
+    def _is_spare(self, what: Imported) -> bool:
+        """Whether it is a kind of layer that none of the network's layers has inside it."""
+        cls = vars(sys.modules[what.module]).get(what.name)
+        is_layer = isinstance(cls, type) and any("__call__" in vars(base) for base in cls.__mro__)
+        return is_layer and what.module.startswith("hndl.operators.") and cls not in self._in_use
 
     def _text(self, what: Imported, statement: ast.stmt) -> str:
         lines, (kept, cuts) = read(what.module).lines, _trimmed(statement, what.module)

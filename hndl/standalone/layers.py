@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-import torch
 from torch import nn
 
 from ..operator.declaration import Operator
 from ..plan import ResolvedPlan
-from ..plan.regraph import operator_of
 from ..pretrained.module import Wrapper
 from ..solver import Node
-from ..torch.construction import META, construct
+from ..torch.construction import META, construct, injected
 from ..torch.inventory import Recipe
 from .bundle import Bundle
 from .checkpoints import checkpoint_code
@@ -52,13 +48,15 @@ class Layer:
 
 
 def layers_of(plan: ResolvedPlan, bundle: Bundle, host: Host) -> list[Layer]:
-    forms: dict[Recipe, Form] = {}
-    layers = []
-    for node in plan.nodes:
-        if (recipe := Recipe.of(node, plan.dtype, plan.registry)) not in forms:
-            forms[recipe] = _form(recipe, bundle, host)
-        forms[recipe].uses += 1
-        layers.append(Layer(node, operator_of(node, plan.registry), forms[recipe]))
+    recipes = [Recipe.of(node, plan.dtype, plan.registry) for node in plan.nodes]
+    forms = {recipe: _form(recipe, bundle, host) for recipe in dict.fromkeys(recipes)}
+    for recipe, form in forms.items():  # only now is it known which parts the copied classes need
+        if not (form.code or form.expression):
+            form.cls = host.operators.get(recipe.node.op) or bundle.include(recipe.operator.module)
+            form.arguments = _arguments(recipe, bundle, host)
+    layers = [Layer(recipe.node, recipe.operator, forms[recipe]) for recipe in recipes]
+    for layer in layers:
+        layer.form.uses += 1
     for cls in dict.fromkeys(form.cls for form in forms.values() if form.cls):
         _write_calls(cls, [form for form in forms.values() if form.cls == cls], bundle)
     return layers
@@ -67,28 +65,20 @@ def layers_of(plan: ResolvedPlan, bundle: Bundle, host: Host) -> list[Layer]:
 def _form(recipe: Recipe, bundle: Bundle, host: Host) -> Form:
     node, operator, module = recipe.node, recipe.operator, recipe.on_meta()
     if not operator.builtin:
-        return Form(module, cls=host.operators[node.op], arguments=_arguments(recipe, bundle, host))
+        return Form(module)
     if isinstance(module, Wrapper):
         return Form(module, code=checkpoint_code(recipe, module, bundle, host))
     if plain := plain_form(node, operator.module, lambda: construct(node, operator, META, "float32", recipe.registry)):
         return Form(module, code=plain.spell(bundle))
     if expression := inlined(module, [port in node.inputs for port in operator.input_ports(node.args)]):
         return Form(module, expression)
-    return Form(module, cls=bundle.include(operator.module), arguments=_arguments(recipe, bundle, host))
+    bundle.expect(module)
+    return Form(module)
 
 
 def _arguments(recipe: Recipe, bundle: Bundle, host: Host) -> dict[str, Code]:
-    node = recipe.node
-    offered: Mapping[str, Any] = {
-        "input_shapes": node.input_shapes,
-        "output_shapes": node.output_shapes,
-        "compute_dtype": getattr(torch, recipe.dtype),
-        **node.symbols,
-    }
-    arguments = {name: bundle.literal(value) for name, value in node.args.items()}
-    for name in recipe.operator.injected:
-        arguments[name] = host.registry if name == "registry" else bundle.literal(offered.get(name))
-    return arguments
+    given = {**recipe.node.args, **injected(recipe.node, recipe.operator, recipe.dtype, recipe.registry)}
+    return {name: host.registry if name == "registry" else bundle.literal(value) for name, value in given.items()}
 
 
 def _write_calls(cls: str, forms: list[Form], bundle: Bundle) -> None:

@@ -17,6 +17,13 @@ class NetworkError(ValueError):
         return ": ".join(self.args)
 
 
+class LeftOut:
+    """Stands for a part that this network's options do not use."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"this file has no {type(self).__name__}; set the option in the config, and export")
+
+
 def refusal(message: str, remedy: str, argument: str = "") -> NetworkError:
     return NetworkError("E_PRETRAINED", message, remedy)
 

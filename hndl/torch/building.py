@@ -15,14 +15,13 @@ from ..language.flags import header_flags
 from ..language.source import Source, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
-from ..plan.regraph import operator_of
 from ..registry import Registry, registry_or_default
-from .construction import META, cast, construct
+from .construction import META
 from .costs import Survey
 from .devices import check_seed, choose_device, seeded
 from .inventory import inventory_of
 from .model import Model
-from .parameters import apply_arrangement, arrange, initialize, refresh_estimates
+from .parameters import apply_arrangement, arrange, initialized, refresh_estimates
 from .recomputing import Recompute, stretches
 
 
@@ -61,13 +60,8 @@ def build(
     repeated = stretches(plan, recompute)
     check_on_meta(plan, target)
 
-    modules = {}
     with seeded(seed, target):
-        for node in plan.nodes:
-            operator = operator_of(node, plan.registry)
-            modules[node.id] = module = construct(node, operator, target, plan.dtype, plan.registry)
-            initialize(node, module)
-            cast(module, operator, plan.dtype)
+        modules = {node.id: initialized(node, plan, target) for node in plan.nodes}
     arrangement = arrange(plan.nodes, {name: inventory_of(module) for name, module in modules.items()}, plan.registry)
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)

@@ -34,19 +34,24 @@ def add_note(error: BaseException, node: Node, doing: str) -> None:
     error.__notes__ = [*getattr(error, "__notes__", ()), note]
 
 
-def construct(node: Node, operator: Operator, device: torch.device, dtype: str, registry: Registry) -> nn.Module:
-    """The node's module, made directly on `device`. `cast` then gives it the plan's dtype."""
-    offered: dict[str, Any] = {
+def injected(node: Node, operator: Operator, dtype: str, registry: Registry) -> dict[str, Any]:
+    """What the operator's constructor asks for besides its arguments."""
+    offered = {
         "input_shapes": node.input_shapes,
         "output_shapes": node.output_shapes,
         "compute_dtype": getattr(torch, dtype),
         "registry": registry,
         **node.symbols,
     }
+    return {name: offered.get(name) for name in operator.injected}
+
+
+def construct(node: Node, operator: Operator, device: torch.device, dtype: str, registry: Registry) -> nn.Module:
+    """The node's module, made directly on `device`. `cast` then gives it the plan's dtype."""
     try:
         # A model that is built under inference mode could never be trained.
         with device, torch.inference_mode(False):
-            return operator.module(**node.args, **{name: offered.get(name) for name in operator.injected})
+            return operator.module(**node.args, **injected(node, operator, dtype, registry))
     except HNDLError as error:
         if error.line is None:
             first = error.diagnostics[0]

@@ -11,14 +11,13 @@ from torch import nn
 
 from ..errors import HNDLError
 from ..plan import ResolvedPlan
-from ..plan.regraph import operator_of
 from ..solver import Node
-from .construction import META, cast, construct, node_error
+from .construction import META, node_error
 from .costs import Survey
 from .devices import check_seed, choose_device, seeded
 from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
 from .model import Model
-from .parameters import apply_arrangement, initialize, refresh_estimates
+from .parameters import apply_arrangement, initialized, refresh_estimates
 from .wrappers import unwrapped
 
 _CHANGED = "the model is no longer what its plan builds"
@@ -60,7 +59,7 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
         nn.Module.to_empty(model, device=target)
         try:
             with seeded(seed, target):
-                for node, fresh in _initialised(plan, target):
+                for node, fresh in _as_built(plan, target):
                     _fill(node, model[node.id], fresh)
         except BaseException:
             nn.Module.to_empty(model, device=META)  # never leave unwritten memory that looks like weights
@@ -68,16 +67,13 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
     return model
 
 
-def _initialised(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, nn.Module]]:
+def _as_built(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, nn.Module]]:
     """Each node's module as `build` makes it. Those with a tie wait until both ends exist."""
     arrangement = Survey.of(plan, plan.registry).arrangement
     tied = {node_id for pair in arrangement.owners.items() for node_id, _ in pair}
     waiting = {}
     for node in plan.nodes:
-        operator = operator_of(node, plan.registry)
-        module = construct(node, operator, target, plan.dtype, plan.registry)
-        initialize(node, module)
-        cast(module, operator, plan.dtype)
+        module = initialized(node, plan, target)
         if node.id in tied:
             waiting[node.id] = module
         else:

@@ -11,12 +11,13 @@ import torch
 from torch import nn
 
 from ..errors import Diagnostic, HNDLError, did_you_mean
+from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
 from ..registry import Registry
 from ..shapes import format_shape
 from ..solver import Node
 from ..values import Initializer
-from .construction import dtype_text, node_error
+from .construction import cast, construct, dtype_text, node_error
 from .inventory import Entry, Inventory, inventory_of
 
 _NEEDS_MATRIX = ("xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "orthogonal")
@@ -138,7 +139,16 @@ def _check_tie(node: Node, path: str, target: str, own: Entry, theirs: Entry) ->
         )
 
 
-def initialize(node: Node, module: nn.Module) -> None:
+def initialized(node: Node, plan: ResolvedPlan, device: torch.device) -> nn.Module:
+    """The node's module with its initial values, in the plan's dtype."""
+    operator = operator_of(node, plan.registry)
+    module = construct(node, operator, device, plan.dtype, plan.registry)
+    _initialize(node, module)
+    cast(module, operator, plan.dtype)
+    return module
+
+
+def _initialize(node: Node, module: nn.Module) -> None:
     """Apply `init`. It runs before the cast, so a seed gives the same weights, rounded, in every dtype."""
     paths = inventory_of(module).paths if node.options.init else {}
     for path, value in node.options.init.items():
