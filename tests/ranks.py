@@ -13,18 +13,12 @@ from helpers import ROOT
 from networks import ON_RANKS, RECOMPUTED, gradients, inputs, make, tensors_of
 from torch import distributed as dist
 from torch.distributed import checkpoint
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from hndl import HNDLError
 from hndl.torch import load, materialize, network, save
-
-try:
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-except ImportError:  # PyTorch 2.5
-    from torch.distributed._composable.fsdp import MixedPrecisionPolicy, fully_shard
-
-    sys.modules["torch.distributed.fsdp"].fully_shard = fully_shard  # where the example looks for it
 
 
 def whole(tensors):

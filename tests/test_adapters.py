@@ -48,7 +48,9 @@ def test_lora_trains_merges_and_saves(name, trunk, tmp_path):
 @pytest.mark.parametrize("call", ["conv1d(4, 2, stride=2, causal=True)", "conv1d(4, 1, channels_last=True)"])
 def test_lora_refuses_a_convolution_that_it_would_misalign(call):
     config = peft.LoraConfig(r=2, target_modules=["n_n0"])
-    assert "modules_to_save" in str(raised(peft.get_peft_model, network(call, ("B", 4, 4)), config))
+    assert "modules_to_save" in str(
+        raised(lambda: peft.get_peft_model(network(call, ("B", 4, 4)), config).merge_and_unload())
+    )
 
 
 @pytest.mark.parametrize("safe", [False, True])

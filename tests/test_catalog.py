@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from helpers import need_torch
 from torch._subclasses import FakeTensorMode
 
 from hndl import Registry, resolve
@@ -75,6 +76,7 @@ def test_models_pickle(alias):
 @pytest.mark.parametrize("alias", ALIASES)
 def test_placement_on_fake_cuda(alias, monkeypatch):
     """Fake tensors refuse to mix devices as real ones do, so this finds a tensor that is made on the CPU."""
+    need_torch("2.6", "faking CUDA without a driver")
     if alias == "gru":
         pytest.skip("PyTorch has no fake GRU kernel for CUDA; lstm runs the same code around it")
     if alias == "lstm":  # PyTorch would hand the fake tensors to the real cuDNN

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import raised
+from helpers import need_torch, raised
 from torch import nn
 
 from hndl import Arg, Example, HNDLWarning, analyze
@@ -79,6 +79,7 @@ def test_the_additive_mask_of_an_unpadded_batch_is_a_warning():
 
 
 def test_a_masked_model_still_traces_and_maps():
+    need_torch("2.6", "torch.fx on promote_types")
     model, inputs = network("pool_tokens(mask=mask)", MASKED), (torch.randn(2, 3, 4), torch.ones(2, 3))
     expected = model(*inputs)
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(*inputs), expected)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import ROOT
+from helpers import ROOT, need_torch
 from networks import NAMES, ON_RANKS, gradients, inputs, make, tensors_of, write_trunk
 from torch.testing import assert_close
 
@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix" or not torch.distributed.is_g
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
+    need_torch("2.6", "FSDP on the CPU")
     folder = tmp_path_factory.mktemp("ranks")
     write_trunk(folder / "trunk")
     with socket.create_server(("127.0.0.1", 0)) as probe:

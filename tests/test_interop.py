@@ -8,6 +8,7 @@ import shutil
 import networks
 import pytest
 import torch
+from helpers import need_torch
 from networks import NAMES, assert_same, gradients, inputs, loss_of, make, scramble
 from torch import nn
 from torch.testing import assert_close
@@ -81,6 +82,7 @@ def test_compile_trains_as_one_graph(name, model):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 def test_inductor_trains_a_recomputed_gpt():
+    need_torch("2.6", "inductor's gradient of a tied embedding")
     torch.compiler.reset()
     model = make("gpt", recompute=True)
     compiled, expected = torch.compile(model, fullgraph=True), gradients(make("gpt"), *inputs("gpt"))

@@ -120,7 +120,8 @@ def test_recompute_when_compiled(name):
         scramble(each)
     assert_close(gradients(model, *inputs(name), call=compiled), gradients(plain, *inputs(name)), rtol=1e-4, atol=1e-5)
     assert_close(model.state_dict(), plain.state_dict())
-    assert graphs[0].count("tag_activation_checkpoint(") == 2
+    stretches = 2 if torch.__version__ >= "2.10" else {"cnn": 0, "branching": 1}[name]  # those without buffers
+    assert graphs[0].count("tag_activation_checkpoint(") == stretches
 
 
 def test_recompute_when_a_stretch_breaks_the_graph():

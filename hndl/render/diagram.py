@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import display_width, shorten
 from ..graph import Ref
+from ..shapes import shown_shape
 from ..solver import Node
 from . import figures
 from .outline import Item, Section
@@ -148,7 +149,7 @@ class Diagram:
             )
             quiet = (kept_shape or ref in labelled) and box.kind != "port" and box.state != "failed"
             labelled.add(ref)
-            label = "" if quiet else shorten(figures.shape(shape), 40)
+            label = "" if quiet else shorten(shown_shape(shape), 40)
             arrows.append(Arrow(source, target, label, order[target] == order[source] + 1))
         return arrows
 

@@ -1,19 +1,10 @@
-"""Shapes and numbers as the table writes them. What could not be measured is `?`."""
+"""Numbers as the table writes them. What could not be measured is `?`."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
 
-from ..shapes import format_shape
 from ..torch.costs import Cost
-
-
-def shape(sizes: Any) -> str:
-    """Where even the batch is unknown, as after a mistake, two axes are only the default."""
-    if sizes and len(sizes) == 2 and sizes[0] is None:
-        return "?" if sizes[1] is None else f"[…, {sizes[1]}]"
-    return format_shape(sizes)
 
 
 def exact(number: int | None) -> str:

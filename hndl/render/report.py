@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import HNDLError, printable, shorten
 from ..graph import Ref
 from ..plan.regraph import sizes_of
-from ..shapes import names_in
+from ..shapes import names_in, shown_shape
 from ..shapes.conditions import Conditions
 from ..solver import Node, Port
 from ..solver.results import Network
@@ -88,7 +88,7 @@ class Report:
 
     def port_text(self, port: Port) -> str:
         dtype = "" if port.dtype in (None, self.network.dtype) else f" {port.dtype}"
-        return f"{figures.shape(port.shape)}{dtype}"
+        return f"{shown_shape(port.shape)}{dtype}"
 
     @property
     def facts(self) -> list[tuple[str, str]]:
@@ -160,7 +160,7 @@ class Report:
         """A long table has none, which keeps the notebook small."""
         if len(self.nodes) > COMFORTABLE_ROWS:
             return ""
-        inputs = ", ".join(map(figures.shape, list(node.input_shapes.values())[:6]))
+        inputs = ", ".join(map(shown_shape, list(node.input_shapes.values())[:6]))
         return f"{f'line {node.line}: ' if node.line else ''}{inputs} → {self.shape(node)}"
 
     def shapes(self, node: Node) -> list[str]:

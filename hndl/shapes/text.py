@@ -40,6 +40,13 @@ def format_shape(shape: Sequence[object] | None) -> str:
     return "?" if shape is None else f"[{', '.join(['?' if size is None else str(size) for size in shape])}]"
 
 
+def shown_shape(shape: Shape | None) -> str:
+    """A shape for a table or a hint. Where even the batch is unknown, as after a mistake, two axes are only a guess."""
+    if shape and len(shape) == 2 and shape[0] is None:
+        return "?" if shape[1] is None else f"[…, {shape[1]}]"
+    return format_shape(shape)
+
+
 def axis_letter(rank: int | None, axis: int) -> str:
     return _LETTERS[rank][axis] if rank in _LETTERS else str(axis)
 

@@ -10,6 +10,7 @@ from torch.nn.utils import parametrize
 from ..plan import ResolvedPlan
 from ..torch.costs import Survey
 from ..torch.freezing import frozen_nodes, keep_frozen_parts_in_eval
+from ..torch.parameters import refresh_estimates, replaces_weights
 from ..values import Initializer
 from . import support
 from .bundle import Bundle
@@ -43,9 +44,8 @@ class State:
                     f"{holder}.{name} = {shared}" if is_plain(name) else f"setattr({holder}, {quoted(name)}, {shared})"
                 )
         for layer in self.layers:
-            changed = layer.node.options.init or layer.node.options.tie
-            if changed and any(map(parametrize.is_parametrized, layer.form.module.modules())):
-                yield f"{self.bundle.include(support.refresh_estimates)}({place_of(layer.key)})"
+            if replaces_weights(layer.node) and any(map(parametrize.is_parametrized, layer.form.module.modules())):
+                yield f"{self.bundle.include(refresh_estimates)}({place_of(layer.key)})"
 
     def _initialized(self, layer: Layer) -> Iterator[Code]:
         spell, paths = self.bundle.literal, self.survey.inventories[layer.node.id].paths

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
 
 class NetworkError(ValueError):
@@ -38,12 +37,3 @@ def refuse_additive_mask(mask: torch.Tensor) -> None:
 @torch.no_grad()
 def initialize_in_float32(scheme: Callable[..., Any], parameter: torch.Tensor, **keywords: Any) -> None:
     parameter.copy_(scheme(parameter.float(), **keywords))
-
-
-@torch.no_grad()
-def refresh_estimates(layer: nn.Module) -> None:
-    """Spectral norm estimates a weight's size over many steps, so it must catch up with one that was replaced."""
-    for part in layer.modules():
-        for name in getattr(part, "parametrizations", ()):
-            for _ in range(15):
-                getattr(part, name)

@@ -30,6 +30,9 @@ def _merge(adapter: Any, model: nn.Module, safe_merge: bool = False, adapter_nam
     layer = adapter.get_base_layer()
     path = next((path for path, module in model.named_modules() if module is adapter), "the layer")
     path = path.removeprefix("nodes.n_")
+    if _own(layer, "margins") or _own(layer, "channels_last"):  # later releases of peft cannot even attach one
+        message = f"the adapter of {path} does not line up with it, as it is causal, channels_last or unevenly padded"
+        raise HNDLError("E_RUNTIME", message, help="keep it unmerged, or move the layer to modules_to_save")
     # Once some adapters are merged peft runs no others, so only a merge of all must leave the results as they were.
     compared = _gain(layer) != 1 and adapter_names is None and not adapter.merged
     before = _response(adapter) if compared else None
@@ -52,9 +55,13 @@ def _unmerge(adapter: Any) -> None:
         type(adapter).unmerge(adapter)
 
 
+def _own(layer: nn.Module, setting: str) -> Any:
+    return vars(layer).get(setting) if type(layer).__module__.startswith("hndl.") else None
+
+
 def _gain(layer: nn.Module) -> float:
     """What an equalized layer multiplies its weight by on each call."""
-    return vars(layer).get("gain", 1) if type(layer).__module__.startswith("hndl.") else 1
+    return _own(layer, "gain") or 1
 
 
 @contextlib.contextmanager

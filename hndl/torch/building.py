@@ -21,7 +21,7 @@ from .costs import Survey
 from .devices import check_seed, choose_device, seeded
 from .inventory import inventory_of
 from .model import Model
-from .parameters import apply_arrangement, arrange, initialized, refresh_estimates
+from .parameters import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
 from .recomputing import Recompute, stretches
 
 
@@ -66,8 +66,8 @@ def build(
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)
     apply_arrangement(arrangement, modules)
-    for node in plan.nodes:
-        refresh_estimates(node, modules[node.id])
+    for node in filter(replaces_weights, plan.nodes):
+        refresh_estimates(modules[node.id])
     return Model(plan, modules, target, repeated)
 
 

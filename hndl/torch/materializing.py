@@ -17,7 +17,7 @@ from .costs import Survey
 from .devices import check_seed, choose_device, seeded
 from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
 from .model import Model
-from .parameters import apply_arrangement, initialized, refresh_estimates
+from .parameters import apply_arrangement, initialized, refresh_estimates, replaces_weights
 from .wrappers import unwrapped
 
 _CHANGED = "the model is no longer what its plan builds"
@@ -77,11 +77,13 @@ def _as_built(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, 
         if node.id in tied:
             waiting[node.id] = module
         else:
-            refresh_estimates(node, module)
+            if replaces_weights(node):
+                refresh_estimates(module)
             yield node, module
     apply_arrangement(replace(arrangement, trainable={}), waiting)
     for node_id, module in waiting.items():
-        refresh_estimates(plan[node_id], module)
+        if replaces_weights(plan[node_id]):
+            refresh_estimates(module)
         yield plan[node_id], module
 
 
@@ -98,7 +100,9 @@ def _fill(node: Node, module: nn.Module, fresh: nn.Module) -> None:
             from torch.distributed.tensor import distribute_tensor
 
             layout: Any = tensor
-            values = distribute_tensor(values, layout.device_mesh, layout.placements, src_data_rank=None)
+            # Every rank has the values. Older releases cannot be told so, and send rank 0's.
+            local: Any = {"src_data_rank": None} if torch.__version__ >= "2.7" else {}
+            values = distribute_tensor(values, layout.device_mesh, layout.placements, **local)
         if slot.kind == DERIVED and tensor.shape != values.shape:
             ours[name].put(values)
         else:

@@ -165,13 +165,17 @@ def _initialize(node: Node, module: nn.Module) -> None:
             parameter.copy_(values)
 
 
-def refresh_estimates(node: Node, module: nn.Module) -> None:
+@torch.no_grad()
+def refresh_estimates(layer: nn.Module) -> None:
     """Spectral norm estimates a weight's size over many steps, so it must catch up with one that was replaced."""
-    for part in module.modules() if node.options.init or node.options.tie else ():
+    for part in layer.modules():
         for name, steps in getattr(part, "parametrizations", {}).items():
-            with torch.no_grad():
-                for _ in range(0 if steps.original.is_meta else 15):
-                    getattr(part, name)
+            for _ in range(0 if steps.original.is_meta else 15):
+                getattr(part, name)
+
+
+def replaces_weights(node: Node) -> bool:
+    return bool(node.options.init or node.options.tie)
 
 
 def apply_arrangement(arrangement: Arrangement, modules: Mapping[str, nn.Module]) -> None:

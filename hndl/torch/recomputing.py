@@ -18,6 +18,8 @@ from ..values import brief
 from .layout import is_sharded
 
 Recompute = bool | str | Sequence[str]
+_UPDATES_TWICE = torch.__version__ < "2.10"
+"""PyTorch 2.5 compiles a checkpoint so that it updates its buffers twice; 2.10 is known not to."""
 
 
 def _is_exporting() -> bool:
@@ -75,6 +77,8 @@ def recompute(function: Callable[..., Any], modules: Sequence[nn.Module], *input
         or _is_exporting()
         or (not torch.compiler.is_compiling() and _is_transformed(inputs))
     ):
+        return function(*inputs)
+    if _UPDATES_TWICE and torch.compiler.is_compiling() and any(m.training and [*m.buffers()] for m in modules):
         return function(*inputs)
     before: list[_Moment] = []
 

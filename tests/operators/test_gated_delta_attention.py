@@ -29,10 +29,13 @@ def test_matches_gated_deltanet(device):
         hidden_size=16, num_attention_heads=2, linear_key_head_dim=8, linear_value_head_dim=8,
         linear_allow_neg_eigval=False,
     )  # fmt: skip
-    module = built(SOURCE.format("head", "chunk_size=4, eps=1e-5"), device=device)["n0"]
-    checks.assert_matches(
-        module, olmo.OlmoHybridGatedDeltaNet(config, 0), dict, [torch.randn(2, 11, 16, device=device)]
+    module, twin = (
+        built(SOURCE.format("head", "chunk_size=4, eps=1e-5"), device=device)["n0"],
+        olmo.OlmoHybridGatedDeltaNet(config, 0),
     )
+    if hasattr(twin, "q_conv1d"):
+        pytest.skip("this release of transformers has three convolutions where later ones have one")
+    checks.assert_matches(module, twin, dict, [torch.randn(2, 11, 16, device=device)])
 
 
 @KINDS

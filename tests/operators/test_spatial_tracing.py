@@ -59,6 +59,7 @@ def test_exports_with_free_sizes(case):
 
 
 def test_traces_symbolically(case):
+    need_torch("2.6", "torch.fx on promote_types")
     model, inputs = case
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(inputs[0]), model(inputs[0]))
 

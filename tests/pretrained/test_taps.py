@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torchvision
+from helpers import need_torch
 from torch import nn
 
 from hndl import HNDLWarning, Registry, analyze, resolve
@@ -90,6 +91,7 @@ def test_threads_whose_passes_overlap(tapped):
 
 
 def test_compiled_as_one_graph(tapped):
+    need_torch("2.6", "compiling taps as one graph")
     model, reference, _ = tapped
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="eager")

@@ -7,10 +7,11 @@ from typing import Any
 
 from ...language.flags import header_start
 from ...operator.declaration import Operator
+from ...shapes import shown_shape
 from ...solver import Node
 from ...values import literal
 from .cursor import locate
-from .document import Document, shape_text
+from .document import Document
 from .hints import inferred_arguments, span_of
 from .scope import Scope
 from .vocabulary import FLAGS, OPTIONS
@@ -93,7 +94,7 @@ def _facts(document: Document, nodes: list[Node]) -> list[tuple[str, str]]:
     rows = [("node" if len(nodes) == 1 else f"{len(nodes):,} nodes", span_of(node.id for node in nodes))]
     for side in ("input_shapes", "output_shapes"):
         for port in list(getattr(nodes[0], side))[:8]:
-            rows.append((port, span_of(shape_text(getattr(node, side).get(port)) for node in nodes)))
+            rows.append((port, span_of(shown_shape(getattr(node, side).get(port)) for node in nodes)))
     if inferred := inferred_arguments(document, nodes):
         rows.append(("inferred", ", ".join(inferred)))
     return rows

@@ -15,7 +15,7 @@ from ...language.source import Source
 from ...language.tensors import Tensor
 from ...limits import Limits
 from ...registry import Registry
-from ...shapes import format_shape
+from ...shapes import shown_shape
 from ...solver import Analysis
 from ...values import Initializer, brief
 from ..variables import MAGIC, read_magic
@@ -80,20 +80,13 @@ class Document:
         """A statement's value in a few characters: a shape for a tensor, and nothing for what is unknown."""
         if isinstance(value, Tensor):
             shape = self._shapes.get(value.ref)
-            return shape_text(shape) if shape and any(size is not None for size in shape[1:]) else ""
+            return shown_shape(shape) if shape and any(size is not None for size in shape[1:]) else ""
         if type(value) is tuple and any(isinstance(item, Tensor) for item in value):
             parts = [self.show(item) for item in value]
             if len(parts) > 2 and len(set(parts)) == 1 and parts[0]:
                 return f"{len(parts)} × {parts[0]}"
             return ", ".join(part or "?" for part in parts) if any(parts) else ""
         return brief(value) if is_constant(value) else ""
-
-
-def shape_text(shape: Any) -> str:
-    """As the table writes it. `render` is too slow to import between two keys."""
-    if shape and len(shape) == 2 and shape[0] is None:  # after a mistake, two axes are only the default
-        return "?" if shape[1] is None else f"[…, {shape[1]}]"
-    return format_shape(shape)
 
 
 def is_constant(value: Any) -> bool:
