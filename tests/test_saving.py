@@ -197,3 +197,11 @@ def test_the_first_format_still_opens():
     assert not model.training and model["norm"].num_batches_tracked == 1
     with safetensors.safe_open(SAMPLE, "pt") as file:
         assert json.loads(file.metadata()["hndl.plan"])["source"] == model.plan.source
+
+
+def test_pytorchs_own_spectral_norm_is_saved_as_ours(tmp_path):
+    model, x = network("linear(3, spectral_norm=True)", ("B", 4)).eval(), torch.randn(2, 4)
+    theirs = torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(4, 3)).eval()
+    model[0].parametrizations.weight = theirs.parametrizations.weight
+    save(model, tmp_path / "model")
+    assert torch.equal(load(tmp_path / "model")(x), model(x))

@@ -13,6 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ..shapes import format_shape
 
 _TRANSPARENT = ("_orig_mod", "_checkpoint_wrapped_module")
+# A pickled model may hold PyTorch's own, which has the same state and results.
+_ALIKE = {("torch.nn.utils.parametrizations", "_SpectralNorm"): ("hndl.operators._spectral", "SpectralNorm")}
 _PLAIN = (bool, int, float, str, tuple)
 PARAMETER, BUFFER, DERIVED = "parameter", "buffer", "derived"
 """A derived buffer is one that `state_dict` leaves out, because the constructor computes it."""
@@ -115,7 +117,7 @@ def _class_of(module: nn.Module) -> tuple[str, str]:
     cls = next(
         cls for cls in type(module).__mro__ if not cls.__module__.startswith(made_up) and cls.__module__ != "abc"
     )
-    return cls.__module__, cls.__qualname__
+    return _ALIKE.get(name := (cls.__module__, cls.__qualname__), name)
 
 
 def _label(module: nn.Module, planned: nn.Module) -> str:
