@@ -6,6 +6,7 @@ from hndl import Registry
 from hndl.testing import available_devices
 
 torch.set_num_threads(1)
+collect_ignore = ["ranks.py"]  # only torchrun imports it, where PyTorch is new enough
 
 
 @pytest.fixture(params=available_devices())
