@@ -93,7 +93,7 @@ def test_a_selected_node_shows_its_arguments_parameters_cost_and_reasons(lab, ou
     details = output.get_by_role("region", name="Details")
     for text in ("out_features=2*", "bias=True", "weight [2, 8] 16", "18 parameters", "16 MACs", "line 7"):
         expect(details).to_contain_text(text)
-    expect(details).to_contain_text("2 is the width of output_shape [B, 2]")
+    expect(details).to_contain_text("2 is the width of -o [B, 2]")
     assert lab.page.evaluate("pointed.line") == 7
     details.get_by_role("button", name="8 is out_channels of conv (line 2)").click()
     expect(details).to_contain_text("weight [8, 3, 3, 3] 216 frozen")
