@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ..errors import HNDLError, HNDLWarning, listing
+from .freezing import in_eval_mode
 from .layout import slots_of
 
 
@@ -78,13 +79,10 @@ def _scaled(layer: Any) -> Iterator[None]:
 
 @torch.no_grad()
 def _response(adapter: Any) -> torch.Tensor:
-    weight, modes = adapter.get_base_layer().weight, [(part, part.training) for part in adapter.modules()]
+    weight = adapter.get_base_layer().weight
     given = torch.randn(8, weight.shape[1], generator=torch.Generator().manual_seed(0), device="cpu")
-    try:
-        return adapter.eval()(given.to(weight)).float()
-    finally:
-        for part, mode in modes:
-            part.training = mode
+    with in_eval_mode(adapter):
+        return adapter(given.to(weight)).float()
 
 
 def _fold_parametrization(layer: Any, path: str) -> None:

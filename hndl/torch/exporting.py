@@ -22,6 +22,7 @@ from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from .construction import dtype_text
 from .drafts import path_of, replacing
+from .freezing import in_eval_mode
 from .model import Model
 from .rewrites import ForOnnx, recurrent_layers_as_loops, sizes_may_be_one
 from .samples import checked_sizes, first_fault, gist, inputs_at, trials_around, working_sizes
@@ -213,14 +214,8 @@ def _pins(sizes: Mapping[str, int]) -> str:
 
 @contextlib.contextmanager
 def _evaluating(model: Model) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
-        with torch.random.fork_rng([]):
-            yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
+    with in_eval_mode(model), torch.random.fork_rng([]):
+        yield
 
 
 @contextlib.contextmanager

@@ -1,9 +1,10 @@
-"""Keep what a config froze in eval mode, for as long as it stays frozen."""
+"""Hold modules in eval mode: what a config froze for as long as it stays frozen, and others for a moment."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from torch import nn
@@ -56,3 +57,15 @@ def keep_frozen_parts_in_eval(module: nn.Module, whole: bool) -> None:
     elif not all(trains):
         for child in module.children():
             keep_frozen_parts_in_eval(child, whole)
+
+
+@contextlib.contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """Afterwards each part has its own mode again, which `train` would not give it."""
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        module.eval()
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
