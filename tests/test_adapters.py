@@ -94,6 +94,10 @@ def test_a_merge_folds_spectral_norm_in(call, tmp_path):
     assert_close(merged(x), tuned)
     assert_close(other(x), tuned)
     assert raised(save, merged, tmp_path / "model").code == "E_INTEGRITY"
+    plain = network(call.replace("spectral_norm=True, ", ""), ("B", 2, 4, 4))
+    plain.load_state_dict(merged.state_dict())
+    save(plain, tmp_path / "model")
+    assert_close(load(tmp_path / "model")(x), tuned)
 
 
 @pytest.mark.parametrize("targets", [["n_head"], ["n_embed"], ["n_head", "n_embed"]])

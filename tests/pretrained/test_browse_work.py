@@ -44,8 +44,20 @@ def test_a_slow_earlier_choice_never_overwrites_a_later_one(provide, later, fail
     assert (widget.provider, widget.cell, widget._status["choice"]) == ("mine", cell, {})
 
 
+def assert_draws_go_on_from(seed, turns, busy):
+    """Draw whenever another thread gives up its turn, and once it has finished."""
+    drawn = []
+    while busy():
+        if turns.n_waiting:
+            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
+        time.sleep(0.001)
+    drawn.append(torch.rand(1))
+    alone = torch.Generator().manual_seed(seed)
+    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
+
+
 def test_work_for_the_page_leaves_a_training_cell_its_random_numbers(provide):
-    turns, drawn = threading.Barrier(2), []
+    turns = threading.Barrier(2)
 
     def build():
         if threading.current_thread().name == "hndl-browse":
@@ -60,19 +72,13 @@ def test_work_for_the_page_leaves_a_training_cell_its_random_numbers(provide):
     widget = opened(made)
     torch.manual_seed(5)
     tell(widget, "preview", x, wait=False)
-    while widget._status["preview"]:
-        if turns.n_waiting:
-            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
-        time.sleep(0.001)
-    drawn.append(torch.rand(1))
-    alone = torch.Generator().manual_seed(5)
-    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
+    assert_draws_go_on_from(5, turns, lambda: widget._status["preview"])
     assert widget.preview(x)["forward"].equal(made.model(x))  # the model that the thread loaded
 
 
 @pytest.mark.parametrize("seeds", [False, True])
 def test_exploring_a_providers_checkpoint_leaves_a_training_cell_its_random_numbers(provide, seeds):
-    turns, drawn = threading.Barrier(2), []
+    turns = threading.Barrier(2)
 
     def build():
         if threading.current_thread() is mover:
@@ -86,13 +92,7 @@ def test_exploring_a_providers_checkpoint_leaves_a_training_cell_its_random_numb
     widget = explore(made.call(), ("B", 3, 4, 4), registry=made.registry)
     torch.manual_seed(5)
     mover.start()
-    while mover.is_alive():
-        if turns.n_waiting:
-            turns.wait(), drawn.append(torch.rand(1)), turns.wait()
-        time.sleep(0.001)
-    drawn.append(torch.rand(1))
-    alone = torch.Generator().manual_seed(5)
-    assert len(drawn) > 1 and drawn == [torch.rand(1, generator=alone) for _ in drawn]
+    assert_draws_go_on_from(5, turns, mover.is_alive)
     assert widget.plan.output_shape == ("B", 4, 6, 6)
 
 
