@@ -20,7 +20,8 @@ RATIOS = {
         *(resolving.chain, resolving.scaling, resolving.cell, resolving.checkpoint),
     )
 }
-SCRIPTS = ("limits", "display", "editor")
+IN_CHROMIUM = ("display", "editor")
+SCRIPTS = ("limits", "browse", *IN_CHROMIUM)
 _HERE = Path(__file__).parent
 _ROW = "{:41}{:30}{:>10}{:>10}{:>14}  {}"
 
@@ -71,7 +72,7 @@ def main() -> int:
             print(row(result), flush=True)
             passed &= met(result)
     for name in (name for name in names if name in SCRIPTS):
-        runs = name == "limits" or _has_chromium()
+        runs = name not in IN_CHROMIUM or _has_chromium()
         print(f"\n{name}" if runs else f"\n{name} is skipped: it needs Chromium and the dev extra", flush=True)
         passed &= not runs or subprocess.run([sys.executable, _HERE / f"{name}.py"]).returncode == 0
     return 0 if passed else 1
