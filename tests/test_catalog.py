@@ -76,7 +76,7 @@ def test_models_pickle(alias):
 @pytest.mark.parametrize("alias", ALIASES)
 def test_placement_on_fake_cuda(alias, monkeypatch):
     """Fake tensors refuse to mix devices as real ones do, so this finds a tensor that is made on the CPU."""
-    need_torch("2.6", "faking CUDA without a driver")
+    need_torch("2.10", "faking CUDA without a driver")
     if alias == "gru":
         pytest.skip("PyTorch has no fake GRU kernel for CUDA; lstm runs the same code around it")
     if alias == "lstm":  # PyTorch would hand the fake tensors to the real cuDNN

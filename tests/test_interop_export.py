@@ -35,8 +35,8 @@ def declared(ports):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_export_serves_every_size(name, trunk):
-    if name == "trunk":
-        need_torch("2.11", "serving a feature map of one pixel")
+    if since := {"branching": "2.10", "trunk": "2.11"}.get(name):
+        need_torch(since, "serving a feature map of one pixel")
     model = scramble(make(name, trunk))
     before, random = copy.deepcopy(model), torch.get_rng_state()
     program = export(model).module()

@@ -75,7 +75,7 @@ def test_a_graph_traced_from_fake_tensors_routes_real_ones():
 
 
 def test_traces():
-    need_torch("2.6", "compiling sizes that depend on values")
+    need_torch("2.10", "compiling sizes that depend on values")
     checks.assert_traces("moe(3, 8)")
 
 
