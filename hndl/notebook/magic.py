@@ -11,6 +11,7 @@ def load_ipython_extension(shell: Any) -> None:
     # The package must import without IPython, so that asking for a widget can name the extra.
     from IPython.core.magic import no_var_expand
 
+    from .editor.completer import add_completer
     from .editor.service import serve
 
     # The imports below wait for the first use, so that loading the extension does not load PyTorch.
@@ -33,6 +34,7 @@ def load_ipython_extension(shell: Any) -> None:
             run_cell(line, cell, shell.user_ns)
 
     shell.register_magic_function(hndl, "line_cell")
+    add_completer(shell)
     serve(shell)
     if magic_first not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.insert(0, magic_first)

@@ -1,4 +1,4 @@
-"""Connect the editor's requests to a kernel: a comm for the extension, and a completer for every front end."""
+"""Answer the extension's requests, which reach a kernel over comms."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from IPython.core.completer import SimpleCompletion, context_matcher
-
-from .document import magic_line
 from .requests import answer
 
 TARGET = "hndl.editor"
@@ -19,42 +16,15 @@ PROTOCOL = 1
 """The extension is installed with the server and this package with the kernel, so the two can differ in age."""
 
 _QUICK_TURN, _TYPING_PAUSE = 0.0002, 5
-_KINDS = {"operator": "function", "block": "function", "argument": "param", "option": "param", "keyword": "keyword"}
 
 
 def serve(shell: Any) -> None:
-    matchers = shell.Completer.custom_matchers
-    if any(getattr(matcher, "matcher_identifier", None) == TARGET for matcher in matchers):
-        return
-
-    @context_matcher(identifier=TARGET, priority=100)
-    def matcher(context: Any) -> dict[str, Any]:
-        return _matches(context, shell.user_ns)
-
-    matchers.append(matcher)
-    if kernel := getattr(shell, "kernel", None):
-        import comm
-
-        comm.get_comm_manager().register_target(TARGET, _Server(shell, kernel).open)
-
-
-def _matches(context: Any, namespace: dict[str, Any]) -> dict[str, Any]:
-    lines = context.full_text.split("\n")
-    first = magic_line(lines)
-    if first is None or context.cursor_line < first:
-        return {"completions": []}
-    before = "\n".join([*lines[: context.cursor_line], lines[context.cursor_line][: context.cursor_position]])
-    request = {"kind": "complete", "before": before, "after": context.full_text[len(before) :], "patient": True}
-    reply = answer(request, namespace)
-    word = reply["word"]
-    found = [
-        SimpleCompletion(item["text"], type=_KINDS.get(item["kind"], "instance"))
-        for item in reply["items"]
-        if item["text"].startswith(word)
-    ]
-    # IPython falls back on Python's names unless there is a match, so the word itself stands in for none.
-    completions = found or [SimpleCompletion(word)]
-    return {"completions": completions, "matched_fragment": word, "suppress": True, "ordered": True}
+    """Accept the extension's comms, if the shell is a kernel's. A second call does nothing."""
+    kernel = getattr(shell, "kernel", None)
+    # The kernel's own manager, since the `comm` package came only with ipykernel 6.18.
+    comms = getattr(kernel, "comm_manager", None)
+    if comms is not None and TARGET not in comms.targets:
+        comms.register_target(TARGET, _Server(shell, kernel).open)
 
 
 class _Server:
