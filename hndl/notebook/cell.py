@@ -17,6 +17,7 @@ from ..solver import Analysis
 from ..torch import Model, build, copy_weights
 from ..torch.costs import Survey
 from ..torch.wrappers import inside_wrappers
+from .origins import remember_flags
 from .variables import read_magic
 
 _EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
@@ -51,9 +52,11 @@ def run_cell(line: str, body: str, namespace: dict[str, Any]) -> None:
     model, problems = None, Survey.of(analysis, registry).problems
     if analysis.plan and flags.name and not problems:
         header = header_flags(Source(body, analysis.plan.limits))
+        seed = header.seed if flags.seed is None else flags.seed
+        device = flags.device or header.device
         try:
-            seed = header.seed if flags.seed is None else flags.seed
-            model = build(analysis.plan, flags.device or header.device or "auto", initialization_seed=seed)
+            model = build(analysis.plan, device or "auto", initialization_seed=seed)
+            remember_flags(model.plan, replace(flags, seed=seed, device=device))
         except HNDLError as error:
             problems = list(error.diagnostics)
     if problems or analysis.errors:
