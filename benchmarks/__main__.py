@@ -16,7 +16,7 @@ from .measuring import Result
 RATIOS = {
     function.__name__: function
     for function in (
-        *(running.forward, running.training, running.tap, designing.table, designing.diagram),
+        *(running.forward, running.training, running.tap, designing.table, designing.diagram, designing.diff),
         *(resolving.chain, resolving.scaling, resolving.cell, resolving.checkpoint),
     )
 }

@@ -1,4 +1,4 @@
-"""From an edited ResNet-50 to its table and its diagram, beside the tools that need a model for them."""
+"""From an edited ResNet-50 to its table and its diagram, beside the tools that need a model for them; and `diff`."""
 
 from __future__ import annotations
 
@@ -15,15 +15,17 @@ import torchview
 from torch import nn
 from torchvision.models.resnet import Bottleneck, ResNet
 
-from hndl import analyze, gallery
+from hndl import analyze, gallery, resolve
 from hndl.render import to_svg
 
-from .measuring import Pair, Result, timed
+from .measuring import Pair, Result, Work, timed
 
 _SHAPE = (1, 3, 224, 224)
 _WIDTHS = (64, 128, 256, 512)
 _SOURCE = gallery.source("resnet50")
 _STAGES = re.compile(r"^stages = .*", re.MULTILINE)
+_DIFF_EDITS = {"relu to tanh": ("linear(8); tanh()", 1.0), "wider and deeper": ("linear(9); relu()", 1.2)}
+"""What each line becomes, and by what factor their number grows."""
 
 
 def _edits(first: int) -> Iterator[list[int]]:
@@ -75,3 +77,17 @@ def table(device: torch.device) -> Iterator[Result]:
 
 def diagram(device: torch.device) -> Iterator[Result]:
     yield Result("ResNet-50, edit to diagram", "torchview on the meta device", 1 / 2, *timed(diagrams(), 16))
+
+
+def _diff_of(nodes: int, edited_line: str, growth: float) -> Work:
+    lines = nodes // 2
+    old = resolve("linear(8); relu()\n" * lines, ("B", 8))
+    new = resolve(f"{edited_line}\n" * round(lines * growth), ("B", 8))
+    return lambda: old.diff(new)
+
+
+def diff(device: torch.device) -> Iterator[Result]:
+    for nodes in (100, 1_000):
+        for edit, (line, growth) in _DIFF_EDITS.items():
+            pair = Pair(_diff_of(10 * nodes, line, growth), _diff_of(nodes, line, growth))
+            yield Result(f"diff of {10 * nodes:,} nodes, {edit}", f"diff of {nodes:,}", 15, *timed(pair, 7))

@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import display
 
 from ..api import analyze_with
-from ..errors import Diagnostic, HNDLError, count, listing
+from ..errors import Diagnostic, HNDLError, listing
 from ..language.flags import USAGE, Flags, header_flags
 from ..language.source import Source
 from ..render import to_bundle
@@ -100,7 +100,4 @@ def _failure(analysis: Analysis, flags: Flags, namespace: Mapping[str, Any]) -> 
 def _keep_weights(model: Model, name: str, namespace: Mapping[str, Any]) -> list[str]:
     if not isinstance(previous := inside_wrappers(namespace.get(name)), Model):
         return [f"No weights were kept: {name} held no earlier model."]
-    kept, fresh, dropped = copy_weights(model, previous)
-    remarks = [f"Kept {len(kept):,} of {count(len(kept) + len(fresh), 'tensor')} from the previous {name}."]
-    remarks += [f"Not kept: {listing([f'{key} ({why})' for key, why in fresh.items()], most=12)}."] if fresh else []
-    return remarks + ([f"No longer used: {listing(dropped, most=12)} of the previous {name}."] if dropped else [])
+    return copy_weights(model, previous).summary(name)

@@ -1,9 +1,8 @@
-"""Compare two plans by aligning their nodes, whose automatic ids shift with every insertion."""
+"""List the differences between two plans whose nodes have been aligned."""
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from ..shapes import format_shape
 from ..solver import Node
 from ..solver.results import Network
 from ..values import literal
+from .traits import is_named
 
 
 @dataclass(frozen=True)
@@ -42,71 +42,20 @@ class PlanDiff(tuple[Change, ...]):
         printer.text(repr(self))
 
 
-def align(old: Network, new: Network) -> dict[str, str]:
-    """Map the ids of `old` to those of the nodes of `new` that stand for the same layer."""
-    named = {node.id: node for index, node in enumerate(new.nodes) if _is_named(node, index)}
-    pairs = {node.id: node.id for node in old.nodes if node.id in named and named[node.id].identity == node.identity}
-    places = _places(old) | _places(new)
-    keys: list[Callable[[Node], Hashable]] = [
-        # The norm after a loop looks just like the one that opens a new pass; only where it stands tells them apart.
-        lambda node: (node.identity, tuple(node.args.items()), node.options, places[id(node)]),
-        lambda node: (node.identity, tuple(node.args.items()), node.options, len(node.groups)),
-        lambda node: (node.identity, tuple(node.args.items()), node.options),
-        lambda node: (node.identity, tuple(item for item in node.args.items() if item[0] not in node.inferred)),
-        lambda node: node.identity,
-    ]
-    if not all(any(node.groups for node in side.nodes) for side in (old, new)):
-        del keys[:2]
-    rest = [[node for node in side.nodes if node.id not in pairs] for side in (old, new)]
-    return pairs | dict(_match(rest[0], rest[1], keys))
-
-
-def _places(network: Network) -> dict[int, int]:
-    """For each node, by `id`, a hash of what the pass or block call that it stands in consists of."""
-    members: dict[Hashable, list[Node]] = {}
-    for node in network.nodes:
-        members.setdefault(node.groups, []).append(node)
-    places: dict[int, int] = {}
-    for groups, nodes in members.items():
-        places |= dict.fromkeys(map(id, nodes), hash(tuple(node.identity for node in nodes)) if groups else 0)
-    return places
-
-
-def _is_named(node: Node, index: int) -> bool:
-    return node.id.rpartition("_")[2] != f"n{index}"
-
-
-def _match(
-    old: Sequence[Node], new: Sequence[Node], keys: list[Callable[[Node], Hashable]]
-) -> Iterator[tuple[str, str]]:
-    """Pair nodes that agree on the first key, then what lies between those by the looser ones."""
-    if not keys or not old or not new:
-        return
-    a, b = [keys[0](node) for node in old], [keys[0](node) for node in new]
-    # Trimming the common ends keeps difflib, which is quadratic on repetitive input, to the part that changed.
-    shorter = min(len(a), len(b))
-    head = next((i for i in range(shorter) if a[i] != b[i]), shorter)
-    tail = next((i for i in range(shorter - head) if a[-1 - i] != b[-1 - i]), shorter - head)
-    yield from ((old[i].id, new[i].id) for i in (*range(head), *range(-tail, 0)))
-    matcher = difflib.SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=shorter > 2000)
-    for tag, i, j, k, m in matcher.get_opcodes():
-        left, right = old[head + i : head + j], new[head + k : head + m]
-        yield from ((x.id, y.id) for x, y in zip(left, right)) if tag == "equal" else _match(left, right, keys[1:])
-
-
-def diff(old: Network, new: Network, same: bool) -> PlanDiff:
-    if same:
-        return PlanDiff()
-    comparison = _Comparison(old, new)
+def diff(old: Network, new: Network, pairs: Mapping[str, str]) -> PlanDiff:
+    """`pairs` maps the ids of `old` to those of the same layers in `new`."""
+    comparison = _Comparison(old, new, pairs)
     return PlanDiff(list(comparison.changes(consequences=False)) or comparison.changes(consequences=True))
 
 
 class _Comparison:
-    def __init__(self, old: Network, new: Network) -> None:
-        self.old, self.new, self.forward = old, new, align(old, new)
+    def __init__(self, old: Network, new: Network, pairs: Mapping[str, str]) -> None:
+        self.old = old
+        self.new = new
+        self.forward = pairs
         self.backward = {after: before for before, after in self.forward.items()}
         self.olds, self.news = ({node.id: node for node in side.nodes} for side in (old, new))
-        self.named = {node.id for side in (old, new) for i, node in enumerate(side.nodes) if _is_named(node, i)}
+        self.named = {node.id for side in (old, new) for i, node in enumerate(side.nodes) if is_named(node, i)}
 
     def changes(self, consequences: bool) -> Iterator[Change]:
         if details := tuple(self._contract(consequences)):

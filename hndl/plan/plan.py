@@ -73,7 +73,9 @@ class ResolvedPlan(Network):
         if not isinstance(other, ResolvedPlan):
             message = f"diff compares two plans, not a plan and a {type(other).__name__}"
             raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns, or model.plan")
-        return diff(self, other, same=self == other)
+        if self == other:
+            return PlanDiff()
+        return diff(self, other, late("torch.transfer").align_layers(self, other).pairs)
 
     def to_json(self) -> str:
         """The plan as text that `from_json` restores."""

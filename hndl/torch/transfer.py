@@ -2,26 +2,96 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import HNDLError
+from ..errors import HNDLError, count, listing
 from ..operator.declaration import Operator
-from ..plan.diff import align
+from ..plan import ResolvedPlan
+from ..plan.alignment import Alignment
 from ..plan.regraph import operator_of
 from ..shapes import format_shape
 from ..solver import Node
+from ..values import FrozenDict
+from .inventory import Recipe, planned_inventory
 from .model import Model
+from .wrappers import inside_wrappers
+
+_MOST_LISTED = 12
 
 
-class Copied(NamedTuple):
-    """Tensors as `node.parameter`: those copied, those left as they were built (with why), and those left behind."""
-
+class _Tensors(NamedTuple):
     kept: tuple[str, ...]
     fresh: dict[str, str]
     dropped: tuple[str, ...]
+
+
+class Copied(_Tensors):
+    """What `copy_weights` did. It unpacks as `kept, fresh, dropped`, and prints as a summary.
+
+    Attributes:
+        kept: The tensors that were copied, each as `node.parameter`.
+        fresh: Those left as they were built, each with the reason.
+        dropped: Those of the previous model that were left behind.
+        moved: The layers that took weights from another position, each with the id that it had.
+        doubtful: The layers that took weights although another match was about as good, likewise.
+    """
+
+    moved: Mapping[str, str] = FrozenDict()
+    doubtful: Mapping[str, str] = FrozenDict()
+
+    def summary(self, previous: str = "model") -> list[str]:
+        """One sentence for each thing worth knowing. `previous` is what to call the earlier model."""
+        total = count(len(self.kept) + len(self.fresh), "tensor")
+        lines = [f"Kept {len(self.kept):,} of {total} from the previous {previous}."]
+        if self.fresh:
+            reasons = [f"{name} ({why})" for name, why in self.fresh.items()]
+            lines.append(f"Not kept: {listing(reasons, most=_MOST_LISTED)}.")
+        if self.dropped:
+            lines.append(f"No longer used: {listing(self.dropped, most=_MOST_LISTED)} of the previous {previous}.")
+        if certain := {new: old for new, old in self.moved.items() if new not in self.doubtful}:
+            lines.append(f"Moved with their layers: the weights of {_origins(certain)}.")
+        if self.doubtful:
+            lines.append(
+                f"In doubt: the weights of {_origins(self.doubtful)}, since the edit can be read in more than one way. "
+                'A layer with name="..." is always matched by its name.'
+            )
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join(self.summary())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def _origins(layers: Mapping[str, str]) -> str:
+    return listing([f"{new} (from {old})" for new, old in layers.items()], most=_MOST_LISTED)
+
+
+def align_layers(old: ResolvedPlan, new: ResolvedPlan) -> Alignment:
+    """Which layer of `new` is which of `old`. `plan.diff` and `copy_weights` both go by this."""
+    stateful: set[str] = set()
+    for plan in (old, new):
+        # Arguments such as affine=False decide whether a layer has state, but its input's size does not.
+        for node in {(node.identity, node.args): node for node in plan.nodes}.values():
+            if node.identity not in stateful and _has_state(node, plan):
+                stateful.add(node.identity)
+    return Alignment(old, new, stateful)
+
+
+def _has_state(node: Node, plan: ResolvedPlan) -> bool:
+    try:
+        recipe = Recipe.of(node, plan.dtype, plan.registry)
+        if recipe.operator.traced:  # a checkpoint, which is slow to construct
+            return True
+        inventory = planned_inventory(recipe)
+    except Exception:  # a pickled plan lacks its custom operators, and their constructors may raise anything
+        return True
+    return bool(inventory.paths or inventory.buffer_bytes)
 
 
 def copy_weights(model: Model, previous: Model) -> Copied:
@@ -29,30 +99,35 @@ def copy_weights(model: Model, previous: Model) -> Copied:
 
     >>> from hndl.torch import network
     >>> old, new = network("linear(8)", ("B", 4)), network("dropout(); linear(8); linear(2)", ("B", 4))
-    >>> copy_weights(new, old).kept
-    ('n1.weight', 'n1.bias')
+    >>> copy_weights(new, old)
+    Kept 2 of 4 tensors from the previous model.
+    Not kept: n2.weight (new) and n2.bias (new).
 
-    Nodes are matched as `plan.diff` matches them, so inserting a layer does not shift weights into its neighbours.
+    Layers are matched as `plan.diff` matches them: by name, and then by their place among the layers with state.
     """
+    model = inside_wrappers(model)
+    previous = inside_wrappers(previous)
     if not isinstance(model, Model) or not isinstance(previous, Model):
         raise HNDLError(
             "E_ARGUMENT", "copy_weights takes two HNDL models", help="for other modules use load_state_dict"
         )
-    sources = {new: old for old, new in align(previous.plan, model.plan).items()}
-    before = {node.id: previous[node.id].state_dict(keep_vars=True) for node in previous.plan.nodes}
-    state = [
-        (node, name, tensor)
-        for node in model.plan.nodes
-        for name, tensor in model[node.id].state_dict(keep_vars=True).items()
-        if isinstance(tensor, torch.Tensor)
-    ]
-    kept, fresh, used, filled = [], {}, set(), set()
+    alignment = align_layers(previous.plan, model.plan)
+    origins = {new: old for old, new in alignment.pairs.items()}
+    before = {node.id: _tensors(previous, node) for node in previous.plan.nodes}
+    state = [(node, name, tensor) for node in model.plan.nodes for name, tensor in _tensors(model, node).items()]
+
+    kept: list[str] = []
+    fresh: dict[str, str] = {}
+    receivers: dict[str, str] = {}
+    used: set[int] = set()
+    filled: set[int] = set()
     # Owners first: a parameter that is tied now takes its owner's values, and what it held before is left behind.
     for node, name, tensor in sorted(state, key=lambda item: _is_tied(*item[:2])):
         if id(tensor) in filled:
             continue
         filled.add(id(tensor))
-        old_id, label = sources.get(node.id), f"{node.id}.{name}"
+        label = f"{node.id}.{name}"
+        old_id = origins.get(node.id)
         old = before[old_id].get(name) if old_id else None
         used.add(id(old))
         if old is None or old.is_meta or old_id is None:
@@ -65,13 +140,25 @@ def copy_weights(model: Model, previous: Model) -> Copied:
             with torch.no_grad():
                 tensor.copy_(old)
             kept.append(label)
+            receivers[node.id] = old_id
+
     dropped = (
         f"{node_id}.{name}"
         for node_id, tensors in before.items()
         for name, tensor in tensors.items()
-        if isinstance(tensor, torch.Tensor) and id(tensor) not in used
+        if id(tensor) not in used
     )
-    return Copied(tuple(kept), fresh, tuple(dropped))
+    report = Copied(tuple(kept), fresh, tuple(dropped))
+    moved = alignment.moved()
+    doubtful = alignment.doubtful()
+    report.moved = {new: old for new, old in receivers.items() if new in moved}
+    report.doubtful = {new: old for new, old in receivers.items() if new in doubtful}
+    return report
+
+
+def _tensors(model: Model, node: Node) -> dict[str, torch.Tensor]:
+    state = model[node.id].state_dict(keep_vars=True)
+    return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
 
 
 def _is_tied(node: Node, name: str) -> bool:

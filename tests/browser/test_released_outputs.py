@@ -20,7 +20,8 @@ def test_each_output_is_drawn(lab, release):
     lab.read("outputs.ipynb")
     for index, cell in enumerate(cells[1:], 1):
         network = json.loads(cell.outputs[-1].data[MIME_TYPE]["network"])
+        last_id = network["nodes"][-1][0]
         output = lab.cell(index).locator(".hndl-output")
         output.scroll_into_view_if_needed()
         expect(output.locator(".hndl-viewport .hndl-box").first).to_be_attached(timeout=60_000)
-        expect(output.locator("table").first).to_contain_text(network["nodes"][-1]["id"])
+        expect(output.locator("table").first).to_contain_text(last_id)

@@ -143,5 +143,5 @@ def test_pickled_results_open(among_samples):
         assert [change.kind for change in found["diff"]] == ["removed", "changed"]
         assert "out_features 8 → 16" in repr(found["diff"])
         assert tuple(found["copied"]) == (("n0.weight", "n0.bias", "n2.weight", "n2.bias"), {}, ())
-        assert "4" in repr(found["copied"]) or "n0.weight" in repr(found["copied"])
+        assert repr(found["copied"]) == "Kept 4 of 4 tensors from the previous model."
         assert analyze("relu()", ("B", 4), registry=found["registry"]).plan
