@@ -15,6 +15,8 @@ from .weights import Header
 COMMIT = re.compile(r"[0-9a-f]{40}")
 _PATIENCE = 10
 """Seconds to wait for an answer that can be done without."""
+_SEARCH_WAIT = 30
+"""Seconds to wait for a search, which the user has asked for and can cancel."""
 
 
 def cached(repo: str, revision: str, filename: str) -> Path | None:
@@ -87,16 +89,22 @@ def licence(repo: str, commit: str) -> str:
 def search(words: str, most: int) -> list[tuple[str, str, int | None]]:
     """The most downloaded repositories with safetensors weights that match, each with its task and its downloads."""
     client = need("huggingface_hub")
+    utils = need("huggingface_hub.utils")
+    query = {"search": words, "filter": "safetensors", "sort": "downloads", "limit": most}
     try:
-        with quiet():
-            found = list(client.HfApi().list_models(search=words, filter="safetensors", sort="downloads", limit=most))
+        # list_models takes no timeout, so it would wait for ever on a connection that hangs.
+        url = f"{client.HfApi().endpoint}/api/models"
+        response = client.get_session().get(url, params=query, headers=utils.build_hf_headers(), timeout=_SEARCH_WAIT)
+        utils.hf_raise_for_status(response)
+        found = [client.ModelInfo(**entry) for entry in response.json()[:most]]
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        offline = isinstance(error, need("huggingface_hub.errors").OfflineModeIsEnabled)
-        reason = "offline mode is on" if offline else f"HTTP {status}" if status else gist(error)
-        raise refuse(
-            f"Hub search is unavailable here ({reason})", "type a full hf://owner/repo name instead"
-        ) from error
+        if isinstance(error, need("huggingface_hub.errors").OfflineModeIsEnabled):
+            reason = "offline mode is on"
+        else:
+            reason = f"HTTP {status}" if status else gist(error)
+        remedy = "type a full hf://owner/repo name instead"
+        raise refuse(f"Hub search is unavailable here ({reason})", remedy) from error
     usable = (model for model in found if model.library_name in (None, "transformers", "timm", "sentence-transformers"))
     return [(model.id, model.pipeline_tag or "", model.downloads) for model in usable]
 
