@@ -52,6 +52,8 @@ def test_torchvision_reuses_its_relu(provide):
     widget = opened(provide(torchvision.models.resnet18))
     assert rows(widget)["layer1.0.relu"].marks == ["runs twice"]
     assert (dict(widget._checkpoint["facts"])["MACs"], widget.stages[-1]) == ("1.81 G", "layer4")
+    widget.input_shape = ("B", 3, 32, 32)  # the last stage's map is a single pixel
+    assert widget.stages == ("layer1", "layer2", "layer3", "layer4")
 
 
 @pytest.mark.filterwarnings("ignore::hndl.HNDLWarning")

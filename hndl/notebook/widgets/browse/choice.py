@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +13,8 @@ from ....pretrained.progress import announce
 from ....pretrained.request import Request, refuse
 from ....pretrained.selection import check_layers, select
 from ....registry import Registry
-from ....values import DTYPES, brief, literal
+from ....values import brief, literal
+from .naming import variable_names
 from .opened import Opened, identify, usual_inputs
 from .tree import Sizes
 
@@ -159,18 +159,4 @@ class Choice:
         return f"%%hndl backbone {' '.join(words)}\n{self.code}"
 
     def _names(self) -> list[str]:
-        """A variable for each layer. Those without a digit get an ending, which no word of the language has."""
-        names: dict[str, None] = {}
-        for path in self.layers:
-            name = "_".join(re.findall("[a-z0-9]+", path.lower())[-3:])[-40:].strip("_")
-            name = name if name[:1].isalpha() else f"layer_{name}".rstrip("_")
-            if (
-                not re.search(r"\d", name)
-                or name in self.opened.registry
-                or name in DTYPES
-                or re.fullmatch(r"n\d+", name)
-            ):
-                name += "_out"
-            numbered = (f"{name}_{number}" for number in range(2, len(self.layers) + 2))
-            names[next(free for free in (name, *numbered) if free not in names) if name in names else name] = None
-        return list(names)
+        return variable_names(self.layers, self.opened.registry)

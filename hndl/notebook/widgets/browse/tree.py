@@ -158,9 +158,17 @@ class Tree:
         family = max(several, key=lambda family: sum(layer.macs for layer in family), default=[])
         by_stride = {layer.grid.stride: layer for layer in family if layer.grid}
         if len(by_stride) > 1:
-            return tuple(layer.path for layer in by_stride.values())[-_STAGES:]
+            stages = list(by_stride.values())
+            return tuple(layer.path for layer in (*stages, *_one_pixel_stage(family, stages[-1])))[-_STAGES:]
         places = dict.fromkeys(math.ceil(len(family) * (n + 1) / _STAGES) - 1 for n in range(_STAGES if family else 0))
         return tuple(family[place].path for place in places)
+
+
+def _one_pixel_stage(family: list[Layer], previous: Layer) -> list[Layer]:
+    """The stage that halves a 2 × 2 map, as a ResNet's last does at 32 × 32. Like a pooled map, it has no grid."""
+    if not previous.grid or max(previous.grid.rows, previous.grid.columns) > 2:
+        return []
+    return [layer for layer in family if layer.macs and layer.shape and layer.shape[2:] == (1, 1)][-1:]
 
 
 def _per_example(shape: Sizes) -> Sizes | None:
