@@ -13,6 +13,7 @@ import torch
 from ....pretrained.imports import need
 from ....shapes import format_shape
 from .choice import Choice
+from .labels import Labels, labels_of
 from .preview import Example, takes
 
 _RAMP = np.array([(22, 16, 58), (76, 40, 140), (176, 58, 124), (243, 126, 70), (253, 238, 160)])
@@ -39,8 +40,11 @@ def _panel(choice: Choice, name: str, values: torch.Tensor, example: Example) ->
             values, channels_last = values[-grid.rows * grid.columns :].unflatten(0, grid[:2]), True
         maps = values.permute(2, 0, 1) if channels_last else values
         liveliest = maps.flatten(1).var(1, correction=0).argsort(descending=True, stable=True)[:_CHANNELS].tolist()
-        planes = {"norm": maps.norm(dim=0)} | {f"channel {index}": maps[index] for index in liveliest}
-        return panel | {"maps": [[label, _heat(plane)] for label, plane in planes.items()]}
+        labels = labels_of(choice, name, len(maps))
+        captions = [labels.name(index) if labels else f"channel {index}" for index in liveliest]
+        planes = [("norm", maps.norm(dim=0)), *zip(captions, maps[liveliest])]
+        return panel | {"maps": [[caption, _heat(plane)] for caption, plane in planes]}
+    labels = labels_of(choice, name, values.shape[-1]) if values.dim() else None
     if example.tokens and values.dim() > 1 and len(values) == len(example.tokens):
         rows = values.flatten(1)[:_MOST_TOKENS]
         norms = rows.norm(dim=1)
@@ -50,15 +54,24 @@ def _panel(choice: Choice, name: str, values: torch.Tensor, example: Example) ->
             [token, round(level, 2), f"{norm:.3g}"]
             for token, level, norm in zip(example.tokens, levels.tolist(), norms.tolist())
         ]
+        if labels and values.dim() == 2:
+            for token, best in zip(tokens, rows.argmax(1).tolist()):
+                token.append(labels.name(best))
         return panel | {"tokens": tokens, "strip": _heat(rows, clip=True)}
     if values.squeeze().dim() <= 1:
         values = values.flatten()
-        source = choice.opened.checkpoint.source
-        labels = source.config.get("id2label") if source and name == "logits" and not choice.layers else None
-        top = values.topk(min(_LABELS, len(values)))
-        names = [str(labels.get(str(n), n) if isinstance(labels, dict) else n) for n in top.indices.tolist()]
-        panel["top"] = [[label, f"{value:.3g}"] for label, value in zip(names, top.values.tolist())]
+        panel |= _largest(values, labels)
+    elif labels and values.dim() == 2:  # a detector's boxes: each class at its best
+        panel |= _largest(values.amax(0), labels)
     return panel | {"strip": _heat(values.reshape(-1, values.shape[-1]), clip=True)}
+
+
+def _largest(values: torch.Tensor, labels: Labels | None) -> dict[str, Any]:
+    """The largest entries of a vector, by name if they have names and otherwise by index."""
+    labels = labels or Labels(len(values), str)
+    top = values[: labels.classes].topk(min(_LABELS, labels.classes))
+    entries = [[labels.name(index), f"{value:.3g}"] for index, value in zip(top.indices.tolist(), top.values.tolist())]
+    return {"top": entries, "remark": labels.remark}
 
 
 def _scaled(values: torch.Tensor) -> torch.Tensor:
