@@ -20,7 +20,8 @@ from ....pretrained.weights import file_digest
 from ....registry import Registry
 from ....render import figures
 from ....shapes import format_shape
-from ....values import brief
+from ....values import brief, literal
+from ..cells import notebook_variables
 from .tree import UNWRITABLE, Sizes, Tree, is_writable, lengths, merged
 
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 512, 16, 8)
@@ -40,7 +41,9 @@ def identify(source: str, provider: str, component: str, registry: Registry) -> 
         config = Path(source).with_name("config.json")
         if not provider and path.suffix == ".safetensors" and config.expanduser().is_file():
             request = replace(request, config=str(config))
-        elif provider or (registry.providers and path.suffix != ".json"):
+        elif provider or path.suffix != ".json":
+            if not registry.providers and not provider:
+                raise _needs_provider(source)
             return _with_provider(replace(request, sha256=file_digest(path)), registry), {}
     towers = {} if provider else dict(offers.components(replace(request, component=""), registry))
     if component and towers and component not in towers:
@@ -49,6 +52,24 @@ def identify(source: str, provider: str, component: str, registry: Registry) -> 
     request = replace(request, component=component or next(iter(towers), ""))
     _ = find(request, registry).description
     return request, towers
+
+
+def _needs_provider(source: str) -> Refusal:
+    """The language's own remedy is `provider=` or `config=`, and neither can be written here."""
+    variables = notebook_variables().items()
+    name = next((name for name, value in variables if isinstance(value, Registry) and value.providers), None)
+    if name:
+        remedy = f"browse with the registry that has its provider, as in {_browse_calls(source, name)}"
+    else:
+        remedy = 'make registry = hndl.Registry.builtins(), call registry.pretrained_provider("name", build), '
+        remedy += f"and then run {_browse_calls(source, 'registry')}"
+    if source.endswith(".safetensors"):
+        remedy = f"for a transformers or timm checkpoint, put its config.json beside it; otherwise {remedy}"
+    return refuse(f"{source} does not say which architecture its tensors belong to", remedy, "source")
+
+
+def _browse_calls(source: str, registry: str) -> str:
+    return f'%hndl browse "{source}" --registry {registry}, or browse({literal(source)}, {registry})'
 
 
 def _with_provider(request: Request, registry: Registry) -> Request:
