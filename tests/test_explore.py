@@ -83,7 +83,7 @@ y = pool_tokens(mask=mask)""")
         notebook.ok("widget = hndl.notebook.explore(first); widget.constants = {'width': 6}")
         widget = notebook.variables["widget"]
         send(widget, "axis", "ids, mask: length", "12")
-        model = notebook.ok(widget.cell).variables["model"]
+        model = notebook.ok(widget.cell).variables["first"]
     assert widget.constants == {"vocabulary": 50, "width": 6} and model.plan == widget.plan
     output = model(torch.zeros(2, 12, dtype=torch.int64), torch.ones(2, 12, dtype=torch.bool))
     assert (output.shape, output.dtype) == ((2, 6), torch.bfloat16)
@@ -127,7 +127,7 @@ def test_a_wrong_assignment_changes_nothing(name, value, code):
 def test_what_is_typed_into_a_control_is_a_value_or_is_refused_as_text(text):
     widget = explore(CNN, ("B", 3, 8, 8))
     view = send(widget, "constant", "width", text)
-    assert "hndl-error" in view["html"] and "<b>'" not in view["html"] and view["serial"] == 1
+    assert "hndl-error" in view["html"] and "<b>'" not in view["html"]
     assert "hndl-error" not in send(widget, "constant", "width", "4")["html"]
 
 

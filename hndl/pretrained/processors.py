@@ -107,7 +107,7 @@ def _check_depth(picture: Any) -> None:
     """Pillow makes 8 bits of more by clipping, not by scaling, which leaves a scan white and a 0–1 image black."""
     if picture.mode[0] in "IF" and not np.array_equal(values := np.asarray(picture), values.clip(0, 255).round()):
         message = f"this image has values from {values.min():g} to {values.max():g}, which 8 bits cannot hold"
-        remedy = "scale them to whole numbers from 0 to 255, and pass a uint8 array"
+        remedy = "scale them to whole numbers from 0 to 255, and save it with 8 bits or pass a uint8 array"
         raise HNDLError("E_ARGUMENT", message, help=remedy)
 
 

@@ -1,5 +1,7 @@
 """The checkpoint browser in JupyterLab. The tests share one notebook, whose second cell holds the widget."""
 
+import random
+
 import pytest
 from editing import Editor
 from playwright.sync_api import expect
@@ -7,7 +9,7 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 
 SETUP = """%load_ext hndl
-import collections, gc, os, time, ipywidgets, PIL.Image, timm, torch, transformers
+import collections, gc, os, socket, time, huggingface_hub, ipywidgets, PIL.Image, timm, torch, transformers
 from timm.models._hub import save_for_hf
 from torch import nn
 from hndl import Registry
@@ -21,6 +23,7 @@ transformers.BertModel(transformers.BertConfig(vocab_size=7, **sizes)).save_pret
 with open("bert/vocab.txt", "w") as file:
     file.write("[PAD]\\n[UNK]\\n[CLS]\\n[SEP]\\n[MASK]\\na\\ncat")
 PIL.Image.radial_gradient("L").save("photo.png")
+PIL.Image.radial_gradient("L").resize((2000, 1900)).convert("RGB").save("scan.tif")
 
 def mine():
     while os.path.exists("hold"):
@@ -46,6 +49,7 @@ results = backbone(**given)
 answer = [list(t.shape) for t in (results.values() if isinstance(results, dict) else [results])]
 del backbone
 """
+JOIN = "import threading; [t.join() for t in threading.enumerate() if t.name == 'hndl-browse']"
 
 
 class Page:
@@ -53,11 +57,28 @@ class Page:
         self.lab, self.root = lab, lab.cell(1).locator(".hndl-live")
         self.cell, self.error = self.root.locator(".hndl-cell"), self.root.locator(".hndl-error:visible")
 
-    def click(self, name):
-        self.root.get_by_role("button", name=name).first.click()
+    def click(self, name, **options):
+        self.root.get_by_role("button", name=name).first.click(**options)
+
+    def type(self, label, text):
+        self.root.get_by_label(label, exact=True).fill(text)
+
+    def press_until_idle(self, target):
+        """A click so slow that the kernel answers the box that it leaves before the button is released."""
+        target.hover()
+        self.lab.page.mouse.down()
+        self.ask(f"{JOIN}; answer = None")
+        self.lab.page.mouse.up()
+
+    def inserted(self):
+        """The text of the cell that Insert adds, which is then deleted."""
+        expect(Editor(self.lab.cell(2)).line(1)).to_contain_text("%%hndl backbone")
+        text = Editor(self.lab.cell(2)).text
+        self.lab.page.evaluate("jupyterapp.shell.currentWidget.model.sharedModel.deleteCell(2)")
+        return text
 
     def enter(self, label, text):
-        self.root.get_by_label(label, exact=True).fill(text)
+        self.type(label, text)
         self.lab.page.keyboard.press("Enter")
 
     def settle(self):
@@ -97,7 +118,7 @@ class Page:
         return reply["user_expressions"]["answer"]["data"]["text/plain"]
 
     def check_by_running(self, shapes):
-        self.click("Insert")
+        self.root.locator(".hndl-insert").click()
         expect(Editor(self.lab.cell(2)).line(1)).to_contain_text("%%hndl backbone")
         assert Editor(self.lab.cell(2)).text == self.cell.inner_text()
         self.lab.run(2)
@@ -128,6 +149,88 @@ def test_timm(page):
     expect(page.cell).to_contain_text('layers=("layer1", "layer2", "layer3", "layer4")')
 
 
+def test_a_size_that_was_only_typed_applies_before_the_click(page):
+    page.click("Clear")
+    page.type("Input size", "32")
+    page.click("Pick the stages")
+    page.root.locator(".hndl-insert").click()
+    assert page.inserted().startswith("%%hndl backbone -i B,3,32,32 -o layer1 -o layer2 -o layer3 -o layer4\n")
+
+    page.type("Input size", "64x96")  # a size that has been traced, so the chips are redrawn during the click
+    page.press_until_idle(page.root.get_by_role("button", name="logits"))
+    expect(page.cell).to_contain_text('output="logits"')
+    expect(page.cell).to_contain_text("-i B,3,64,96")
+
+
+def test_a_size_that_is_refused_stops_the_click_after_it(page):
+    page.type("Input size", "5, 9, 9")
+    page.press_until_idle(page.root.locator(".hndl-insert"))
+    expect(page.root.locator(".hndl-insert")).to_have_text("Not inserted")
+    expect(page.error).to_contain_text("not [B, 5, 9, 9]")
+    expect(page.root.get_by_label("Input size")).to_have_value("3, 64, 96")
+    assert page.lab.page.locator(".jp-Cell").count() == 2
+
+
+def test_a_picture_too_large_for_one_message_is_previewed_whole(page):
+    assert (page.lab.folder / "scan.tif").stat().st_size > 10 * 2**20
+    page.ask(f"{JOIN}; widget.output = 'logits'")  # clears the earlier preview
+    classes = page.root.locator(".hndl-tokens > span")
+    expect(classes).to_have_count(0)
+    page.root.locator("input[type=file]").set_input_files(page.lab.folder / "scan.tif")
+    expect(classes.first).to_have_text("largest")
+    best = "sent = widget._painting; index = int(widget.preview('scan.tif')['logits'].argmax())"
+    name = page.ask(f"{best}; answer = timm.data.ImageNetInfo().index_to_description(index)")
+    expect(classes.nth(1)).to_contain_text(name[1:-1])
+    assert page.ask("answer = sent == widget._painting") == "True"
+
+
+def test_random_actions_beside_a_running_cell_apply_in_their_order(page):
+    chance = random.Random(1)
+    stages = ["layer1", "layer2", "layer3", "layer4"]
+    page.click("Pick the stages")
+    page.settle()
+    size, layers, wanted = "64,96", set(stages), []
+
+    (hold := page.lab.folder / "hold").touch()
+    page.lab.page.evaluate(
+        "() => { jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code: 'mine();' }) }"
+    )
+    for _ in range(3):
+        for action in chance.sample(["size", "untick", "untick"], 3):
+            if action == "size":
+                size = "32,32" if size == "64,96" else "64,96"
+                page.type("Input size", size)
+            else:
+                path = chance.choice(stages[:2])
+                page.row(path).get_by_role("checkbox").click()
+                layers ^= {path}
+        page.root.locator(".hndl-insert").click()
+        wanted.append(f"%%hndl backbone -i B,3,{size} {' '.join(f'-o {path}' for path in sorted(layers))}")
+    hold.unlink()
+
+    expect(page.lab.page.locator(".jp-Cell")).to_have_count(5)
+    assert [page.inserted().split("\n")[0] for _ in wanted] == wanted[::-1]  # each went just below the widget
+
+
+def test_a_source_that_was_only_typed_is_opened_before_the_click(page):
+    page.type("Source", "./mine.pth")
+    page.root.locator(".hndl-insert").click()
+    assert '"./mine.pth"' in page.inserted()
+
+
+def test_a_search_that_hangs_can_be_cancelled(page):
+    page.ask("""silent = socket.create_server(("127.0.0.1", 0))
+endpoint = huggingface_hub.constants.ENDPOINT
+huggingface_hub.constants.ENDPOINT = answer = f"http://127.0.0.1:{silent.getsockname()[1]}" """)
+    page.enter("Source", "small cats")
+    searching = page.root.get_by_role("status").filter(has_text="Searching the Hub")
+    searching.get_by_role("button", name="Cancel").click()
+    expect(searching).to_have_count(0)
+    page.ask(f"silent.close(); {JOIN}; huggingface_hub.constants.ENDPOINT = endpoint")
+    expect(page.root.locator(".hndl-places")).to_contain_text("press Enter")
+    expect(page.error).to_have_count(0)
+
+
 def test_transformers(page):
     page.enter("Source", "bert")
     page.settle()
@@ -139,6 +242,9 @@ def test_transformers(page):
     page.check_by_running(shapes)
     page.enter("Text to preview", "a cat")
     expect(page.root.locator(".hndl-tokens").first.locator("span")).to_have_text(["[CLS]", "a", "cat", "[SEP]"])
+    page.type("Text to preview", "cat")
+    page.pick("encoder.layer.0.attention.self.key")
+    expect(page.root.locator(".hndl-tokens span")).to_have_text(["[CLS]", "cat", "[SEP]"])
     page.check_by_running(page.read("pooled"))
 
 
@@ -179,8 +285,7 @@ def test_failures_and_slow_work(page):
     expect(page.root.get_by_role("status").first).to_contain_text("Reading mine.pth")
     page.open("bert/")
     hold.unlink()
-    wait = "import threading; [t.join() for t in threading.enumerate() if t.name == 'hndl-browse']"
-    assert page.ask(f"{wait}; answer = widget.source") == "'bert'"
+    assert page.ask(f"{JOIN}; answer = widget.source") == "'bert'"
     expect(page.cell).to_contain_text('"bert"')
 
 

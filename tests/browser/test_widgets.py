@@ -84,6 +84,7 @@ def test_explore_follows_its_controls_and_hands_over_a_cell(notebook):
 
     notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     widget.get_by_role("button", name="Copy cell").click()
+    expect(widget.get_by_role("button", name="Copied")).to_be_visible()
     widget.get_by_role("button", name="Insert below").click()
     expect(Editor(notebook.cell(2)).shapes.last).to_have_text("[B, 16]")
     assert Editor(notebook.cell(2)).text == notebook.page.evaluate("navigator.clipboard.readText()")

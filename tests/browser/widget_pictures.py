@@ -1,4 +1,4 @@
-"""Take the manual's pictures of `explore` and `probe`: `python tests/browser/widget_pictures.py`."""
+"""Take the manual's pictures of `explore`: `python tests/browser/widget_pictures.py`."""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +8,7 @@ from lab import THEMES, jupyterlab
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 CELLS = {
-    "start": "%load_ext hndl\nimport hndl, torch\nfrom torch.nn import functional as F",
+    "start": "%load_ext hndl\nimport hndl",
     "network": """%%hndl model -i B,3,32,32 -o B,10 --quiet
 width = 32
 depth = 2
@@ -17,16 +17,9 @@ for _ in range(depth):
     resblock(width)
 conv(2 * width, policy="down2"); relu()
 flatten()
+linear(64); relu()
 linear()""",
     "explore": "hndl.notebook.explore(model)",
-    "faulty": """%%hndl model -i B,64 -o B,10 --seed 0 --quiet
-linear(128); gelu()
-linear(128); tanh()
-linear(128, init={"bias": -0.35}); relu(name="gate")
-linear(name="head")""",
-    "probe": """torch.manual_seed(0)
-x, labels = torch.randn(256, 64), torch.randint(10, (256,))
-hndl.notebook.probe(model, x, lambda out: F.cross_entropy(out, labels))""",
 }
 
 if __name__ == "__main__":
@@ -41,5 +34,4 @@ if __name__ == "__main__":
         lab.run(0)
         for theme in THEMES:
             lab.theme(theme)
-            for name in ("explore", "probe"):
-                lab.page.locator(f".hndl-{name}").screenshot(path=IMAGES / f"{name}-{theme}.png")
+            lab.page.locator(".hndl-explore").screenshot(path=IMAGES / f"explore-{theme}.png")

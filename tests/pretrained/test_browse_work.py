@@ -2,6 +2,7 @@
 
 import gc
 import json
+import socket
 import threading
 import time
 import weakref
@@ -12,7 +13,7 @@ import torch
 from browsing import PHOTO, Net, opened, tell
 from torch import nn
 
-from hndl.notebook import explore
+from hndl.notebook import browse, explore
 from hndl.torch import network
 
 
@@ -42,6 +43,73 @@ def test_a_slow_earlier_choice_never_overwrites_a_later_one(provide, later, fail
     gate.set()
     tell(widget, "files", ".")
     assert (widget.provider, widget.cell, widget._status["choice"]) == ("mine", cell, {})
+
+
+def test_the_page_hears_of_a_slow_choice_once_and_only_when_it_has_ended(provide):
+    net, gate, builds = provide(Net), threading.Event(), []
+    net.registry.pretrained_provider("slow", lambda: builds.append(gate.wait(60)) or Net())
+    widget, answers = opened(net), []
+    widget.observe(lambda change: answers.append((*change.new.values(), widget.input_shape)), "_answer")
+
+    tell(widget, "sizes", "16x24", token="fits")
+    tell(widget, "sizes", "5, 9, 9", token="does not fit")
+    tell(widget, "stages", token="quick")
+    size = ("B", 3, 16, 24)
+    assert answers == [("fits", False, size), ("does not fit", True, size), ("quick", False, size)]
+
+    answers.clear()
+    tell(widget, "provider", "slow", token="slow", wait=False)
+    while not widget._status["choice"]["work"].startswith("Reading /"):
+        time.sleep(0.01)
+    assert answers == []
+    tell(widget, "cancel", "choice", token="cancel", wait=False)
+    gate.set()
+    tell(widget, "files", ".", token="files")
+    assert answers == [("slow", True, size), ("cancel", False, size), ("files", False, size)]
+    assert widget.provider == "mine"
+
+    when_cancelled = len(builds)
+    tell(widget, "provider", "slow")
+    assert widget.provider == "slow" and len(builds) > 2 * when_cancelled  # the cancelled one had traced nothing
+
+
+@pytest.fixture
+def silent_hub(hub, monkeypatch):
+    """A Hub that accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{listener.getsockname()[1]}")
+        listener.settimeout(60)
+        yield listener
+
+
+def test_a_search_that_hangs_can_be_cancelled(silent_hub):
+    widget = browse()
+    tell(widget, "search", "net", wait=False)
+    connection, _ = silent_hub.accept()
+    assert widget._status["places"] == {"work": "Searching the Hub"}
+    tell(widget, "cancel", "places", wait=False)
+    assert widget._status["places"] == {}
+    silent_hub.close()
+    connection.close()  # the search now fails, and that is not shown either
+    tell(widget, "cancel", "preview")
+    assert widget._status["places"] == {} and widget._places["search"] is None
+
+
+def test_a_search_that_hangs_ends_by_itself(silent_hub, monkeypatch):
+    monkeypatch.setattr("hndl.pretrained.hub._SEARCH_WAIT", 0.1)
+    widget = browse()
+    tell(widget, "search", "net")
+    assert "Hub search is unavailable here (ReadTimeout" in widget._status["places"]["error"]
+
+
+def test_a_search_asks_what_the_hub_s_own_client_would(hub):
+    from huggingface_hub import HfApi
+
+    hub.found = []
+    tell(browse(), "search", "small bert & co")
+    list(HfApi().list_models(search="small bert & co", filter="safetensors", sort="downloads", limit=40))
+    ours, theirs = (sorted(path.partition("?")[2].split("&")) for _, path, _ in hub.requests if "/models?" in path)
+    assert ours == theirs
 
 
 def assert_draws_go_on_from(seed, turns, busy):

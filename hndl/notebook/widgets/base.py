@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import uuid
 from pathlib import Path
 from typing import Any
 
 import anywidget
+import traitlets
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
@@ -15,12 +17,22 @@ _by_cell: dict[str, tuple[str, list[Panel]]] = {}
 
 
 def script(name: str) -> str:
-    """A widget's module. It is sent as one text, so `base.js` is put before it and needs no import."""
-    return "\n".join((_FOLDER / file).read_text(encoding="utf-8") for file in ("base.js", f"{name}.js"))
+    """A widget's module: the shared scripts, its `NAME-*.js` parts, and `NAME.js`.
+
+    It is sent as one text, so no file needs an import. What `NAME.js` exports is wrapped by `life.js`.
+    """
+    parts = sorted(path.name for path in _FOLDER.glob(f"{name}-*.js"))
+    shared = [_read(file) for file in ("base.js", "life.js", "queue.js", *parts)]
+    own = _read(f"{name}.js").replace("export default ", "const ownWidget = ")
+    return "\n".join([*shared, own, "export default withLifeCycle(ownWidget);"])
 
 
 def styles(name: str) -> str:
-    return "\n".join((_FOLDER / file).read_text(encoding="utf-8") for file in ("base.css", f"{name}.css"))
+    return "\n".join(_read(file) for file in ("base.css", f"{name}.css"))
+
+
+def _read(file: str) -> str:
+    return (_FOLDER / file).read_text(encoding="utf-8")
 
 
 class Panel(anywidget.AnyWidget):
@@ -31,9 +43,16 @@ class Panel(anywidget.AnyWidget):
     """
 
     _pictures: tuple[DisplayHandle, ...] = ()
+    _own_id = traitlets.Unicode().tag(sync=True)
+    """The model's id, which anywidget does not give to a widget's script."""
+    _snapshot = traitlets.Dict().tag(sync=True)
+    """The latest picture, which the page needs after a reload and after the kernel has stopped. See `life.js`."""
+    _answer = traitlets.Dict().tag(sync=True)
+    """Tells `queue.js` which of its messages was the last to be dealt with, and whether it was refused."""
 
     def __init__(self, **traits: Any) -> None:
-        super().__init__(**traits)
+        model_id = uuid.uuid4().hex
+        super().__init__(model_id=model_id, _own_id=model_id, **traits)
         self.on_msg(lambda _, message, buffers: self._receive(message, buffers))
         request: dict[str, Any] = getattr(get_ipython(), "get_parent", dict)() or {}
         if cell := request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code"):
@@ -47,25 +66,37 @@ class Panel(anywidget.AnyWidget):
         """Handle what the page sends."""
         raise NotImplementedError
 
+    def _acknowledge(self, message: dict[str, Any], refused: bool = False) -> None:
+        """Let the page send its next message. All that this one changed must have been published."""
+        self._answer = {"token": message.get("token"), "refused": refused}
+
     def _html(self) -> str:
         """The state as markup that needs no script."""
         raise NotImplementedError
 
     def _picture(self, alone: bool = False) -> dict[str, str]:
         sheet = " ".join(str(self._css).split())
-        markup = f'<style>{sheet}</style><div class="hndl-widget{"" if alone else " hndl-saved"}">{self._html()}</div>'
+        classes = "hndl-widget" if alone else "hndl-widget hndl-saved"
+        advice = '<p class="hndl-quiet hndl-advice">Run the cell for the controls.</p>'
+        markup = f'<style>{sheet}</style><div class="{classes}">{self._html()}{advice}</div>'
         return {"text/plain": str(self), "text/html": markup}
 
     def _repaint(self) -> None:
         """Bring the saved pictures up to date."""
+        if self.comm is None:
+            return
+        picture = self._picture()
         for handle in self._pictures:
-            handle.update(self._picture(), raw=True)
+            handle.update(picture, raw=True)
+        self._snapshot = {"picture": picture, "cell": getattr(self, "cell", "")}
 
     def _ipython_display_(self) -> None:
         if self.comm is not None and getattr(get_ipython(), "kernel", None):
+            self._repaint()
             view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
             display({"application/vnd.jupyter.widget-view+json": view, "text/html": "", "text/plain": ""}, raw=True)
-            self._pictures = (*self._pictures[-3:], display(self._picture(), raw=True, display_id=True))
+            handle = display(self._snapshot["picture"], raw=True, display_id=True)
+            self._pictures = (*self._pictures[-3:], handle)
         else:
             display(self._picture(alone=True), raw=True)
 

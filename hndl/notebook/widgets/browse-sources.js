@@ -1,3 +1,10 @@
+const WEIGHTS_FILE = /\.(pth?|bin|ckpt|safetensors)$/;
+
+/** Whether the text can only be a source, and not words to search for. */
+function isPath(text) {
+  return /[/\\]/.test(text) || WEIGHTS_FILE.test(text);
+}
+
 function button(label, onclick, properties = {}) {
   return element("button", { type: "button", onclick, ...properties }, ...[label].flat());
 }
@@ -14,7 +21,7 @@ function statusLine(cancel) {
   const failure = element("pre", { className: "hndl-error", role: "alert" });
   const stop = working.appendChild(button("Cancel", cancel));
   function update({ work, part, error, unheard } = {}) {
-    stop.hidden = !cancel || Boolean(unheard);
+    stop.hidden = Boolean(unheard);
     working.hidden = !work;
     label.textContent = work ?? "";
     part === undefined ? bar.removeAttribute("value") : (bar.value = part);
@@ -25,7 +32,7 @@ function statusLine(cancel) {
 }
 
 /** A box for a source's name, over lists of sources. What is typed filters the list, or is searched for. */
-function sourcePicker(model, send) {
+function sourcePicker(model, queue) {
   const tabs = { starters: "Suggested", cached: "Cached", search: "Hub search", files: "Files" };
   const box = element("input", {
     ariaLabel: "Source",
@@ -35,17 +42,19 @@ function sourcePicker(model, send) {
   const provider = element("select", { ariaLabel: "Provider for a state dict" });
   const providing = element("label", { className: "hndl-quiet" }, "Load a state dict into ", provider);
   const list = element("div", { className: "hndl-places" });
-  const status = statusLine();
+  const status = statusLine(() => queue.sendAtOnce({ kind: "cancel", value: "places" }));
   const drawer = element("div", { className: "hndl-drawer" }, status.root, list, providing);
   const buttons = Object.entries(tabs).map(([name, label]) => button(label, () => show(tab === name ? null : name)));
   let tab = model.get("_checkpoint").source ? null : "starters";
   let folder = ".";
-  let typed = false;
+  let typed = false; // the box holds words that filter the list, or that were searched for
+  let unsent = false; // and they have not been entered
 
   function open(source) {
     box.value = source;
-    send("source", source, { provider: /\.(pth?|bin|ckpt|safetensors)$/.test(source) ? provider.value : "" });
+    queue.interrupt({ kind: "source", value: source, provider: WEIGHTS_FILE.test(source) ? provider.value : "" });
     typed = false;
+    unsent = false;
     show(null);
   }
 
@@ -53,24 +62,43 @@ function sourcePicker(model, send) {
     tab = name;
     const words = typed ? box.value.trim() : "";
     if (tab === "cached" || tab === "files" || (tab === "search" && words)) {
-      send(tab, tab === "files" ? folder : words);
+      queue.sendAtOnce({ kind: tab, value: tab === "files" ? folder : words });
     }
     update();
   }
 
   function submit() {
     const text = box.value.trim();
-    if (/[/\\]|\.(pth?|bin|ckpt|safetensors)$/.test(text)) {
+    unsent = false;
+    if (isPath(text)) {
       open(text);
     } else if (text) {
-      send("guess", text);
+      queue.sendAtOnce({ kind: "guess", value: text });
       tab = "search";
       update();
     }
   }
+
+  /** Before an action on the checkpoint, open the source that was typed without Enter. A list's filter is left alone. */
+  function commit() {
+    const text = box.value.trim();
+    if (unsent && text !== model.get("_checkpoint").source && (isPath(text) || !tab)) {
+      submit();
+    }
+  }
+
+  /** Name the source that is open again, after one that failed or was cancelled. */
+  function restore() {
+    const { source } = model.get("_checkpoint");
+    if (source && !typed && box.value !== source) {
+      box.value = source;
+    }
+  }
+
   box.onkeydown = (event) => event.key === "Enter" && submit();
   box.oninput = () => {
     typed = true;
+    unsent = true;
     update();
   };
 
@@ -106,22 +134,37 @@ function sourcePicker(model, send) {
       }
       children.push(entry(one));
     });
-    if (!entries.length && !state.work && !state.error && (known || tab === "search")) {
-      const nothing = tab === "search" ? "The Hub has no such checkpoint with safetensors weights." : "Nothing here.";
-      const advice = tab === "search" && !known ? "Type a few words above, and press Enter." : nothing;
-      children.push(quiet(known?.length ? "Nothing matches. Press Enter to open it or to search the Hub." : advice));
+    if (!entries.length && !state.work && !state.error) {
+      children.push(quiet(whyEmpty(known)));
     }
     list.replaceChildren(...children);
   }
 
+  /** `known` is the list before it is filtered. There is none until it has been asked for, or after Cancel. */
+  function whyEmpty(known) {
+    if (known?.length) {
+      return "Nothing matches. Press Enter to open it or to search the Hub.";
+    }
+    if (tab === "search") {
+      return known
+        ? "The Hub has no such checkpoint with safetensors weights."
+        : "Type a few words above, and press Enter.";
+    }
+    return known ? "Nothing here." : "";
+  }
+
   function follow() {
+    if (unsent && document.activeElement === box) {
+      return; // the next source is being typed
+    }
     box.value = model.get("_checkpoint").source ?? "";
     typed = false;
+    unsent = false;
     tab = box.value ? null : "starters";
     update();
   }
 
   const bar = element("div", { className: "hndl-bar" }, box, button("Open", submit));
   bar.append(element("span", { className: "hndl-tabs" }, ...buttons));
-  return { root: element("div", {}, bar, drawer), update, follow };
+  return { root: element("div", {}, bar, drawer), update, follow, commit, restore };
 }

@@ -58,7 +58,11 @@ function layerTree(send) {
     const [kind, shape, stride, parameters, spent] = cells;
     node.twisty = button("", () => fold(node), { className: "hndl-twisty", tabIndex: -1, ariaLabel: `Fold ${path}` });
     node.box = element("input", { type: "checkbox", ariaLabel: path, tabIndex: -1 });
-    node.box.onchange = () => send("toggle", [path, node.box.checked]);
+    node.box.onchange = () => {
+      // The tick stays through any redraw, until `pick` brings the kernel's answer.
+      node.box.checked ? chosen.add(path) : chosen.delete(path);
+      send("toggle", [path, node.box.checked]);
+    };
     const name = element(
       "span",
       { className: "hndl-path" },

@@ -1,35 +1,40 @@
 function render({ model, el }) {
   const root = mount(el, "hndl-browse");
-  let awaited = null; // the latest message, until the kernel has handled it
+  const queue = actionQueue(model, root, showProgress);
+  const sources = sourcePicker(model, queue);
 
+  /** An action on the checkpoint. It follows the earlier ones, and the source that the box names. */
   function send(kind, value, more = {}, buffers = []) {
-    awaited = Math.random().toString(36);
-    model.send({ kind, value, ...more, token: awaited }, undefined, buffers);
-    showStatus();
+    sources.commit();
+    queue.send({ kind, value, ...more }, { buffers });
   }
 
-  const sources = sourcePicker(model, send);
-  const status = statusLine(() => send("cancel", "choice"));
+  function shownCell() {
+    sources.commit();
+    return queue.inTurn(() => model.get("_picked").cell);
+  }
+
+  const status = statusLine(() => queue.interrupt({ kind: "cancel", value: "choice" }));
   const tree = layerTree(send);
-  const preview = previewPane(model, send);
+  const preview = previewPane(model, queue, send);
   const facts = element("div", { className: "hndl-facts" });
-  const settings = element("div", { className: "hndl-bar" });
   const results = element("div", { className: "hndl-bar hndl-results" });
   const note = element("p", { className: "hndl-warning" });
-  const sizes = element("input", { ariaLabel: "Input size", className: "hndl-sizes", spellcheck: false });
-  sizes.placeholder = "3, 32, 32";
-  sizes.onchange = () => send("sizes", sizes.value);
-  const stages = button("Pick the stages", () => send("layers", model.get("_checkpoint").stages));
+  const heading = (text) => element("span", { className: "hndl-heading" }, text);
+  const sizes = textBox({ ariaLabel: "Input size", className: "hndl-sizes", placeholder: "3, 32, 32" }, (text) =>
+    send("sizes", text),
+  );
+  const input = [heading("Input"), element("label", { className: "hndl-shape" }, "[B, ", sizes.box, "]")];
+  const settings = element("div", { className: "hndl-bar" }, ...input);
+  const stages = button("Pick the stages", () => send("stages"));
   const clear = button("Clear", () => send("layers", []));
   const tools = element("div", { className: "hndl-bar" }, ...tree.tools, element("hr"), stages, clear);
   const layers = element("div", {}, results, tools, tree.root);
   const checkpoint = element("div", { className: "hndl-checkpoint" }, facts, settings, note, layers);
   const cell = element("pre", { className: "hndl-cell" });
-  const buttons = cellButtons(() => model.get("_picked").cell);
-  const actions = element("div", { className: "hndl-bar" }, buttons, element("hr"), preview.controls);
+  const actions = element("div", { className: "hndl-bar" }, cellButtons(shownCell), element("hr"), preview.controls);
   root.append(sources.root, status.root, checkpoint, cell, actions, preview.root);
 
-  const heading = (text) => element("span", { className: "hndl-heading" }, text);
   function chip(name, detail, pressed, act, why = "") {
     const parts = [element("b", {}, name), " ", quiet(detail)];
     return button(parts, act, { className: "hndl-chip", ariaPressed: String(pressed), disabled: !!why, title: why });
@@ -55,20 +60,19 @@ function render({ model, el }) {
       const providers = (view.provider ? model.get("_places").providers : []).map((name) =>
         chip(name, "", name === view.provider, () => send("provider", name)),
       );
-      settings.replaceChildren(heading("Input"), element("label", { className: "hndl-shape" }, "[B, ", sizes, "]"));
+      [...settings.children].slice(input.length).forEach((old) => old.remove()); // the box keeps its focus
       settings.append(...(towers.length ? [heading("Tower"), ...towers] : []));
       settings.append(...(providers.length ? [heading("Provider"), ...providers] : []));
-      sizes.value = view.sizes;
       layers.hidden = !view.sizes;
       note.textContent = view.sizes
         ? view.cut && `Only the layers before this point can be picked: ${view.cut}`
         : "This provider does not say what input it takes. Give its sizes above.";
       note.hidden = !note.textContent;
-      stages.disabled = !view.stages.length;
       stages.title = view.stages.join(", ") || "It has no row of numbered blocks";
       tree.load(view.rows, identity !== before);
     }
     showChoice();
+    showProgress();
   }
 
   function showChoice() {
@@ -94,46 +98,51 @@ function render({ model, el }) {
       results.append(chip(several ? `${picked.layers.length} layers` : name, several ? "" : shape, true, null));
     }
     results.children[focused]?.focus();
-    clear.disabled = !picked.layers.length;
-    if (awaited === null) {
-      tree.pick(picked.layers, picked.clashes);
-    }
   }
 
-  function showStatus() {
+  /** While actions are under way, the controls are ahead of the kernel. Afterwards they show its choice. */
+  function showProgress() {
+    const view = model.get("_checkpoint");
+    const picked = model.get("_picked");
     const lanes = model.get("_status");
     const { work, error } = lanes.choice ?? {};
+    const busy = queue.busy || Boolean(work);
     // A kernel that runs a cell may not answer until the cell ends.
-    status.update(awaited !== null && !work ? { work: "Waiting for the kernel", unheard: true } : lanes.choice);
+    status.update(queue.busy && !work ? { work: "Waiting for the kernel", unheard: true } : lanes.choice);
     preview.status.update(lanes.preview);
-    checkpoint.inert = Boolean(work);
-    buttons.inert = awaited !== null || Boolean(work); // the cell is about to change
-    root.ariaBusy = String(buttons.inert);
-    if (error && awaited === null && document.activeElement !== sizes) {
-      sizes.value = model.get("_checkpoint").sizes ?? "";
+    root.ariaBusy = String(busy);
+    stages.disabled = !busy && !view.stages?.length;
+    clear.disabled = !busy && !picked.layers?.length;
+    if (busy) {
+      return;
+    }
+    if (picked.layers) {
+      tree.pick(picked.layers, picked.clashes);
+    }
+    if (!error || document.activeElement !== sizes.box) {
+      sizes.show(view.sizes ?? ""); // a refused size stays for as long as it can be corrected
+    }
+    if (!error) {
+      sources.restore();
     }
   }
 
-  model.on("change:_heard", () => {
-    if (model.get("_heard") === awaited) {
-      awaited = null;
-      showChoice();
-      showStatus();
-    }
-  });
   let listing;
-  model.on("change:_status", () => {
-    showStatus();
+  queue.watch("_status", () => {
+    showProgress();
     if (listing !== (listing = JSON.stringify(model.get("_status").places))) {
       sources.update();
     }
   });
-  model.on("change:_checkpoint", showCheckpoint);
-  model.on("change:_picked", showChoice);
-  model.on("change:_places", sources.update);
-  model.on("change:_painting", preview.draw);
+  queue.watch("_checkpoint", showCheckpoint);
+  queue.watch("_picked", () => {
+    showChoice();
+    showProgress();
+  });
+  queue.watch("_places", sources.update);
+  queue.watch("_painting", preview.draw);
+  sizes.box.addEventListener("blur", queue.redraw); // the size in use replaces one that was refused
   showCheckpoint();
-  showStatus();
   preview.draw();
 }
 

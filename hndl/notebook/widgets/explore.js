@@ -1,76 +1,100 @@
 function render({ model, el }) {
-  const controls = element("div", { className: "hndl-controls" });
-  const outcome = element("div");
-  const reset = element("button", { type: "button" }, "Reset");
-  const buttons = cellButtons(() => model.get("_view").cell);
-  buttons.append(reset);
   const root = mount(el, "hndl-explore");
-  root.append(controls, outcome, element("p", {}, buttons));
+  const queue = actionQueue(model, root, update);
 
-  // One change is with the kernel at a time. Of those made meanwhile, each control's latest follows.
-  const queue = new Map();
-  let sentAt = null;
-  let rows = new Map();
+  const controls = element("div", { className: "hndl-controls" });
+  const numberControls = element("div", { className: "hndl-controls" });
+  const numberCount = element("summary", { className: "hndl-quiet" });
+  const numbers = element("details", { className: "hndl-numbers", open: true }, numberCount, numberControls);
+  const outcome = element("div");
+  const waiting = element("span", { className: "hndl-quiet hndl-unheard" }, "Waiting for the kernel");
+  const reset = element("button", { type: "button" }, "Reset");
+  reset.onclick = () => queue.send({ kind: "reset" });
+  const buttons = cellButtons(shownCell);
+  buttons.append(reset, waiting);
+  root.append(controls, numbers, outcome, element("p", {}, buttons));
 
-  function send(message) {
-    if (message) {
-      queue.set(`${message.kind} ${message.key}`, message);
+  /** The cell for what the controls show. There is none while one of them holds text that was refused. */
+  function shownCell() {
+    if (model.get("_view").reads_variables) {
+      queue.send({ kind: "refresh" }); // a variable after --use may have changed since the cell was written
     }
-    if (sentAt === null && queue.size) {
-      const [key, next] = queue.entries().next().value;
-      queue.delete(key);
-      sentAt = model.get("_view").serial;
-      model.send(next);
-    }
-    root.setAttribute("aria-busy", String(sentAt !== null));
+    return queue.inTurn(() => {
+      const view = model.get("_view");
+      return view.controls.some(({ refused }) => refused) ? null : view.cell;
+    });
   }
-  reset.onclick = () => send({ kind: "reset" });
 
   function makeRow({ kind, key, label, slider, switch: isSwitch }) {
-    const change = (text) => send({ kind, key, text });
-    const box = element("input", { type: isSwitch ? "checkbox" : "text", ariaLabel: label, spellcheck: false });
-    box.oninput = () => box.toggleAttribute("data-typing", true);
-    box.onblur = () => box.removeAttribute("data-typing");
-    box.onchange = () => {
-      box.removeAttribute("data-typing");
-      change(isSwitch ? (box.checked ? "True" : "False") : box.value);
-    };
+    const change = (text) => queue.send({ kind, key, text }, { slot: `${kind} ${key}` });
+    const { box, show } = isSwitch ? switchBox(label, change) : textBox({ ariaLabel: label }, change);
     const range = slider && element("input", { type: "range", ...slider, ariaLabel: `${label} slider` });
     if (range) {
-      range.oninput = () => change((box.value = range.value));
+      range.oninput = () => {
+        box.value = range.value;
+        change(range.value);
+      };
     }
     const start = element("span", { className: "hndl-quiet" });
-    const row = element("div", {}, element("span", {}, label), ...(range ? [range] : []), box, start);
-    return { row, box, range, start };
+    const row = element("div", {}, caption(kind, label), range ?? "", box, start);
+
+    function follow(control) {
+      start.textContent = control.value === control.start ? "" : `was ${control.start}`;
+      box.ariaInvalid = String(control.refused);
+      if (queue.busy) {
+        return; // the control is ahead of the kernel
+      }
+      show(control.value);
+      if (range) {
+        range.value = control.position;
+      }
+    }
+    return { row, kind, follow };
   }
 
+  let rows = new Map();
+  let drawn;
   function update() {
     const view = model.get("_view");
-    if (sentAt !== null && view.serial !== sentAt) {
-      sentAt = null;
-      send();
-    }
+    root.ariaBusy = String(queue.busy);
     const keys = view.controls.map(({ kind, key, slider }) => `${kind} ${key} ${JSON.stringify(slider)}`);
     if (keys.join() !== [...rows.keys()].join()) {
       rows = new Map(view.controls.map((control, index) => [keys[index], makeRow(control)]));
-      controls.replaceChildren(...[...rows.values()].map(({ row }) => row));
+      controls.replaceChildren();
+      numberControls.replaceChildren();
+      rows.forEach(({ row, kind }) => (kind === "number" ? numberControls : controls).append(row));
+      const count = numberControls.childElementCount;
+      numbers.hidden = !count;
+      numberCount.textContent = `${count.toLocaleString("en")} ${count === 1 ? "number" : "numbers"} in the cell`;
     }
-    view.controls.forEach((control, index) => {
-      const { box, range, start } = rows.get(keys[index]);
-      start.textContent = control.value === control.start ? "" : `was ${control.start}`;
-      if (sentAt === null && !box.hasAttribute("data-typing")) {
-        box.value = control.value;
-        box.checked = control.value === "True";
-        range && (range.value = control.value);
-      }
-    });
-    const scrolled = outcome.querySelector(".hndl-scroll")?.scrollTop ?? 0;
-    outcome.innerHTML = view.html; // written and escaped by the kernel
-    outcome.querySelector(".hndl-scroll").scrollTop = scrolled;
+    view.controls.forEach((control, index) => rows.get(keys[index]).follow(control));
+    if (view.html !== drawn) {
+      drawn = view.html;
+      const scrolled = outcome.querySelector(".hndl-scroll")?.scrollTop ?? 0;
+      outcome.innerHTML = view.html; // written and escaped by the kernel
+      outcome.querySelector(".hndl-scroll").scrollTop = scrolled;
+    }
   }
 
-  model.on("change:_view", update);
+  queue.watch("_view", update);
   update();
+}
+
+/** Like `textBox`, for a value that is True or False. */
+function switchBox(label, commit) {
+  const box = element("input", { type: "checkbox", ariaLabel: label });
+  box.onchange = () => commit(box.checked ? "True" : "False");
+  return { box, show: (text) => (box.checked = text === "True") };
+}
+
+/** A control's label. That of a number starts with its line, which is set apart. */
+function caption(kind, label) {
+  if (kind !== "number") {
+    return element("span", {}, label);
+  }
+  const [, line, role] = label.match(/^line (\d+): (.*)$/s);
+  const margin = element("span", { className: "hndl-quiet" }, line);
+  return element("span", { className: "hndl-role", title: label }, margin, element("span", {}, role));
 }
 
 export default { render };

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Mapping
 from html import escape
 from types import FunctionType, MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import traitlets
 
 from ...api import analyze
-from ...errors import Diagnostic, HNDLError, did_you_mean, shorten
+from ...errors import Diagnostic, Edit, HNDLError, did_you_mean, shorten
 from ...language.arithmetic import host_constant
 from ...language.contract import make_constants, make_contract
 from ...language.source import read_file
@@ -28,7 +28,10 @@ from ...torch.costs import Profile
 from ...torch.wrappers import inside_wrappers
 from ...values import COMPUTE_DTYPES, brief, literal
 from .base import Panel, script, styles
-from .knobs import Config, Ports, slider, spell_out
+from .cells import still_usable, variable_holding
+from .config import Config
+from .knobs import Ports, slider, spell_out
+from .literals import Number, find_numbers
 from .outcome import Outcome
 
 
@@ -42,7 +45,7 @@ def explore(
     constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
 ) -> Explorer:
-    """A widget with a control for each constant and input size. No weights are allocated.
+    """A widget with a control for each constant, number and input size. No weights are allocated.
 
     >>> widget = explore("width = 8\\nlinear(width)", ("B", 4))
     >>> widget.constants = {"width": 16}
@@ -51,14 +54,16 @@ def explore(
 
     It takes a config or a `Path` with the arguments of `resolve`, or else a plan or a model alone.
     """
-    network = getattr(source_or_plan, "plan", None) or source_or_plan
+    model = inside_wrappers(source_or_plan)
+    network = getattr(model, "plan", None) or model
     if isinstance(network, ResolvedPlan):
         if any(value is not None for value in (input_shape, output_shape, dtype, input_dtype, constants, registry)):
             remedy = "set the widget's .input_shape or .constants afterwards, or pass plan.source"
             raise HNDLError("E_ARGUMENT", "a plan brings its own shapes, constants and registry", help=remedy)
-        model = inside_wrappers(source_or_plan)
-        cast = str(model._marker.dtype).removeprefix("torch.") if isinstance(model, Model) else None
-        return Explorer(network, network.constants, cast if cast in COMPUTE_DTYPES else None)
+        if not isinstance(model, Model):
+            return Explorer(network, network.constants)
+        cast = str(model._marker.dtype).removeprefix("torch.")
+        return Explorer(network, network.constants, cast if cast in COMPUTE_DTYPES else None, variable_holding(model))
     _check_config(network)
     if isinstance(network, os.PathLike):
         network = read_file(network, Limits.of(None))
@@ -89,46 +94,75 @@ def _check_config(given: Any) -> None:
     raise HNDLError("E_ARGUMENT", f"{shorten(word, 200)} is not a config", help=remedy)
 
 
+class _Refused(NamedTuple):
+    """Text that is no value for its control. It stays in the box until it is corrected."""
+
+    text: str
+    error: HNDLError
+
+
 class Explorer(Panel):
-    """Assign to `constants`, `input_shape` or `sizes`; a mapping need only hold what changes."""
+    """Assign to `constants`, `numbers`, `input_shape` or `sizes`; a mapping need only hold what changes."""
 
     _esm, _css = script("explore"), styles("explore")
     _view = traitlets.Dict().tag(sync=True)
 
     constants = traitlets.Any(help="The config's constants.")
+    numbers = traitlets.Any(help="The numbers that are written in place, as in linear(64), by their labels.")
     input_shape = traitlets.Any(help="The input's shape, or a mapping by name.")
     sizes = traitlets.Any(help="The sizes of the free axes, the batch included, at which costs are measured.")
 
-    def __init__(self, network: Network, constants: Mapping[str, Any], dtype: str | None = None) -> None:
-        self._lock, self._serial = threading.RLock(), 0
-        self._network, self._dtype, self._ports = network, dtype, Ports(network)
-        self._config = Config(network.source or "", constants)
-        self._values, self._sizes = dict(self._config.constants), typical_sizes(network)
-        self._start = self._outcome = self._evaluate()
+    def __init__(
+        self, network: Network, constants: Mapping[str, Any], dtype: str | None = None, variable: str | None = None
+    ) -> None:
+        self._lock = threading.RLock()
+        self._network = network
+        self._dtype = dtype
+        self._variable = variable
+        self._refused: dict[tuple[str, str], _Refused] = {}
+        self._sizes = typical_sizes(network)
+        self._numbers: dict[str, Any] = {}
+        self._places: dict[str, Number] = {}
+
+        self._ports = Ports(network, None, variable)
+        self._start_from(Config(network.source or "", constants))
         if isinstance(network, ResolvedPlan) and self._start.analysis.plan != network:
-            self._config, self._values = Config(spell_out(network), {}), {}
-            self._start = self._outcome = self._evaluate()
+            self._start_from(Config(spell_out(network), {}))
             if self._start.analysis.plan != network:
                 if self._start.errors:
                     raise HNDLError.of(self._start.errors)
                 raise HNDLError("E_ARGUMENT", "this plan cannot be written as a cell", help="pass its source instead")
         if dtype not in (None, network.dtype):
-            self._ports = Ports(network, dtype)
-            self._start = self._outcome = self._evaluate()
-        self._first = (dict(self._values), dict(self._sizes))
-        self._group_axes()
+            self._ports = Ports(network, dtype, variable)
+            self._start_from(self._config)
+
+        self._places = find_numbers(self._config, self._start.analysis)
+        self._first_sizes = dict(self._sizes)
         super().__init__()
-        self._publish()
+        self.reset()
+
+    def _start_from(self, config: Config) -> None:
+        self._config = config
+        self._values = dict(config.constants)
+        self._start = self._evaluate()
 
     @property
     def code(self) -> str:
-        """The config with the chosen constants."""
-        return self._config.written(self._values)
+        """The config with the chosen constants and numbers."""
+        edits = [
+            Edit(self._places[label].span, literal(value))
+            for label, value in self._numbers.items()
+            if repr(value) != repr(self._places[label].value)
+        ]
+        return self._config.written(self._values, *edits)
 
     @property
     def cell(self) -> str:
-        """`code` under a `%%hndl` line with the chosen shapes."""
-        return f"{self._ports.magic()}\n{self.code}"
+        """`code` under a `%%hndl` line with the chosen shapes, and the name and flags that the network came with."""
+        return f"{self._magic()}\n{self.code}"
+
+    def _magic(self) -> str:
+        return self._ports.magic(still_usable(self._ports.flags.use, self._values))
 
     @property
     def plan(self) -> ResolvedPlan | None:
@@ -147,8 +181,12 @@ class Explorer(Panel):
     def reset(self) -> None:
         """Go back to the starting point."""
         with self._lock:
-            self._values, self._sizes = map(dict, self._first)
-            self._ports, self._outcome = Ports(self._network, self._dtype), self._start
+            self._values = dict(self._config.constants)
+            self._numbers = {label: number.value for label, number in self._places.items()}
+            self._sizes = dict(self._first_sizes)
+            self._ports = Ports(self._network, self._dtype, self._variable)
+            self._outcome = self._start
+            self._refused.clear()
             self._group_axes()
             self._publish()
 
@@ -156,17 +194,20 @@ class Explorer(Panel):
         return self._outcome.text(self._start)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("constants", "sizes", "input_shape"):
+        if name not in ("constants", "numbers", "sizes", "input_shape"):
             return super().__setattr__(name, value)
         with self._lock:
-            if name == "constants":
-                known = _known(name, value, self._values)
-                self._values |= {key: host_constant(key, item) for key, item in known.items()}
-            elif name == "sizes":
-                self._sizes |= {key: _size(key, item) for key, item in _known(name, value, self._sizes).items()}
-            else:
-                self._reshape(value)
+            self._assign(name, value)
+            self._refused.clear()
             self._refresh()
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "input_shape":
+            self._reshape(value)
+            return
+        held = {"constants": self._values, "numbers": self._numbers, "sizes": self._sizes}[name]
+        convert = _size if name == "sizes" else host_constant
+        held.update({key: convert(key, item) for key, item in _known(name, value, held).items()})
 
     def _refresh(self) -> None:
         self._outcome = self._evaluate()
@@ -200,27 +241,50 @@ class Explorer(Panel):
             self._group_axes()
 
     def _evaluate(self) -> Outcome:
-        return Outcome(self.cell, self._network.registry, self._ports.registry, self._sizes)
+        cell = f"{self._ports.shape_flags()}\n{self.code}"
+        return Outcome(cell, self._magic(), self._network.registry, self._sizes)
 
     def _controls(self) -> list[dict[str, Any]]:
-        found = [("constant", name, name, value, self._first[0][name]) for name, value in self._values.items()]
-        found += [("axis", a.label, a.label, self._ports.size(a), start) for a, start in self._axes.items()]
-        found += [("size", name, f"costs at {name}", size, self._first[1][name]) for name, size in self._sizes.items()]
-        return [
-            {"kind": kind, "key": key, "label": label, "value": literal(value), "start": literal(start),
-             "slider": slider(start) if type(value) in (int, float) else None, "switch": type(start) is bool}
-            for kind, key, label, value, start in found
-        ]  # fmt: skip
+        controls = []
+        for name, start in self._config.constants.items():
+            controls.append(self._control("constant", name, self._values[name], start))
+        for axis, start in self._axes.items():
+            controls.append(self._control("axis", axis.label, self._ports.size(axis), start))
+        for name, start in self._first_sizes.items():
+            controls.append(self._control("size", name, self._sizes[name], start))
+        for label, number in self._places.items():
+            controls.append(self._control("number", label, self._numbers[label], number.value))
+        return controls
 
-    def _publish(self, refusal: str = "") -> None:
+    def _control(self, kind: str, key: str, value: Any, start: Any) -> dict[str, Any]:
+        refused = self._refused.get((kind, key))
+        return {
+            "kind": kind,
+            "key": key,
+            "label": f"costs at {key}" if kind == "size" else key,
+            "value": refused.text if refused else literal(value),
+            "refused": refused is not None,
+            "start": literal(start),
+            "slider": slider(start),
+            "position": value if type(value) in (int, float) else 0,
+            "switch": type(start) is bool,
+        }
+
+    def _publish(self) -> None:
         shapes = self._ports.inputs
         state = {
             "constants": MappingProxyType(dict(self._values)),
+            "numbers": MappingProxyType(dict(self._numbers)),
             "sizes": MappingProxyType(dict(self._sizes)),
             "input_shape": MappingProxyType(dict(shapes)) if len(shapes) > 1 else next(iter(shapes.values())),
         }
-        markup = refusal + self._outcome.html(self._start)
-        self._view = {"controls": self._controls(), "html": markup, "cell": self.cell, "serial": self._serial}
+        errors = [f'<pre class="hndl-error">{escape(str(refused.error))}</pre>' for refused in self._refused.values()]
+        self._view = {
+            "controls": self._controls(),
+            "html": "".join(errors) + self._outcome.html(self._start),
+            "cell": self.cell,
+            "reads_variables": bool(self._ports.flags.use),
+        }
         with self.hold_trait_notifications():
             for name, value in state.items():
                 super().__setattr__(name, value)
@@ -228,26 +292,35 @@ class Explorer(Panel):
 
     def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
         with self._lock:
-            self._serial += 1
             try:
-                self._act(message)
-            except HNDLError as error:
-                self._publish(f'<pre class="hndl-error">{escape(str(error))}</pre>')
+                if message["kind"] == "reset":
+                    self.reset()
+                elif message["kind"] == "refresh":
+                    self._publish()
+                else:
+                    self._move(message["kind"], message["key"], message["text"])
+            finally:
+                self._acknowledge(message)
 
-    def _act(self, message: dict[str, Any]) -> None:
-        if message["kind"] == "reset":
-            return self.reset()
-        key, value = message["key"], _typed(message["key"], message["text"])
-        if message["kind"] == "axis":
-            for axis in (axis for axis in self._axes if axis.label == key):
-                self._ports.resize(axis, _size(key, value))
-            self._refresh()
+    def _move(self, kind: str, key: str, text: str) -> None:
+        """Give one control the value that the page has in it."""
+        try:
+            value = _typed(key, text)
+            if kind == "axis":
+                for axis in (axis for axis in self._axes if axis.label == key):
+                    self._ports.resize(axis, _size(key, value))
+            else:
+                self._assign(f"{kind}s", {key: value})
+        except HNDLError as error:
+            self._refused[kind, key] = _Refused(text, error)
+            self._publish()
         else:
-            setattr(self, "constants" if message["kind"] == "constant" else "sizes", {key: value})
+            self._refused.pop((kind, key), None)
+            self._refresh()
 
     def _html(self) -> str:
         sizes = escape(", ".join(f"{name}={size}" for name, size in self._sizes.items()))
-        return f'{self._outcome.html(self._start)}<p class="hndl-quiet">At {sizes}. Run the cell for the controls.</p>'
+        return f'{self._outcome.html(self._start)}<p class="hndl-quiet">The costs are at {sizes}.</p>'
 
 
 def _known(what: str, given: Any, known: Mapping[str, Any]) -> Mapping[str, Any]:

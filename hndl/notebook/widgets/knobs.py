@@ -1,16 +1,14 @@
-"""A network as a cell whose constants and sizes can be changed."""
+"""A network as a cell: its `%%hndl` line with sizes that can be changed, and a config where it has none."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import Edit, Fix, HNDLError, Span
-from ...language import syntax as s
-from ...language.flags import header_flags, header_start, port_flags
-from ...language.parsing import parse
+from ...errors import HNDLError
+from ...language.flags import Flags, header_flags, port_flags
 from ...language.source import Source
 from ...limits import Limits
 from ...plan import ResolvedPlan
@@ -18,54 +16,8 @@ from ...plan.regraph import derived, operator_of
 from ...shapes import axis_noun
 from ...solver.results import Network
 from ...values import FLOAT_DTYPES, literal
+from ..origins import cell_flags
 from .cells import registry_name
-
-
-class Config:
-    """Source text, and the places where its top-level constants get their values."""
-
-    def __init__(self, text: str, constants: Mapping[str, Any]) -> None:
-        lines = [line for line in Source(text, Limits.of(None)).lines if header_start(line) is None]
-        self._read("\n".join(lines).strip("\n"))
-        if missing := [name for name in constants if name not in self._places]:
-            self._read("".join(f"{name} = {literal(constants[name])}\n" for name in missing) + self._source.text)
-        self._read(self.written(constants))
-
-    def _read(self, text: str) -> None:
-        self._source = Source(text, Limits.of(None))
-        self._places: dict[str, Span] = {}
-        self.constants: dict[str, Any] = {}
-        """Those that are written as plain values. The others follow from them."""
-        for statement in parse(self._source, Limits.of(None))[0]:
-            for name, node in _assignments(statement.node):
-                if name not in self._places and name not in s.names_in(node):
-                    self._places[name] = self._source.span(statement.base + node.start, statement.base + node.end)
-                    if (value := _plain(node)) is not None:
-                        self.constants[name] = value
-
-    def written(self, constants: Mapping[str, Any]) -> str:
-        changed = {
-            name: value for name, value in constants.items() if repr(value) != repr(self.constants.get(name, ...))
-        }
-        edits = tuple(Edit(self._places[name], literal(value)) for name, value in changed.items())
-        return Fix("", edits).apply(self._source.text)
-
-
-def _assignments(node: s.Node) -> Iterator[tuple[str, s.Node]]:
-    if isinstance(node, s.Assign) and len(node.targets) == 1:
-        pairs = [(node.targets[0], node.value)]
-        if isinstance(node.targets[0], s.Tuple) and isinstance(node.value, s.Tuple):
-            pairs = list(zip(node.targets[0].items, node.value.items))
-        yield from ((target.name, value) for target, value in pairs if isinstance(target, s.Name))
-
-
-def _plain(node: s.Node) -> Any:
-    if isinstance(node, s.Tuple):
-        items = tuple(map(_plain, node.items))
-        return None if None in items else items
-    if isinstance(node, s.Unary) and type(number := _plain(node.operand)) in (int, float):
-        return -number if node.sign == "-" else number
-    return node.value if isinstance(node, s.Literal) else None
 
 
 def spell_out(plan: ResolvedPlan) -> str:
@@ -100,25 +52,50 @@ class Axis:
 
 
 class Ports:
-    """A network's inputs and outputs, as the flags of a cell."""
+    """A network's inputs and outputs, as the flags of a cell.
 
-    def __init__(self, network: Network, dtype: str | None = None) -> None:
+    The other flags are those of the cell that built it, or else of its source's header. `dtype` is what a model has
+    been cast to, and `variable` the name to use where the flags give none.
+    """
+
+    def __init__(self, network: Network, dtype: str | None = None, variable: str | None = None) -> None:
         if unknown := [port.name for port in network.inputs if port.shape is None or None in port.shape]:
             raise HNDLError("E_AMBIGUOUS", f"the input {unknown[0]} has no shape", help="pass input_shape=")
         self.inputs: dict[str, Any] = {port.name: tuple(port.shape) for port in network.inputs}
         self.outputs: dict[str, Any] = {port.name: port.declared for port in network.outputs}
-        self.registry = registry_name(network.registry)
+
+        header = header_flags(Source(network.source or "", Limits.of(None)))
+        cell = cell_flags(network)
+        self.flags = cell or header
+        self._name = (cell and cell.name) or variable or header.name or "model"
+        # Only a cell has looked its --registry up. A header's may name a variable that this notebook lacks.
+        self._registry = (cell and cell.registry) or registry_name(network.registry)
         self._dtype = dtype or network.dtype
         self._dtypes = {port.name: port.dtype for port in network.inputs if port.dtype and port.dtype != network.dtype}
-        self._header = header_flags(Source(network.source or "", Limits.of(None)))
-        self._output_dtypes = {} if isinstance(network, ResolvedPlan) else self._header.output_dtypes
+        self._output_dtypes = _output_dtypes(network, self.flags if self.flags.outputs else header, self._dtype)
 
-    def magic(self) -> str:
-        words = [*port_flags("-i", self.inputs, self._dtypes), *port_flags("-o", self.outputs, self._output_dtypes)]
-        words += [f"--dtype {self._dtype}"] if self._dtype != "float32" else []
-        options = {"--device": self._header.device, "--seed": self._header.seed}
-        words += [f"{flag} {value}" for flag, value in options.items() if value is not None]
-        return " ".join(["%%hndl model", *words, *([f"--registry {self.registry}"] if self.registry else [])])
+    def shape_flags(self) -> str:
+        """The start of the `%%hndl` line, which has all that shapes and costs depend on, and names no variable."""
+        words = [f"%%hndl {self._name}"]
+        words += port_flags("-i", self.inputs, self._dtypes)
+        words += port_flags("-o", self.outputs, self._output_dtypes)
+        if self._dtype != "float32" or self.flags.dtype:
+            words.append(f"--dtype {self._dtype}")
+        return " ".join(words)
+
+    def magic(self, use: Sequence[str] = ()) -> str:
+        """The whole `%%hndl` line, with these variables after `--use`."""
+        valued = {
+            "--device": self.flags.device,
+            "--seed": self.flags.seed,
+            "--registry": self._registry,
+            "--use": " ".join(use) or None,
+        }
+        switches = {"--keep-weights": self.flags.keep_weights, "--quiet": self.flags.quiet}
+        words = [self.shape_flags()]
+        words += [f"{flag} {value}" for flag, value in valued.items() if value is not None]
+        words += [flag for flag, given in switches.items() if given]
+        return " ".join(words)
 
     def axes(self) -> list[Axis]:
         groups: dict[Any, list[tuple[str, int]]] = {}
@@ -149,6 +126,16 @@ class Ports:
         for side, members in ((self.inputs, axis.inputs), (self.outputs, axis.outputs)):
             for name, index in members:
                 side[name] = (*side[name][:index], size, *side[name][index + 1 :])
+
+
+def _output_dtypes(network: Network, flags: Flags, dtype: str) -> dict[str, str]:
+    """The dtypes that `-o` asks for, without those that a Python argument or a cast has since overruled."""
+    if not isinstance(network, ResolvedPlan):
+        return flags.output_dtypes
+    if dtype != network.dtype:
+        return {}
+    actual = {port.name: port.dtype for port in network.outputs}
+    return {name: wanted for name, wanted in flags.output_dtypes.items() if actual.get(name) == wanted}
 
 
 def slider(start: Any) -> dict[str, float] | None:

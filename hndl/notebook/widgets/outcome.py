@@ -22,12 +22,16 @@ _COLUMNS = ("parameters", "macs", "activation_bytes")
 
 
 class Outcome:
-    """Rows are lines rather than nodes, so that they stay in place when a loop grows."""
+    """Rows are lines rather than nodes, so that they stay in place when a loop grows.
 
-    def __init__(self, cell: str, registry: Registry, name: str | None, sizes: Mapping[str, int]) -> None:
-        document = Document(cell, {name or "": registry})
+    `shown_magic` is the `%%hndl` line to display. That of `cell` leaves out the flags that name variables.
+    """
+
+    def __init__(self, cell: str, shown_magic: str, registry: Registry, sizes: Mapping[str, int]) -> None:
+        document = Document(cell, {})
         document.registry = registry  # that of a loaded model holds its checkpoints, even when the cell names none
-        self.lines, self.analysis = document.lines, document.analysis
+        self.lines = [shown_magic, *document.lines[1:]]
+        self.analysis = document.analysis
         self.shapes = {hint["line"]: hint["value"] for hint in hints(document)}
         survey = Survey.of(self.analysis, self.analysis.registry)
         self.diagnostics: list[Diagnostic] = [*self.analysis.diagnostics, *survey.problems]

@@ -21,6 +21,7 @@ from ....pretrained.selection import check_weights, select
 from ....shapes import format_shape
 from .choice import Choice
 from .opened import Opened
+from .uploads import Upload
 
 
 class Example(NamedTuple):
@@ -42,7 +43,7 @@ class Runner:
         self._assembly: Assembly | None = None
 
     def run(self, choice: Choice, data: Any) -> tuple[Example, dict[str, torch.Tensor]]:
-        example = _example(choice.opened, data)
+        example = _example(choice.opened, data.picture if isinstance(data, Upload) else data)
         checkpoint = find(choice.request, choice.opened.registry, choice.opened.checkpoint.revision)
         announce("Tracing the example")
         selection = select(checkpoint, example.x.shape[1:])

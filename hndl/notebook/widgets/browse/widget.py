@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import io
 import numbers
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,8 +15,7 @@ import traitlets
 
 from ....errors import HNDLError
 from ....limits import Limits
-from ....pretrained.imports import need
-from ....pretrained.request import Refusal, gist
+from ....pretrained.request import Refusal
 from ....registry import Registry, registry_or_default
 from ....values import brief
 from ..base import Panel, script, styles
@@ -29,9 +26,11 @@ from .jobs import Lane, shown_in_cell
 from .painting import paint
 from .preview import Runner
 from .tree import Sizes
+from .uploads import Upload
 
-_PARTS = Path(__file__).parents[1].glob("browse-*.js")
 _STATE = ("source", "provider", "component", "input_shape", "layers", "output", "readout")
+_SLOW = ("source", "provider", "component", "sizes")
+"""The page's actions that need a new trace."""
 _Found = tuple[Choice | None, dict[str, Any]]
 """A choice, and what the page shows of its checkpoint."""
 
@@ -57,10 +56,9 @@ class Browser(Panel):
     `layers`, `output` and `readout` each say what the call returns, so setting one clears the others.
     """
 
-    _esm = script("browse") + "".join(path.read_text(encoding="utf-8") for path in sorted(_PARTS))
+    _esm = script("browse")
     _css = styles("browse")
     _checkpoint, _picked, _places, _painting, _status = (traitlets.Dict().tag(sync=True) for _ in range(5))
-    _heard = traitlets.Unicode().tag(sync=True)
 
     source = traitlets.Any(help="The checkpoint. Another one starts afresh, at its own usual input.")
     provider = traitlets.Any(help="The provider that a state dict is loaded into; at first, one that it fits.")
@@ -75,6 +73,7 @@ class Browser(Panel):
         self._variable: str | None = None
         self._choice: Choice | None = None
         self._runner, self._example = Runner(), None
+        self._upload = Upload("")
         self._lock = threading.RLock()
         self._choosing, self._finding, self._previewing = (
             Lane(self._lock, functools.partial(self._show, name)) for name in ("choice", "places", "preview")
@@ -118,6 +117,7 @@ class Browser(Panel):
                 for lane in (self._choosing, self._finding, self._previewing):
                     lane.cancel()
                 self._runner, self._example = Runner(), None
+                self._upload = Upload("")
             super().close()
 
     def _with_registry_called(self, variable: str | None) -> Browser:
@@ -131,7 +131,7 @@ class Browser(Panel):
 
     def _html(self) -> str:
         body = views.saved_html(self._choice, self.cell) if self._choice else f"<p>{self}</p>"
-        return f'<div class="hndl-browse">{body}<p class="hndl-quiet">Run the cell for the controls.</p></div>'
+        return f'<div class="hndl-browse">{body}</div>'
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in _STATE:
@@ -219,48 +219,88 @@ class Browser(Panel):
         self._checkpoint = self._checkpoint | {"facts": list((dict(self._checkpoint["facts"]) | provenance).items())}
 
     def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
-        kind, value = message["kind"], message.get("value", "")
+        """A choice is acknowledged once it has taken effect, so that the page's next action starts from it."""
+        kind = message["kind"]
+        value = message.get("value", "")
+        if kind == "guess":  # a bare word is a source if there is one, and otherwise is searched for
+            kind = "source" if places.is_source(value) else "search"
         with self._lock:
-            if kind == "guess":  # a bare word is a source if there is one, and otherwise is searched for
-                kind = "source" if places.is_source(value) else "search"
             if kind in ("cached", "files", "search"):
-                find = places.cached if kind == "cached" else functools.partial(getattr(places, kind), value)
-                self._places = self._places | {kind: None}
-                self._finding.later("Looking", find, functools.partial(self._list, kind, value))
-            elif kind == "preview":
-                with self._previewing.reporting_errors():
-                    self._preview_later(_upload(buffers[0]) if buffers else value)
+                self._look(kind, value)
+            elif kind in ("upload", "preview"):
+                self._take_example(message, buffers)
             elif kind == "cancel":
-                (self._previewing if value == "preview" else self._choosing).cancel()
-                self._example = None if value == "preview" else self._example
+                self._cancel(value)
             else:
-                self._choosing.cancel()
-                with self._choosing.reporting_errors():
-                    self._act(kind, value, message.get("provider", ""))
-            self._heard = message.get("token", "")
+                self._choose(kind, value, message)
+                return
+            self._acknowledge(message)
 
-    def _act(self, kind: str, value: Any, provider: str) -> None:
+    def _look(self, kind: str, asked: str) -> None:
+        find = places.cached if kind == "cached" else functools.partial(getattr(places, kind), asked)
+        label = "Searching the Hub" if kind == "search" else "Looking"
+        self._places = self._places | {kind: None}
+        self._finding.later(label, find, functools.partial(self._list, kind, asked))
+
+    def _take_example(self, message: dict[str, Any], buffers: list[Any]) -> None:
+        """A text comes whole. A file comes in parts, of which the last is a `preview`."""
+        if buffers:
+            if not message.get("offset"):
+                self._upload = Upload(message.get("value") or "")
+            self._upload.add(buffers[0])
+        if message["kind"] == "preview":
+            try:
+                self._preview_later(self._upload if buffers else message["value"])
+            except HNDLError as error:
+                self._previewing.fail(error)
+
+    def _cancel(self, lane: str) -> None:
+        {"choice": self._choosing, "places": self._finding, "preview": self._previewing}[lane].cancel()
+        if lane == "preview":
+            self._example = None
+
+    def _choose(self, kind: str, value: Any, message: dict[str, Any]) -> None:
+        def answer(took_effect: bool) -> None:
+            self._acknowledge(message, refused=not took_effect)
+
+        try:
+            work = functools.partial(self._with_view, self._asked_for(kind, value, message.get("provider", "")))
+            if kind in _SLOW:
+                self._choosing.later("Reading", work, self._follow, answer)
+                return
+            self._choosing.now(work, self._follow)
+        except Exception as error:  # raised in a comm's callback, it would be seen nowhere
+            self._choosing.fail(error)
+            answer(False)
+        else:
+            answer(True)
+
+    def _asked_for(self, kind: str, value: Any, provider: str) -> Callable[[], Choice | None]:
+        """`_change` for one of the page's actions, which are relative to the present choice."""
         choice = self._choice
         if kind == "toggle" and choice and choice.opened.tree:
             layers = choice.opened.tree.layers
-            paths = {*choice.layers, value[0]} if value[1] else {*choice.layers} - {value[0]}
-            kind, value = "layers", sorted(paths, key=lambda path: layers[path].calls[:1] if path in layers else ())
-        elif kind == "sizes":
-            kind, value = "input_shape", _typed_shape(value, choice.opened.sizes if choice else None)
-        elif kind == "source":
-            value = places.respelled(value.strip())
-        work = self._change(kind, value, provider)
-        if kind == "readout" and choice:  # the page also offers the module's own result, which has no name
-            work = functools.partial(choice.reading, value)
-        if kind in ("layers", "output", "readout"):
-            self._follow(self._with_view(work))
-        else:
-            self._choosing.later("Reading", lambda: self._with_view(work), self._follow)
+            path, ticked = value
+            paths = {*choice.layers, path} if ticked else {*choice.layers} - {path}
+            in_order = sorted(paths, key=lambda each: layers[each].calls[:1] if each in layers else ())
+            return self._change("layers", in_order)
+        if kind == "stages":
+            if choice and not self.stages:
+                message = f"{choice.opened.checkpoint.name} has no row of numbered blocks"
+                raise HNDLError("E_PRETRAINED", message, help="tick the layers that you want")
+            return self._change("layers", self.stages)
+        if kind == "sizes":
+            return self._change("input_shape", _typed_shape(value, choice.opened.sizes if choice else None))
+        if kind == "source":
+            return self._change("source", places.respelled(value.strip()), provider)
+        if kind == "readout" and value == "" and choice:  # the module's own result, which has no name
+            return functools.partial(choice.reading, value)
+        return self._change(kind, value)
 
     def _follow(self, found: _Found) -> None:
         """A preview keeps up with what is picked in the page."""
         self._adopt(found)
-        if self._example is not None:
+        if self._example is not None and self.shapes:
             self._preview_later(self._example)
 
     def _preview_later(self, example: Any) -> None:
@@ -298,13 +338,3 @@ def _typed_shape(text: str, now: Sizes | None) -> tuple[Any, ...]:
     if now and len(now) >= 3 and len(sizes) in (1, 2):
         sizes = [*now[:-2], sizes[0], sizes[-1]]
     return ("B", *sizes)
-
-
-def _upload(data: Any) -> Any:
-    try:
-        return need("PIL.ImageOps").exif_transpose(need("PIL.Image").open(io.BytesIO(data)))
-    except HNDLError:
-        raise
-    except Exception as error:
-        problem = re.sub(r" <.*>", "", gist(error))
-        raise HNDLError("E_ARGUMENT", f"this file is not an image ({problem})", help="choose a PNG or a JPEG") from None
