@@ -12,13 +12,14 @@ import torch
 from torch import nn
 
 from .api import resolve
+from .isolation.precision import full_precision, without_cudnn
+from .isolation.randomness import seeded
 from .operator.declaration import Example, Operator
 from .plan import ResolvedPlan
 from .registry import Registry
 from .shapes.conditions import Conditions
 from .solver import Node
 from .torch import Model, build
-from .torch.devices import seeded
 from .torch.forward import in_port_order
 from .torch.samples import as_list, random_inputs
 from .torch.sizes import batch_axes, bind, concrete, free_axes
@@ -73,7 +74,7 @@ def check_operator(
     for example in operator.examples:
         for device in map(torch.device, devices or available_devices()) if network or not example.network else ():
             try:
-                with seeded(0, device), torch.enable_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                with seeded(0), torch.enable_grad(), full_precision(device):
                     _check_example(registry, operator, example, device)
             except Exception as error:
                 raise AssertionError(f"{alias} fails its example on {device}:\n{example.source}\n\n{error}") from error
@@ -119,7 +120,7 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
     twin.load_state_dict(model.state_dict())
     results = []
     for candidate in (model, twin, copy.deepcopy(model)):
-        with torch.no_grad(), seeded(0, device):
+        with torch.no_grad(), seeded(0):
             results.append(as_list(candidate(**inputs)))
     message = "a rebuilt model with the same state dict gives other outputs; keep all state in parameters or buffers"
     torch.testing.assert_close(results[1:], [results[0]] * 2, msg=message, **_TOLERANCE)
@@ -194,10 +195,10 @@ def _compare(node: Node, operator: Operator, module: nn.Module, arguments: Seque
     for function in (module, operator.reference(module)):
         given = [None if a is None else a.clone().requires_grad_(a.is_floating_point()) for a in arguments]
         # cuDNN's recurrent kernels have no backward pass in eval mode.
-        with torch.backends.cudnn.flags(enabled=False):
+        with without_cudnn:
             outputs = list(_outputs(node, operator, function(*given)))
         leaves = [t for t in (*given, *module.parameters()) if t is not None and t.requires_grad]
-        with seeded(0, outputs[0].device):
+        with seeded(0):
             loss: Any = sum(
                 (out * torch.randn(out.shape, device=out.device)).sum() for out in outputs if out.requires_grad
             )

@@ -9,9 +9,9 @@ import pytest
 from helpers import ROOT
 
 LAYERS = [
-    "_version", "errors", "haste", "values", "limits", "shapes", "operator", "registry", "graph", "language", "solver",
-    "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render", "docs", "gallery",
-    "notebook", "testing", "__init__", "cli", "__main__",
+    "_version", "errors", "haste", "values", "limits", "isolation", "shapes", "operator", "registry", "graph",
+    "language", "solver", "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render",
+    "docs", "gallery", "notebook", "testing", "__init__", "cli", "__main__",
 ]  # fmt: skip
 FILES = sorted((ROOT / "hndl").rglob("*.py"))
 

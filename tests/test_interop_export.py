@@ -12,6 +12,7 @@ from networks import NAMES, RECOMPUTED, assert_same, inputs, make, scramble
 from torch import nn
 from torch.testing import assert_close
 
+from hndl import HNDLError
 from hndl.torch import export, network, to_onnx
 
 trunk = networks.trunk
@@ -136,3 +137,48 @@ def test_an_onnx_file_that_is_wrong_at_another_size_is_not_written(registry, tmp
 def test_wrong_sizes(sizes, code, text):
     error = raised(export, make("gpt"), sizes=sizes)
     assert error.code == code and text in str(error)
+
+
+SMALL_CNN = ("conv(4, 3); relu(); global_avg_pool(); linear(2)", ("B", 3, 8, 8))
+
+
+@pytest.mark.parametrize("opset", [11, 13, 17, 18, 21])
+def test_the_opset_is_the_one_asked_for_or_refused(opset, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(b"the previous file")
+    try:
+        to_onnx(network(*SMALL_CNN), path, opset=opset)
+    except HNDLError as error:
+        assert opset < 18 and f"in opset {opset}" in error.message and "opset=18" in str(error)
+        assert path.read_bytes() == b"the previous file"
+    else:
+        assert [entry.version for entry in onnx.load(path).opset_import if not entry.domain] == [opset]
+
+
+@pytest.mark.parametrize("opset", [0, 999, "13", 13.0, True])
+def test_what_is_no_opset(opset, tmp_path):
+    assert raised(to_onnx, network(*SMALL_CNN), tmp_path / "model.onnx", opset=opset).code == "E_ARGUMENT"
+
+
+def test_the_previous_files_weights_are_removed_with_it(tmp_path):
+    model, path = network(*SMALL_CNN), tmp_path / "model.onnx"
+    to_onnx(model, path)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="model.onnx.data", size_threshold=0)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model.onnx", "model.onnx.data"]
+    to_onnx(model, path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_right_model_is_not_refused_for_the_rounding_of_a_gpu(tmp_path):
+    """A hook rounds as cuDNN does by default, though more coarsely, since this network is shallow."""
+    model = network(*SMALL_CNN)
+
+    def round_as_tf32(module, args, result):
+        if torch.backends.cudnn.allow_tf32 and type(result) is torch.Tensor:
+            return result.to(torch.float8_e5m2).float()
+
+    model[0].register_forward_hook(round_as_tf32)
+    to_onnx(model, tmp_path / "model.onnx")
+    x = torch.randn(2, 3, 8, 8)
+    assert torch.backends.cudnn.allow_tf32
+    assert not torch.allclose(run_onnx(tmp_path / "model.onnx", x), model(x), rtol=1e-3, atol=0)

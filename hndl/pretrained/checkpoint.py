@@ -13,14 +13,14 @@ import torch
 
 from ..errors import HNDLError
 from ..haste import unhurried
+from ..isolation.randomness import own_randomness
 from ..registry import Provider, Registry
 from ..shapes import format_shape
 from . import cache, sources, weights
-from .imports import quiet
+from .imports import CONSTRUCTING, quiet
 from .library import Absent, Assembly, Description, Library
 from .outcomes import Outcomes
 from .providers import Provided, provider_of, verify
-from .randomness import set_aside
 from .request import Refusal, Request, gist, refuse
 from .sources import Source
 from .timm import Timm
@@ -54,11 +54,11 @@ class Checkpoint:
         self._label = request.source if source else library.name
 
     @contextlib.contextmanager
-    def working(self, on_meta: bool = False) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         """Run the library's code without a trace in the user's output or random state."""
         unhurried(f"reading {self._label}")
         self.library.prepare()
-        with quiet(), set_aside(draws=not on_meta, may_seed=not self.source), torch.inference_mode(False):
+        with quiet(), own_randomness(), torch.inference_mode(False):
             yield
 
     def _answer(self, question: tuple[Any, ...], find: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
@@ -81,7 +81,7 @@ class Checkpoint:
     def description(self) -> Description:
         def find() -> Any:
             try:
-                with self.working(on_meta=True):
+                with self.working():
                     return dataclasses.asdict(self.library.describe())
             except HNDLError:
                 raise
@@ -97,7 +97,7 @@ class Checkpoint:
         def find() -> Absent | None:
             if not self.source or self.source.header() is None:
                 return None
-            with self.working(on_meta=True):
+            with self.working():
                 return self.library.absent(route)
 
         return self._answer(("absent", route), find, dict) or {}
@@ -119,7 +119,7 @@ class Checkpoint:
 
     def watch(self, route: str, shape: tuple[int, ...], watcher: Watcher) -> None:
         """Trace a route afresh inside `watcher(skeleton)`, perhaps twice. The architecture's errors pass unchanged."""
-        with self.working(on_meta=True):
+        with self.working():
             self._answers.setdefault(("trace", route, shape, ()), self._run(route, shape, (), watcher))
 
     def confirm(self) -> None:
@@ -147,7 +147,7 @@ class Checkpoint:
             if stretched := stretch(short, shape[1]):
                 return stretched.to_data()
         try:
-            with self.working(on_meta=True):
+            with self.working():
                 return self._run(route, shape, taps).to_data()
         except HNDLError:
             raise
@@ -165,7 +165,8 @@ class Checkpoint:
 
         def run(real_ids: bool) -> Trace:
             skeleton = self.library.skeleton(route, torch.float32)
-            with watcher(skeleton):
+            # A library's trace is cached on disk, so it must not see another thread's passing default dtype.
+            with CONSTRUCTING if self.source else contextlib.nullcontext(), watcher(skeleton):
                 return trace(skeleton, shape, text, taps, real_ids)
 
         try:

@@ -7,28 +7,29 @@ import importlib
 import logging
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from ..haste import unhurried
+from ..isolation.shared import SharedChange
+from ..isolation.silence import warnings_ignored
 from .request import gist, refuse
 
 _LOGGERS = ("transformers", "timm", "huggingface_hub", "torch._subclasses.fake_tensor")
 
-_lock = threading.Lock()
-_hushed = contextlib.ExitStack()
-_users = 0
+CONSTRUCTING = threading.RLock()
+"""Held while a library's model is made or traced.
+
+Around each constructor, transformers sets PyTorch's default dtype and patches functions, then puts back what it found.
+Two at once would get each other's dtype, and leave it as the default.
+"""
 
 
 def need(name: str) -> Any:
     """A module of the `pretrained` extra."""
     unhurried(f"loading {name.partition('.')[0]}")
     try:
-        if sys.modules.get(name):
-            return importlib.import_module(name)  # waits, if another thread is still importing it
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings_ignored():
             return importlib.import_module(name)
     except ImportError as error:
         package = name.partition(".")[0]
@@ -39,29 +40,20 @@ def need(name: str) -> Any:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Silence the libraries. These settings are global, so the last thread to leave puts them back."""
-    global _users
+    """Silence this thread's warnings, and the libraries' logs."""
     unhurried("reading a checkpoint")
-    with _lock:
-        _users += 1
-        if _users == 1:
-            _hush()
-    try:
+    with _logs_hushed, warnings_ignored():
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _hushed.close()
 
 
-def _hush() -> None:
-    _hushed.enter_context(warnings.catch_warnings())
-    warnings.simplefilter("ignore")
+def _hush(undo: contextlib.ExitStack) -> None:
     for logger in map(logging.getLogger, _LOGGERS):
         # Importing a library sets its logger's level, which must not be undone.
         if logger.name in sys.modules:
-            _hushed.callback(logger.setLevel, logger.level)
+            undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
     if hook := getattr(sys.modules.get("transformers.utils.logging"), "set_tqdm_hook", None):
-        _hushed.callback(hook, hook(lambda make, args, options: make(*args, **{**options, "disable": True})))
+        undo.callback(hook, hook(lambda make, args, options: make(*args, **{**options, "disable": True})))
+
+
+_logs_hushed = SharedChange(_hush)

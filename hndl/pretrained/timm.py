@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..errors import listing
-from .imports import need
+from .imports import CONSTRUCTING, need
 from .library import (
     CPU,
     META,
@@ -135,7 +135,7 @@ class Timm(Library):
             message = f"timm {timm.__version__} does not know the architecture {architecture} of {self.name}"
             raise refuse(message, "upgrade timm", "source")
         # Only a folder makes timm honour all of a configuration, and only this one is sure to hold nothing else.
-        with tempfile.TemporaryDirectory() as folder, device:
+        with tempfile.TemporaryDirectory() as folder, CONSTRUCTING, device:
             Path(folder, "config.json").write_text(json.dumps(self.source.config), encoding="utf-8")
             try:
                 model = timm.create_model(f"local-dir:{folder}", **options)

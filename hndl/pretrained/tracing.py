@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch._subclasses import FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ..isolation.modes import DispatchMode, FakeTensors
 from .library import CPU, META, Assembly, first_tensor, replace_tensors
 
 
@@ -76,7 +75,7 @@ def stretch(traces: Mapping[int, Trace], length: int) -> Trace | None:
     return Trace(calls, results, first.real_ids)
 
 
-class RealMasks(TorchDispatchMode):
+class RealMasks(DispatchMode):
     """Lets a real mask index a fake tensor."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -147,13 +146,13 @@ def _trained_by(tensor: torch.Tensor, model: nn.Module) -> list[str]:
 @contextlib.contextmanager
 def without_values(fake: bool) -> Iterator[None]:
     """Make new tensors on the meta device. With `fake`, transformers also skips its checks of their values."""
-    with FakeTensorMode(allow_non_fake_inputs=True) if fake else contextlib.nullcontext(), META:
+    with FakeTensors(allow_non_fake_inputs=True) if fake else contextlib.nullcontext(), META:
         yield
 
 
 def fake_weights(model: nn.Module) -> None:
     """Make a skeleton's tensors pass for ones on the CPU, so that they can meet real ids."""
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with FakeTensors(allow_non_fake_inputs=True):
         replace_tensors(model, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
 
 

@@ -16,8 +16,20 @@ from torch import nn
 from ..errors import listing
 from ..operator import Advice
 from . import configs
-from .imports import need
-from .library import META, OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, submodules, to_meta
+from .imports import CONSTRUCTING, need
+from .library import (
+    META,
+    OTHER,
+    TAPS,
+    Absent,
+    Assembly,
+    Description,
+    Library,
+    misshapen,
+    replace_tensors,
+    submodules,
+    to_meta,
+)
 from .request import FIELD_NAMES, Request, gist, refuse
 from .sources import Source
 
@@ -98,10 +110,16 @@ class Transformers(Library):
         options = {"use_kernels": False} if hasattr(cls, "set_use_kernels") else {}
         try:
             # Only from_pretrained renames stored keys, ties weights and fills the buffers that are not stored.
-            model, report = cls.from_pretrained(
-                None, config=config, state_dict=tensors, dtype=dtype, output_loading_info=True,
-                ignore_mismatched_sizes=True, **options,
-            )  # fmt: skip
+            with CONSTRUCTING:
+                model, report = cls.from_pretrained(
+                    None,
+                    config=config,
+                    state_dict=tensors,
+                    dtype=dtype,
+                    output_loading_info=True,
+                    ignore_mismatched_sizes=True,
+                    **options,
+                )
         except Exception as error:
             message = f"transformers cannot load the weights of {self.name} ({gist(error)})"
             raise refuse(message, "check that the configuration and the weights belong together", "source") from error
@@ -160,10 +178,16 @@ class Transformers(Library):
 
     def on_meta(self, route: str, dtype: torch.dtype) -> Any:
         cls, config = self._class(route)
+        # Given a dtype, transformers makes it the process's default for a while, which a cell that calls transformers
+        # itself can make lasting. Widgets and the editor need only float32, so they cast afterwards instead.
+        is_float32 = dtype == torch.float32
         try:
-            with META:
+            with CONSTRUCTING, META:
                 # The default kernels for mixtures of experts count tokens, which needs values.
-                return to_meta(cls._from_config(config, dtype=dtype, experts_implementation="batched_mm"))
+                model = cls._from_config(
+                    config, dtype=None if is_float32 else dtype, experts_implementation="batched_mm"
+                )
+            return to_meta(_as_float32(model) if is_float32 else model)
         except Exception as error:
             message = f"transformers cannot build {self.name} from its configuration ({gist(error)})"
             raise refuse(message, "check config.json, or upgrade transformers", "source") from error
@@ -232,6 +256,13 @@ def without_recorders(model: nn.Module) -> nn.Module:
         view._modules = {name: views.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
         vars(view).pop(_RECORDING, None)
     return views[model]
+
+
+def _as_float32(model: Any) -> Any:
+    for module in model.modules():
+        if hasattr(getattr(module, "config", None), "dtype"):
+            module.config.dtype = torch.float32
+    return replace_tensors(model, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
 
 
 def _has_decoder(model: Any) -> bool:

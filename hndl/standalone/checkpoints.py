@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..isolation.randomness import own_randomness
 from ..pretrained import configs, sources
 from ..pretrained.checkpoint import Checkpoint, recorded
 from ..pretrained.embedded import EmbeddedSource
@@ -35,7 +36,7 @@ def checkpoint_code(recipe: Recipe, module: Wrapper, bundle: Bundle, host: Host)
     node, request, spell = recipe.node, module.request, bundle.literal
     checkpoint, dtype = recorded(request, recipe.registry, module.revision), getattr(torch, recipe.dtype)
     route = next(samples(checkpoint, node.input_shapes["x"][1:])).route
-    with checkpoint.working(on_meta=True):
+    with checkpoint.working():
         assembly = checkpoint.library.skeleton(route, dtype)
         builder, arguments, options = _library(checkpoint, assembly, route, bundle, host)
     if not request.provider and (unused := _unused(module)):
@@ -58,7 +59,7 @@ def checkpoint_code(recipe: Recipe, module: Wrapper, bundle: Bundle, host: Host)
     if "mask" in node.inputs:
         if not isinstance(checkpoint.source, EmbeddedSource):
             # Only real weights tell whether it ignores the padding; if not, this raises.
-            with torch.random.fork_rng([]):
+            with own_randomness():
                 construct(node, recipe.operator, CPU, recipe.dtype, recipe.registry)
         axes = [list(axes) for axes in token_axes(checkpoint)]
         settings["padding"] = call(

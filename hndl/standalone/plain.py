@@ -14,6 +14,7 @@ from torch import fx, nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.overrides import TorchFunctionMode
 
+from ..isolation.randomness import own_randomness
 from ..solver import Node
 from ..torch.construction import META
 from .bundle import Bundle
@@ -52,7 +53,7 @@ def plain_form(node: Node, cls: type, construct: Callable[[], nn.Module]) -> Pla
     base = _counterpart(node, cls)
     if base is None or _own_methods(cls) - _TRIED:
         return None
-    with torch.random.fork_rng([]):
+    with own_randomness():
         with _Draws() as own_draws:
             module = construct()
         plain = _described(module, base, node)

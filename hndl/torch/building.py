@@ -11,6 +11,7 @@ import torch
 
 from ..api import resolve, resolve_callable
 from ..errors import HNDLError
+from ..isolation.randomness import seeded
 from ..language.flags import header_flags
 from ..language.source import Source, read_file
 from ..limits import Limits
@@ -18,7 +19,7 @@ from ..plan import ResolvedPlan
 from ..registry import Registry, registry_or_default
 from .construction import META
 from .costs import Survey
-from .devices import check_seed, choose_device, seeded
+from .devices import check_seed, choose_device
 from .inventory import inventory_of
 from .model import Model
 from .parameters import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
@@ -60,7 +61,7 @@ def build(
     repeated = stretches(plan, recompute)
     check_on_meta(plan, target)
 
-    with seeded(seed, target):
+    with seeded(seed):
         modules = {node.id: initialized(node, plan, target) for node in plan.nodes}
     arrangement = arrange(plan.nodes, {name: inventory_of(module) for name, module in modules.items()}, plan.registry)
     if arrangement.problems:

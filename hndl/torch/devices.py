@@ -1,10 +1,8 @@
-"""Choosing a device, and seeding it without disturbing the caller."""
+"""Check the device and the seed that a caller asks for."""
 
 from __future__ import annotations
 
-import contextlib
 import numbers
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -50,18 +48,3 @@ def check_seed(seed: Any) -> int | None:
         message = f"initialization_seed must be an integer from 0 to 2**64 - 1, not {brief(seed)}"
         raise HNDLError("E_ARGUMENT", message, help="write initialization_seed=0")
     return None if seed is None else int(seed)
-
-
-@contextlib.contextmanager
-def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Seed the CPU and `device` inside, then put their states back. `torch.manual_seed` would reset every GPU."""
-    if seed is None:
-        yield
-        return
-    backend: Any = None if device.type in ("cpu", "meta") else getattr(torch, device.type)
-    with torch.random.fork_rng([device] if backend else [], device_type=device.type if backend else "cuda"):
-        torch.default_generator.manual_seed(seed)
-        if backend:
-            with backend.device(device) if hasattr(backend, "device") else contextlib.nullcontext():
-                backend.manual_seed(seed)
-        yield

@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,11 @@ def path_of(path: Any, function: str) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. Once that is whole and on the disk, it and any file beside it take their places."""
+def replacing(path: Path, companions: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a path to write to. Once that is whole and on the disk, it and any file beside it take their places.
+
+    `companions` are the endings of files that belong to the previous one. Those that are not written again are removed.
+    """
     target = Path(os.path.realpath(path))  # a link stays, and what it points to is replaced
     if os.path.exists(target) and not os.path.isfile(target):
         what = "a folder" if os.path.isdir(target) else "not a regular file"
@@ -47,6 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
                     file.chmod(mode)
             for file in files:
                 os.replace(file, target.with_name(file.name))
+            for name in {target.name + ending for ending in companions} - {file.name for file in files}:
+                with contextlib.suppress(OSError):  # it is absent, or else only takes up room
+                    target.with_name(name).unlink()
         finally:
             shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:

@@ -7,8 +7,10 @@ import importlib
 import importlib.util
 import io
 import logging
+import numbers
 import os
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,9 +19,12 @@ from typing import Any
 import torch
 
 from ..errors import HNDLError, HNDLWarning, listing
+from ..isolation.randomness import own_seeding
+from ..isolation.silence import warnings_ignored
 from ..plan.regraph import sizes_of
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
+from ..values import brief
 from .construction import dtype_text
 from .drafts import path_of, replacing
 from .freezing import in_eval_mode
@@ -30,6 +35,8 @@ from .sizes import batch_axes, free_axes
 from .wrappers import unwrapped
 
 _INSTALL = 'install the extra from your HNDL checkout: pip install ".[onnx]"'
+_EXPORTING = threading.RLock()
+"""One export runs at a time. PyTorch's exporters change settings of the process and put them back, as `_quiet` does."""
 
 
 def export(model: Model, *, sizes: Mapping[str, int] | None = None) -> torch.export.ExportedProgram:
@@ -47,7 +54,7 @@ def export(model: Model, *, sizes: Mapping[str, int] | None = None) -> torch.exp
     _check_pytorch("export")
     model = unwrapped(model, "export")
     fixed = checked_sizes(model.plan, sizes)
-    with _evaluating(model):
+    with _exporting(model):
         traced_at = next(working_sizes(model, fixed))
         trials = list(trials_around(model, fixed, traced_at))
         program = _trace(model, fixed, traced_at)
@@ -75,18 +82,19 @@ def to_onnx(
         path: It is replaced only once onnxruntime has given the model's results at several sizes. Weights that are
             too large for one ONNX file go beside it, under the same name with `.data` added.
         sizes: Free axes to fix, such as `{"B": 1}`.
-        opset: The ONNX operator set. The default is that of PyTorch's exporter.
+        opset: The ONNX operator set. The default is that of PyTorch's exporter. One that it cannot write is refused.
     """
     model, target = unwrapped(model, "to_onnx"), path_of(path, "to_onnx")
     plan, fixed = model.plan, checked_sizes(model.plan, sizes)
     if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise HNDLError("E_RUNTIME", f"to_onnx needs {listing(absent)}", help=_INSTALL)
     _check_pytorch("to_onnx")
+    opset = _checked_opset(opset)
     if any(tensor.is_meta for tensor in model.state_dict().values() if isinstance(tensor, torch.Tensor)):
         raise HNDLError(
             "E_ARGUMENT", "the model is on the meta device, so it has no weights", help="build it on the CPU"
         )
-    with _evaluating(model), replacing(target) as draft:
+    with _exporting(model), replacing(target, companions=(".data",)) as draft:
         traced_at = next(working_sizes(model, fixed))
         with ForOnnx():
             program = _trace(model, fixed, traced_at)
@@ -101,6 +109,7 @@ def to_onnx(
             raise HNDLError(
                 "E_RUNTIME", f"PyTorch cannot convert the model to ONNX ({gist(error)})", help=remedy
             ) from error
+        _check_written_opset(converted, opset)
         _name_axes(converted, model)
         converted.model.metadata_props["hndl.conditions"] = "; ".join(plan.conditions)
         with _quiet():
@@ -113,6 +122,25 @@ def _check_pytorch(function: str) -> None:
     if torch.__version__ < "2.9":  # which compares as a version
         message = f"{function} needs PyTorch 2.9 or later, and this is {torch.__version__}"
         raise HNDLError("E_RUNTIME", message, help="pip install --upgrade torch, or use save or to_python_source")
+
+
+def _checked_opset(opset: Any) -> int | None:
+    if opset is None:
+        return None
+    newest = importlib.import_module("onnx.defs").onnx_opset_version()
+    if isinstance(opset, bool) or not isinstance(opset, numbers.Integral) or not 1 <= int(opset) <= newest:
+        message = f"opset must be an integer from 1 to {newest}, not {brief(opset)}"
+        raise HNDLError("E_ARGUMENT", message, help="write opset=18, or leave it out")
+    return int(opset)
+
+
+def _check_written_opset(converted: Any, wanted: int | None) -> None:
+    """Where PyTorch cannot convert its graph to the opset that was asked for, it logs that and keeps its own."""
+    written = converted.model.opset_imports.get("")
+    if wanted not in (None, written):
+        message = f"PyTorch cannot write this model in opset {wanted}, and would have given opset {written} instead"
+        remedy = f"write opset={written}, or give the class from to_python_source to torch.onnx.export(dynamo=False)"
+        raise HNDLError("E_RUNTIME", message, help=remedy)
 
 
 def _trace(model: Model, fixed: Mapping[str, int], example: Mapping[str, int]) -> torch.export.ExportedProgram:
@@ -213,8 +241,8 @@ def _pins(sizes: Mapping[str, int]) -> str:
 
 
 @contextlib.contextmanager
-def _evaluating(model: Model) -> Iterator[None]:
-    with in_eval_mode(model), torch.random.fork_rng([]):
+def _exporting(model: Model) -> Iterator[None]:
+    with _EXPORTING, in_eval_mode(model), own_seeding():
         yield
 
 
@@ -224,8 +252,7 @@ def _quiet() -> Iterator[None]:
     previous = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
+        with warnings_ignored(), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(previous)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..isolation.randomness import own_randomness
 from ..operator.declaration import Operator
 from ..plan.regraph import operator_of
-from ..pretrained.randomness import random_state_kept
 from ..registry import Registry
 from ..solver import Node
 from ..values import FrozenDict
@@ -101,7 +101,7 @@ class Recipe:
 
     def apart(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps the random state while the module is made or run on the meta device, where a plain one draws none."""
-        return contextlib.nullcontext() if self.plain else random_state_kept()
+        return contextlib.nullcontext() if self.plain else own_randomness()
 
     def on_meta(self) -> nn.Module:
         with self.apart():

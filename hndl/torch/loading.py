@@ -10,13 +10,14 @@ import torch
 from torch import nn
 
 from ..errors import HNDLError, listing
+from ..isolation.randomness import seeded
 from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
 from ..registry import Registry, registry_or_default
 from .archive import EXTRA, Archive, Record, crc_of, opened
 from .building import check_on_meta
 from .construction import META, cast, construct
-from .devices import choose_device, seeded
+from .devices import choose_device
 from .drafts import path_of
 from .inventory import Recipe
 from .layout import DERIVED, PARAMETER, Slot, outline, slots_of, tensor_changes, walk
@@ -51,7 +52,7 @@ def load(
     """
     file, target, registry = path_of(path, "load"), choose_device(device), registry_or_default(registry)
     # Constructors draw weights that are replaced at once, which must not move the caller's random state.
-    with opened(file) as archive, seeded(0, target), torch.inference_mode(False), torch.no_grad():
+    with opened(file) as archive, seeded(0), torch.inference_mode(False), torch.no_grad():
         plan = ResolvedPlan.from_json(
             archive.plan, with_checkpoints(registry, archive.state.checkpoints), limits=limits
         )

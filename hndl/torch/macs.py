@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from ..isolation.modes import DispatchMode
+from ..isolation.silence import warnings_ignored
 from .construction import META
 from .forward import in_port_order
 from .inventory import Recipe, specimen
@@ -36,7 +36,7 @@ class Run(NamedTuple):
     output_shapes: tuple[tuple[int, ...], ...] | None
 
 
-class MacCounter(TorchDispatchMode):
+class MacCounter(DispatchMode):
     """`FlopCounterMode` without its global module hooks, and honest about kernels that it cannot see into."""
 
     def __init__(self) -> None:
@@ -91,10 +91,9 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
             torch.inference_mode(False),
             torch.no_grad(),
             recipe.apart(),
-            warnings.catch_warnings(),
+            warnings_ignored(),
             (_MetaCounter if operator.builtin else MacCounter)() as counter,
         ):
-            warnings.simplefilter("ignore")
             result = module(*(given.get(port) for port in operator.input_ports(node.args)))
         outputs = in_port_order(result, tuple(node.output_shapes)) if operator.returns_tuple(node.args) else (result,)
         return Run(counter.macs if counter.complete else None, tuple(tuple(output.shape) for output in outputs))

@@ -10,11 +10,12 @@ import torch
 from torch import nn
 
 from ..errors import HNDLError
+from ..isolation.randomness import seeded
 from ..plan import ResolvedPlan
 from ..solver import Node
 from .construction import META, node_error
 from .costs import Survey
-from .devices import check_seed, choose_device, seeded
+from .devices import check_seed, choose_device
 from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
 from .model import Model
 from .parameters import apply_arrangement, initialized, refresh_estimates, replaces_weights
@@ -58,7 +59,7 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
     with torch.inference_mode(False):
         nn.Module.to_empty(model, device=target)
         try:
-            with seeded(seed, target):
+            with seeded(seed):
                 for node, fresh in _as_built(plan, target):
                     _fill(node, model[node.id], fresh)
         except BaseException:

@@ -13,6 +13,7 @@ from torch import nn
 
 from ..errors import did_you_mean
 from ..graph import Ref
+from ..isolation.randomness import seeded
 from ..operator.declaration import declaration_of
 from ..plan import ResolvedPlan
 from ..plan.regraph import operator_of
@@ -20,7 +21,6 @@ from ..solver.results import late
 from ..values import FrozenDict
 from .adapters import watch
 from .construction import cast, construct
-from .devices import seeded
 from .forward import Program, generate
 from .freezing import Frozen, frozen_nodes, hold_frozen
 from .guard import Guard
@@ -111,7 +111,7 @@ class Model(nn.Module):
                     continue
                 if values[id(slot)].is_meta and fresh is None:
                     operator, target = operator_of(node, self.plan.registry), slot.tensor.device
-                    with seeded(0, target):
+                    with seeded(0):
                         module = construct(node, operator, target, self.plan.dtype, self.plan.registry)
                     cast(module, operator, self.plan.dtype)
                     fresh = slots_of(module)

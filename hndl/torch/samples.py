@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 
 from ..errors import HNDLError, shorten
+from ..isolation.precision import full_precision
+from ..isolation.randomness import own_randomness
 from ..plan import ResolvedPlan
 from ..shapes.conditions import Conditions
 from ..solver import Port
@@ -67,6 +70,13 @@ def inputs_at(model: Model, sizes: Mapping[str, int]) -> tuple[torch.Tensor, ...
     return tuple(inputs)
 
 
+@contextlib.contextmanager
+def _for_comparing(device: torch.device) -> Iterator[None]:
+    """A GPU's TF32 is off by several times the tolerance, which would get a right export refused."""
+    with torch.no_grad(), full_precision(device), own_randomness():
+        yield
+
+
 def working_sizes(model: Model, fixed: Mapping[str, int]) -> Iterator[dict[str, int]]:
     """Ever larger sizes at which the model runs. Conditions do not tell all: a probed node may still refuse one."""
     failures, found = [], False
@@ -77,7 +87,7 @@ def working_sizes(model: Model, fixed: Mapping[str, int]) -> Iterator[dict[str, 
         ):
             break
         try:
-            with torch.no_grad():
+            with _for_comparing(model.device):
                 model(*inputs_at(model, sizes))
         except (HNDLError, RuntimeError) as error:
             failures.append(error)
@@ -104,7 +114,7 @@ def trials_around(model: Model, fixed: Mapping[str, int], traced_at: dict[str, i
     for sizes in map(dict, dict.fromkeys(tuple(choice.items()) for choice in choices)):
         inputs = inputs_at(model, sizes)
         try:
-            with torch.no_grad():
+            with _for_comparing(model.device):
                 result = model(*inputs)
         except (RuntimeError, ValueError):  # the model does not take this size either
             continue
@@ -115,7 +125,7 @@ def first_fault(run: Callable[..., Any], trials: Iterable[Trial]) -> tuple[dict[
     """The first sizes at which `run` does not give the model's results, and what it does instead."""
     for sizes, inputs, wanted, tolerance in trials:
         try:
-            with torch.no_grad():
+            with _for_comparing(inputs[0].device):
                 given = as_list(run(*inputs))
         except Exception as error:
             return sizes, f"fails ({gist(error)})"

@@ -16,7 +16,6 @@ from torch import nn
 from hndl import Registry, analyze
 from hndl.haste import hurried
 from hndl.pretrained import imports, sources
-from hndl.pretrained.randomness import OwnRandomness
 from hndl.pretrained.timm import Timm
 
 SLOW = [
@@ -155,23 +154,6 @@ def test_beside_a_slow_analysis(tiny, tiny_timm, tmp_path, monkeypatch):
     release.set()
     slow.join()
     assert released == [True] and torch.equal(torch.stack([first, torch.rand(4)]), expected)
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda: torch.rand(9),
-        lambda: torch.randperm(99),
-        lambda: torch.Tensor(9).uniform_(),
-        lambda: nn.init.trunc_normal_(torch.empty(99), a=-0.5, b=0.5),
-        lambda: nn.functional.dropout(torch.ones(99)),
-    ],
-)
-def test_own_randomness(draw):
-    state = torch.get_rng_state()
-    with OwnRandomness():
-        assert not torch.equal(draw(), draw())
-    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_no_library_is_imported():
