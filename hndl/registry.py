@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import importlib.metadata
@@ -38,12 +39,22 @@ class Provider:
     readouts: Mapping[str, Callable[[Any, Any], Any]]
 
 
+class Era:
+    """The time between two redefinitions in a registry. A plan remembers the one that it was resolved in."""
+
+    registry: Registry | None = None
+    """A copy of the registry as it was when the era ended."""
+
+
 class Registry:
     """The operators and providers that a config may use. Registries share nothing with each other.
 
     >>> "conv" in Registry.builtins(), "conv" in Registry()
     (True, False)
     """
+
+    _successor: Registry | None = None
+    """In a copy that an era kept, the registry that it is a copy of."""
 
     def __init__(self) -> None:
         self._builtins: frozenset[str] = frozenset()
@@ -100,6 +111,8 @@ class Registry:
         twins = [other for other in self._operators.values() if other.identity == identity and other.alias != alias]
         if twins or (identity in self._builtins and identity in RESERVED):
             raise _refuse(f"the identity {identity} is already taken", f'write identity="yourpackage.{alias}"')
+        if alias in self:
+            self._end_era()
         self._operators[alias] = declared
         return cls
 
@@ -129,12 +142,16 @@ class Registry:
             raise _refuse(f"the provider {name} is a model", "pass its class, or a function that builds a new one")
         for readout, function in (readouts or {}).items():
             _check_entry("readout", readout, function, {}, "a function of (model, x)")
+        if name in self._providers:
+            self._end_era()
         self._providers[name] = Provider(build, FrozenDict(readouts or {}))
 
     def pretrained_readout(self, provider: str, name: str, readout: Callable[[Any, Any], Any]) -> None:
         """Add `readout(model, x)` to a provider, for `pretrained(..., readout=name)`."""
         old = self._provider(provider)
         _check_entry("readout", name, readout, old.readouts, "a function of (model, x)")
+        if name in old.readouts:
+            self._end_era()
         self._providers[provider] = Provider(old.build, FrozenDict({**old.readouts, name: readout}))
 
     def pretrained_readouts(self, provider: str) -> tuple[str, ...]:
@@ -146,8 +163,31 @@ class Registry:
             raise _refuse(f"there is no provider called {name}", did_you_mean(str(name), self._providers, "providers"))
         return self._providers[name]
 
+    def _end_era(self) -> None:
+        """Call before a definition is replaced, so that the plans which were resolved with it can keep it."""
+        if era := vars(self).pop("_era", None):
+            era.registry = copy_of(self)
+            era.registry._successor = self
+
     def __repr__(self) -> str:
         return f"<Registry: {len(self.aliases)} operators, {len(self._providers)} providers>"
+
+
+def era_of(registry: Registry) -> Era:
+    return vars(registry).setdefault("_era", Era())
+
+
+def copy_of(registry: Registry) -> Registry:
+    copied = copy.copy(registry)
+    copied._operators = dict(registry._operators)
+    copied._providers = dict(registry._providers)
+    vars(copied).pop("_era", None)
+    return copied
+
+
+def in_use(registry: Registry) -> Registry:
+    """The registry that the user holds, where a plan has kept a copy with earlier definitions."""
+    return registry._successor or registry
 
 
 def registry_or_default(registry: object) -> Registry:

@@ -118,3 +118,32 @@ def test_an_adapter_that_is_added_later_to_a_model_inside_another():
     adapted.set_adapter("late")
     tuned = adapted(x)
     assert_close(adapted.merge_and_unload()(x), tuned)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "shape"),
+    [
+        ('linear(8, name="fc", trainable=False)', "n_fc", (4, 6)),
+        ("transformer_block(2, trainable=False)", "v_proj", (2, 3, 6)),
+        ('pretrained("{trunk}", layer="layer1", native_size=False)', "layer1.0.conv1", (2, 3, 32, 32)),
+    ],
+)
+def test_an_adapters_dropout_follows_the_mode_on_a_frozen_layer(source, target, shape, trunk):
+    model, x = network(source.format(trunk=trunk), ("B", *shape[1:])), torch.randn(shape)
+    adapted = adapt(model, target, lora_dropout=0.5)
+    assert torch.equal(adapted(x), adapted(x))
+    statistics = [buffer.clone() for buffer in model.buffers()]
+    adapted.train()
+    assert not torch.equal(adapted(x), adapted(x))
+    assert_close(list(model.buffers()), statistics)
+
+
+def test_an_adapter_on_a_frozen_layer_trains_as_in_plain_pytorch():
+    model, x = network('linear(8, name="fc", trainable=False)', ("B", 6)), torch.randn(4, 6)
+    plain = torch.nn.Sequential(torch.nn.Linear(6, 8))
+    plain[0].load_state_dict(model["fc"].state_dict())
+    results = []
+    for module, target in ((model, "n_fc"), (plain, "0")):
+        torch.manual_seed(0)
+        results.append(adapt(module, target, lora_dropout=0.5).train()(x))
+    assert_close(*results)

@@ -14,7 +14,8 @@ from helpers import ROOT, need_torch
 from hndl import HNDLError, Registry, analyze
 from hndl.docs.__main__ import main as write_pages
 from hndl.errors import CODES
-from hndl.torch import build
+from hndl.torch import build, building
+from hndl.torch.devices import choose_device
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)\n```\n(?:\n```text output\n(.*?)\n```\n)?", re.DOTALL | re.MULTILINE)
@@ -32,13 +33,12 @@ def outcome(code, notebook):
     return str(notebook.error or notebook.printed).rstrip(), bool(notebook.error)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(p, id=p.name, marks=[pytest.mark.network] * ("hf://" in p.read_text(encoding="utf-8")))
-        for p in PAGES
-    ],
-)
+each_page = [
+    pytest.param(p, id=p.name, marks=[pytest.mark.network] * ("hf://" in p.read_text(encoding="utf-8"))) for p in PAGES
+]
+
+
+@pytest.mark.parametrize("page", each_page)
 def test_examples(page, notebook, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for code, expected in BLOCK.findall(page.read_text(encoding="utf-8")):
@@ -82,3 +82,13 @@ def test_operator_pages_are_written_and_checked(tmp_path):
     )
     (folder / "relu.md").write_text("stale")
     assert subprocess.run([sys.executable, "-m", "hndl.docs", folder, "--check"], capture_output=True).returncode == 1
+
+
+@pytest.mark.parametrize("page", [page for page in each_page if "\n%%hndl " in page.values[0].read_text("utf-8")])
+def test_examples_run_on_the_device_that_auto_takes(page, notebook, tmp_path, monkeypatch):
+    """The meta device stands in for a GPU. It has no values, so only an error about the device counts."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(building, "choose_device", lambda wanted: choose_device("meta" if wanted == "auto" else wanted))
+    for code, _ in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if not code.startswith("# hndl:"):
+            assert not re.search("is on cpu|same device|expected device", str(notebook.run(code).error)), code

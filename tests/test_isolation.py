@@ -191,6 +191,7 @@ def test_an_export_on_another_thread_leaves_the_process_alone():
 
 def tiny_gpt2(folder):
     config = transformers.GPT2Config(vocab_size=30, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    config.n_inner = next(widths)
     transformers.GPT2Model(config).save_pretrained(folder)
     forget()
     return config

@@ -51,9 +51,16 @@ def _reference(module: AdaptiveAvgPool) -> Callable[..., torch.Tensor]:
 class AdaptiveAvgPool(nn.AdaptiveAvgPool2d):
     """PyTorch's `AdaptiveAvgPool2d` on `[B, C, H, W]`. Output row `i` is the mean of the input's rows from
     `floor(i * H_in / H_out)` up to `ceil((i + 1) * H_in / H_out)`, and likewise the columns. There are no parameters.
+
+    On MPS, PyTorch can only pool sizes that divide, so other sizes are pooled on the CPU.
     """
 
     output_size: tuple[int, int]
 
     def __init__(self, output_size: tuple[int, int]) -> None:
         super().__init__(output_size)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if isinstance(x, torch.Tensor) and x.is_mps and any(a % b for a, b in zip(x.shape[2:], self.output_size)):
+            return super().forward(x.cpu()).to(x.device)
+        return super().forward(x)

@@ -43,7 +43,8 @@ class GRU(Recurrent, nn.GRU):  # type: ignore[misc]
     first. `dropout` acts between layers, in training only.
 
     With `mask`, where nonzero marks a real token, both directions skip the padding, and the output is zero there.
-    `pool_tokens("last", mask=mask)` then gives the final state of the forward direction.
+    `pool_tokens("last", mask=mask)` then gives the final state of the forward direction. The backward direction ends at
+    the first token, so with `bidirectional`, split the features with `chunk(2, dim=2)` and pool each half at its end.
 
     As with PyTorch's own layer, `torch.compile` leaves it uncompiled, and `torch.export` needs a fixed length.
     """

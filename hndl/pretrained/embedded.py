@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..registry import Registry
+from ..registry import Registry, copy_of
 from . import sources
 from .checkpoint import EMBEDDED, Checkpoint, open_provided, open_published
 from .library import Assembly
@@ -59,8 +59,7 @@ def embedding(
 
     With `state`, which has a node's keys, a checkpoint is constructed from that instead of from its own weights.
     """
-    copied = copy.copy(registry)
-    vars(copied).update({name: copy.copy(value) for name, value in vars(registry).items()})
+    copied = copy_of(registry)
     own = None if state is None else {k.removeprefix("model."): t for k, t in state.items() if k.startswith("model.")}
     EMBEDDED[copied] = {key: _opener(key[1], config, own) for key, config in configs.items()}
     return copied

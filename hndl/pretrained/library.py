@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,6 +105,17 @@ def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
 def to_meta(model: nn.Module) -> nn.Module:
     """Move what a constructor made elsewhere to the meta device."""
     return replace_tensors(model, lambda tensor: tensor.to(META))
+
+
+def meta_copy(model: nn.Module) -> nn.Module:
+    """A copy on the meta device that can be cast, hooked and put in eval mode without changing `model`."""
+    copies = {module: type(module).__new__(type(module)) for module in model.modules()}
+    for module, copied in copies.items():
+        # Not deepcopy, which would copy the weights and fail on an attribute such as a lock.
+        for name, value in vars(module).items():
+            vars(copied)[name] = copy.copy(value) if isinstance(value, dict | set | list) else value
+        copied._modules = {name: copies.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
+    return to_meta(copies[model])
 
 
 def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:

@@ -165,12 +165,15 @@ class Provided(Library):
             model = self._build(device)
         except Refusal:  # a constructor may read values, as in torch.linspace(...).tolist()
             model = self._build(device := CPU)
-        if any(not tensor.is_meta for tensor in model.parameters()) and self._build(device) is model:
+        real = {id(tensor) for tensor in model.parameters() if not tensor.is_meta}
+        if real and any(id(tensor) in real for tensor in self._build(device).parameters()):
             raise self._reused()
         return to_meta(model)
 
     def _reused(self) -> Refusal:
-        message = f"{self.name} returns the same module each time, which loading would overwrite"
+        message = (
+            f"{self.name} returns the same module, or the same part of one, each time, which loading would overwrite"
+        )
         return refuse(message, "register its class, or a function that builds a new one", "provider")
 
     def _read(self) -> Mapping[str, Any]:

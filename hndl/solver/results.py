@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import Diagnostic, Span
 from ..graph import Group, Options, Ref
-from ..registry import Registry
+from ..registry import Registry, era_of
 from ..shapes import Shape
 from ..shapes.conditions import Condition
 from ..values import FrozenDict
@@ -62,6 +62,19 @@ class Port:
     declared: Shape | None = None
 
 
+class _AsResolved:
+    """A network's registry: the one that it was given, or an earlier copy once something there is redefined."""
+
+    def __set__(self, network: Network, registry: Registry) -> None:
+        vars(network).update(registry=registry, _era=era_of(registry))
+
+    def __get__(self, network: Network | None, owner: type) -> Registry:
+        if network is None:
+            raise AttributeError("registry")  # tells the dataclass that the field has no default
+        era = vars(network).get("_era")  # an unpickled plan has none
+        return (era and era.registry) or vars(network)["registry"]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """What an analysis and a plan have in common, and all that a display needs."""
@@ -74,7 +87,7 @@ class Network:
     """`conditions` as data."""
     diagnostics: tuple[Diagnostic, ...]
     source: str | None
-    registry: Registry
+    registry: Registry = _AsResolved()  # type: ignore[assignment]
 
     @property
     def conditions(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from ..registry import Registry
 from ..shapes import Dim, Shape, names_in, public
 from ..shapes.conditions import Condition
 from ..values import FrozenDict
+from .directions import warn_of_directions
 from .facts import DTYPE, RANK, Failure, NodeState, Tensor
 from .layouts import warn_of_layouts
 from .matching import bind, layout_of
@@ -174,6 +175,7 @@ class _Snapshot:
 
 def _warnings(solver: Propagator, conditions: Iterable[Condition]) -> list[Problem]:
     warn_of_layouts(solver.nodes)
+    warn_of_directions(solver.nodes)
     found: dict[Any, Problem] = {}
     advised = {(call.id, item.text) for problem in solver.problems for call, item in problem.advice}
     for node in solver.nodes:

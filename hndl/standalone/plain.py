@@ -22,6 +22,7 @@ from .spelling import Code, call
 
 # These compute what PyTorch's class does, by other calls. One that gains an argument goes back to its own source.
 _RESPELLED = {
+    "adaptive_avg_pool": {"output_size"},
     "instance_norm": {"eps", "affine", "num_features"},
     "max_pool1d": {"kernel_size", "stride", "padding", "ceil_mode"},
 }

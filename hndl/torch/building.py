@@ -21,6 +21,7 @@ from .construction import META
 from .costs import Survey
 from .devices import check_seed, choose_device
 from .inventory import inventory_of
+from .memory import allocating
 from .model import Model
 from .parameters import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
 from .recomputing import Recompute, stretches
@@ -61,8 +62,11 @@ def build(
     repeated = stretches(plan, recompute)
     check_on_meta(plan, target)
 
+    modules: dict[str, torch.nn.Module] = {}
     with seeded(seed):
-        modules = {node.id: initialized(node, plan, target) for node in plan.nodes}
+        for node in plan.nodes:
+            with allocating(plan, target, node, modules):
+                modules[node.id] = initialized(node, plan, target)
     arrangement = arrange(plan.nodes, {name: inventory_of(module) for name, module in modules.items()}, plan.registry)
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)
@@ -75,7 +79,7 @@ def build(
 def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
     """Refuse a plan that cannot be built, or is too large, before anything is allocated."""
     survey = Survey.sound(plan, plan.registry)
-    sizes = [(survey.weights(node).bytes or 0) + survey.inventories[node.id].buffer_bytes for node in plan.nodes]
+    sizes = [survey.state_bytes(node) for node in plan.nodes]
     if sum(sizes) > plan.limits.max_state_bytes and target != META:
         largest = plan.nodes[sizes.index(max(sizes))]
         what = f"the model would take {sum(sizes):,} bytes, {max(sizes):,} of them in {largest.op} ({largest.id})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Mapping
@@ -19,8 +20,10 @@ from ..solver.results import Network, late
 from ..values import FrozenDict
 from .inventory import Inventory, Recipe, planned_inventory
 from .macs import measure
+from .model import Model
 from .parameters import Arrangement, arrange
 from .sizes import batch_axes, bind, check_conditions, concrete, given_size
+from .wrappers import inside_wrappers
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
 
@@ -110,11 +113,25 @@ class Survey:
             return Weights(None, None, None)
         parameters = trainable = size = 0
         for entry in inventory.entries:
-            if (node.id, entry) not in self.arrangement.owners:
+            borrowed = entry.outside and self._first_users[entry.outside] != node.id
+            if not borrowed and (node.id, entry) not in self.arrangement.owners:
                 number = entry.size
                 parameters, size = parameters + number, size + number * entry.dtype.itemsize
                 trainable += number * self.arrangement.trainable[node.id, entry]
         return Weights(parameters, trainable, size)
+
+    def state_bytes(self, node: Node) -> int:
+        inventory = self.inventories.get(node.id)
+        return (self.weights(node).bytes or 0) + (inventory.buffer_bytes if inventory else 0)
+
+    @functools.cached_property
+    def _first_users(self) -> dict[int, str]:
+        """For each parameter that the user made and several nodes may hold, the node that counts it."""
+        users: dict[int, str] = {}
+        for node_id, inventory in self.inventories.items():
+            for entry in inventory.entries:
+                users.setdefault(entry.outside, node_id)
+        return users
 
 
 def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, int]:
@@ -128,8 +145,12 @@ def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, i
     if not isinstance(network, Network):
         message = f"parameter_counts takes a plan or a model, not a {type(network).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
-    survey = Survey.sound(network, registry or network.registry)
-    return {node.id: survey.weights(node).parameters or 0 for node in network.nodes}
+    if isinstance(model := inside_wrappers(plan), Model):
+        owned = _as_built(network, {node.id: model[node.id] for node in network.nodes})
+    else:
+        survey = Survey.sound(network, registry or network.registry)
+        owned = [survey.weights(node) for node in network.nodes]
+    return {node.id: weights.parameters or 0 for node, weights in zip(network.nodes, owned)}
 
 
 def profile(

@@ -54,6 +54,8 @@ def keep_frozen_parts_in_eval(module: nn.Module, whole: bool) -> None:
     if not any(trains):
         if trains or whole or next(module.buffers(), None) is not None:
             module.eval()
+    elif hasattr(module, "base_layer"):  # a peft adapter, whose own dropout trains with it
+        keep_frozen_parts_in_eval(module.get_submodule("base_layer"), whole)
     elif not all(trains):
         for child in module.children():
             keep_frozen_parts_in_eval(child, whole)

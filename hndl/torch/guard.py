@@ -128,7 +128,9 @@ class Guard:
         """Check the device and dtype against the model as it is now. False if only autocast excuses the dtype."""
         state = list(itertools.chain(nn.Module.parameters(model), nn.Module.buffers(model))) or [model._marker]
         devices = dict.fromkeys(item.device for item in state)
-        if tensor.device not in devices and not any(map(is_sharded, state)):
+        # DataParallel places the inputs itself, and its replicas list no parameters.
+        is_replica = getattr(model, "_is_replica", False)
+        if tensor.device not in devices and not is_replica and not any(map(is_sharded, state)):
             message = f"the input {port.name} is on {tensor.device}, but the model is on {listing(list(devices))}"
             raise HNDLError("E_RUNTIME", message, help=f"move it with {port.name}.to(model.device)")
         allowed = [getattr(torch, port.dtype or "")]

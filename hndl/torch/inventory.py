@@ -16,10 +16,12 @@ from torch import nn
 from ..isolation.randomness import own_randomness
 from ..operator.declaration import Operator
 from ..plan.regraph import operator_of
+from ..pretrained.library import meta_copy
 from ..registry import Registry
 from ..solver import Node
 from ..values import FrozenDict
 from .construction import META, cast, construct
+from .layout import slots_of
 
 _PARAMETRIZED = re.compile(r"parametrizations\.([^.]+)\.original$")
 
@@ -32,6 +34,8 @@ class Entry(NamedTuple):
     dtype: torch.dtype
     requires_grad: bool
     reached: bool
+    outside: int = 0
+    """The `id` of a parameter that the constructor takes from the user rather than makes, so that nodes share it."""
 
     @property
     def size(self) -> int:
@@ -43,14 +47,16 @@ class Inventory:
     paths: Mapping[str, Entry]
     """By the paths that `init`, `trainable` and `tie` use."""
     buffer_bytes: int
+    outside: tuple[nn.Parameter, ...] = ()
+    """The user's own parameters among them, held so that no other object gets their ids."""
 
     @functools.cached_property
     def entries(self) -> list[Entry]:
         return list(dict.fromkeys(self.paths.values()))
 
 
-def inventory_of(module: nn.Module) -> Inventory:
-    """List a module's state.
+def inventory_of(module: nn.Module, outside: Mapping[str, nn.Parameter] = FrozenDict()) -> Inventory:
+    """List a module's state. `outside` has the user's own parameters that it stands for, by name.
 
     A wrapper may set `parameter_root` to the attribute that paths start from (or to several, of which the first that
     fits counts), and define `unused_parameters()` to name parameters that its output never depends on.
@@ -64,10 +70,16 @@ def inventory_of(module: nn.Module) -> Inventory:
     paths = {}
     for parameter, names in shared.values():
         entry = Entry(
-            tuple(names), tuple(parameter.shape), parameter.dtype, parameter.requires_grad, not unused & {*names}
+            names=tuple(names),
+            shape=tuple(parameter.shape),
+            dtype=parameter.dtype,
+            requires_grad=parameter.requires_grad,
+            reached=unused.isdisjoint(names),
+            outside=id(outside[names[0]]) if names[0] in outside else 0,
         )
         paths.update({_PARAMETRIZED.sub(r"\1", start.sub("", name)): entry for name in names})
-    return Inventory(paths, sum(buffer.numel() * buffer.element_size() for buffer in module.buffers()))
+    buffer_bytes = sum(buffer.numel() * buffer.element_size() for buffer in module.buffers())
+    return Inventory(paths, buffer_bytes, tuple(outside.values()))
 
 
 @dataclass(slots=True)
@@ -104,8 +116,16 @@ class Recipe:
         return contextlib.nullcontext() if self.plain else own_randomness()
 
     def on_meta(self) -> nn.Module:
+        return self.ready(self.construct())
+
+    def construct(self) -> nn.Module:
         with self.apart():
-            module = construct(self.node, self.operator, META, self.dtype, self.registry)
+            return construct(self.node, self.operator, META, self.dtype, self.registry)
+
+    def ready(self, module: nn.Module) -> nn.Module:
+        """What `construct` gave, safe to measure. It may hold a module of the user's, which must stay as it is."""
+        if not self.operator.builtin and not all(slot.tensor.is_meta for slot in slots_of(module).values()):
+            module = meta_copy(module)
         cast(module, self.operator, self.dtype)
         return module
 
@@ -120,4 +140,11 @@ def specimen(recipe: Recipe) -> nn.Module:
 
 @functools.lru_cache(maxsize=16_384)
 def planned_inventory(recipe: Recipe) -> Inventory:
-    return inventory_of(specimen(recipe))
+    if recipe.operator.builtin:
+        return inventory_of(specimen(recipe))
+    module = recipe.construct()
+    outside = {name: parameter for name, parameter in module.named_parameters() if not parameter.is_meta}
+    if outside:  # a constructor may also make its own on a device that it names, but never the same one twice
+        again = dict(recipe.construct().named_parameters())
+        outside = {name: parameter for name, parameter in outside.items() if again.get(name) is parameter}
+    return inventory_of(recipe.ready(module), outside)

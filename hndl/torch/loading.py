@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,10 +17,12 @@ from ..registry import Registry, registry_or_default
 from .archive import EXTRA, Archive, Record, crc_of, opened
 from .building import check_on_meta
 from .construction import META, cast, construct
+from .definitions import is_fingerprint, redefinitions, warn_if_saved_with_other_code
 from .devices import choose_device
 from .drafts import path_of
 from .inventory import Recipe
 from .layout import DERIVED, PARAMETER, Slot, outline, slots_of, tensor_changes, walk
+from .memory import allocating
 from .model import Model
 from .recomputing import Recompute, stretches
 from .saving import EXTRA_STATE, with_checkpoints
@@ -62,8 +64,10 @@ def load(
         stored = {r.names[0]: archive.tensor(r) for r in archive.state.tensors if r.fetch is None and target != META}
         model = Model(plan, _construct(archive, plan, stored, target), target, repeated)
         model._marker = model._marker.to(getattr(torch, archive.state.dtype))
-        _fill(archive, model, stored, target)
+        with allocating(plan, target):
+            _fill(archive, model, stored, target)
         _restore_extra_state(archive, model, stored)
+    warn_if_saved_with_other_code(plan, archive.state.versions)
     modes: dict[str, bool] = {}
     for name, module in walk(model):
         inherited = modes.get(name.rpartition(".")[0], True)
@@ -81,13 +85,15 @@ def _check_fit(archive: Archive, plan: ResolvedPlan) -> None:
     records = [record for record in archive.state.tensors if record.kind not in (DERIVED, EXTRA)]
     saved = {name: (record.kind, tuple(record.shape)) for record in records for name in record.names}
     if change := next(tensor_changes(saved, planned), None):
-        raise _outdated(archive, f"the tensors in {archive.path} do not fit what its plan builds today: {change}")
+        message = f"the tensors in {archive.path} do not fit what its plan builds today: {change}"
+        raise _outdated(archive, message, notes=redefinitions(plan, archive.state.versions))
 
 
-def _outdated(archive: Archive, message: str) -> HNDLError:
-    versions = listing([f"{name} {version}" for name, version in archive.state.versions.items()])
+def _outdated(archive: Archive, message: str, notes: Sequence[str] = ()) -> HNDLError:
+    libraries = (f"{name} {version}" for name, version in archive.state.versions.items() if not is_fingerprint(name))
+    versions = listing(list(libraries))
     remedy = f"use the operators, providers and libraries that it was saved with ({versions})"
-    return HNDLError("E_STATE_VERSION", message, help=remedy)
+    return HNDLError("E_STATE_VERSION", message, notes=tuple(notes), help=remedy)
 
 
 def _construct(
@@ -103,13 +109,14 @@ def _construct(
                 fetching.add(key)
             elif record.names[0] in stored:
                 states[key][inner] = stored[record.names[0]]
-    modules = {}
+    modules: dict[str, nn.Module] = {}
     for node in plan.nodes:
         operator, registry = operator_of(node, plan.registry), plan.registry
         if "registry" in operator.injected and f"n_{node.id}" not in fetching:
             registry = with_checkpoints(registry, archive.state.checkpoints, states[f"n_{node.id}"])
-        modules[node.id] = construct(node, operator, target, plan.dtype, registry)
-        cast(modules[node.id], operator, plan.dtype)
+        with allocating(plan, target, node, modules):
+            modules[node.id] = construct(node, operator, target, plan.dtype, registry)
+            cast(modules[node.id], operator, plan.dtype)
     return modules
 
 

@@ -15,6 +15,7 @@ from ..isolation.modes import DispatchMode
 from ..isolation.silence import warnings_ignored
 from .construction import META
 from .forward import in_port_order
+from .freezing import in_eval_mode
 from .inventory import Recipe, specimen
 
 aten = torch.ops.aten
@@ -82,7 +83,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
     """Run a node on inputs of these shapes. What cannot run without data comes back as unknown."""
     node, operator = recipe.node, recipe.operator
     try:
-        module = specimen(recipe).eval()
+        module = specimen(recipe)
         given = {
             port: torch.empty(shape, dtype=getattr(torch, node.input_dtypes[port] or ""), device=META)
             for port, shape in zip(node.inputs, shapes)
@@ -91,6 +92,7 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
             torch.inference_mode(False),
             torch.no_grad(),
             recipe.apart(),
+            in_eval_mode(module),
             warnings_ignored(),
             (_MetaCounter if operator.builtin else MacCounter)() as counter,
         ):

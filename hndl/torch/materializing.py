@@ -17,6 +17,7 @@ from .construction import META, node_error
 from .costs import Survey
 from .devices import check_seed, choose_device
 from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
+from .memory import allocating
 from .model import Model
 from .parameters import apply_arrangement, initialized, refresh_estimates, replaces_weights
 from .wrappers import unwrapped
@@ -57,9 +58,9 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
         seed = seeds[0]
     plan = model.plan
     with torch.inference_mode(False):
-        nn.Module.to_empty(model, device=target)
         try:
-            with seeded(seed):
+            with allocating(plan, target), seeded(seed):
+                nn.Module.to_empty(model, device=target)
                 for node, fresh in _as_built(plan, target):
                     _fill(node, model[node.id], fresh)
         except BaseException:

@@ -165,7 +165,9 @@ class Model(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for cls in self._custom:  # a pickled plan comes back with the built-in operators only
-            if (declared := declaration_of(cls)) and declared.alias not in self.plan.registry:
+            declared = declaration_of(cls)
+            known = declared and self.plan.registry.get(declared.alias)
+            if declared and (known is None or known.builtin):  # a later release may have a built-in of that name
                 self.plan.registry.add(cls)
         self._attach()
 

@@ -158,6 +158,8 @@ def _initialize(node: Node, module: nn.Module) -> None:
         with torch.no_grad():
             values = parameter if parameter.dtype in (torch.float32, torch.float64) else parameter.float()
             if isinstance(value, Initializer):
+                if value.scheme == "orthogonal" and values.is_mps:  # MPS has no QR decomposition
+                    values = values.cpu()
                 function: Any = getattr(nn.init, f"{value.scheme.replace('truncated', 'trunc')}_")
                 function(values, **value.keywords)
             else:

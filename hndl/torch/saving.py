@@ -22,6 +22,7 @@ from ..solver import Node
 from . import archive
 from .archive import EXTRA, Record, State, crc_of
 from .construction import construct, dtype_text, node_error
+from .definitions import fingerprints, warn_if_redefined
 from .drafts import path_of
 from .inventory import Recipe
 from .layout import (
@@ -64,6 +65,7 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
     checkpoints = _checkpoints(model)
     registry = with_checkpoints(model.plan.registry, checkpoints)
     _check_unchanged(model, registry)
+    warn_if_redefined(model.plan)
     extra, extra_tensors = _extra_state(model)
     slots = slots_of(model)
     found = [(names, slots[names[0]].kind, slots[names[0]].tensor) for names in sharing(slots)]
@@ -86,7 +88,8 @@ def save(model: Model, path: str | os.PathLike[str], *, hub_weights: bool = True
             records.append(
                 Record(names, kind, dtype_text(values.dtype), list(values.shape), tensor.requires_grad, crc_of(values))
             )
-    state = State(dtype_text(model._marker.dtype), records, _modes(model), extra, checkpoints, _versions(checkpoints))
+    versions = _versions(checkpoints) | fingerprints(model.plan, registry)
+    state = State(dtype_text(model._marker.dtype), records, _modes(model), extra, checkpoints, versions)
     failure: Any = None
     try:
         if writes:

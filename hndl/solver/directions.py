@@ -1,0 +1,59 @@
+"""Warn where one end of a sequence is taken from a layer that reads it in both directions.
+
+At the last token the backward half has only just started, and at the first the forward half has. The operators are
+known by their arguments: `bidirectional=True`, and a `mode` of "first" or "last".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..operator.view import Advice
+from .facts import NodeState
+
+_STARTING_HALF = {"last": "backward", "first": "forward"}
+
+
+def warn_of_directions(nodes: Iterable[NodeState]) -> None:
+    for node in nodes:
+        end = node.args["mode"]
+        if end not in _STARTING_HALF or node.failed or not _is_built_in(node):
+            continue
+        source = _producer(node)
+        while source and _keeps_tokens_apart(source):
+            source = _producer(source)
+        if source and _is_built_in(source) and source.args["bidirectional"] is True:
+            _warn(node, end, source)
+
+
+def _is_built_in(node: NodeState) -> bool:
+    return bool(node.call.operator and node.call.operator.builtin)
+
+
+def _producer(node: NodeState) -> NodeState | None:
+    return node.ports[next(iter(node.call.inputs))].producer if node.call.inputs else None
+
+
+def _keeps_tokens_apart(node: NodeState) -> bool:
+    """A layer whose pattern has `...` where the tokens are, as `linear` and `dropout` have, treats each alone."""
+    if not node.call.operator or len(node.call.inputs) != 1:
+        return False
+    pattern = node.call.operator.pattern
+    return all(port.tail is not None and len(port.head) == 1 for port in (pattern.inputs[0], *pattern.outputs))
+
+
+def _warn(node: NodeState, end: str, source: NodeState) -> None:
+    pool = node.call.alias
+    message = (
+        f"{pool} takes the {end} token, where the {_STARTING_HALF[end]} half of the bidirectional {source} has read "
+        "only that one token"
+    )
+    remedy = (
+        f"for the final state of both directions, follow {source.call.alias} with: ahead, back = chunk(2, dim=2); "
+        f'concat({pool}(ahead, "last"{_mask(node)}), {pool}(back, "first"{_mask(node)})); or pool with "mean" or "max"'
+    )
+    node.warnings["E_CONSTRAINT", message] = (Advice(remedy),)
+
+
+def _mask(node: NodeState) -> str:
+    return ", mask=mask" if "mask" in node.call.inputs else ""
