@@ -25,11 +25,11 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parent.parent
 BUNDLE = "share/jupyter/labextensions/jupyterlab-hndl"
+COLAB_PINS = ("ipython==7.34.0", "ipykernel==6.17.1")
 
 
-def run(*command: str | Path, folder: Path) -> str:
-    environment = {**os.environ, "HNDL_EXTENSION": "require"}
-    environment.pop("PYTHONPATH", None)
+def run(*command: str | Path, folder: Path, python_path: Path | str = "") -> str:
+    environment = {**os.environ, "HNDL_EXTENSION": "require", "PYTHONPATH": str(python_path)}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
@@ -102,9 +102,13 @@ def main() -> None:
         python, site = home / "bin" / "python", Path(sysconfig.get_path("purelib", vars={"base": str(home)}))
         run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel, folder=work)
         smoke = shutil.copy(ROOT / ".ci" / "smoke.py", work)
-        for extra in ("", "lab"):
-            borrow(site, extra)
-            print(run(python, smoke, extra or "core", folder=work), end="")
+        borrow(site, "")
+        print(run(python, smoke, "core", folder=work), end="")
+        old = scratch / "old"
+        run(sys.executable, "-m", "pip", "install", "--target", old, *COLAB_PINS, folder=work)
+        print(run(python, smoke, "old-kernel", folder=work, python_path=old), end="")
+        borrow(site, "lab")
+        print(run(python, smoke, "lab", folder=work), end="")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Use an installed HNDL: `python smoke.py core` where it has no extra, `python smoke.py lab` where it has that one."""
+"""Use an installed HNDL: `python smoke.py WHERE`.
+
+`core` is where it has no extra, `lab` where it has that one, and `old-kernel` beside Colab's IPython and ipykernel.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,13 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import hndl
 from hndl import gallery
+from hndl.render import MIME_TYPE
 from hndl.torch import load, network, save, to_onnx
 
 CONFIG, SHAPE = "conv(8, 3); relu(); global_avg_pool(); linear(10)", ("B", 3, "H", "W")
@@ -47,6 +52,33 @@ def core() -> None:
         names_extra("lab", partial(getattr, importlib.import_module("hndl.notebook"), widget))
 
 
+def old_kernel() -> None:
+    from jupyter_client.manager import run_kernel
+
+    with run_kernel() as kernel:
+
+        def run_cell(cell: str, status: str = "ok") -> list[dict[str, Any]]:
+            messages: list[dict[str, Any]] = []
+            reply = kernel.execute_interactive(cell, output_hook=messages.append, timeout=300)["content"]
+            assert reply["status"] == status, "\n".join([cell, *reply.get("traceback", ())])
+            return [message["content"]["data"] for message in messages if message["msg_type"] == "display_data"]
+
+        run_cell("import IPython, ipykernel, importlib.util, torch")
+        run_cell("assert (IPython.__version__, ipykernel.__version__) == ('7.34.0', '6.17.1')")
+        run_cell("assert not importlib.util.find_spec('comm')")
+        run_cell("%load_ext hndl")
+        (output,) = run_cell(f"# A comment may stand first.\n%%hndl model -i B,3,H,W --device cpu\n{CONFIG}")
+        assert "<table" in output["text/html"] and "[B, 10]" in output["text/plain"] and MIME_TYPE in output
+        assert "svg" in output["text/html"], "there is no diagram"
+        run_cell("assert model(torch.zeros(2, 3, 9, 12)).shape == (2, 10)")
+        (output,) = run_cell("%%hndl -i B,4\nrleu()", status="error")
+        assert "did you mean relu" in output["text/plain"]
+        (output,) = run_cell("%hndl conv")
+        assert "out_channels" in output["text/markdown"]
+        matches = kernel.complete("%%hndl -i B,4\nleaky_r", reply=True, timeout=300)["content"]["matches"]
+        assert any(match.startswith("leaky_relu") for match in matches), matches
+
+
 def lab() -> None:
     from IPython.core.interactiveshell import InteractiveShell
     from IPython.utils.capture import capture_output
@@ -73,5 +105,5 @@ def lab() -> None:
 
 if __name__ == "__main__":
     assert Path(hndl.__file__).is_relative_to(sys.prefix), f"{hndl.__file__} is not an installed copy"
-    {"core": core, "lab": lab}[sys.argv[1]]()
+    {"core": core, "old-kernel": old_kernel, "lab": lab}[sys.argv[1]]()
     print(f"HNDL {hndl.__version__} works as installed ({sys.argv[1]})")

@@ -137,7 +137,7 @@ def test_beside_a_slow_analysis(tiny, tiny_timm, tmp_path, monkeypatch):
 
     def stall(self):
         torch.rand(5)
-        with imports._lock:
+        with imports.CONSTRUCTING, imports._logs_hushed._lock:
             entered.set()
             released.append(release.wait(20))
         return describe(self)
