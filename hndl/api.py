@@ -16,10 +16,11 @@ from .language.contract import make_constants, make_contract
 from .language.flags import Flags, header_flags
 from .language.lowering import Watch, lower
 from .language.source import Source, read_file
+from .language.venues import Venue, reworded
 from .limits import Limits
 from .plan import ResolvedPlan
 from .registry import Registry, registry_or_default
-from .repairs import Workshop
+from .repairs import Trials, Workshop
 from .solver import Analysis, Solution, solve
 from .values import FrozenDict
 
@@ -108,22 +109,39 @@ def resolve_callable(
 
 
 def analyze_with(
-    text: str | bytes, flags: Flags, input_shape: Any = None, output_shape: Any = None, dtype: Any = None,
-    input_dtype: Any = None, constants: Any = None, registry: Any = None, limits: Any = None,
+    text: str | bytes,
+    flags: Flags,
+    input_shape: Any = None,
+    output_shape: Any = None,
+    dtype: Any = None,
+    input_dtype: Any = None,
+    constants: Any = None,
+    registry: Any = None,
+    limits: Any = None,
     watch: Watch | None = None,
-) -> Analysis:  # fmt: skip
-    """`analyze` under a cell's flags. Arguments win over those flags, which win over the source's header."""
+    is_file: bool = False,
+) -> Analysis:
+    """`analyze` under a cell's flags, or a command's. Arguments win over those, which win over the source's header.
+
+    `is_file` says that the config is a file of its own, with no Python or cell around it for advice to refer to.
+    """
+    venue: Venue = "file" if is_file else "cell" if flags.span else "python"
     try:
         registry, bounds = registry_or_default(registry), Limits.of(limits)
         source = Source(text, bounds)
-        contract = _contract(
-            (flags, header_flags(source)), input_shape, output_shape, dtype, input_dtype, registry, bounds
-        )
+        header = header_flags(source)
+        contract = _contract((flags, header), input_shape, output_shape, dtype, input_dtype, registry, bounds)
         values = make_constants(constants, contract, registry)
         graph = lower(source, contract, values, registry, bounds, watch)
-        return _analysis(graph, source, values, registry, bounds)
+        output_flags = None
+        if output_shape is None:
+            output_flags = next((layer for layer in (flags, header) if layer.outputs), None)
+        analysis = _analysis(graph, source, values, registry, bounds, output_flags)
     except HNDLError as error:
-        return failed(error, text if isinstance(text, str) else None)
+        analysis = failed(error, text if isinstance(text, str) else None)
+    if analysis.plan:
+        return analysis
+    return replace(analysis, diagnostics=tuple(reworded(diagnostic, venue) for diagnostic in analysis.diagnostics))
 
 
 def failed(error: HNDLError, source: str | None = None) -> Analysis:
@@ -179,22 +197,24 @@ def _contract(
 
 
 def _analysis(
-    graph: Graph, source: Source | None, constants: Mapping[str, Any], registry: Registry, limits: Limits
+    graph: Graph,
+    source: Source | None,
+    constants: Mapping[str, Any],
+    registry: Registry,
+    limits: Limits,
+    output_flags: Flags | None = None,
 ) -> Analysis:
-    def rerun(text: str | None, contract: Contract) -> Solution:
-        variant = (
-            replace(graph, contract=contract)
-            if text is None
-            else lower(Source(text, limits), contract, constants, registry, limits)
-        )
-        return solve(variant, registry, limits)
+    def rerun(original: Graph, text: str | None, contract: Contract) -> tuple[Solution, Source | None]:
+        if text is None:
+            return solve(replace(original, contract=contract), registry, limits), None
+        edited = Source(text, limits)
+        return solve(lower(edited, contract, constants, registry, limits), registry, limits), edited
 
     solution = solve(graph, registry, limits)
-    workshop = Workshop(solution, source, rerun)
-    for problem in solution.problems:
-        problem.diagnostic = workshop.finish(problem)
+    finished = Workshop(Trials(solution, source, rerun), output_flags).diagnostics()
+    for problem, diagnostic in zip(solution.problems, finished):
+        problem.diagnostic = diagnostic
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)
     plan = replace(plan, constants=FrozenDict(constants)) if plan and constants else plan
-    diagnostics = tuple(problem.diagnostic for problem in solution.problems)
     parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype, solution.conditions)
-    return Analysis(*parts, diagnostics, graph.source, registry, plan, solution)
+    return Analysis(*parts, tuple(finished), graph.source, registry, plan, solution)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from .spelling import closest
 
 CODES = (
     "E_SYNTAX", "E_NAME", "E_OPERATOR", "E_ARGUMENT", "E_CURRENT", "E_OUTPUT", "E_OUTPUT_ARITY", "E_BINDING",
@@ -55,6 +56,10 @@ class Fix:
             head, tail = lines[span.line - 1][: span.column - 1], lines[span.end_line - 1][span.end_column - 1 :]
             lines[span.line - 1 : span.end_line] = [head + text + tail]
         return "\n".join(lines)
+
+
+class CertainFix(Fix):
+    """A fix that is right whatever else is wrong, such as a respelling. It is offered without a trial."""
 
 
 @dataclass(frozen=True)
@@ -173,15 +178,6 @@ def display_width(text: str) -> int:
 
 def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def closest(word: str, candidates: Iterable[str]) -> str | None:
-    """The candidate that `word` is most likely a slip for."""
-    by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    folded = word[:80].casefold()
-    matches = difflib.get_close_matches(folded, by_folded, n=5, cutoff=0.65)
-    swapped = [match for match in matches if sorted(match) == sorted(folded)]
-    return by_folded[(swapped or matches)[0]] if matches else None
 
 
 def did_you_mean(word: str, candidates: Iterable[str], what: str) -> str:

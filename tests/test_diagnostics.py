@@ -25,7 +25,8 @@ def test_the_output_contract_is_blamed_on_the_number_that_breaks_it():
 def test_a_skip_that_is_off_by_one():
     error = refusal('top = conv(8, policy="same3")\nmax_pool(2)\nup = upsample(2)\nconcat(top, up)', ("B", 3, 25, 25))
     assert str(error) == (
-        "E_CONSTRAINT: concat needs up to have the height 25 to match top [B, 8, 25, 25], but it is [B, 8, 24, 24]\n"
+        "E_CONSTRAINT: concat needs up to have the height 25 and the width 25 to match top [B, 8, 25, 25],"
+        " but it is [B, 8, 24, 24]\n"
         "  4 | concat(top, up)\n"
         "    | ^^^^^^^^^^^^^^^\n"
         "  note: 25 is the height of the input x [B, 3, 25, 25]\n"

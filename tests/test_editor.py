@@ -255,7 +255,7 @@ def test_a_file_says_that_it_has_no_registry(header, call):
     assert problem["notes"] == ("in a file the editor knows only built-in operators, and no providers",)
     assert problem["notes"][-1] in asked("preview")["bundle"]["text/plain"]
     remedy = "check a file that has others with hndl check --registry MODULE:NAME"
-    assert problem["help"] == ["did you mean resblock?" if call == "my_block()" else remedy]
+    assert problem["help"] == [remedy]
 
 
 def test_only_an_unknown_name_in_a_file_has_that_note():

@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = [
-    "_version", "errors", "haste", "values", "limits", "isolation", "shapes", "operator", "registry", "graph",
-    "language", "solver", "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render",
+    "_version", "spelling", "errors", "haste", "values", "limits", "isolation", "shapes", "operator", "registry",
+    "graph", "language", "solver", "plan", "pretrained", "operators", "repairs", "api", "torch", "standalone", "render",
     "docs", "gallery", "notebook", "testing", "__init__", "cli", "__main__",
 ]  # fmt: skip
 FILES = sorted((ROOT / "hndl").rglob("*.py"))

@@ -47,8 +47,8 @@ def test_sizes_are_traced_to_their_sources():
             "8 is out_channels of conv (line 1)",
             *(f"32 is the {axis} of the input x [B, 3, 32, 32]" for axis in ("height", "width")),
             *(f"conv (line 1) gives the {axis} 30 = 32 - 3 + 1" for axis in ("height", "width")),
-            *(f"max_pool (line 3) gives the {axis} 15 = (30 - 2) // 2 + 1" for axis in ("height", "width")),
-            *(f"max_pool (line 3) gives the {axis} 7 = (15 - 2) // 2 + 1" for axis in ("height", "width")),
+            *(f"max_pool (n1, line 3) gives the {axis} 15 = (30 - 2) // 2 + 1" for axis in ("height", "width")),
+            *(f"max_pool (n2, line 3) gives the {axis} 7 = (15 - 2) // 2 + 1" for axis in ("height", "width")),
             "flatten (line 4) gives the width 392 = 8 × 7 × 7",
         },
     }
@@ -100,7 +100,8 @@ def test_the_data_agrees_with_the_running_model(seed):
         assert own["cost"][0] == sum(p.numel() for p in model[name].parameters())
         assert f"{found['operators'][own['operator']][0]}(" in dict(found["lines"])[line]
         for sentence in set().union(*reasons(found, index).values()):
-            assert sentence in model.plan.explain(name) or sentence.startswith("add (line 3) needs the channel count")
+            is_demand = re.match(r"add \(\w+, line 3\) needs the channel count", sentence)
+            assert sentence in model.plan.explain(name) or is_demand
 
 
 def test_a_model_lists_its_parameters_as_they_are_now():

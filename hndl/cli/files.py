@@ -85,7 +85,7 @@ def _read(path: str) -> tuple[str, bytes]:
 
 def _config(path: str, data: bytes, settings: Settings) -> Opened:
     flags = settings.flags
-    analysis = analyze_with(data, flags, constants=settings.constants, registry=settings.registry)
+    analysis = analyze_with(data, flags, constants=settings.constants, registry=settings.registry, is_file=True)
 
     def placed(diagnostic: Diagnostic) -> Diagnostic:
         on_command_line = diagnostic.span and flags.span and diagnostic.span.text == flags.span.text != ""

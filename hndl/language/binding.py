@@ -8,18 +8,23 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing, shorten
+from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing, shorten
 from ..graph import Options, Site, Written
 from ..limits import Limits
 from ..operator.arguments import BadValue
 from ..operator.declaration import Operator
+from ..spelling import closest
 from ..values import literal
 from . import edits
+from .floats import Calculation, integer_remedy
 from .habits import keyword_meant
 from .options import READERS
 from .source import Source
 from .surplus import Surplus, room
 from .tensors import Tensor, describe, is_tensor
+
+_LITERAL = re.compile(r"""["'].*["']|[\d.]+(?:[eE]\d+)?""")
+_INTEGER_TYPES = (int, "pair", "triple", "ints")
 
 
 class Passed(NamedTuple):
@@ -28,6 +33,7 @@ class Passed(NamedTuple):
     keyword: str | None
     value: Any
     where: Written | None = None
+    calculation: Calculation | None = None
 
 
 class Binding:
@@ -45,6 +51,8 @@ class Binding:
         self.by_position: tuple[str, ...] = ()
         self.surplus: Surplus | None = None
         self._parts: dict[str, Written] = {}
+        self._places = [item.where for item in passed if item.where]
+        self._calculations: dict[str, Calculation] = {}
         self.site = Site(site.call, site.name, self._parts, site.statement, site.editable)
 
         given = self._name_everything(passed)
@@ -69,9 +77,21 @@ class Binding:
         operator, args = self.operator, self.args
         return tuple(operator.input_ports(args)), tuple(operator.output_ports(args)), operator.returns_tuple(args)
 
-    def _fail(self, code: str, message: str, remedy: str, span: Span | None, *changes: Edit) -> None:
-        fixes = (Fix(remedy, changes),) if changes else ()
+    def _fail(
+        self, code: str, message: str, remedy: str, span: Span | None, *changes: Edit, certain: bool = False
+    ) -> None:
+        kind = CertainFix if certain else Fix
+        fixes = (kind(remedy, changes),) if changes else ()
         self.problems.append(Diagnostic(code, message, span or self.site.call, help=remedy, fixes=fixes))
+
+    def _respell(self, message: str, name: str, better: str) -> None:
+        """Put `better` in the place of a value. A variable stays, since other calls may pass other values in it."""
+        span = self._value_span(name)
+        text = self.source.covered(span) if self.source and span else ""
+        if span and _LITERAL.fullmatch(text):
+            self._fail("E_ARGUMENT", message, f"write {better}", span, Edit(span, better), certain=True)
+        else:
+            self._fail("E_ARGUMENT", message, f"make {shorten(text) or name} {better}", span)
 
     def _value_span(self, name: str) -> Span | None:
         return self._parts[name].value if name in self._parts else None
@@ -106,6 +126,8 @@ class Binding:
             given[name] = item.value
             if item.where:
                 self._parts[name] = item.where
+            if item.calculation:
+                self._calculations[name] = item.calculation
         return given
 
     def _text(self, item: Passed) -> str:
@@ -139,7 +161,7 @@ class Binding:
         self.surplus = Surplus(
             operator, [item.value for item in values], list(map(_span, values)), keywords, self.source, problem
         )
-        self.problems.append(self.surplus.diagnostic(None))
+        self.problems.append(problem)
 
     def _late_tensor(self, late: Passed, values: list[Passed], bound: list[str]) -> None:
         alias, (first, *others) = self.operator.alias, self.operator.pattern.inputs
@@ -200,18 +222,7 @@ class Binding:
         try:
             self.args[name] = value = arg.convert(value)
         except BadValue as error:
-            message = f"{name} of {self.operator.alias} must be {error.expected}, not {describe(value)}"
-            text = self.source.covered(span) if self.source and span else ""
-            better = re.sub(r"(?<!/)/(?!/)", "//", text) if isinstance(value, float) and "/" in text else error.better
-            if better:
-                self._fail("E_ARGUMENT", message, f"write {better}", span, *([Edit(span, better)] if span else []))
-            elif is_tensor(value):
-                self._fail("E_BINDING", message, f"tensors come first, as in {self.operator.alias}(h, ...)", span)
-            elif arg.inferable and value in (-1, 0) and self.source:
-                removal = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
-                self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *removal)
-            else:
-                self._fail("E_ARGUMENT", message, self.operator.hints.get(f"{name}=", f"{name}: {arg.help}"), span)
+            self._bad_value(name, value, error)
             return
         for number in value if isinstance(value, tuple) else (value,):
             if type(number) is int and abs(number) > self.limits.max_dimension:
@@ -220,6 +231,27 @@ class Binding:
                     "max_dimension", f"{name} is {describe(number)}", error_at
                 ).diagnostics
                 break
+
+    def _bad_value(self, name: str, value: Any, error: BadValue) -> None:
+        operator, span = self.operator, self._value_span(name)
+        arg = operator.args[name]
+        message = f"{name} of {operator.alias} must be {error.expected}, not {describe(value)}"
+        wants_integers = arg.type in _INTEGER_TYPES
+        if wants_integers and name in self._calculations and self.source and span:
+            remedy, better = integer_remedy(self.source.covered(span), value, self._calculations[name])
+            fixes = (Fix(f"write {shorten(better)}", (Edit(span, better),)),) if better else ()
+            self.problems.append(Diagnostic("E_ARGUMENT", message, span, help=remedy, fixes=fixes))
+        elif error.better:
+            self._respell(message, name, error.better)
+        elif is_tensor(value):
+            self._fail("E_BINDING", message, f"tensors come first, as in {operator.alias}(h, ...)", span)
+        elif arg.inferable and value in (-1, 0) and self.source:
+            removal = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
+            self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *removal)
+        elif wants_integers and isinstance(value, tuple) and float in map(type, value):
+            self._fail("E_ARGUMENT", message, "calculate each size from integers, and divide with //", span)
+        else:
+            self._fail("E_ARGUMENT", message, operator.hints.get(f"{name}=", f"{name}: {arg.help}"), span)
 
     def _option(self, name: str, value: Any) -> None:
         try:
@@ -232,18 +264,22 @@ class Binding:
         span = self._parts[name].keyword if name in self._parts else None
         changes: tuple[Edit, ...] = (Edit(span, better),) if span and better else ()
         if better == "" and self.source:
-            changes = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
+            changes = edits.drop_keyword(self.site, self._places, name)
             if name == "activation" and value not in (None, "linear"):
                 changes = (*changes, *edits.append_call(self.site, value)) if str(value).isidentifier() else ()
-        self._fail("E_ARGUMENT", f"{self.operator.alias} has no argument {name}", remedy, span, *changes)
+        message = f"{self.operator.alias} has no argument {name}"
+        certain = bool(better) or name != "activation"  # which becomes a call that may not exist
+        self._fail("E_ARGUMENT", message, remedy, span, *changes, certain=certain)
 
     def _policy(self, name: Any) -> None:
         operator = self.operator
         if not isinstance(name, str) or name not in operator.policies:
-            remedy = did_you_mean(str(name), operator.policies, f"policies of {operator.alias}")
-            self._fail(
-                "E_ARGUMENT", f"{operator.alias} has no policy {describe(name)}", remedy, self._value_span("policy")
-            )
+            message = f"{operator.alias} has no policy {describe(name)}"
+            if meant := closest(str(name), operator.policies):
+                self._respell(message, "policy", literal(meant))
+            else:
+                remedy = did_you_mean(str(name), operator.policies, f"policies of {operator.alias}")
+                self._fail("E_ARGUMENT", message, remedy, self._value_span("policy"))
             return
         self.policy = name
         for argument, value in operator.policies[name].requires.items():

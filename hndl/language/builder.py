@@ -10,17 +10,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, did_you_mean, listing
+from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, did_you_mean, listing
 from ..graph import Call, Contract, Graph, Group, Ref, Site, whereabouts
 from ..limits import Limits
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..values import FrozenDict
+from . import venues
 from .binding import Binding, Passed
 from .habits import operator_meant
 from .source import Source
 from .tensors import UNKNOWN, Tensor, describe, is_tensor
 
+UNUSED = "never reaches an output"
 _PLAIN = {Tensor, int, float, bool, str}
 
 
@@ -47,14 +49,21 @@ class GraphBuilder:
         self._keys = itertools.count()
         self._ties: list[tuple[Call, list[str]]] = []
         self._reported: set[tuple[str, Span | None, str]] = set()
+        self._errors = 0
         self._bindings: dict[Any, tuple[Binding, dict[str, int]]] = {}
 
     def report(self, diagnostic: Diagnostic) -> None:
         """Record a problem, once however often a loop or a block reaches its line."""
         key = (diagnostic.code, diagnostic.span, "" if self._groups else diagnostic.message)
-        if key not in self._reported:
+        if key not in self._reported and self._errors < MAX_PROBLEMS:
             self._reported.add(key)
+            if diagnostic.severity == "error":
+                self._errors += 1
             self.graph.diagnostics.append(replace(diagnostic, notes=(*diagnostic.notes, *whereabouts(self._groups))))
+
+    def has_room_for(self, code: str, span: Span) -> bool:
+        """Whether `report` would keep a problem here. If not, the work of finding its remedy can be saved."""
+        return self._errors < MAX_PROBLEMS and (code, span, "") not in self._reported
 
     def lose_current(self) -> None:
         self.current = Tensor(None, self, vague=True)
@@ -78,7 +87,9 @@ class GraphBuilder:
     def call(self, alias: str, passed: list[Passed], site: Site, blocks: Iterable[str] = ()) -> Any:
         """Add a node, and return its tensor or tuple of tensors."""
         if alias not in self.registry:
-            return self.failed_call(alias, passed, site, [self._no_operator(alias, passed, site, blocks)])
+            wanted = self.has_room_for("E_OPERATOR", site.name)
+            problems = [self._no_operator(alias, passed, site, blocks)] if wanted else []
+            return self.failed_call(alias, passed, site, problems)
         if any(item.value is UNKNOWN for item in passed):
             return self.failed_call(alias, passed, site)
         try:
@@ -88,7 +99,7 @@ class GraphBuilder:
         bound, tensors = self._bind(operator, passed, site)
         if bound.problems:
             failed = self.failed_call(alias, passed, site, bound.problems)
-            if bound.surplus:
+            if bound.surplus:  # its remedy is worked out after solving, when the input's shape is known
                 self.graph.hindsight[self.graph.calls[-1].id, bound.surplus.problem.message] = bound.surplus.diagnostic
             return failed
 
@@ -133,13 +144,14 @@ class GraphBuilder:
         return bound, bound.tensors
 
     def _no_operator(self, word: str, passed: list[Passed], site: Site, blocks: Iterable[str]) -> Diagnostic:
-        remedy, better, _ = operator_meant(word, self.registry, blocks)
+        remedy, better, exact = operator_meant(word, self.registry, blocks)
         changes = (Edit(site.name, better),) if better else ()
         whole = re.fullmatch(r"write (\w+)\((.+)\)", remedy)  # a hint that is one call, such as clamp(0, 6)
         if whole and self.source and all(is_tensor(item.value) and not item.keyword for item in passed):
             tensors = [self.source.covered(item.where.value) for item in passed if item.where]
             changes = (Edit(site.call, f"{whole[1]}({', '.join([*tensors, whole[2]])})"),)
-        fixes = (Fix(remedy, changes),) if changes and site.editable else ()
+        kind = CertainFix if exact else Fix
+        fixes = (kind(remedy, changes),) if changes and site.editable else ()
         return Diagnostic("E_OPERATOR", f"there is no operator called {word}", site.name, help=remedy, fixes=fixes)
 
     def failed_call(self, alias: str, passed: list[Passed], site: Site, problems: Iterable[Diagnostic] = ()) -> Tensor:
@@ -150,7 +162,7 @@ class GraphBuilder:
         inputs = {f"x{index}": tensor.ref for index, tensor in enumerate(tensors)}
         call = Call("", alias, None, {}, (), inputs, ("out",), site=site)
         self._add(call, passed)
-        for problem in problems:
+        for problem in problems if self._errors < MAX_PROBLEMS else ():
             self.report(replace(problem, node=call.id))
         self.current = Tensor(Ref(call.id, "out"), self, vague=True)
         return self.current
@@ -244,22 +256,23 @@ class GraphBuilder:
             remedy = f"assign it, as in {name} = linear()"
             if tensors := [key for key, value in values.items() if is_tensor(value) and key not in self.inputs]:
                 remedy += f"; {did_you_mean(name, tensors, 'tensors with names')}"
-            raise HNDLError("E_OUTPUT", f"the output {name} is never assigned", help=remedy)
+            message = f"the output {name} is never assigned"
+            raise HNDLError("E_OUTPUT", message, help=remedy, notes=self._choice_of_outputs({}))
         value = values[name]
         if value is not UNKNOWN and not is_tensor(value):
-            remedy = "for several outputs, name each in output_shape, or repeat -o in a cell"
+            remedy = venues.SEVERAL_OUTPUTS.python
             raise HNDLError("E_OUTPUT", f"the output {name} is {describe(value)}, not one tensor", help=remedy)
         return None if value is UNKNOWN else value.ref
 
     def _check_use(self, values: Mapping[str, Any], spans: Mapping[str, Span]) -> None:
         graph = self.graph
         used = {*graph.outputs.values(), *(ref for call in graph.calls for ref in call.inputs.values())}
-        notes = (f"out is bound on line {spans['out'].line}, which makes it the output",) if "out" in spans else ()
+        notes = self._choice_of_outputs(spans)
         for call in graph.calls:
-            if not any(Ref(call.id, port) in used for port in call.outputs):
+            if self._errors < MAX_PROBLEMS and not any(Ref(call.id, port) in used for port in call.outputs):
                 self._groups, span = call.groups, call.site.call if call.site else None
                 remedy = "pass its result on, make it an output, or remove it"
-                message = f"the result of {call.alias} never reaches an output"
+                message = f"the result of {call.alias} {UNUSED}"
                 self.report(Diagnostic("E_BINDING", message, span, notes=notes, help=remedy, node=call.id))
         self._groups = ()
         if unread := [name for name, tensor in self.inputs.items() if tensor.ref not in used]:
@@ -267,6 +280,20 @@ class GraphBuilder:
             self.report(
                 Diagnostic("E_BINDING", message, help=f"pass {unread[0]} to a layer, or remove it from the inputs")
             )
+
+    def _choice_of_outputs(self, spans: Mapping[str, Span]) -> tuple[str, ...]:
+        """Notes on what chose the outputs, where they are not simply the last tensor."""
+        contract, notes = self.graph.contract, []
+        names = list(contract.outputs)
+        if names != ["out"]:
+            outputs = f"{'the outputs' if len(names) > 1 else 'the output'} {listing(names)}"
+            if contract.output_label != "-o":
+                notes.append(f"{contract.output_label} names {outputs}")
+            else:
+                notes.append(f"the -o {'flags name' if len(names) > 1 else 'flag names'} {outputs}")
+        if "out" in spans:
+            notes.append(f"out is bound on line {spans['out'].line}, which makes it the output")
+        return tuple(notes)
 
     def _resolve_ties(self, call: Call, prefixes: list[str]) -> None:
         """A tie names a node as seen from its own block first, then from each block around it."""

@@ -16,11 +16,12 @@ from ..registry import Registry
 from ..shapes import Dim, Size, format_shape, names_in, parse_size
 from ..shapes.text import MAX_RANK, MIN_RANK
 from ..values import COMPUTE_DTYPES, brief, dtype_name
+from . import venues
 from .arithmetic import host_constant
 
 _OPEN = ("?", "_", "None", "none")
 _LEAVE_OPEN = "to leave an axis open, write ? in a flag or None in Python"
-_FORM = 'write the batch axis first, as in ("B", 3, 32, 32), or B,3,32,32 in a cell'
+_FORM = venues.BATCH_FIRST.python
 
 
 def make_contract(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import Edit, Span
-from ..graph import Site
+from ..graph import Site, Written
 from ..values import literal
 from .source import Source
 
@@ -47,6 +47,20 @@ def set_arguments(
             words.append(f"{name}={text}" if part.keyword or (shifted and name not in ports) else text)
     words += [f"{name}={literal(value)}" for name, value in changes.items() if name not in parts and value is not None]
     return (Edit(site.call, f"{source.covered(site.name)}({', '.join(words)})"),)
+
+
+def drop_keyword(site: Site, places: Sequence[Written], name: str) -> tuple[Edit, ...]:
+    """Remove one keyword argument, and leave the others as they are written, right or wrong. `places` has them all."""
+    part = site.parts[name]
+    start = part.keyword or part.value
+    if later := places[places.index(part) + 1 :]:
+        end = later[0].keyword or later[0].value
+    else:
+        end = _before_closer(site)
+        before = start.text[: start.column - 1].rstrip()
+        if before.endswith(","):
+            start = start._replace(column=len(before))
+    return (Edit(start._replace(end_line=end.line, end_column=end.column), ""),)
 
 
 def insert_before(source: Source, site: Site, port: str, call: str) -> tuple[Edit, ...]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import Diagnostic, Edit, Fix, HNDLError, Span, closest, count, listing, shorten
+from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, count, listing, shorten
 from ..operator.checks import INITIALIZERS
 from ..shapes import names_in
+from ..spelling import closest
 from ..values import FrozenDict, Initializer
 from . import syntax as s
+from . import venues
 from .arithmetic import MAX_INTEGER, bounded, bounded_container, calculate
 from .builder import GraphBuilder
 from .foreign import tensor_arithmetic
@@ -50,6 +52,10 @@ class Evaluator:
         self.builder, self.source = builder, source
         self.top = self.environment = Environment(dict(builder.inputs))
         self.read: set[str] = set()
+        self.bound: Collection[str] = ()
+        """The names that the top level assigns, on any line."""
+        self.first_float: tuple[str, float] | None = None
+        """The text and value of the first operand since this was cleared that `//` for `/` would not mend."""
         self.base = 0
         self._span_in_block = functools.cache(source.span)
         self.outermost: Span | None = None
@@ -67,9 +73,13 @@ class Evaluator:
     def text(self, node: s.Node) -> str:
         return self.source.text[self.base + node.start : self.base + node.end]
 
-    def fail(self, code: str, message: str, node: s.Node, remedy: str, better: str | None = None) -> Any:
+    def fail(
+        self, code: str, message: str, node: s.Node, remedy: str, better: str | None = None, certain: bool = False
+    ) -> Any:
+        """Report a mistake. `better` is text to put in the node's place; unless it is `certain`, it is tried first."""
         span = self.span(node)
-        fixes = () if better is None else (Fix(remedy, (Edit(span, better),)),)
+        kind = CertainFix if certain else Fix
+        fixes = () if better is None else (kind(remedy, (Edit(span, better),)),)
         self.builder.report(Diagnostic(code, message, span, help=remedy, fixes=fixes))
         return UNKNOWN
 
@@ -108,18 +118,34 @@ class Evaluator:
             case s.Dict():
                 return self._mapping(node)
             case s.Unary(sign=sign, operand=operand):
-                return self._arithmetic(node, 0, sign, self.evaluate(operand))
+                return self._arithmetic(node, 0, sign, self._operand(operand))
             case s.Binary(left=left, operator=symbol, right=right):
-                return self._arithmetic(node, self.evaluate(left), symbol, self.evaluate(right))
+                return self._arithmetic(node, self._operand(left), symbol, self._operand(right))
             case s.Index():
                 return self._index(node)
         remedy = "sizes are inferred, so a config never reads a tensor's shape or other attributes"
         return self.fail("E_SYNTAX", f"{shorten(self.text(node))}: a config has no attributes", node, remedy)
 
+    def non_text(self, node: s.Node) -> Any:
+        """Evaluate where a string cannot stand, so that nobody is told to quote a name there."""
+        if type(node) is not s.Name:
+            return self.evaluate(node)
+        self.spend(1)
+        return self._name(node, may_be_text=False)
+
+    def _operand(self, node: s.Node) -> Any:
+        value = self.non_text(node)
+        if type(value) is float and not self.first_float:
+            exact_quotient = isinstance(node, s.Binary | s.Unary) and value.is_integer()
+            if not exact_quotient:
+                self.first_float = (self.text(node), value)
+        return value
+
     def call(self, node: s.Call) -> Any:
         raise NotImplementedError
 
-    def _name(self, node: s.Name) -> Any:
+    def _name(self, node: s.Name, may_be_text: bool = True) -> Any:
+        """A name's value. `may_be_text` says whether a string could stand in its place."""
         name, registry = node.name, self.builder.registry
         if owner := self.environment.owner(name):
             if owner is self.top:
@@ -136,15 +162,27 @@ class Evaluator:
         if name in names_in(*(size for shape in inputs for size in shape or ())):
             remedy = "leave the size out to have it inferred, or write -1 in reshape"
             return self.fail("E_NAME", f"{name} is a free axis, so it has no value in a config", node, remedy)
+        return self._undefined(node, may_be_text)
+
+    def _undefined(self, node: s.Name, may_be_text: bool) -> Any:
+        name, message = node.name, f"{node.name} is not defined"
+        if not self.builder.has_room_for("E_NAME", self.span(node)):
+            return UNKNOWN
+        if name in self.bound:
+            return self.fail("E_NAME", f"{message} yet", node, "assign it above this line")
         visible = [key for environment in self.environment.chain() for key in environment.values]
-        better = _SPELLINGS.get(name.lower()) or closest(name, visible)
-        if better:
-            remedy = f"did you mean {better}?"
-        elif name == "x":
-            remedy = f"the inputs are called {listing(list(self.builder.inputs))}"
-        else:
-            remedy = f'assign it first, quote it as "{name}", or pass it in with constants= (--use {name} in a cell)'
-        return self.fail("E_NAME", f"{name} is not defined", node, remedy, better or f'"{name}"')
+        if better := _SPELLINGS.get(name.lower()) or closest(name, visible):
+            return self.fail("E_NAME", message, node, f"did you mean {better}?", better, certain=True)
+        if name == "x":
+            return self.fail("E_NAME", message, node, f"the inputs are called {listing(list(self.builder.inputs))}")
+        passing = venues.PASS_CONSTANT.python.format(name=name)
+        if not may_be_text:
+            return self.fail("E_NAME", message, node, f"assign it first, or {passing}")
+        span = self.span(node)
+        quoting = Fix(f'write "{name}", with quotes', (Edit(span, f'"{name}"'),))
+        remedy = f"assign it first, quote it if it is text, or {passing}"
+        self.builder.report(Diagnostic("E_NAME", message, span, help=remedy, fixes=(quoting,)))
+        return UNKNOWN
 
     def _container(self, node: s.Node, value: Any) -> Any:
         items = list(value.values() if isinstance(value, dict) else value)

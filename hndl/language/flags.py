@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import Edit, HNDLError, Span, did_you_mean, shorten
 from ..operator.checks import is_name
@@ -21,7 +21,6 @@ _VALUED = ("--input", "--output", "--dtype", "--device", "--seed", "--registry",
 _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
 _FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
-_PORT = re.compile(r"(?:([^=]*?)\s*=)?\s*([^:]*?)\s*(?::\s*(.*))?", re.DOTALL)
 _CROSSED = re.compile(r"B|[A-Z]\w*x[A-Z\d]\w*")
 """What is a shape though it could be a name: `Bx10` and `BxTx8`, but not `boxes`."""
 _HEADER = re.compile(r"\s*(#\s*hndl\s*:|%%hndl\b)", re.IGNORECASE)
@@ -81,21 +80,53 @@ def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | Non
     return flags
 
 
+class _Occurrence(NamedTuple):
+    """One flag on a line, as offsets into it. `start` includes the space before the flag."""
+
+    start: int
+    value_start: int
+    end: int
+
+
+def _occurrences(span: Span, flag: str) -> Iterator[_Occurrence]:
+    first = span.column - 1
+    text = span.text[first : span.end_column - 1]
+    matches = list(_FLAG.finditer(text))
+    ends = [later.start() for later in matches[1:]] + [len(text)]
+    for match, end in zip(matches, ends):
+        if _SHORT.get(match[1], match[1]) == flag:
+            start = len(span.text[: first + match.start()].rstrip())
+            yield _Occurrence(start, first + match.end(), first + len(text[:end].rstrip()))
+
+
+def flag_spans(flags: Flags, flag: str) -> list[Span]:
+    """Each place where a flag stands, with its value and the space before it."""
+    if not (span := flags.span):
+        return []
+    return [span._replace(column=found.start + 1, end_column=found.end + 1) for found in _occurrences(span, flag)]
+
+
 def shape_edits(flags: Flags, flag: str, shapes: Mapping[str, tuple[Any, ...]]) -> dict[str, Edit]:
     """Edits that give ports of `--input` or `--output` new shapes. One copied from a variable is left alone."""
     if not (span := flags.span):
         return {}
-    text, edits = span.text[span.column - 1 : span.end_column - 1], {}
-    matches = list(_FLAG.finditer(text))
-    for match, end in zip(matches, [later.start() for later in matches[1:]] + [len(text)]):
-        port = _PORT.fullmatch(text, match.end(), end)
-        if port and _SHORT.get(match[1], match[1]) == flag and "@" not in port[2]:
-            name = (port[1] or ("x" if flag == "--input" else "out")).strip().strip("\"'")
-            if name in shapes:
-                first, last = port.end(2) - len(port[2].lstrip()), port.end(2)
-                place = span._replace(column=span.column + first, end_column=span.column + last)
-                edits[name] = Edit(place, _written(shapes[name]))
+    edits = {}
+    for found in _occurrences(span, flag):
+        value = span.text[found.value_start : found.end]
+        written, sizes, _ = _split_port(value)
+        name = (written or ("x" if flag == "--input" else "out")).strip("\"'")
+        if name in shapes and "@" not in sizes:
+            first = found.value_start + value.index(sizes, value.find("=") + 1)
+            place = span._replace(column=first + 1, end_column=first + len(sizes) + 1)
+            edits[name] = Edit(place, _written(shapes[name]))
     return edits
+
+
+def _split_port(value: str) -> tuple[str | None, str, str | None]:
+    """The name, the sizes and the dtype in `[name=]sizes[:dtype]`."""
+    name, equals, rest = value.partition("=")
+    sizes, colon, dtype = (rest if equals else value).partition(":")
+    return name.strip() if equals else None, sizes.strip(), dtype.strip() if colon else None
 
 
 def port_flags(flag: str, shapes: Mapping[str, Any], dtypes: Mapping[str, str]) -> list[str]:
@@ -160,9 +191,7 @@ def _word(flag: str, value: str) -> str:
 
 
 def _port(shapes: dict[str, Any], dtypes: dict[str, str], default: str, value: str, lookup: Lookup | None) -> None:
-    match = _PORT.fullmatch(re.sub("[\"']", "", value))
-    assert match
-    name, text, dtype = match.groups()
+    name, text, dtype = _split_port(re.sub("[\"']", "", value))
     shape: Any = split_shape(text)
     if text.startswith("@"):
         if lookup is None:

@@ -23,8 +23,8 @@ _NO_EFFECT = "leave it out: layers take any memory layout, and the device is cho
 _METHODS = {
     **dict.fromkeys(("size", "dim", "numel"), _SHAPE_READ),
     **dict.fromkeys(("contiguous", "clone", "cuda", "cpu"), _NO_EFFECT),
-    "detach": "a config cannot stop gradients; freeze layers with trainable=False",
 }
+_FALSE_FRIENDS = {"normalize": "PyTorch's normalize is l2_norm here; normalize shifts and scales each channel"}
 
 
 class Refusal(NamedTuple):
@@ -32,6 +32,7 @@ class Refusal(NamedTuple):
     node: s.Node
     remedy: str
     better: str | None = None
+    certain: bool = False
 
 
 def _rewrite(message: str, node: s.Node, better: str, caveat: str = "") -> Refusal:
@@ -55,6 +56,8 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
         method = isinstance(receiver, s.Call) or (isinstance(receiver, s.Name) and is_variable(receiver.name))
         prefixed = f"{shorten(text(callee))}: operators are called without a prefix"
         message = "tensors have no methods" if method else prefixed
+        if name in _FALSE_FRIENDS:
+            return Refusal(message, callee, _FALSE_FRIENDS[name])
         if method or (name.islower() and node.arguments and not node.arguments[0][0]):
             rest = node.arguments if method else node.arguments[1:]
             listed = rest[0][1].items if len(rest) == 1 and isinstance(rest[0][1], s.Tuple) else None
@@ -67,8 +70,10 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
             return _rewrite(message, node, _call(alias, text(receiver), *arguments), "" if exact else remedy)
         if method:
             return Refusal(message, callee, _METHODS.get(name, remedy))
-        certain = exact and not remedy.startswith("did you mean")
-        return Refusal(message, callee, f"write {alias}(...)" if certain else remedy, alias)
+        if exact and not remedy.startswith("did you mean"):
+            remedy = f"write {alias}(...)"
+        # A function such as F.linear takes its weights, so its name is not all that differs.
+        return Refusal(message, callee, remedy, alias, certain=exact and not name.islower())
     if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
         name, message = callee.callee.name, "a layer takes its tensor and its arguments in one call"
         remedy, alias, exact = ("", name, True) if is_variable(name) else operator_meant(name, registry)

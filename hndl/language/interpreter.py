@@ -8,12 +8,15 @@ from typing import Any
 from ..errors import Diagnostic, HNDLError, Span, count, listing, shorten
 from ..graph import Group, Site, Written
 from ..operator.checks import INITIALIZERS
+from ..spelling import closest
 from . import syntax as s
 from .binding import Passed
 from .blocks import REQUIRED, Binder, Block, Use
 from .builder import GraphBuilder
 from .expressions import Environment, Evaluator
+from .floats import Calculation
 from .foreign import foreign_call, without_batch
+from .habits import words_for
 from .options import initializer
 from .source import Source
 from .tensors import UNKNOWN, describe, is_tensor
@@ -47,6 +50,7 @@ class Interpreter(Evaluator):
         self._placed: dict[tuple[int, int], tuple[Span, Span, list[Written]]] = {}
 
     def run(self, statements: list[s.Statement]) -> None:
+        self.bound = s.bound_in(statements)
         for statement in statements:
             self.base = statement.base
             self.outermost = self.span(statement.node)
@@ -222,14 +226,15 @@ class Interpreter(Evaluator):
         statement, self._statement = self._statement, None
         if not isinstance(callee, s.Name):
             return self._foreign_call(node)
-        name, passed = callee.name, []
+        name = callee.name
+        passed: list[Passed] = []
         if name == "reshape" and (refusal := without_batch(node, self.text, self.environment.owner)):
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *refusal)
         whole, head, places = self._places(node)
         for (keyword, value), where in zip(node.arguments, places):
             self._statement = statement if self._calls == calls_before else None
-            passed.append(Passed(keyword.name if keyword else None, self.evaluate(value), where))
+            passed.append(self._argument(name, keyword.name if keyword else None, value, where, passed))
         self._statement = None
 
         owner = self.environment.owner(name)
@@ -261,6 +266,40 @@ class Interpreter(Evaluator):
             key for scope in self.environment.chain() for key, value in scope.values.items() if isinstance(value, Block)
         )
         return self.builder.call(name, passed, site, blocks)
+
+    def _argument(
+        self, callee: str, keyword: str | None, node: s.Node, where: Written | None, earlier: list[Passed]
+    ) -> Passed:
+        if type(node) is s.Name and not self.environment.owner(node.name):
+            if not self.builder.has_room_for("E_NAME", self.span(node)):
+                return Passed(keyword, UNKNOWN, where)
+            position = sum(1 for item in earlier if not item.keyword and not is_tensor(item.value))
+            return Passed(keyword, self._unassigned(node, callee, keyword or position), where)
+        self.first_float = None
+        value = self.evaluate(node)
+        if type(value) is not float or type(node) is s.Literal:
+            return Passed(keyword, value, where)
+        cause = self.first_float if isinstance(node, s.Binary | s.Unary) else (self.text(node), value)
+        repeated = bool(self._depth) or self.environment is not self.top
+        return Passed(keyword, value, where, Calculation(cause, repeated))
+
+    def _unassigned(self, node: s.Name, alias: str, argument: str | int) -> Any:
+        """A name that no variable has, passed to a call. It may be a word without its quotes."""
+        registry = self.builder.registry
+        if self.environment.owner(alias) or alias in INITIALIZERS:
+            return self.evaluate(node)
+        if alias not in registry:
+            # Until the callee is known, nothing says whether activation=relu lacks its quotes or its brackets.
+            return UNKNOWN if node.name in registry else self.non_text(node)
+        try:
+            operator = registry[alias]
+        except HNDLError:  # the operator's file is broken, which its call will report
+            return self.evaluate(node)
+        words, takes_text = words_for(operator, argument)
+        if node.name not in self.bound and (word := closest(node.name, words)):
+            message = f"{node.name} is not {'a value' if node.name in registry else 'defined'}"
+            return self.fail("E_NAME", message, node, f'write "{word}", with quotes', f'"{word}"', certain=True)
+        return self.evaluate(node) if takes_text else self.non_text(node)
 
     def _places(self, node: s.Call) -> tuple[Span, Span, Sequence[Written | None]]:
         """Where a call, its name and its arguments stand. Those that a block or a loop reaches again are kept."""

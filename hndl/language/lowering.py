@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import Diagnostic, did_you_mean
+from ..errors import MAX_PROBLEMS, Diagnostic, did_you_mean
 from ..graph import Contract, Graph
 from ..limits import Limits
 from ..registry import Registry
@@ -46,7 +46,7 @@ def lower(
         remedy = f"a shape does not read constants: write {number} in it, or rename one of the two"
         builder.report(Diagnostic("E_NAME", message, interpreter.assigned.get(name), help=remedy, severity="warning"))
     if not builder.graph.broken:
-        for name in constants.keys() - interpreter.read - numbers.keys():
+        for name in sorted(constants.keys() - interpreter.read - numbers.keys())[:MAX_PROBLEMS]:
             message = f"the config never uses the constant {name}"
             known = [key for key, value in interpreter.top.values.items() if key != name and not is_tensor(value)]
             remedy = did_you_mean(name, known, "its constants") if known else "remove it, or use it in the config"
@@ -66,9 +66,9 @@ class _Counter(Interpreter):
         """The environments that blocks are defined in, and so can read."""
         self._reads = 0
 
-    def _name(self, node: s.Name) -> Any:
+    def _name(self, node: s.Name, may_be_text: bool = True) -> Any:
         self._reads += 1
-        return super()._name(node)
+        return super()._name(node, may_be_text)
 
     def _passes(self, values: Sequence[Any]) -> Iterator[Any]:
         reads, calls, steps = self._reads, self._calls, self._steps

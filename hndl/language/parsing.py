@@ -14,7 +14,7 @@ from typing import Any
 
 import lark
 
-from ..errors import MAX_PROBLEMS, Diagnostic
+from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix
 from ..limits import Limits
 from . import syntax as s
 from .scanning import Line, logical_lines
@@ -22,10 +22,12 @@ from .slips import Slip, bad_name, bad_number, explain
 from .source import Source
 
 _CONSTANTS = {"True": True, "False": False, "None": None}
-_DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|\(?([\w\s,]+?)\)?\s*=(?!=))")
+_DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|(?:\(\s*)?(\w[\w\s,]*)(?:\)\s*)?=(?!=))")
 _CALL = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\b(?:def\s+\w+|range)\s*\(|\w\s?(\()""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_MOST_SLIPS = 6
+"""A line with more than this is probably prose."""
 
 Parsed = tuple[s.Node | None, list[s.Node]]
 """A `for` or `def` header, if the line has one, and the line's simple statements."""
@@ -169,6 +171,34 @@ def _parse(text: str) -> Parsed:
 _parse_cached: Callable[[str], Parsed] = functools.lru_cache(maxsize=8192)(_parse)
 
 
+def _diagnostic(slip: Slip, text: str, source: Source, base: int) -> Diagnostic:
+    """`text` is the logical line, which starts at the offset `base`."""
+    fixes: tuple[Fix, ...] = ()
+    if slip.better is not None and _leads_to_a_parse(slip, text):
+        start, end = slip.replaced
+        kind = Fix if slip.depends_on_shapes else CertainFix
+        fixes = (kind(slip.remedy, (Edit(source.span(base + start, base + end), slip.better),)),)
+    span = source.span(base + slip.start, base + slip.end)
+    return Diagnostic("E_SYNTAX", slip.message, span, help=slip.remedy, fixes=fixes)
+
+
+def _leads_to_a_parse(slip: Slip, text: str) -> bool:
+    """Whether the line parses once this slip is mended, and any others that then come to light."""
+    for _ in range(_MOST_SLIPS):
+        if slip.better is None:
+            return False
+        start, end = slip.replaced
+        text = text[:start] + slip.better + text[end:]
+        if not text.strip() or text.startswith("#"):
+            return True
+        try:
+            _parse(text)
+            return True
+        except (lark.UnexpectedInput, Slip) as error:
+            slip = explain(error, text)
+    return False
+
+
 def parse(source: Source, limits: Limits) -> tuple[list[s.Statement], list[Diagnostic]]:
     """The statements, with `Broken` ones in place of lines that did not parse, and the syntax errors."""
     if source.text.count("(") > limits.max_nodes and _CALL.findall(source.text).count("(") > limits.max_nodes:
@@ -195,16 +225,16 @@ class _Outline:
 
     def add(self, line: Line) -> None:
         body, text = self._body_for(line), self.source.text[line.start : line.end]
-        problem = line.problem
+        slip = line.slip
         if "\x1b" in text and (colour := _COLOUR.search(text)):
             message, remedy = "a terminal's colour code was pasted along with the config", "copy it as plain text"
-            problem = Slip(message, *colour.span(), remedy).diagnostic(self.source, line.start)
+            slip = Slip(message, *colour.span(), remedy)
         try:
-            header, simples = (None, []) if problem else (_parse_cached if len(text) < 500 else _parse)(text)
+            header, simples = (None, []) if slip else (_parse_cached if len(text) < 500 else _parse)(text)
         except (lark.UnexpectedInput, Slip) as error:
-            problem = explain(error, text).diagnostic(self.source, line.start)
-        if problem:
-            self.problems.append(problem)
+            slip = explain(error, text)
+        if slip:
+            self.problems.append(_diagnostic(slip, text, self.source, line.start))
             names = [name for found in _DEFINED.findall(text[:500]) for name in re.findall(r"\w+", " ".join(found))]
             header, simples = s.Broken(0, len(text), names), []
         statements = [s.Statement(line.start, simple) for simple in simples]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import Diagnostic, Edit, Fix
 from ..limits import Limits
+from .slips import Slip
 from .source import Source
 
 _INDENT = re.compile(r"(?:[^\S\n]|[\u200b\u2060\ufeff])*")
@@ -23,7 +23,7 @@ class Line(NamedTuple):
     end: int
     indent: str
     """Spaces and tabs only."""
-    problem: Diagnostic | None = None
+    slip: Slip | None = None
 
 
 def logical_lines(source: Source, limits: Limits) -> Iterator[Line]:
@@ -33,8 +33,8 @@ def logical_lines(source: Source, limits: Limits) -> Iterator[Line]:
         if text.startswith(("#", "\n"), start) or (text.startswith("%%hndl", start) and not text[:start].strip()):
             end = _end_of_line(text, start)
         elif start < len(text):
-            end, problem = _scan(source, start, len(indent), limits)
-            yield Line(start, end, indent, problem)
+            end, slip = _scan(source, start, len(indent), limits)
+            yield Line(start, end, indent, slip)
         else:
             return
         position = end + 1
@@ -51,7 +51,7 @@ def _end_of_line(text: str, position: int) -> int:
     return len(text) if end < 0 else end
 
 
-def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int, Diagnostic | None]:
+def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int, Slip | None]:
     """Find where the logical line ends. Faults other than an unclosed bracket are left to the parser."""
     text, opened = source.text, []
     for match in _TOKEN.finditer(text, start):
@@ -79,7 +79,5 @@ def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int,
         match.start() for match in _TOKEN.finditer(text, start, end) if match[0][0] == "#" and match.end() == end
     ]
     code = text[start : comments[0] if comments else end].rstrip().removesuffix(":")
-    remedy = f"add the missing {missing}"
-    fix = Fix(remedy, (Edit(source.span(start + len(code), start + len(code)), missing),))
-    span = source.span(opened[0], opened[0] + 1)
-    return end, Diagnostic("E_SYNTAX", f"this {bracket} is never closed", span, help=remedy, fixes=(fix,))
+    at, message = opened[0] - start, f"this {bracket} is never closed"
+    return end, Slip(message, at, at + 1, f"add the missing {missing}", missing, elsewhere=(len(code), len(code)))

@@ -8,8 +8,7 @@ import unicodedata
 
 import lark
 
-from ..errors import Diagnostic, Edit, Fix, shorten
-from .source import Source
+from ..errors import shorten
 
 _NO_BRANCHES = "a config has no conditions; choose values in Python and pass them in as constants"
 _KEYWORDS = {
@@ -29,15 +28,29 @@ _CODE = re.compile(r"""#.*|"[^"]*"|'[^']*'|(\w+)""")
 
 
 class Slip(Exception):
-    """A syntax error at offsets within one logical line. `better` is text that might replace it."""
+    """A syntax error at offsets within one logical line.
 
-    def __init__(self, message: str, start: int, end: int, remedy: str, better: str | None = None) -> None:
-        self.message, self.start, self.end, self.remedy, self.better = message, start, end, remedy, better
+    `better` is text that might replace it, or replace `elsewhere` if that is given.
+    """
 
-    def diagnostic(self, source: Source, base: int) -> Diagnostic:
-        span = source.span(base + self.start, base + self.end)
-        fixes = () if self.better is None else (Fix(self.remedy, (Edit(span, self.better),)),)
-        return Diagnostic("E_SYNTAX", self.message, span, help=self.remedy, fixes=fixes)
+    def __init__(
+        self,
+        message: str,
+        start: int,
+        end: int,
+        remedy: str,
+        better: str | None = None,
+        *,
+        elsewhere: tuple[int, int] | None = None,
+        depends_on_shapes: bool = False,
+    ) -> None:
+        self.message = message
+        self.start = start
+        self.end = end
+        self.remedy = remedy
+        self.better = better
+        self.replaced = elsewhere or (start, end)
+        self.depends_on_shapes = depends_on_shapes
 
 
 def bad_name(word: str, start: int) -> Slip:
@@ -105,9 +118,8 @@ def _slice(text: str, at: int) -> Slip:
     if match and index in (":,-1", ":,0"):
         mode = '"last"' if index == ":,-1" else '"first"'
         better = f"pool_tokens({match[1] or 'h'}, {mode})"
-        return Slip(
-            message, *match.span(), f"for one token of a sequence, write {better}", better if match[1] else None
-        )
+        remedy = f"for one token of a sequence, write {better}"
+        return Slip(message, *match.span(), remedy, better if match[1] else None, depends_on_shapes=True)
     if "None" in index:
         return Slip(message, at, at + 1, "add an axis with reshape, writing 1 for it and leaving the batch axis out")
     remedy = "take part of a tensor with a, b = split(size, dim=...) or chunk(), or crop it with a negative pad()"

@@ -47,11 +47,12 @@ class Source:
             last = bisect.bisect_right(self._starts, end)
         return Span(line, start - offset + 1, last, end - self._starts[last - 1] + 1, text)
 
+    def offset(self, line: int, column: int) -> int:
+        return self._starts[line - 1] + column - 1
+
     def covered(self, span: Span) -> str:
         """The text inside a span."""
-        return self.text[
-            self._starts[span.line - 1] + span.column - 1 : self._starts[span.end_line - 1] + span.end_column - 1
-        ]
+        return self.text[self.offset(span.line, span.column) : self.offset(span.end_line, span.end_column)]
 
 
 def decode(data: bytes) -> str:

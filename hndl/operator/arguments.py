@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..errors import closest, listing
+from ..errors import listing
+from ..spelling import closest
 from ..values import brief, literal
 
 

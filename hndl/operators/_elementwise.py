@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..operator import Advice, NodeView
-from ..shapes import axis_noun, same, simplest
+from ..shapes import axis_noun, decide, same, simplest
 from ._relations import resize_advice, same_rank
 
 _CONVOLUTIONS = {3: "conv1d", 4: "conv", 5: "conv3d"}
+_RESIZERS = {3: "pad", 4: "resize", 5: "pad"}
 
 
 def broadcast(s: NodeView) -> None:
@@ -22,12 +23,7 @@ def broadcast(s: NodeView) -> None:
         sizes = {port: s.axis(port, axis) for port in ("a", "b")}
         full = {port: size for port, size in sizes.items() if size is not None and not same(size, 1)}
         if len(full) == 2:
-            message = (
-                f"{s.alias} cannot line up {s.show('a')} and {s.show('b')}: the {axis_noun(s.rank('a'), axis)} is "
-                f"{full['a']} in one and {full['b']} in the other"
-            )
-            because = [("a", axis), ("b", axis)]
-            s.require(full["a"], "==", full["b"], message, because=because, help="only an axis of size 1 stretches")
+            _require_equal(s, axis)
         if full:
             best = simplest(full.values())
             s.same(next(port for port in full if full[port] is best), axis, "out", axis)
@@ -37,12 +33,57 @@ def broadcast(s: NodeView) -> None:
                     s.same(port, axis, "out", axis)
 
 
+def _require_equal(s: NodeView, axis: int) -> None:
+    """The message names every axis that cannot be lined up, not only this one."""
+    if same(s.axis("a", axis), s.axis("b", axis)):
+        return
+    axes = sorted({axis, *_clashing(s, stretching=True)})
+    differences = [
+        f"the {axis_noun(s.rank('a'), at)} is {s.axis('a', at)} in one and {s.axis('b', at)} in the other"
+        for at in axes
+    ]
+    message = f"{s.alias} cannot line up {s.show('a')} and {s.show('b')}: {'; '.join(differences)}"
+    because = [(port, at) for at in axes for port in ("a", "b")]
+    remedy = "only an axis of size 1 stretches"
+    s.require(s.axis("a", axis), "==", s.axis("b", axis), message, because=because, help=remedy)
+
+
+def _clashing(s: NodeView, stretching: bool) -> list[int]:
+    """The axes on which `a` and `b` cannot be equal. With `stretching`, a size of 1 fits any other."""
+    found = []
+    for axis, sizes in enumerate(zip(s.shape("a") or (), s.shape("b") or ())):
+        if any(size is None or (stretching and same(size, 1)) for size in sizes):
+            continue
+        if decide(sizes[0], "==", sizes[1]) is False:
+            found.append(axis)
+    return found
+
+
+def _adapters(s: NodeView, axes: list[int]) -> Iterator[Advice]:
+    """In words, the layer that would mend each kind of axis that clashes."""
+    rank = s.rank("a") or 0
+    features = 1 if rank > 3 else rank - 1
+    if features in axes and rank > 3:
+        yield Advice(
+            f"if both channel counts are meant, project one tensor with a {_CONVOLUTIONS[rank]} of kernel_size=1"
+        )
+    elif features in axes:
+        yield Advice("if both widths are meant, project one tensor to the other's with linear")
+    if features in axes and set(axes) - {0, features}:
+        yield Advice(f"to make the other sizes equal, pad the layers that shrink them, or use {_RESIZERS[rank]}")
+
+
 def broadcast_advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and (lifted := _lifted(s)):
         port, call = lifted
         yield Advice(f"give {s.show(port)} its missing axes with {call}", insert=call, port=port, likely=True)
     elif s.failed and s.rank("a") != s.rank("b"):
         yield Advice("add the missing axes, of size 1, with reshape")
+    elif s.failed and (axes := _clashing(s, stretching=True)):
+        yield from resize_advice(s)
+        yield from _adapters(s, axes)
+        if axes != [0] and not any(_adapters(s, axes)):
+            yield Advice("make the sizes equal, or reduce one to 1 with mean(dim, keepdim=True)")
 
 
 def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]:
@@ -55,17 +96,17 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
         yield from resize_advice(s)
         if lifted := _lifted(s):
             yield Advice(f"give {s.show(lifted[0])} its missing axes with {lifted[1]}, then use {stretching}")
+        elif len(a) != len(b):
+            yield Advice("give both the same axes first, with reshape, flatten() or a pooling layer")
         if len(a) != len(b):
             return
         differing = [axis for axis in range(len(a)) if not same(a[axis], b[axis])]
         if differing and all(same(a[axis], 1) or same(b[axis], 1) for axis in differing):
             yield Advice(f"{s.alias} does not broadcast; {stretching} stretches axes of size 1")
-        elif len(a) < 4 and differing == [len(a) - 1]:
-            yield Advice("if both widths are meant, project one tensor to the other's with linear")
-        elif len(a) == 4 and differing == [1]:
-            yield Advice("if both channel counts are meant, project one tensor with a conv of kernel_size=1")
-        elif len(a) in (3, 4, 5):
-            yield from _shortcut(s, {"a": a, "b": b})
+        elif len(a) > 2 and differing != [len(a) - 1] and (shortcut := list(_shortcut(s, {"a": a, "b": b}))):
+            yield from shortcut
+        else:
+            yield from _adapters(s, _clashing(s, stretching=False))
 
     return advice
 

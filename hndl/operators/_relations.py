@@ -167,18 +167,23 @@ def shrink_advice(s: NodeView, sizes: Sequence[Any], least: Sequence[int]) -> It
 
 
 def resize_advice(s: NodeView) -> Iterator[Advice]:
-    """For a failed join of two images that are nearly the same size: stretch the smaller one over the other."""
+    """For a failed join of two images of different sizes: stretch the smaller one over the other."""
     shapes: dict[str, Any] = {port: s.shape(port) or () for port in s.inputs}
-    if (
-        s.failed
-        and len(shapes) == 2
-        and all(len(n) == 4 and all(type(k) is int for k in n[2:]) for n in shapes.values())
-    ):
-        small, large = sorted(shapes, key=lambda port: shapes[port][2:])
-        near = all(0.75 * b <= a <= b for a, b in zip(shapes[small][2:], shapes[large][2:]))
-        if near and (name := s.variable(large)):
-            call = f"resize(like={name})"
-            yield Advice(f"stretch {s.variable(small) or s.show(small)} to match with {call}", insert=call, port=small)
+    if not s.failed or len(shapes) != 2:
+        return
+    if not all(len(shape) == 4 and all(type(size) is int for size in shape[2:]) for shape in shapes.values()):
+        return
+    small, large = sorted(shapes, key=lambda port: math.prod(shapes[port][2:]))
+    ratios = {big / little for little, big in zip(shapes[small][2:], shapes[large][2:])}
+    if ratios == {1}:
+        return
+    if len(ratios) == 1 and (factor := ratios.pop()).is_integer():
+        call = f"upsample({int(factor)})"
+    elif name := s.variable(large):
+        call = f"resize(like={name})"
+    else:
+        call = f"resize({shapes[large][2]}, {shapes[large][3]})"
+    yield Advice(f"stretch {s.variable(small) or s.show(small)} to match with {call}", insert=call, port=small)
 
 
 def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Iterator[Advice]:

@@ -33,6 +33,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     advice=_advice,
     reference=lambda module: lambda a, b: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2),
     known_as=("bmm", "mm", "Dot"),
+    hints={"Dot": "matmul multiplies matrices; for two vectors, write sum(mul(a, b), -1, keepdim=True)"},
 )
 class MatMul(nn.Module):
     """`out = a @ b` over the last two axes. The axes before them must be equal: nothing is broadcast."""

@@ -9,7 +9,8 @@ from ..plan import ResolvedPlan
 from ..plan.regraph import call_of, graph_of
 from ..solver import Node, solve
 from ..solver.facts import Fact, NodeState
-from ..solver.reasons import measure, noun, sentence, shown
+from ..solver.nouns import noun
+from ..solver.reasons import measure, sentence, shown
 from ..solver.results import Analysis, Network
 
 _MOST_SIZES = 16

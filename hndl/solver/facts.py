@@ -109,8 +109,15 @@ class NodeState:
     def port_of(self, tensor: object) -> str | None:
         return next((port for port, other in self.ports.items() if other is tensor), None)
 
-    def __str__(self) -> str:
+    @property
+    def by_line(self) -> str:
+        """The call as it is written, which in a loop or a block stands for many nodes."""
         return f"{self.call.alias} (line {self.span.line})" if self.span else f"{self.call.alias} ({self.call.id})"
+
+    def __str__(self) -> str:
+        if self.span and self.call.groups:
+            return f"{self.call.alias} ({self.call.id}, line {self.span.line})"
+        return self.by_line
 
 
 class Failure(Exception):
@@ -118,10 +125,12 @@ class Failure(Exception):
 
     def __init__(
         self, code: str, message: str, facts: tuple[Fact, ...] = (), help: str = "", notes: tuple[str, ...] = (),
-        advice: tuple[Advice, ...] = (),
+        advice: tuple[Advice, ...] = (), clashes: int = 0,
     ) -> None:  # fmt: skip
         self.code, self.message, self.facts = code, message, facts
         self.help, self.notes, self.advice = help, notes, advice
+        self.clashes = clashes
+        """How many axes clash, if that is what is wrong."""
 
 
 class Mismatch(Exception):

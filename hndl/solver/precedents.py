@@ -1,6 +1,6 @@
 """Networks repeat their layers, and an edit leaves most as they were. A node like an earlier one repeats its facts.
 
-A precedent covers the plain case only: a built-in operator's first visit, with its inputs known and its outputs not,
+A precedent covers the plain case only: a built-in operator's first visit, with nothing known of its outputs,
 which adds facts and does nothing else. The key holds all that such a visit can read.
 """
 
@@ -57,7 +57,7 @@ def situation(node: NodeState, store: Store) -> Any:
         return None
     inputs = []
     for port in call.inputs:
-        if not (tensor := ports[port]).complete or tensor.bounds:
+        if (tensor := ports[port]).bounds:
             return None
         for key, fact in tensor.facts.items():
             value, origin = fact.value, fact.origin

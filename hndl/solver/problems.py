@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ..errors import Diagnostic, listing
 from ..graph import Call, whereabouts
+from ..language import venues
 from ..operator.view import Advice
 from ..shapes import axis_noun, names_in
 from .facts import DTYPE, RANK, Fact, Failure, NodeState, Tensor
-from .reasons import derivation, keepers, noun, trace
+from .nouns import noun
+from .reasons import derivation, keepers, trace
 from .store import Store
 from .view import View
 
@@ -31,6 +33,12 @@ class Problem:
     diagnostic: Diagnostic
     advice: list[tuple[Call, Advice]] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
+    clashes: int = 0
+    """How many axes clash, if that is what is wrong."""
+    output: str = ""
+    """The output whose declared shape is not met, if that is what is wrong."""
+    last_resort: str = ""
+    """Help for when no fix works and no operator has advice."""
 
 
 def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
@@ -46,12 +54,24 @@ def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     notes = (*failure.notes, *_notes(told, store), *whereabouts(node.call.groups))
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
-    problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice])
+    problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice], clashes=failure.clashes)
+    problem.last_resort = _last_resort(node, failure)
     _gather(problem, node, failure.facts, store)
     return problem
 
 
-def output_problem(tensor: Tensor, failure: Failure, store: Store) -> Problem:
+def _last_resort(node: NodeState, failure: Failure) -> str:
+    call = node.call
+    if failure.clashes and len(call.inputs) > 1:
+        return (
+            "change the layers that set these sizes, or adapt one tensor first: resize or pad changes a height, a width"
+            " or a length, and linear or a conv of kernel_size=1 changes features or channels"
+        )
+    assert call.operator
+    return f"change the call, or the layers that lead to it; its form is {call.operator.signature}"
+
+
+def output_problem(name: str, tensor: Tensor, failure: Failure, store: Store) -> Problem:
     """Blame the line that set the number, which is where a reader would change it."""
     fact = failure.facts[0]
     origin = fact.origin
@@ -62,9 +82,10 @@ def output_problem(tensor: Tensor, failure: Failure, store: Store) -> Problem:
         notes.append(f"{listing(kept, most=3)} {'keeps' if len(kept) == 1 else 'keep'} this {noun(fact)}")
     span, label = written or (node.span if node else None), "set here" if written else ""
     node_id = node.call.id if node else None
-    problem = Problem(
-        Diagnostic(failure.code, failure.message, span, label, (*notes, *failure.notes), failure.help, node=node_id)
-    )
+    notes += failure.notes
+    diagnostic = Diagnostic(failure.code, failure.message, span, label, tuple(notes), failure.help, node=node_id)
+    last_resort = "change the layers that set the size, or declare the shape that the network gives"
+    problem = Problem(diagnostic, clashes=failure.clashes, output=name, last_resort=last_resort)
     _gather(problem, node, failure.facts, store)
     return problem
 
@@ -105,7 +126,7 @@ def _leave_out(node: NodeState, name: str) -> str:
     call = node.call
     assert call.site and call.operator
     if len(call.site.parts) > 1:
-        return f"leave {name} out of {node} to have it inferred"
+        return f"leave {name} out of {node.by_line} to have it inferred"
     what = "the width" if name == "out_features" else name
     return f"write {call.alias}() to have {what} inferred"
 
@@ -130,6 +151,6 @@ def open_problem(node: NodeState, ends: list[str]) -> Problem:
         message = f"nothing fixes the output of {call.alias}: {tensor}"
         remedy = "write the missing size here, or on a layer next to it"
     if ends:
-        remedy += ", or declare the output's shape (output_shape, or -o in a cell)"
+        remedy += f", or {venues.DECLARE_OUTPUT.python}"
     notes += whereabouts(call.groups)
     return Problem(Diagnostic("E_AMBIGUOUS", message, node.span, notes=tuple(notes), help=remedy, node=call.id))

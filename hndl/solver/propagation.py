@@ -14,7 +14,7 @@ from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Dim, Undecidable, format_shape, names_in
-from . import precedents
+from . import clashes, precedents
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import apply
 from .probing import probe
@@ -57,7 +57,8 @@ class Propagator:
         for name, shape in contract.inputs.items():
             tensor = self.tensors[Ref(None, name)]
             try:
-                self._declare("input", name, tensor, shape, contract.input_dtypes[name])
+                for fact in self._declared("input", name, tensor, shape, contract.input_dtypes[name]):
+                    self.store.write(fact)
             except Failure as failure:  # a shape that a repair made up has not been checked against the limits
                 raise HNDLError(failure.code, failure.message, help=failure.help) from None
             if shape is None:
@@ -142,10 +143,14 @@ class Propagator:
         node.failed = True
         self.doubtful += node.ports.values()
         self._lost += [node.ports[port] for port in node.call.outputs]
-        key = (failure.code, node.span or node.index)  # a line in a loop is reported once
-        if key not in self._blamed and not self.guessing and len(self.problems) < MAX_PROBLEMS:
-            self._blamed.add(key)
+        if self._is_news(node, failure.code):
+            self._blamed.add((failure.code, node.span or node.index))
             self.problems.append(node_problem(node, failure, self.store))
+
+    def _is_news(self, node: NodeState, code: str) -> bool:
+        """Whether a failure would be reported. A line in a loop is reported once."""
+        is_blamed = (code, node.span or node.index) in self._blamed
+        return not is_blamed and not self.guessing and len(self.problems) < MAX_PROBLEMS
 
     def _visit(self, node: NodeState, probing: bool = False) -> None:
         situation = None if probing else precedents.situation(node, self.store)
@@ -165,7 +170,11 @@ class Propagator:
                 raise Failure("E_AMBIGUOUS", "not worth tracing for a made-up size")
             _advance(view, probing)
         except Mismatch as mismatch:
-            self.fail(node, describe_mismatch(node, mismatch))
+            code = "E_DTYPE" if mismatch.old.key == DTYPE else "E_CONSTRAINT"
+            if self._is_news(node, code):
+                self.fail(node, describe_mismatch(node, *clashes.at_node(node, mismatch, store)))
+            else:
+                self.fail(node, Failure(code, "nobody will read this, so it is not worth wording"))
         except Exception as error:
             self.fail(node, as_failure(node, error))
         else:
@@ -173,21 +182,26 @@ class Propagator:
                 self._recorded += 1
                 node.precedent = precedents.record(situation, node, store)
 
-    def _declare(self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None) -> None:
+    def _declared(
+        self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None
+    ) -> list[Fact]:
         label = name if side == "input" else self.graph.contract.output_label if name == "out" else f"the output {name}"
         values: list[tuple[Any, Any]] = [(RANK, len(shape)), *enumerate(shape)] if shape else []
-        for key, value in (*values, (DTYPE, dtype)):
-            if value is not None:
-                self.store.write(Fact(tensor, key, value, side, rule=f"{label} {format_shape(shape)}", role=name))
+        values.append((DTYPE, dtype))
+        rule = f"{label} {format_shape(shape)}"
+        return [Fact(tensor, key, value, side, rule=rule, role=name) for key, value in values if value is not None]
 
     def _apply_output(self, name: str, tensor: Tensor) -> None:
         contract = self.graph.contract
+        facts = self._declared("output", name, tensor, contract.outputs[name], contract.output_dtypes.get(name))
         try:
-            self._declare("output", name, tensor, contract.outputs[name], contract.output_dtypes.get(name))
+            for fact in facts:
+                self.store.write(fact)
         except Mismatch as mismatch:
             self.store.roll_back()
             self.doubtful.append(tensor)
-            self.problems.append(output_problem(tensor, describe_output(name, contract, mismatch), self.store))
+            failure = describe_output(name, contract, *clashes.among(facts, mismatch, self.store))
+            self.problems.append(output_problem(name, tensor, failure, self.store))
         if self.store.commit():
             self.wake(tensor.watchers)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..errors import listing
-from ..shapes import axis_noun, format_shape
+from ..shapes import format_shape
 from .facts import DTYPE, RANK, Fact, NodeState, Tensor
+from .nouns import noun
 
 _LONGEST_CHAIN = 8
 _MOST_STEPS = 200
@@ -33,12 +34,6 @@ def shown(fact: Fact) -> str:
     return str(fact.value)
 
 
-def noun(fact: Fact) -> str:
-    if isinstance(fact.holder, Tensor) and isinstance(fact.key, int):
-        return axis_noun(fact.holder.get(RANK), fact.key)
-    return "number of axes" if fact.key == RANK else str(fact.key)
-
-
 def measure(fact: Fact, amount: object) -> str:
     """`the height 24`, or `24 on axis 1` where the axis has no name."""
     what = noun(fact)
@@ -47,7 +42,9 @@ def measure(fact: Fact, amount: object) -> str:
     return f"{amount} on axis {fact.key}" if what.startswith("size of") else f"the {what} {amount}"
 
 
-def _article(what: str) -> str:
+def axis_name(fact: Fact) -> str:
+    """`the height`, or `axis 1` where the axis has no name."""
+    what = noun(fact)
     return what.removeprefix("size of ") if what.startswith("size of") else f"the {what}"
 
 
@@ -64,7 +61,7 @@ def declarer(fact: Fact) -> str:
 def sentence(fact: Fact) -> str:
     """One step of a derivation."""
     if fact.kind in ("input", "output"):
-        return f"{fact.value} is {_article(noun(fact))} of {_contract(fact)}"
+        return f"{fact.value} is {axis_name(fact)} of {_contract(fact)}"
     assert fact.node
     if fact.kind == "written":
         policy = fact.node.call.policy
@@ -94,7 +91,7 @@ def trace(fact: Fact) -> str:
     steps = [f"{shown(step)} ({_source(step)})" for step in reversed(chain)]
     if len(steps) > _LONGEST_CHAIN:
         steps[2 : 3 - _LONGEST_CHAIN] = ["..."]
-    return f"{_article(noun(fact))} goes {' → '.join(steps)}"
+    return f"{axis_name(fact)} goes {' → '.join(steps)}"
 
 
 def _source(fact: Fact) -> str:
@@ -119,7 +116,7 @@ def explain(node: NodeState) -> str:
     shapes = [
         ", ".join(format_shape(node.ports[port].shape) for port in ports) for ports in (call.inputs, call.outputs)
     ]
-    lines = [f"{call.id}: {node} {shapes[0]} → {shapes[1]}"]
+    lines = [f"{call.id}: {node.by_line} {shapes[0]} → {shapes[1]}"]
     subjects = [(f"{name} = {shown(fact)}", fact) for name, fact in node.facts.items() if fact.kind == "derived"]
     for port in call.outputs:
         axes = [node.ports[port].facts[axis] for axis in range(1, node.ports[port].get(RANK))]

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import MAX_PROBLEMS, Diagnostic, listing
 from ..graph import Graph, Ref, whereabouts
+from ..language import venues
 from ..limits import Limits
 from ..operator.checks import INJECTED
 from ..registry import Registry
@@ -214,7 +215,7 @@ def _open(solver: Propagator) -> list[Problem]:
         tensor = tensors[Ref(None, name)]
         if not tensor.complete and id(tensor) not in excused:
             known = f"is only known to be {tensor}" if tensor.get(RANK) else "has no shape"
-            remedy = 'declare it, as in input_shape=("B", 3, 32, 32), or -i B,3,32,32 in a cell'
+            remedy = venues.DECLARE_INPUT.python.format(port="" if name == "x" else f"{name}=")
             span = tensor.watchers[0].span if tensor.watchers else None
             if graph.source is not None and not graph.source.strip():
                 known += ", and the config is empty"

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import shorten
+from ..errors import listing, shorten
 from ..graph import Contract
+from ..language import venues
 from ..operator.view import Advice
 from ..shapes import format_shape
 from ..values import FLOAT_DTYPES
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import port_patterns
-from .reasons import declarer, measure, shown
+from .reasons import axis_name, declarer, measure, shown
+
+_MOST_INPUTS = 8
 
 
 def name_of(node: NodeState, port: str) -> str:
@@ -27,10 +30,12 @@ def name_of(node: NodeState, port: str) -> str:
     return "the current tensor" if call.site and call.site.editable and port == next(iter(call.inputs)) else port
 
 
-def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
+def describe_mismatch(node: NodeState, mismatch: Mismatch, *others: Mismatch) -> Failure:
+    """`others` are further axes that clash at the same node."""
     old, new, call = mismatch.old, mismatch.new, node.call
     assert call.operator
-    alias, facts = call.alias, (new, old)
+    alias = call.alias
+    facts: tuple[Fact, ...] = (new, old)
     source = next((port for cause in new.causes[:1] if (port := node.port_of(cause.holder))), None)
     other = f"{name_of(node, source)} {node.ports[source]}" if source else ""
     if isinstance(old.holder, NodeState):
@@ -52,12 +57,42 @@ def describe_mismatch(node: NodeState, mismatch: Mismatch) -> Failure:
         facts = (old, old)
         if old.origin.kind == "output":
             remedy = f"list {new.value} axes in the output's shape, or end with flatten() or reshape"
-    elif is_input:
-        message = f"{alias} needs {name} to have {measure(old, new.value)}{matching}, but it is {tensor}"
     else:
-        given = " and ".join(str(node.ports[name]) for name in list(call.inputs)[:3])
-        message = f"{alias} gives {measure(old, new.value)} for {given}, but {_wanter(old)} needs {tensor}"
+        clashes = (mismatch, *others)
+        sizes = _wanted_sizes(tensor, clashes)
+        if is_input:
+            message = f"{alias} needs {name} to have {sizes}{matching}, but it is {tensor}"
+        else:
+            given = " and ".join(str(node.ports[name]) for name in list(call.inputs)[:3])
+            message = f"{alias} gives {sizes} for {given}, but {_wanter(old)} needs {tensor}"
+        facts = tuple(fact for clash in _unlike(clashes) for fact in (clash.new, clash.old))
+        notes = _other_inputs(node, tensor, others)
+        return Failure("E_CONSTRAINT", message, facts, notes=notes, clashes=len(clashes))
     return Failure("E_CONSTRAINT", message, facts, remedy)
+
+
+def _wanted_sizes(tensor: Tensor, clashes: Sequence[Mismatch]) -> str:
+    own = sorted((clash for clash in clashes if clash.old.holder is tensor), key=lambda clash: clash.old.key)
+    return listing([measure(clash.old, clash.new.value) for clash in own])
+
+
+def _unlike(clashes: Sequence[Mismatch]) -> list[Mismatch]:
+    """One clash of each pair of numbers: a square image's width has the same history as its height."""
+    found: dict[Any, Mismatch] = {}
+    for clash in clashes:
+        sources = (clash.old.origin.node, clash.new.origin.node)
+        found.setdefault((str(clash.old.value), str(clash.new.value), sources), clash)
+    return list(found.values())
+
+
+def _other_inputs(node: NodeState, first: Tensor, clashes: Sequence[Mismatch]) -> tuple[str, ...]:
+    """A note on each further input that does not fit."""
+    tensors = {clash.old.holder for clash in clashes} - {first}
+    ports = [port for port in node.call.inputs if node.ports[port] in tensors][:_MOST_INPUTS]
+    return tuple(
+        f"{name_of(node, port)} {node.ports[port]} needs {_wanted_sizes(node.ports[port], clashes)} too"
+        for port in ports
+    )
 
 
 def _wanter(fact: Fact) -> str:
@@ -80,7 +115,7 @@ def _dtype_mismatch(node: NodeState, port: str, old: Fact, new: Fact) -> Failure
     sizes, named = ",".join(map(str, origin.shape or ())), origin.ref.port != "x"
     argument = f'{{"{origin.ref.port}": "{new.value}"}}' if named else f'"{new.value}"'
     flag = f"-i {origin.ref.port + '=' if named else ''}{sizes}:{new.value}"
-    remedy = f"declare the input with input_dtype={argument}, or {flag} in a cell"
+    remedy = venues.DECLARE_DTYPE.python.format(argument=argument, flag=flag)
     # Truncating floats to token ids would resolve, and be nonsense.
     return Failure("E_DTYPE", message, (), remedy, advice=(cast,) if new.value in FLOAT_DTYPES else ())
 
@@ -89,8 +124,8 @@ ENDING = "the network ends with"
 """Opens a problem that more lines may mend, which the editor does not underline while they are being added."""
 
 
-def describe_output(name: str, contract: Contract, mismatch: Mismatch) -> Failure:
-    """A clash between what the network gives and what `output_shape` asks for."""
+def describe_output(name: str, contract: Contract, mismatch: Mismatch, *others: Mismatch) -> Failure:
+    """A clash between what the network gives and what `output_shape` asks for. `others` are on further axes."""
     old, new = mismatch.old, mismatch.new
     wanted, asker = contract.outputs[name], contract.output_label
     subject = ENDING if name == "out" else f"the output {name} has"
@@ -99,9 +134,16 @@ def describe_output(name: str, contract: Contract, mismatch: Mismatch) -> Failur
         return Failure("E_DTYPE", f"{subject} the dtype {old.value}, but {new.value} is asked for", (old,), remedy)
     if old.key == 1 and len(wanted or ()) == 2:
         message = f"{subject} {old.value} features, but {asker} asks for {new.value}"
-        return Failure("E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",))
+        return Failure(
+            "E_CONSTRAINT", message, (old, new), notes=(f"{old.holder} is not {format_shape(wanted)}",), clashes=1
+        )
     message = f"{subject} {old.holder}, but {asker} asks for {format_shape(wanted)}"
-    return Failure("E_CONSTRAINT", message, (old, new), _change_axes(old.holder, wanted) if old.key == RANK else "")
+    if old.key == RANK:
+        return Failure("E_CONSTRAINT", message, (old, new), _change_axes(old.holder, wanted))
+    clashes = (mismatch, *others)
+    facts = tuple(fact for clash in _unlike(clashes) for fact in (clash.old, clash.new))
+    notes = (f"they differ in {listing([axis_name(clash.old) for clash in clashes])}",) if others else ()
+    return Failure("E_CONSTRAINT", message, facts, notes=notes, clashes=len(clashes))
 
 
 def _change_axes(tensor: Any, wanted: Sequence[Any] | None) -> str:

@@ -160,7 +160,8 @@ def test_a_failed_broadcast_traces_both_sizes():
         "    | ^^^^^^^^^^^^^^^^^^^^^^^^^^^\n"
         "  note: 8 is the width of the input x [B, 8]\n"
         "  note: 3 is out_features of linear (line 1)\n"
-        "  help: only an axis of size 1 stretches"
+        "  help: only an axis of size 1 stretches;"
+        " if both widths are meant, project one tensor to the other's with linear"
     )
 
 
