@@ -17,7 +17,7 @@ RATIOS = {
     function.__name__: function
     for function in (
         *(running.forward, running.training, running.tap, designing.table, designing.diagram, designing.diff),
-        *(resolving.chain, resolving.scaling, resolving.cell, resolving.checkpoint),
+        *(resolving.chain, resolving.scaling, resolving.cell, resolving.mistakes, resolving.checkpoint),
     )
 }
 IN_CHROMIUM = ("display", "editor")

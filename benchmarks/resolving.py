@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from importlib import resources
+from typing import NamedTuple
 
 import lark
 import torch
@@ -89,6 +90,63 @@ def cell(device: torch.device) -> Iterator[Result]:
     ):
         pair = Pair(work, lambda: lark_trees(source(16, 1)))
         yield Result(f"A 100-line cell, {which} line edited", "lark's parse alone", None, *timed(pair, 30))
+
+
+class Mistake(NamedTuple):
+    """A wrong config and its right twin. Each is given as a line, in which `{n}` counts and `{word}` varies."""
+
+    right: str
+    wrong: str
+    lines: int = 400
+
+
+MISTAKES = {
+    "a misspelt operator": Mistake("relu()", "rleu()"),
+    "a misspelt operator, short": Mistake("relu()", "rleu()", lines=100),
+    "distinct unknown operators": Mistake("relu()", "{word}()"),
+    "PyTorch's names": Mistake("relu()", "nn.ReLU()"),
+    "undefined variables": Mistake("h{n} = add(b=x)", "h{n} = add(b={word})"),
+    "undefined constants": Mistake("w{n} = 4; conv(w{n}, 1)", "w{n} = {word}; conv(w{n}, 1)"),
+    "unknown keywords": Mistake("conv(4, 1, bias=False)", "conv(4, 1, {word}=False)"),
+    "wrong choices": Mistake('gelu("tanh")', 'gelu("{word}")'),
+    "PyTorch's argument order": Mistake("conv(4, 1)", "conv(4, 4, 1)"),
+    "missing commas": Mistake("conv(4, 1)", "conv(4 1)"),
+    "stray brackets": Mistake("conv(4, 1)", "conv(4, 1))"),
+    "wrong shapes": Mistake("add(x, conv(4, 1))", "add(x, conv(8, 3))"),
+    "wrong shapes, short": Mistake("add(x, conv(4, 1))", "add(x, conv(8, 3))", lines=100),
+    "unused results": Mistake("relu()", "relu(x)"),
+}
+IMAGE = ("B", 4, 8, 8)
+
+
+def twins(mistake: Mistake) -> tuple[str, str]:
+    """The wrong config and the right one."""
+    words = ["".join(letters) + "ux" for letters in itertools.product("bcdfghjk", "aeiou", "lmnprstvwz")]
+    wrong, right = (
+        "".join(line.format(n=n, word=words[n]) + "\n" for n in range(mistake.lines))
+        for line in (mistake.wrong, mistake.right)
+    )
+    return wrong, right
+
+
+def mistakes(device: torch.device) -> Iterator[Result]:
+    """Caches are warm, as in the editor. That favours the right config, all of whose lines repeat."""
+
+    def compared(name: str, wrong: str, right: str) -> Result:
+        pair = Pair(lambda: analyze(wrong, IMAGE), lambda: analyze(right, IMAGE))
+        return Result(name, "a right config as long", 5, *timed(pair, 9))
+
+    for name, mistake in MISTAKES.items():
+        yield compared(f"{mistake.lines} × {name}", *twins(mistake))
+    chain = "conv(4, 1)\n" * 399
+    yield compared("400 lines, the first shape wrong", f"conv(4, 9)\n{chain}", f"conv(4, 1)\n{chain}")
+    yield compared("400 lines, the last shape wrong", f"{chain}conv(4, 9)", f"{chain}conv(4, 1)")
+    stage = "conv(4, 1)\n" * 19 + "add(x, conv({}, 3, padding=1))\n"
+    yield compared("400 lines, 20 shapes wrong", stage.format(8) * 20, stage.format(4) * 20)
+    spaces = " " * 6000
+    yield compared(
+        "6,000 spaces in a flag", f"# hndl: -o B{spaces}4,8,8\nrelu()", f"#{spaces}\n# hndl: -o B,4,8,8\nrelu()"
+    )
 
 
 def checkpoint(device: torch.device) -> Iterator[Result]:

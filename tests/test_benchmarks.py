@@ -8,6 +8,7 @@ import torch
 from benchmarks import __main__ as command
 from benchmarks import designing, resolving, running
 from benchmarks.measuring import CPU, Pair, Result, tensor_peak
+from hndl import analyze
 
 
 def test_tiny_layers():
@@ -71,3 +72,10 @@ def test_a_miss_is_marked_and_fails_the_command(ratio, status, ending, monkeypat
     monkeypatch.setattr("sys.argv", ["benchmarks", "table"])
     assert command.main() == status
     assert capsys.readouterr().out.rstrip().endswith(ending)
+
+
+@pytest.mark.parametrize("name", resolving.MISTAKES)
+def test_only_the_wrong_twin_is_wrong(name):
+    wrong, right = resolving.twins(resolving.MISTAKES[name]._replace(lines=30))
+    assert len(analyze(wrong, resolving.IMAGE).errors) == 25
+    assert analyze(right, resolving.IMAGE).diagnostics == ()
