@@ -158,6 +158,31 @@ def test_help(notebook, registry):
     assert "two percent signs" in notebook.run("%hndl model -i B,4").printed
 
 
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        *((words, "--keep-weights") for words in ("help", "--help", "-h", "help gallery")),
+        ("help conv", "kernel_size"),
+        *((name, "`%hndl gallery resnet50`") for name in ("resnet50", "ResNet-50", "'resnet50'", "resnet50()")),
+    ],
+)
+def test_other_ways_to_ask_for_help(notebook, words, text):
+    assert text in notebook.ok(f"%hndl {words}").shown
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("resnet34", "the gallery has resnet18 and resnet50"),
+        ("galery", "did you mean %hndl gallery?"),
+        ("hf://timm/resnet18.a1_in1k", "%hndl browse hf://timm/resnet18.a1_in1k"),
+        ("zzz", "%hndl lists the operators"),
+    ],
+)
+def test_a_word_that_has_no_page_points_elsewhere(notebook, words, remedy):
+    assert remedy in notebook.run(f"%hndl {words}").printed
+
+
 @pytest.mark.parametrize("name", ["boxes", "next_state", "x_out", "Boxes", "conv3x3"])
 def test_an_output_name_with_an_x_is_no_shape(notebook, name):
     notebook.ok(f"%%hndl model -i B,4 -o {name} -o other\n{name} = linear(2)\nother = relu()")

@@ -1,4 +1,4 @@
-"""`%hndl`: the catalog, one operator's page, or the checkpoint browser."""
+"""`%hndl`: an overview, the catalog, one operator's page, or the checkpoint browser."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import Any
 
 from IPython.display import display
 
+from .. import gallery
 from ..docs.pages import index_page, operator_page
-from ..errors import HNDLError
-from ..language.flags import Flags, parse_flags
+from ..errors import HNDLError, listing, shorten
+from ..language.flags import USAGE, Flags, parse_flags
 from ..language.habits import operator_meant
+from ..language.venues import reworded
+from ..registry import Registry
+from ..spelling import closest
 from .cell import CellError
 from .gallery import show_gallery
 from .variables import chosen_registry
@@ -19,35 +23,101 @@ from .variables import chosen_registry
 _USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
        %hndl browse [SOURCE] [--registry VAR]
        %hndl gallery [NAME]
+       %hndl help
 
 e.g.   %hndl conv
        %hndl browse hf://timm/resnet18.a1_in1k"""
-_BROWSE = re.compile(r"""\s*browse(?!\S)(?:\s+(?:"([^"]*)"|'([^']*)'|([^-#\s].*?)(?=\s+[-#]|\s*$)))?""")
+_OVERVIEW = f"""A `%%hndl` cell lists a network's layers. It shows their shapes and, given a name, builds the model:
+
+```text
+%%hndl model -i B,1,28,28 -o B,10
+conv(16, 3); relu(); max_pool(2)
+flatten(); linear()
+```
+
+```text
+{USAGE}
+```
+
+| Command | Does |
+| :-- | :-- |
+| `%hndl` | Lists the operators |
+| `%hndl conv` | Describes one, with examples |
+| `%hndl gallery` | Lists well-known networks; `%hndl gallery resnet18` puts one into a new cell |
+| `%hndl browse` | Opens a checkpoint, to pick its layers |
+"""
+_COMMANDS = ("browse", "gallery", "help")
+_HELP = re.compile(r"\s*(?:help|--help|-h|\?)(?!\S)")
+_BROWSE = re.compile(r"""\s*browse(?!\S)(?:\s+(?:"([^"]*)"|'([^']*)'|([^-#\s]\S*(?:\s+[^-#\s]\S*)*)))?""")
+_CHECKPOINT = re.compile(r"""["']?(?:hf://\S+|[\w.~-]*/\S+|\S+\.(?:safetensors|pth))""")
 
 
 def show_help(line: str, namespace: Mapping[str, Any]) -> None:
-    if line.split()[:1] == ["gallery"]:
+    words = line.partition("#")[0].split()
+    if asked := _HELP.match(line):
+        topic = words[1:]
+        if not topic or topic[0] in _COMMANDS:
+            return _show(_OVERVIEW)
+        return show_help(" ".join(topic), namespace)
+    if words[:1] == ["gallery"]:
         return show_gallery(line.partition("gallery")[2])
     if asked := _BROWSE.match(line):
         return _browse(asked[1] or asked[2] or asked[3] or None, line, asked.end(), namespace)
+    if len(words) == 1 and (pointer := _elsewhere(words[0])):
+        return _show(pointer)
     try:
-        flags = parse_flags(f"%hndl {line.replace('()', '  ')}", len("%hndl "), lookup=lambda name: ((), "float32"))
-        if flags != Flags(flags.name, registry=flags.registry, span=flags.span):
-            remedy = "a network is a cell that starts with %%hndl, with two percent signs, and has its layers below"
-            raise HNDLError("E_ARGUMENT", "%hndl only shows help", flags.span, help=remedy)
-        registry = chosen_registry(flags, namespace)
-        if flags.name and flags.name not in registry:
-            remedy = operator_meant(flags.name, registry)[0]
-            raise HNDLError("E_OPERATOR", f"there is no operator called {flags.name}", flags.span, help=remedy)
+        _show(_page(line, namespace))
     except HNDLError as error:
-        raise CellError.saying(f"{error}\n\n{_USAGE}", error.diagnostics) from None
-    if flags.name:
-        page = operator_page(registry[flags.name], registry)
-    else:
-        more = "`%hndl conv` describes one operator. `%hndl gallery` lists well-known networks."
-        more += " `%hndl browse` opens a checkpoint, to pick its layers."
-        page = f"{index_page(registry, links=False)}\n{more}\n"
+        raise _usage_error(error) from None
+
+
+def _usage_error(error: HNDLError) -> CellError:
+    error = HNDLError.of(reworded(diagnostic, "cell") for diagnostic in error.diagnostics)
+    return CellError.saying(f"{error}\n\n{_USAGE}", error.diagnostics)
+
+
+def _show(page: str) -> None:
     display({"text/markdown": page, "text/plain": page}, raw=True)
+
+
+def _elsewhere(word: str) -> str | None:
+    """Where to turn for a name that is no operator, but a network of the gallery."""
+    if word in Registry.builtins():
+        return None
+    if name := closest(word.strip("\"'").removesuffix("()"), gallery.names()):
+        return f"`{name}` is a network in the gallery. `%hndl gallery {name}` puts it into a new cell."
+    return None
+
+
+def _page(line: str, namespace: Mapping[str, Any]) -> str:
+    """The catalog, or the page of the operator that the line names."""
+    if _CHECKPOINT.fullmatch(source := line.strip()) and not source.endswith(".hndl"):
+        remedy = f"open a checkpoint with %hndl browse {shorten(source, 200)}"
+        raise HNDLError("E_OPERATOR", f"there is no operator called {shorten(source)}", help=remedy)
+    flags = parse_flags(f"%hndl {line.replace('()', '  ')}", len("%hndl "), lookup=lambda name: ((), "float32"))
+    if flags != Flags(flags.name, registry=flags.registry, span=flags.span):
+        remedy = "a network is a cell that starts with %%hndl, with two percent signs, and has its layers below"
+        raise HNDLError("E_ARGUMENT", "%hndl only shows help", flags.span, help=remedy)
+    registry = chosen_registry(flags, namespace)
+    if not flags.name:
+        more = "`%hndl conv` describes one operator. `%hndl gallery` lists well-known networks."
+        more += " `%hndl browse` opens a checkpoint, to pick its layers. `%hndl help` shows how to write a cell."
+        return f"{index_page(registry, links=False)}\n{more}\n"
+    if flags.name not in registry:
+        remedy = _name_meant(flags.name, registry)
+        raise HNDLError("E_OPERATOR", f"there is no operator called {flags.name}", flags.span, help=remedy)
+    return operator_page(registry[flags.name], registry)
+
+
+def _name_meant(word: str, registry: Registry) -> str:
+    if command := closest(word, _COMMANDS):
+        return f"did you mean %hndl {command}?"
+    meant = operator_meant(word, registry)
+    family = re.match(r"[^\W\d_]*", word.lower())
+    networks = [name for name in gallery.names() if family and len(family[0]) > 2 and name.startswith(family[0])]
+    if networks and not meant.alias:
+        return f"the gallery has {listing(networks)}: %hndl gallery {networks[0]} puts one into a new cell"
+    return meant.help
 
 
 def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, Any]) -> None:
@@ -58,7 +128,7 @@ def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, Any
             raise HNDLError("E_ARGUMENT", message, flags.span, help=remedy)
         registry = chosen_registry(flags, namespace)
     except HNDLError as error:
-        raise CellError.saying(f"{error}\n\n{_USAGE}", error.diagnostics) from None
+        raise _usage_error(error) from None
     try:
         from . import browse  # needs anywidget
 
