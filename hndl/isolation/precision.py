@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,7 +38,10 @@ def _restore(holder: Any, precision: str) -> None:
 
 
 def _holder(path: str) -> Any:
-    return functools.reduce(lambda parent, name: getattr(parent, name, None), path.split("."), torch.backends)
+    holder: Any = torch.backends
+    for name in path.split("."):
+        holder = getattr(holder, name, None)
+    return holder
 
 
 def _turn_cudnn_off(undo: contextlib.ExitStack) -> None:

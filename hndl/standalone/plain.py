@@ -5,6 +5,7 @@ The class is tried, not trusted: it must hold the same state, draw the same rand
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -138,19 +139,26 @@ class _Recorder(fx.proxy.GraphAppendingTracer):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__(fx.Graph())
-        self.state = {id(getattr(module, name, None)): name for name in ("weight", "bias")}
+        self.state = {getattr(module, name, None): name for name in ("weight", "bias")}
+
+    def note_weight(self, parametrization: nn.Module, args: Any, weight: torch.Tensor) -> None:
+        """A parametrized weight is a new tensor at each use. `parametrize.cached` would hold all threads' weights."""
+        self.state[weight] = "weight"
 
     def create_arg(self, a: Any) -> Any:
         if isinstance(a, torch.Tensor):
-            return self.state[id(a)]
+            return self.state[a]
         return super().create_arg(tuple(a) if isinstance(a, list) else a)
 
 
 def _calls(module: nn.Module) -> list[Any] | None:
     """What `forward` does to an input of any size, or `None` if that cannot be told."""
     try:
-        with parametrize.cached():
+        with contextlib.ExitStack() as hooks:
             recorder = _Recorder(module)
+            if parametrize.is_parametrized(module, "weight"):
+                parametrization = module.get_submodule("parametrizations.weight")
+                hooks.enter_context(parametrization.register_forward_hook(recorder.note_weight))
             result = module.forward(fx.Proxy(recorder.graph.placeholder("x"), recorder))
             recorder.graph.output(result.node)
     except Exception:  # it looks at its input, or uses state that PyTorch's class would not

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -92,7 +93,8 @@ def measure(recipe: Recipe, shapes: tuple[tuple[int, ...], ...]) -> Run:
             torch.inference_mode(False),
             torch.no_grad(),
             recipe.apart(),
-            in_eval_mode(module),
+            # A built-in's module may be cached and in use on another thread. A custom one may hold the user's own.
+            contextlib.nullcontext(module.eval()) if operator.builtin else in_eval_mode(module),
             warnings_ignored(),
             (_MetaCounter if operator.builtin else MacCounter)() as counter,
         ):
