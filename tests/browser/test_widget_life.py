@@ -161,11 +161,17 @@ def test_the_saved_picture_follows_in_a_cell_that_was_moved(notebook):
     assert "width = 24" in saved_picture(notebook, EXPLORE)["text/plain"]
 
 
-def test_each_widget_says_to_run_its_cell_after_a_restart_and_loses_nothing(notebook):
-    notebook.page.evaluate(f"async () => {{ await {KERNEL}.reconnect() }}")
-    execute(notebook, "pass")
-    expect(box(notebook, "width")).to_be_editable()  # a new connection is not a new kernel
+def test_an_action_that_was_lost_with_the_connection_is_repeated(notebook):
+    notebook.page.evaluate("() => { window.realSend = WebSocket.prototype.send; WebSocket.prototype.send = () => {} }")
+    box(notebook, "depth").fill("4")
+    box(notebook, "depth").press("Enter")
+    expect(widget(notebook, EXPLORE)).to_have_attribute("aria-busy", "true")
+    notebook.page.evaluate(f"async () => {{ WebSocket.prototype.send = realSend; await {KERNEL}.reconnect() }}")
+    expect(widget(notebook, EXPLORE).locator(".hndl-lines")).to_contain_text("depth = 4")
+    expect(box(notebook, "depth")).to_be_editable()  # a new connection is not a new kernel
 
+
+def test_each_widget_says_to_run_its_cell_after_a_restart_and_loses_nothing(notebook):
     notebook.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
     for index, kept in {BROWSE: 'layer="0"', PROBE: "head", EXPLORE: "width = 24"}.items():
         expect(widget(notebook, index).get_by_role("status")).to_contain_text("Run the cell again")

@@ -1,10 +1,12 @@
+/** Fires `reconnect` when the page's connection to the kernel is back. Each widget loads its own copy of this module. */
+const connection = new EventTarget();
+
 /**
  * What every widget does beyond drawing itself: it keeps its saved picture current, and says when its kernel is gone.
  * The kernel and the notebook are reached through JupyterLab's widget manager. Other hosts may not offer them.
  */
 function withLifeCycle(widget) {
-  // Each widget loads a copy of this module, so the event is its own. It stays aborted for views that come later.
-  const kernelLife = new AbortController();
+  const kernelLife = new AbortController(); // stays aborted, for the views that come later
   let listening;
 
   return {
@@ -12,6 +14,7 @@ function withLifeCycle(widget) {
       const { model } = context;
       listening = listenAfterStall(model);
       const stopWatching = watchKernel(model, () => kernelLife.abort());
+      kernelLife.signal.addEventListener("abort", stopWatching);
       model.on("change:_snapshot", () => savePicture(model));
       savePicture(model);
       const cleanUp = widget.initialize?.(context);
@@ -67,10 +70,13 @@ function watchKernel(model, stopped) {
   const kernel = model.widget_manager?.kernel;
   // "starting" is all that a page hears of a restart that another page asked for.
   const onStatus = (_, status) => ["starting", "restarting", "autorestarting", "dead"].includes(status) && stopped();
+  const onConnection = (_, status) => status === "connected" && connection.dispatchEvent(new Event("reconnect"));
   kernel?.statusChanged?.connect(onStatus);
+  kernel?.connectionStatusChanged?.connect(onConnection);
   kernel?.disposed?.connect(stopped);
   return () => {
     kernel?.statusChanged?.disconnect(onStatus);
+    kernel?.connectionStatusChanged?.disconnect(onConnection);
     kernel?.disposed?.disconnect(stopped);
   };
 }

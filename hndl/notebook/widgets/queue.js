@@ -6,7 +6,7 @@
  * a button commits the box that had the focus, and a redraw could then move or replace the button before its release.
  */
 function actionQueue(model, root, redraw) {
-  const unanswered = new Set();
+  const unanswered = new Map();
   let waiting = [];
   let pressed = false;
   const postponed = new Set();
@@ -46,9 +46,16 @@ function actionQueue(model, root, redraw) {
 
   function transmit({ message, buffers = [] }) {
     const token = Math.random().toString(36); // several views of one widget hear each other's answers
-    unanswered.add(token);
+    unanswered.set(token, { message, buffers });
     model.send({ ...message, token }, undefined, buffers);
   }
+
+  // A message or its answer may have been lost with the connection. Each says what to set, so it can safely be repeated.
+  connection.addEventListener("reconnect", () => {
+    const lost = [...unanswered.values()];
+    unanswered.clear();
+    lost.forEach(transmit);
+  });
 
   function advance() {
     while (!unanswered.size && waiting.length) {

@@ -245,9 +245,10 @@ class Browser(Panel):
     def _take_example(self, message: dict[str, Any], buffers: list[Any]) -> None:
         """A text comes whole. A file comes in parts, of which the last is a `preview`."""
         if buffers:
-            if not message.get("offset"):
+            offset = message.get("offset", 0)
+            if offset == 0:
                 self._upload = Upload(message.get("value") or "")
-            self._upload.add(buffers[0])
+            self._upload.add(offset, buffers[0])
         if message["kind"] == "preview":
             try:
                 self._preview_later(self._upload if buffers else message["value"])
