@@ -5,6 +5,7 @@ import random
 import pytest
 from editing import Editor
 from playwright.sync_api import expect
+from widget_input import retype
 
 pytestmark = pytest.mark.browser
 
@@ -61,7 +62,7 @@ class Page:
         self.root.get_by_role("button", name=name).first.click(**options)
 
     def type(self, label, text):
-        self.root.get_by_label(label, exact=True).fill(text)
+        retype(self.root.get_by_label(label, exact=True), text)
 
     def press_until_idle(self, target):
         """A click so slow that the kernel answers the box that it leaves before the button is released."""

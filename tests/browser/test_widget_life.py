@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 from editing import expect
+from widget_input import retype
 
 pytestmark = pytest.mark.browser
 
@@ -67,14 +68,14 @@ def saved_picture(lab, index):
 
 
 def test_a_value_that_was_only_typed_is_in_the_cell_that_is_handed_over(notebook):
-    box(notebook, "width").fill("48")
+    retype(box(notebook, "width"), "48")
     widget(notebook, EXPLORE).locator(".hndl-insert").click()
     [inserted] = take_inserted(notebook)
     assert inserted == CELLS[1].replace("width = 32", "depth = 2\nwidth = 48")
 
     notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     execute(notebook, "depth = 3")  # --use would now override the 2 that its control shows
-    box(notebook, "line 6: linear out_features").fill("10")
+    retype(box(notebook, "line 6: linear out_features"), "10")
     widget(notebook, EXPLORE).get_by_role("button", name="Copy cell").click()
     expect(widget(notebook, EXPLORE).get_by_role("button", name="Copied")).to_be_visible()
     copied = notebook.page.evaluate("navigator.clipboard.readText()")
@@ -83,7 +84,7 @@ def test_a_value_that_was_only_typed_is_in_the_cell_that_is_handed_over(notebook
 
 def test_refused_text_stops_insert_even_if_its_error_comes_during_the_click(notebook):
     insert = widget(notebook, EXPLORE).locator(".hndl-insert")
-    box(notebook, "width").fill("4x")
+    retype(box(notebook, "width"), "4x")
     insert.hover()
     notebook.page.mouse.down()
     execute(notebook, "pass")  # the answer is here now, and would push the button down
@@ -99,13 +100,13 @@ def test_actions_beside_a_running_cell_apply_in_their_order(notebook):
     wait = 'while os.path.exists("hold"): time.sleep(0.02)'
     notebook.page.evaluate(f"code => {{ {KERNEL}.requestExecute({{ code }}) }}", wait)
     explorer = widget(notebook, EXPLORE)
-    box(notebook, "depth").fill("1")
-    box(notebook, "width").fill("5")
+    retype(box(notebook, "depth"), "1")
+    retype(box(notebook, "width"), "5")
     explorer.locator(".hndl-insert").click()
     explorer.get_by_role("button", name="Reset").click()
-    box(notebook, "width").fill("6")
+    retype(box(notebook, "width"), "6")
     explorer.locator(".hndl-insert").click()
-    box(notebook, "width").fill("7")
+    retype(box(notebook, "width"), "7")
     box(notebook, "width").press("Enter")
     hold.unlink()
     constants = [cell.split("\n")[1:3] for cell in take_inserted(notebook, 2)]
@@ -127,7 +128,7 @@ def test_a_widget_works_though_the_page_stalled_while_it_loaded(notebook):
     )
     notebook.run(EXPLORE)
     expect(box(notebook, "width")).to_have_value("32")
-    box(notebook, "width").fill("9")
+    retype(box(notebook, "width"), "9")
     box(notebook, "width").press("Enter")
     expect(widget(notebook, EXPLORE).locator(".hndl-lines")).to_contain_text("width = 9")
 
@@ -136,7 +137,7 @@ def test_the_saved_pictures_follow_after_a_reload(notebook):
     before = saved_picture(notebook, PROBE)["text/html"]
     notebook.open(NAME)
 
-    box(notebook, "width").fill("80")
+    retype(box(notebook, "width"), "80")
     box(notebook, "width").press("Enter")
     expect(widget(notebook, EXPLORE).locator(".hndl-lines")).to_contain_text("width = 80")
     assert "width = 80" in saved_picture(notebook, EXPLORE)["text/plain"]
@@ -155,7 +156,7 @@ def test_the_saved_picture_follows_in_a_cell_that_was_moved(notebook):
     notebook.command("notebook:move-cell-up")
     notebook.command("notebook:move-cell-down")
     expect(box(notebook, "width")).to_have_value("32")
-    box(notebook, "width").fill("24")
+    retype(box(notebook, "width"), "24")
     box(notebook, "width").press("Enter")
     expect(widget(notebook, EXPLORE).locator(".hndl-lines")).to_contain_text("width = 24")
     assert "width = 24" in saved_picture(notebook, EXPLORE)["text/plain"]
@@ -163,7 +164,7 @@ def test_the_saved_picture_follows_in_a_cell_that_was_moved(notebook):
 
 def test_an_action_that_was_lost_with_the_connection_is_repeated(notebook):
     notebook.page.evaluate("() => { window.realSend = WebSocket.prototype.send; WebSocket.prototype.send = () => {} }")
-    box(notebook, "depth").fill("4")
+    retype(box(notebook, "depth"), "4")
     box(notebook, "depth").press("Enter")
     expect(widget(notebook, EXPLORE)).to_have_attribute("aria-busy", "true")
     notebook.page.evaluate(f"async () => {{ WebSocket.prototype.send = realSend; await {KERNEL}.reconnect() }}")

@@ -17,6 +17,15 @@ function mount(el, className) {
   return root;
 }
 
+/** A listener and not `onkeydown`, whose handler would cancel every other key by returning false. */
+function onEnter(box, act) {
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && !event.isComposing) {
+      act();
+    }
+  });
+}
+
 /**
  * A text box that calls `commit` with its text on Enter, and when it loses the focus after an edit.
  * `show` puts the kernel's value in it, unless that would overwrite what is being typed.
@@ -32,7 +41,7 @@ function textBox(properties, commit) {
   }
   box.oninput = () => (typing = true);
   box.onblur = finish;
-  box.onkeydown = (event) => event.key === "Enter" && finish();
+  onEnter(box, finish);
   function show(text) {
     if (!typing) {
       box.value = text;

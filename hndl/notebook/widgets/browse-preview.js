@@ -41,7 +41,7 @@ function previewPane(model, queue, send) {
     previewed = text.value;
     send("preview", text.value);
   }
-  text.onkeydown = (event) => event.key === "Enter" && run();
+  onEnter(text, run);
   // A preview follows what is picked, so it must be of the text that the box shows.
   text.onblur = () => {
     const shown = model.get("_painting").panels || model.get("_status").preview?.work;

@@ -95,7 +95,7 @@ function sourcePicker(model, queue) {
     }
   }
 
-  box.onkeydown = (event) => event.key === "Enter" && submit();
+  onEnter(box, submit);
   box.oninput = () => {
     typed = true;
     unsent = true;
