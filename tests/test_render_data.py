@@ -168,3 +168,14 @@ def test_what_is_written_has_the_fields_of_the_stored_sample():
     assert re.match("%%hndl -i B,1,8,8\n", cell.source)
     bundle = to_bundle(analyze(cell.source.partition("\n")[2], ("B", 1, 8, 8)))
     assert fields(bundle[MIME_TYPE]) == fields(cell.outputs[0].data[MIME_TYPE])
+
+
+def test_downloads_are_named_after_the_variable_or_the_title(notebook):
+    def name(cell):
+        return notebook.ok(cell).bundles[0][MIME_TYPE].get("name")
+
+    notebook.ok("%%hndl net -i B,4 --quiet\nrelu()")
+    assert name("display(net)") == "net"
+    assert name("sketch = net.plan; display(sketch)") == "sketch"
+    assert name("%%hndl -i B,4\n# LeNet-5: LeCun et al. 1998\nrelu()") == "LeNet-5"
+    assert name("%%hndl -i B,4\n# TODO: widen it\nrelu()") is None

@@ -10,6 +10,7 @@ from ..solver.results import Network
 from .data import MIME_TYPE, write_data
 from .diagram import Diagram
 from .html import write_html
+from .naming import file_name
 from .report import Report
 from .svg import Drawing
 from .text import profile_text, write_text
@@ -28,6 +29,8 @@ def to_bundle(network: Network, model: Any = None, name: str = "", remarks: Sequ
     """A notebook output, which needs neither a kernel nor a script to be read again."""
     report = Report(network, model, name, remarks)
     data = write_data(report)
+    if "network" in data and not name and (found := file_name(network, network if model is None else model)):
+        data["name"] = found
     bundle = {"text/plain": write_text(report), "text/html": write_html(report), MIME_TYPE: data}
     if _stored_size(data) < _BUDGET < _stored_size(bundle):  # the data has every node, so the pages can give way
         report.abridge()

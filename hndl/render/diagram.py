@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import display_width, shorten
-from ..graph import Ref
+from ..graph import Group, Ref
 from ..shapes import shown_shape
 from ..solver import Node
 from . import figures
@@ -18,6 +19,11 @@ from .report import Report
 
 FONT_SIZE = 12
 CHARACTER_WIDTH = 0.602 * FONT_SIZE
+_NAME_END = 18
+
+# How hard Graphviz tries to keep an arrow upright. Each frame around it pulls sideways with 128.
+_SPINE_WEIGHT = 3000
+_BRANCH_WEIGHT = 300
 
 FAMILIES = {
     "convolution": "blue", "vision": "blue", "core": "violet", "memory": "violet", "sequence": "orange",
@@ -37,6 +43,8 @@ class Box:
     detail: str = ""
     colour: str = "grey"
     state: str = ""
+    nodes: int = 1
+    """How many nodes it stands for."""
 
     @property
     def label(self) -> str:
@@ -59,13 +67,29 @@ class Arrow:
     source: str
     target: str
     label: str
-    onward: bool
-    """Whether it joins consecutive layers. Keeping those upright gives a network a spine; a frame pulls with 128."""
 
 
 def colour_of(report: Report, op: str) -> str:
     registry = report.network.registry
     return FAMILIES.get(registry[op].category, "grey") if op in registry else "grey"
+
+
+def _local_name(name: str, around: Sequence[Group]) -> str:
+    """A name without that of the block around it, which is the title of the block's frame."""
+    blocks = [group.name for group in around if group.kind == "block"]
+    return _short_name(name.removeprefix(f"{blocks[-1]}_") if blocks else name)
+
+
+def _short_name(name: str) -> str:
+    """Long names mostly differ at their ends, so it is the middle that is left out."""
+    return name if len(name) <= 2 * _NAME_END + 1 else f"{name[:_NAME_END]}…{name[-_NAME_END:]}"
+
+
+def _title(section: Section) -> str:
+    if section.group is None:
+        return section.title
+    groups = section.nodes[0].groups
+    return section.repeats or _local_name(section.group.name, groups[: groups.index(section.group)])
 
 
 class Diagram:
@@ -96,21 +120,22 @@ class Diagram:
         report = self.report
         status, frozen = report.status(node), figures.training(report.cost(node)) == "frozen"
         state = status if status != "resolved" else "frozen" if frozen else ""
-        name = "" if re.search(r"(^|_)n\d+$", node.id) else shorten(node.id, 20)
+        name = "" if re.search(r"(^|_)n\d+$", node.id) else _local_name(node.id, node.groups)
+        if name == node.op:
+            name = ""
         detail = " ".join(filter(None, (name, {"failed": "✗", "warned": "!", "frozen": "(frozen)"}.get(state))))
         self._drawn_as[node.id] = report.key(node)
         colour = "red" if state == "failed" else colour_of(report, node.op)
         return self._add(Box(report.key(node), "node", shorten(node.op, 28), detail, colour, state))
 
     def _section(self, section: Section) -> Box | Frame:
-        key, name = self.report.key(section), section.group.name if section.group else ""
-        title = section.repeats or shorten(name, 24)
+        key = self.report.key(section)
         if not section.items:
             self._drawn_as.update({node.id: key for node in section.nodes})
-            return self._add(
-                Box(key, "closed", title or section.title, f"{len(section.nodes):,} nodes" if title else "")
-            )
-        frame = self.frames[key] = Frame(key, title, self._members(section.items))
+            count = len(section.nodes)
+            detail = f"{count:,} nodes" if section.group else ""
+            return self._add(Box(key, "closed", _title(section), detail, nodes=count))
+        frame = self.frames[key] = Frame(key, _title(section), self._members(section.items))
         shown = len(section.nodes) - len(section.hidden)
         for index, node in enumerate(section.hidden):
             self._drawn_as[node.id] = self._drawn_as[section.nodes[index % shown].id]
@@ -139,7 +164,6 @@ class Diagram:
             for ref, s, t, shape in ends
             if s != t
         }
-        order = {key: index for index, key in enumerate(self.boxes)}
         arrows, labelled = [], set()
         for ref, source, target, shape in kept.values():
             # A shape is written once, and not after a layer that kept it, except on the way into a failure.
@@ -150,8 +174,41 @@ class Diagram:
             quiet = (kept_shape or ref in labelled) and box.kind != "port" and box.state != "failed"
             labelled.add(ref)
             label = "" if quiet else shorten(shown_shape(shape), 40)
-            arrows.append(Arrow(source, target, label, order[target] == order[source] + 1))
+            arrows.append(Arrow(source, target, label))
         return arrows
+
+    def spine(self) -> list[str]:
+        """The boxes on the path that passes the most nodes. Of equal branches to several ends, it takes the middle."""
+        lengths = {key: box.nodes for key, box in self.boxes.items()}
+        previous = {}
+        for arrow in self.arrows:  # those into a box come before those out of it
+            length = lengths[arrow.source] + self.boxes[arrow.target].nodes
+            if length > lengths[arrow.target]:
+                lengths[arrow.target] = length
+                previous[arrow.target] = arrow.source
+        longest = max(lengths.values(), default=0)
+        ends = [key for key, length in lengths.items() if length == longest]
+        path = ends[(len(ends) - 1) // 2 :][:1]
+        while path and path[-1] in previous:
+            path.append(previous[path[-1]])
+        return path[::-1]
+
+    def _weights(self) -> list[int]:
+        """A weight for each arrow, which keeps the spine straight, and each branch straight beside it."""
+        spine = self.spine()
+        steps = set(itertools.pairwise(spine))
+        neighbours = set(itertools.pairwise(self.boxes))
+        weights = []
+        for arrow in self.arrows:
+            ends = (arrow.source, arrow.target)
+            if ends in steps:
+                weights.append(_SPINE_WEIGHT)
+                steps.remove(ends)  # two arrows between the same boxes cannot both be upright
+            elif ends in neighbours and arrow.source not in spine and arrow.target not in spine:
+                weights.append(_BRANCH_WEIGHT)
+            else:
+                weights.append(1)
+        return weights
 
     def graphviz(self) -> Any:
         import graphviz
@@ -178,9 +235,9 @@ class Diagram:
                     parent.node(member.key, graphviz.escape(member.label), width=f"{member.width / 72:.2f}", **look)
 
         add(graph, self.members)
-        for index, arrow in enumerate(self.arrows):
+        for index, (arrow, weight) in enumerate(zip(self.arrows, self._weights())):
             label = graphviz.escape(f" {arrow.label}") if arrow.label else None
-            graph.edge(arrow.source, arrow.target, label, id=f"e{index}", weight="300" if arrow.onward else None)
+            graph.edge(arrow.source, arrow.target, label, id=f"e{index}", weight=str(weight))
         return graph
 
     def mermaid(self) -> str:

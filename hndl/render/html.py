@@ -1,4 +1,12 @@
-"""The notebook form. Hovering and folding are CSS, not script; without CSS the table and a picture remain."""
+"""The notebook form. Hovering and folding are CSS, not script.
+
+One piece of markup has to read well in three kinds of page:
+
+- A trusted page keeps all of it.
+- JupyterLab, for an untrusted notebook, removes the stylesheet and the SVG. It keeps images and `style` attributes.
+- `nbconvert --sanitize-html` keeps a few tags (`div`, `span`, `b`, `i`, `em`, `pre`, `code`, `table`, `tr`, `td`) and
+  their classes. It drops `style` attributes, and shows any other tag as text. So other tags go inside `_rich`.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +21,20 @@ from . import figures
 from .diagram import STYLE, Diagram, colour_of
 from .layout import LayoutError
 from .outline import Section
-from .report import Report, Row
+from .report import Argument, Report, Row
 from .svg import Drawing
 from .text import hidden_text
+from .wiring import write_wiring
 
 _MOST_HIDDEN_ROWS = 200
 # Not in style.css, which the extension also loads: there it would hide the picture where sanitising has left only that.
 _SWAP = ".hndl .hndl-inline{display:block!important}.hndl.hndl .hndl-figure img{display:none}"
 _MARKS = {"failed": "✗", "warned": "!"}
+
+# nbconvert's own stylesheets hide these classes: the first in its lab template, the second in its classic one.
+_HIDDEN_BY_NBCONVERT = "jp-FileSize-hidden collapse"
+# The attributes of an element that shows only where nbconvert has sanitised them away.
+_ONLY_IF_SANITISED = 'style="display:none" hidden'
 
 
 @functools.cache
@@ -34,22 +48,29 @@ def text(value: str) -> str:
     return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(printable(value)))
 
 
+def _rich(markup: str) -> str:
+    """Markup that shows everywhere except where nbconvert has turned it into text."""
+    return f'<div class="hndl-rich {_HIDDEN_BY_NBCONVERT}" style="display:block">{markup}</div>'
+
+
 def wrap(content: str, rules: str = "") -> str:
-    return f'<style>{stylesheet()}{rules}</style><div class="hndl">{content}</div>'
+    sheet = _rich(f"<style>{stylesheet()}{rules}</style>")
+    return f'<div class="hndl">{content}{sheet}</div>'
 
 
 def write_html(report: Report) -> str:
     network = report.network
     messages = "".join(map(_diagnostic, network.diagnostics))
-    remarks = "".join(f'<p class="hndl-remark">{text(remark)}</p>' for remark in report.remarks)
+    remarks = "".join(f'<div class="hndl-remark">{text(remark)}</div>' for remark in report.remarks)
     if not network.inputs:
         return wrap(messages + remarks)
     diagram = Diagram(report)
-    body = f'<div class="hndl-body"><div class="hndl-table">{_table(report)}</div>{_figure(diagram)}</div>'
+    table, fold_rules = _table(report)
+    body = f'<div class="hndl-body"><div class="hndl-table">{table}</div>{_figure(diagram)}</div>'
     linked = ",".join(
         f'.hndl:has([data-node="{key}"]:hover) [data-node="{key}"]' for key in (*diagram.boxes, *diagram.frames)
     )
-    return wrap(f"{_header(report)}{messages}{remarks}{body}", f"{linked}{{--lit:1}}")
+    return wrap(f"{_header(report)}{messages}{remarks}{body}", f"{linked}{{--lit:1}}{fold_rules}")
 
 
 def _header(report: Report) -> str:
@@ -71,70 +92,113 @@ def _diagnostic(diagnostic: Diagnostic) -> str:
     parts = [f'<div><b class="hndl-code">{text(diagnostic.heading)}</b> {text(diagnostic.message)}</div>']
     if (span := diagnostic.span) and span.text:
         before, marked, after = map(text, excerpt(span))
+        number = f'<span class="hndl-line">{span.line} |</span>'
         label = f'  <span class="hndl-label">← {text(diagnostic.label)}</span>' if diagnostic.label else ""
-        parts.append(
-            f'<pre><span class="hndl-line">{span.line} |</span> {before}<u>{marked or " "}</u>{after}{label}</pre>'
-        )
+        parts.append(f'<pre>{number} {before}<b class="hndl-culprit">{marked or " "}</b>{after}{label}</pre>')
     parts += [f'<div class="hndl-cause"><b>note</b> {text(note)}</div>' for note in diagnostic.notes]
     parts += [f'<div class="hndl-help"><b>help</b> {text(remedy)}</div>' for remedy in diagnostic.remedies]
-    return (
-        f'<div class="hndl-message hndl-{"red" if diagnostic.severity == "error" else "yellow"}">{"".join(parts)}</div>'
-    )
+    colour = "red" if diagnostic.severity == "error" else "yellow"
+    return f'<div class="hndl-message hndl-{colour}">{"".join(parts)}</div>'
 
 
-def _table(report: Report) -> str:
-    titles = "".join(f"<th>{title}</th>" for title in ("Name", "Operation", "Arguments", "Output", *figures.COLUMNS))
-    parts, room, depths = [], _MOST_HIDDEN_ROWS, {}
+def _table(report: Report) -> tuple[str, str]:
+    """The table, and the CSS rules that open its folds."""
+    titles = ("Name", "Operation", "Arguments", "Output", *figures.COLUMNS)
+    headings = "".join(f'<td role="columnheader"><b>{title}</b></td>' for title in titles)
+    rows = [f'<tr class="hndl-headings">{headings}</tr>']
+    rules = ""
+    room = _MOST_HIDDEN_ROWS
+    depths = {}
     for row in report.rows():
         if isinstance(row, Row):
-            parts.append(_row(report, row))
+            rows.append(_row(report, row))
             depths[row.key] = row.depth
-        else:
-            unfolds = len(row.hidden) <= room
-            room -= len(row.hidden) if unfolds else 0
-            parts.append(_fold(report, row, depths[report.key(row)] + 1, unfolds))
-    table = f"<table><thead><tr>{titles}</tr></thead><tbody>{''.join(parts)}</tbody></table>"
-    return f'{table}<p class="hndl-legend">{text(report.legend)}</p>'
+            continue
+        key = report.key(row)
+        unfolds = len(row.hidden) <= room
+        rows.append(_fold(report, row, depths[key] + 1, unfolds))
+        if unfolds:
+            room -= len(row.hidden)
+            rules += f'.hndl [data-fold="{key}"]:has([open])~[data-fold="{key}"]{{display:table-row!important}}'
+    return f'<table>{"".join(rows)}</table><div class="hndl-legend">{text(report.legend)}</div>', rules
 
 
 def _fold(report: Report, section: Section, depth: int, unfolds: bool) -> str:
+    """The row that stands for a section's hidden nodes, followed by their own rows if it `unfolds`."""
+    fold = f'data-fold="{report.key(section)}"'
     label = hidden_text(section)
-    label = f"<details><summary>{label}</summary></details>" if unfolds else f"{label}; print the plan to list them"
-    toggle = f'<tr class="hndl-folded"><td colspan="9" style="padding-left:{8 + 12 * depth}px">{label}</td></tr>'
-    rows = (_row(report, report.row(node, depth), ' style="display:none"') for node in section.hidden if unfolds)
-    return f'</tbody><tbody class="hndl-fold">{toggle}{"".join(rows)}</tbody><tbody>'
-
-
-def _row(report: Report, row: Row, extra: str = "") -> str:
-    indent = f' style="padding-left:{8 + 12 * row.depth}px"' if row.depth else ""
-    if row.kind in ("section", "gap"):
-        name = f"<b>{text(row.repeats or row.name)}</b> " if row.repeats or row.name else ""
-        cells = f'<td colspan="3"{indent}>{name}{text(row.operation)}</td>'
+    rows = ""
+    if unfolds:
+        label = _rich(f"<details><summary>{label}</summary></details>") + f"<i {_ONLY_IF_SANITISED}>{label}</i>"
+        for node in section.hidden:
+            rows += _row(report, report.row(node, depth), f' {fold} style="display:none"', f" {_HIDDEN_BY_NBCONVERT}")
     else:
-        arguments = " ".join(
-            f"<i>{text(a.text)}*</i>" if a.inferred else f"<span>{text(a.text)}</span>" for a in row.arguments
-        )
-        arguments = re.sub(r"(?<=\w)/(?=\w)", "/<wbr>", arguments)  # a path wraps between its parts
-        mark = f" {_MARKS[row.status]}" if row.status in _MARKS else ""
-        cells = f"<td{indent}>{text(row.name)}</td><td><b>{text(row.operation)}{mark}</b></td><td>{arguments}</td>"
-    shapes = text(row.shape).replace("], [", "],<br>[")
-    parameters, trains, macs, *rest = map(text, row.figures)
-    bars = [f' style="--bar:{share:.0%}"' if share else "" for share in row.shares]
-    trains = "<em>frozen</em>" if trains == "frozen" else trains
-    cells += f'<td class="hndl-shape">{shapes}</td><td{bars[0]}>{parameters}</td><td>{trains}</td>'
-    cells += f"<td{bars[1]}>{macs}</td>" + "".join(f"<td>{figure}</td>" for figure in rest)
-    colour = "red" if row.status == "failed" else colour_of(report, row.operation) if row.kind == "node" else "grey"
-    classes = " ".join(f"hndl-{word}" for word in (row.kind, colour, row.status) if word != "resolved")
+        label += "; print the plan to list them"
+    return f'<tr class="hndl-folded" {fold}><td colspan="9"{_indent(depth)}>{label}</td></tr>{rows}'
+
+
+def _indent(depth: int) -> str:
+    return f' style="padding-left:{8 + 12 * depth}px"' if depth else ""
+
+
+def _row(report: Report, row: Row, attributes: str = "", classes: str = "") -> str:
+    colour = "grey"
+    if row.status == "failed":
+        colour = "red"
+    elif row.kind == "node":
+        colour = colour_of(report, row.operation)
+    own = " ".join(f"hndl-{word}" for word in (row.kind, colour, row.status) if word != "resolved")
     hint = f' title="{escape(row.hint)}"' if row.hint else ""
-    return f'<tr class="{classes}" data-node="{row.key}"{hint}{extra}>{cells}</tr>'
+    lead = _title_cells(row) if row.kind in ("section", "gap") else _node_cells(row)
+    return f'<tr class="{own}{classes}" data-node="{row.key}"{hint}{attributes}>{lead}{_figure_cells(row)}</tr>'
+
+
+def _title_cells(row: Row) -> str:
+    """A title that spans three columns. Sanitising drops the `colspan`, and two empty cells then take its place."""
+    name = row.repeats or row.name
+    bold = f"<b>{text(name)}</b> " if name else ""
+    fillers = f"<td {_ONLY_IF_SANITISED}></td>" * 2
+    return f'<td colspan="3"{_indent(row.depth)}>{bold}{text(row.operation)}</td>{fillers}'
+
+
+def _node_cells(row: Row) -> str:
+    mark = f" {_MARKS[row.status]}" if row.status in _MARKS else ""
+    arguments = " ".join(map(_argument, row.arguments))
+    return (
+        f"<td{_indent(row.depth)}>{text(row.name)}</td><td><b>{text(row.operation)}{mark}</b></td><td>{arguments}</td>"
+    )
+
+
+def _argument(argument: Argument) -> str:
+    parts = re.split(r"(?<=\w/)(?=\w)", argument.text)
+    if len(parts) == 1:
+        markup = text(argument.text)
+    else:  # a path wraps between its parts
+        markup = "".join(f"<span>{text(part)}</span>" for part in parts)
+        markup = f'<span class="hndl-parts">{markup}</span>'
+    return f"<i>{markup}*</i>" if argument.inferred else f"<span>{markup}</span>"
+
+
+def _figure_cells(row: Row) -> str:
+    shapes = text(row.shape)
+    if "], [" in shapes:
+        shapes = "<div>" + shapes.replace("], [", "],</div><div>[") + "</div>"
+    parameters, trains, macs, *rest = map(text, row.figures)
+    if trains == "frozen":
+        trains = "<em>frozen</em>"
+    bars = [f' style="--bar:{share:.0%}"' if share else "" for share in row.shares]
+    cells = f'<td class="hndl-shape">{shapes}</td><td{bars[0]}>{parameters}</td><td>{trains}</td>'
+    return cells + f"<td{bars[1]}>{macs}</td>" + "".join(f"<td>{figure}</td>" for figure in rest)
 
 
 def _figure(diagram: Diagram) -> str:
+    """The diagram in three forms, of which each kind of page shows one."""
     try:
         drawing = Drawing(diagram)
     except LayoutError as error:
-        return f'<p class="hndl-legend">{text(str(error))}</p>'
-    # Sanitising an untrusted notebook drops the stylesheet and the SVG, which leaves the picture showing.
+        return f'<div class="hndl-legend">{text(str(error))}</div>'
     live = f'<div class="hndl-inline" style="display:none">{drawing.inline()}</div>'
     picture = f'<img src="{drawing.picture()}" alt="Network diagram">'
-    return f'<div class="hndl-figure" style="--width:{drawing.width}px">{live}{picture}</div>'
+    lines = f"<code>{text(write_wiring(diagram))}</code>"
+    wiring = f'<pre class="hndl-wiring" {_ONLY_IF_SANITISED}><b>Diagram</b>\n{lines}</pre>'
+    return f'<div class="hndl-figure" style="--width:{drawing.width}px">{_rich(live + picture)}{wiring}</div>'
