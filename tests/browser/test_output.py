@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
+from pictures import assert_plainly_painted
 from playwright.sync_api import expect
 
 from hndl.torch import network
@@ -243,7 +244,7 @@ def test_downloads(lab, output):
     name, text = download(lab, output, "Download the diagram as SVG")
     drawn = ["".join(part.itertext()) for part in ElementTree.fromstring(text).iterfind(".//{*}text")]
     assert name == "model.svg" and {"conv* stem (frozen)", "×4", "[B, 2]"} <= set(drawn)
-    assert 'fill="#3b82f6"' in text and "var(" not in text
+    assert {"#3b82f6", "#22a55e"} <= assert_plainly_painted(text)
 
 
 @pytest.mark.parametrize("theme", ["dark", "light"])
@@ -319,12 +320,29 @@ def test_the_exported_page_shows_it_too(lab, saved):
     page.close()
 
 
+@pytest.mark.parametrize("template", ["lab", "classic"])
+def test_a_sanitised_export_shows_a_table_a_diagram_and_no_markup(lab, saved, template):
+    notebook = nbformat.read(saved, 4)
+    del notebook.cells[2]  # it quotes markup on purpose
+    page = lab.page.context.browser.new_page()
+    page.route("**/*", lambda route: route.abort())
+    page.set_content(HTMLExporter(sanitize_html=True, template_name=template).from_notebook_node(notebook)[0])
+    shown = page.inner_text("body")
+    rows = [row.split("\t") for row in page.locator(".hndl").first.locator("tr:visible").all_inner_texts()]
+    page.close()
+    assert "<" not in shown and "{" not in shown
+    assert rows[0][:5] == ["Name", "Operation", "Arguments", "Output", "Parameters"]
+    assert ["×4 for _ in range(4)", "", "", "[B, 8]", "288"] in [row[:5] for row in rows]
+    assert re.search("●─╯ +add", shown) and "E_CONSTRAINT" in shown
+
+
 def test_without_the_extension_the_table_and_the_diagram_still_show(lab, saved):
     lab.page.route("**/jupyterlab-hndl/**", lambda route: route.abort())
     lab.start()
 
     output = reopen(lab, saved, "plain-untrusted.ipynb", trusted=False)
     expect(output.locator("img")).to_be_visible()
+    expect(output.locator(".hndl-wiring")).to_be_hidden()
     assert output.locator("img").evaluate("image => image.naturalWidth") > 100
 
     output = reopen(lab, saved, "plain-trusted.ipynb", trusted=True)
@@ -332,6 +350,7 @@ def test_without_the_extension_the_table_and_the_diagram_still_show(lab, saved):
     expect(output.get_by_role("searchbox")).to_have_count(0)
     output.locator('tr[data-node="1"]').hover()
     expect(output.locator('svg [data-node="1"] rect')).to_have_css("stroke-width", "2px")
+    expect(output.locator(".hndl-wiring")).to_be_hidden()
     output.locator("summary").click()
     expect(output.locator("tr.hndl-node:visible")).to_have_count(15)
     script = Path(__file__).with_name("contrast.js").read_text()

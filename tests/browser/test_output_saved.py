@@ -202,6 +202,11 @@ def test_a_newer_or_damaged_output_falls_back_to_its_html(show):
         expect(output.locator(".hndl-fallback")).to_contain_text(why)
         expect(output.locator("table")).to_contain_text("15,648")
         expect(output.locator("svg", has_text="×12")).to_be_visible()
+    output = show({**to_bundle(analyze("for _ in range(4): linear(4); relu()", ("B", 4))), MIME_TYPE: None})
+    expect(output.locator("tr.hndl-node:visible")).to_have_count(2)
+    expect(output.locator(".hndl-wiring")).to_be_hidden()
+    output.locator("summary").click()
+    expect(output.locator("tr.hndl-node:visible")).to_have_count(8)
     expect(show({"text/plain": "the <b>table</b>", MIME_TYPE: {"version": 2}})).to_contain_text("the <b>table</b>")
     expect(show({MIME_TYPE: stored()[MIME_TYPE]}).locator(BOXES)).to_have_count(9)
 
@@ -227,10 +232,10 @@ def test_text_in_the_data_stays_text(sample, show):
             output.get_by_role("button", name=kind).click()
         files.append(Path(started.value.path()).read_text("utf-8-sig"))
     rows = list(csv.reader(io.StringIO(files[0])))
-    assert len(rows) == 52 and {len(row) for row in rows} == {13} and rows[1][0] == f"'{HOSTILE}"
+    assert len(rows) == 52 and {len(row) for row in rows} == {14} and rows[1][0] == f"'{HOSTILE}"
     assert not any(cell.startswith("=") for row in rows for cell in row)
     tags = {element.tag.partition("}")[2] for element in ElementTree.fromstring(files[1]).iter()}
-    assert tags == {"svg", "style", "rect", "g", "path", "text", "tspan"} and not sample.page.evaluate("window.hacked")
+    assert tags == {"svg", "rect", "g", "path", "text"} and not sample.page.evaluate("window.hacked")
 
 
 EDITED = """<style>body { display: none } @import "/leak-import";</style><link rel=stylesheet href=/leak-link>

@@ -7,7 +7,8 @@ import type { Entry } from "./outline";
 
 const MOST_STEPS = 8;
 const MOST_LINKS = 12;
-const GLIMPSE = 90;
+/** Leaves the next row in view too. */
+const CLEARANCE = 30;
 
 type Field = [label: string, content: Child[]];
 
@@ -27,11 +28,14 @@ export class Details {
     this.node.replaceChildren();
   }
 
-  /** Scroll the page, but only if next to nothing of the details would be seen otherwise. */
-  bringIntoView(): void {
-    if (this.node.hidden || this.node.getBoundingClientRect().top < window.innerHeight - GLIMPSE) return;
-    const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
-    this.node.scrollIntoView({ block: "nearest", behavior: still ? "instant" : "smooth" });
+  /** The details keep to the window's lower edge. Scroll the page if they cover what they describe. */
+  uncover(element: Element | null | undefined): void {
+    if (!element || this.node.hidden) return;
+    const own = this.node.getBoundingClientRect();
+    const other = element.getBoundingClientRect();
+    const overlap = other.bottom - own.top;
+    const covered = overlap > 1 && other.top < own.bottom && other.left < own.right - 1;
+    if (covered) scrollerOf(this.node).scrollBy({ top: overlap + CLEARANCE, behavior: "instant" });
   }
 
   showEntry(entry: Entry): void {
@@ -183,6 +187,14 @@ export class Details {
     });
     return html("div", "reasons", {}, html("div", "caption", {}, "Why these sizes"), ...items);
   }
+}
+
+function scrollerOf(element: Element): Element {
+  for (let outer = element.parentElement; outer; outer = outer.parentElement) {
+    const scrolls = /auto|scroll/.test(getComputedStyle(outer).overflowY);
+    if (scrolls && outer.scrollHeight > outer.clientHeight) return outer;
+  }
+  return document.documentElement;
 }
 
 const quiet = (text: string) => html("span", "quiet", {}, text);

@@ -6,14 +6,18 @@ import type { Network } from "./format";
 import { Graph } from "./graph";
 import { layOut, TooSlow } from "./layout";
 import type { Outline } from "./outline";
-import { Viewport } from "./viewport";
+import { SMALLEST_LEGIBLE, Viewport } from "./viewport";
 
 export const ZOOM_STEP = 1.25;
+/** The most of an output's width that the diagram takes beside the table, as in diagram.css. */
+const LARGEST_SHARE = 0.38;
+const NARROWEST_FOR_BOTH = 680;
 
 export class Diagram {
   readonly viewport = new Viewport();
   readonly node: HTMLElement;
   drawing: SVGSVGElement | null = null;
+  private width = 0;
   private graph: Graph | null = null;
   private latest: Graph | null = null;
   private readonly notice = html("p", "notice", { role: "status" });
@@ -69,6 +73,11 @@ export class Diagram {
     this.node.removeAttribute("aria-busy");
   }
 
+  /** Whether its whole width can be read beside the table, in an output this wide. */
+  fitsBesideTable(room: number): boolean {
+    return room >= NARROWEST_FOR_BOTH && SMALLEST_LEGIBLE * this.width <= LARGEST_SHARE * room;
+  }
+
   /** The key of what stands for a row: its own box or frame, or that of its twin, or the closed box around it. */
   standIn(key: string): string {
     if (!this.graph || this.graph.boxes.has(key) || this.graph.frames.has(key)) return key;
@@ -98,7 +107,8 @@ export class Diagram {
 
   /** The width is set once, so that the table does not shift at each fold. */
   private reserve({ width, height }: SVGSVGElement, across: boolean): void {
-    if (across) this.node.style.setProperty("--width", `${parseFloat(width.baseVal.valueAsString)}px`);
+    if (across) this.width = parseFloat(width.baseVal.valueAsString);
+    this.node.style.setProperty("--width", `${this.width}px`);
     this.node.style.setProperty("--height", `${parseFloat(height.baseVal.valueAsString)}px`);
   }
 }

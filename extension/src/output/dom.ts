@@ -35,6 +35,7 @@ export function svg<K extends keyof SVGElementTagNameMap>(
 const ICONS = {
   chevron: "M6 4l4 4-4 4",
   close: "M4 4l8 8M12 4l-8 8",
+  columns: "M2.5 3.5h11v9h-11zM6.2 3.5v9M9.8 3.5v9",
   download: "M8 2.5v8M4.5 7.5L8 11l3.5-3.5M3 13.5h10",
   expand: "M4.5 6L8 2.5 11.5 6M4.5 10L8 13.5l3.5-3.5",
   fit: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",

@@ -40,7 +40,8 @@ export function draw(graph: Graph, layout: Layout): SVGSVGElement {
     }
   }
   const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Network diagram" };
-  return svg("svg", "", attributes, frames, arrows, labels, boxes);
+  const [spine] = graph.spine;
+  return svg("svg", "", { ...attributes, "data-spine": spine?.source }, frames, arrows, labels, boxes);
 }
 
 function drawBox({ key, classes, title, detail, width, unfolds }: Box, [x, y]: Point): SVGElement {

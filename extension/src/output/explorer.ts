@@ -4,12 +4,13 @@ import { POINT_AT_LINE, type LinePointer } from "../events";
 import { Details } from "./details";
 import { Diagram } from "./diagram";
 import { dataAt, html } from "./dom";
-import { save, toCsv, toSvg } from "./downloads";
+import { save, toCsv } from "./downloads";
 import { counted, exact } from "./figures";
 import type { Network } from "./format";
 import { handleKey } from "./keyboard";
 import { matching, nextOrder, sorted, type Order } from "./listing";
 import { Outline, PAGE, type Entry, type Leaf } from "./outline";
+import { toSvg } from "./picture";
 import { MORE, Table } from "./table";
 import { legend, Toolbar } from "./toolbar";
 
@@ -32,28 +33,37 @@ export class Explorer {
   private selected: string | null = null;
   private hovered: string | null = null;
   private pointed: number | null = null;
+  private clickedSection: string | null = null;
+  // Moving a pane changes heights, which must not happen while the browser is still reporting sizes.
+  private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.arrange()));
 
   /** `name` is for downloaded files. Throws if the network's parts do not fit together. */
   constructor(
     private readonly network: Network,
-    name: string,
+    name: () => string,
     savedDiagram: SVGSVGElement | null,
   ) {
     const outline = (this.outline = new Outline(network));
     const actions = {
       search: () => this.relist(),
-      expandAll: () => this.refold(() => outline.expandAll()),
-      foldAll: () => this.refold(() => outline.foldAll()),
+      // A flat list has no folds, so both go back to the outline. A search may stay, since it lists every match.
+      expandAll: () => {
+        this.sort(null);
+        this.refold(() => outline.expandAll());
+      },
+      foldAll: () => {
+        this.toolbar.search.text = "";
+        this.sort(null);
+        this.refold(() => outline.foldAll());
+      },
       toggleHeight: () =>
         this.toolbar.height.setAttribute("aria-pressed", `${this.node.classList.toggle("hndl-tall")}`),
-      saveCsv: () => save(toCsv(network), `${name}.csv`),
-      saveSvg: () => this.diagram.drawing && save(toSvg(this.diagram.drawing), `${name}.svg`),
+      saveCsv: () => save(toCsv(network), `${name()}.csv`),
+      saveSvg: () => this.diagram.drawing && save(toSvg(this.diagram.drawing), `${name()}.svg`),
     };
-    this.toolbar = new Toolbar(actions, outline.sections.length > 0 || outline.leaves.some(({ hidden }) => hidden));
-    this.table = new Table(network, (column) => {
-      this.order = nextOrder(this.order, column);
-      this.relist();
-    });
+    this.table = new Table(network, (column) => this.sort(nextOrder(this.order, column)));
+    const folds = outline.sections.length > 0 || outline.leaves.some(({ hidden }) => hidden);
+    this.toolbar = new Toolbar(actions, folds, this.table.columns.button);
     this.diagram = new Diagram(network, outline, savedDiagram);
     this.details = new Details(network, () => this.select(null));
     const left = html("div", "left", {}, this.table.node, legend(network), this.details.node);
@@ -67,26 +77,27 @@ export class Explorer {
 
     this.node.addEventListener("keydown", (event) => handleKey(this, event));
     this.node.addEventListener("click", (event) => this.click(event));
-    this.node.addEventListener("dblclick", (event) => {
-      if (!dataAt(event, "action") && dataAt(event, "node")?.startsWith("s")) this.act("toggle");
-    });
     this.node.addEventListener("pointermove", (event) =>
       this.hover(dataAt(event, "node") ?? dataAt(event, "jump"), event),
     );
     this.node.addEventListener("pointerleave", () => this.hover(null));
+    this.observer.observe(this.node);
     this.showTable();
     this.ready = this.showDiagram();
   }
 
   dispose(): void {
     this.point(null);
+    this.observer.disconnect();
     this.table.dispose();
     this.diagram.dispose();
   }
 
   /** Carry the reader's search, order, zoom and selection over from an earlier state of the same network. */
   resume(earlier: Explorer): void {
-    this.toolbar.search.value = earlier.toolbar.search.value;
+    this.arrange();
+    this.toolbar.search.text = earlier.toolbar.search.text;
+    this.table.columns.all = earlier.table.columns.all;
     this.order = earlier.order;
     this.relist();
     if (earlier.node.classList.contains("hndl-tall")) this.toolbar.height.click();
@@ -104,7 +115,9 @@ export class Explorer {
     if (!keys.length) return;
     this.hovered = null;
     this.select(keys[next]);
-    this.table.reveal(keys[next], document.activeElement === this.table.grid);
+    if (document.activeElement !== this.table.grid) return;
+    this.table.reveal(keys[next], true);
+    this.details.uncover(this.table.rowOf(keys[next]));
   }
 
   /** Fold, unfold or toggle a row, the selected one by default. */
@@ -135,15 +148,26 @@ export class Explorer {
   /** Drop the search, else the selection. Returns whether there was either. */
   clear(): boolean {
     const { search } = this.toolbar;
-    if (search.value) {
-      search.value = "";
-      this.relist();
+    if (search.text) {
+      search.text = "";
     } else if (this.selected !== null) {
       this.select(null);
     } else {
       return false;
     }
     return true;
+  }
+
+  private sort(order: Order | null): void {
+    if (order === this.order) return;
+    this.order = order;
+    this.relist();
+  }
+
+  /** Put the diagram beside the table, or above it where it would be cut. */
+  private arrange(): void {
+    const room = this.node.clientWidth;
+    if (room) this.node.classList.toggle("hndl-stacked", !this.diagram.fitsBesideTable(room));
   }
 
   private get flat(): boolean {
@@ -156,7 +180,12 @@ export class Explorer {
 
   private click(event: MouseEvent): void {
     const [key, action, jump] = ["node", "action", "jump"].map((name) => dataAt(event, name));
-    if (jump !== null) {
+    // The first click of a double one opens the details, which may move the section from under the pointer.
+    const section = this.clickedSection;
+    this.clickedSection = action === null && key?.startsWith("s") ? key : null;
+    if (event.detail === 2 && section !== null) {
+      this.act("toggle", section);
+    } else if (jump !== null) {
       const entry = this.entry(jump);
       if (entry?.type === "node" && !this.flat && !this.entries.has(jump)) {
         this.refold(() => this.outline.reveal(entry), jump);
@@ -167,8 +196,7 @@ export class Explorer {
       this.act(action, key);
     } else if (key !== null) {
       this.select(key);
-      // Not for a section, which would slip away under a double click, nor at full height, where the row would.
-      if (!key.startsWith("s") && !this.node.classList.contains("hndl-tall")) this.details.bringIntoView();
+      this.details.uncover((event.target as Element).closest("tr, .hndl-box"));
     }
   }
 
@@ -225,7 +253,7 @@ export class Explorer {
 
   /** After a change of the search or the order. When both are gone, the outline opens at what was selected. */
   private relist(): void {
-    const [query, { leaves }] = [this.toolbar.search.value.trim(), this.outline];
+    const [query, { leaves }] = [this.toolbar.search.text.trim(), this.outline];
     this.found = query ? matching(leaves, query) : null;
     this.listed = PAGE;
     this.toolbar.status.textContent = this.found
@@ -262,6 +290,7 @@ export class Explorer {
 
   private async showDiagram(anchor?: string): Promise<void> {
     await this.diagram.update(anchor);
+    this.arrange();
     const tall = this.entries.size > FITTING.rows || (this.diagram.drawing?.height.baseVal.value ?? 0) > FITTING.pixels;
     this.toolbar.height.hidden = !tall && !this.node.classList.contains("hndl-tall");
     this.mark();

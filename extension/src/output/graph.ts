@@ -3,11 +3,13 @@
 import { counted, exact, isInferred, MARKS, shorten, training } from "./figures";
 import type { Network, Tensor } from "./format";
 import { laterPasses, type Entry, type Outline, type Section } from "./outline";
+import { spineOf, weights } from "./spine";
 
 export const CHARACTER_WIDTH = 0.602 * 12;
 export const BOX_HEIGHT = 22;
 /** The room that a fold or unfold control takes. */
 export const CONTROL_WIDTH = 18;
+const NAME_END = 18;
 
 export interface Box {
   key: string;
@@ -15,6 +17,8 @@ export interface Box {
   title: string;
   detail: string;
   width: number;
+  /** How many nodes it stands for. */
+  nodes: number;
   unfolds: boolean;
 }
 
@@ -36,10 +40,25 @@ export function textWidth(text: string): number {
   return [...text].reduce((sum, character) => sum + (character >= "\u2e80" ? 2 : 1), 0);
 }
 
+/** A name without that of the block around it, which is the title of the block's frame. */
+function localName(name: string, parent: Section | null): string {
+  while (parent && parent.group.repeats !== null) parent = parent.parent;
+  const prefix = parent ? `${parent.group.name}_` : "";
+  return shortName(name.startsWith(prefix) ? name.slice(prefix.length) : name);
+}
+
+/** Long names mostly differ at their ends, so it is the middle that is left out. */
+function shortName(name: string): string {
+  const characters = [...name];
+  if (characters.length <= 2 * NAME_END + 1) return name;
+  return `${characters.slice(0, NAME_END).join("")}…${characters.slice(-NAME_END).join("")}`;
+}
+
 export class Graph {
   readonly boxes = new Map<string, Box>();
   readonly frames = new Map<string, Frame>();
   readonly arrows: Arrow[];
+  readonly spine: Set<Arrow>;
   /** For each node, the key of the box that stands for it. */
   readonly drawnAs: string[] = [];
   private readonly members: (Box | Frame)[];
@@ -57,6 +76,7 @@ export class Graph {
       ),
     ];
     this.arrows = this.connect();
+    this.spine = spineOf(this.boxes, this.arrows);
   }
 
   /** Only keys and sizes go to Graphviz. Texts are drawn afterwards, in the room that placeholders keep for them. */
@@ -67,10 +87,9 @@ export class Graph {
       const label = room(textWidth(member.title) + (member.unfolds ? 6 : 3));
       return `subgraph cluster_${member.key}{label=${label};${member.members.map(write).join(";")}}`;
     };
-    const order = new Map([...this.boxes.keys()].map((key, index) => [key, index]));
+    const pulls = weights(this.boxes, this.arrows, this.spine);
     const arrows = this.arrows.map(({ source, target, label }, index) => {
-      // Keeping the arrows between consecutive layers upright gives a network a spine. A frame pulls with 128.
-      const weight = order.get(target) === order.get(source)! + 1 ? 300 : 1;
+      const weight = pulls[index];
       return `"${source}"->"${target}"[id=${index},weight=${weight}${label && `,label=${room(textWidth(label) + 2)}`}]`;
     });
     const effort = this.arrows.length > 200 ? "nslimit=4;mclimit=0.3;" : "";
@@ -79,7 +98,9 @@ export class Graph {
       ${[...this.members.map(write), ...arrows].join(";")}}`;
   }
 
-  private box(key: string, classes: string, title: string, detail = "", unfolds = false): Box {
+  /** A box that is `closed` over some nodes can be unfolded. */
+  private box(key: string, classes: string, title: string, detail = "", closed = 0): Box {
+    const unfolds = closed > 0;
     const text = textWidth(`${title} ${detail}`.trim()) * CHARACTER_WIDTH;
     const box = {
       key,
@@ -87,6 +108,7 @@ export class Graph {
       title,
       detail,
       unfolds,
+      nodes: closed || 1,
       width: Math.max(44, text + 20 + (unfolds ? CONTROL_WIDTH : 0)),
     };
     this.boxes.set(key, box);
@@ -109,7 +131,7 @@ export class Graph {
       return null;
     }
     const { repeats = null, name = "" } = entry.type === "section" ? entry.group : {};
-    const title = repeats === null ? shorten(name, 24) : `×${exact(repeats)}`;
+    const title = repeats === null ? localName(name, entry.parent) : `×${exact(repeats)}`;
     if (entry.type === "section" && !entry.closed) {
       const unfolds = laterPasses(entry).some(({ hidden }) => hidden);
       const frame = { key, title, unfolds, members: this.inside(entry) };
@@ -117,19 +139,16 @@ export class Graph {
       return frame;
     }
     for (let index = first; index < first + count; index++) this.drawnAs[index] = key;
-    if (entry.type === "gap") return this.box(key, "closed grey", counted(count, "more node"), "", true);
+    if (entry.type === "gap") return this.box(key, "closed grey", counted(count, "more node"), "", count);
     if (entry.type === "section") {
       const failed = this.network.layers.slice(first, first + count).some(({ status }) => status === "failed");
       const [look, note] = failed ? ["red failed", ", ✗"] : frozen ? ["grey frozen", ", frozen"] : ["grey", ""];
-      return this.box(key, `closed ${look}`, title, `(${counted(count, "node")}${note})`, true);
+      return this.box(key, `closed ${look}`, title, `(${counted(count, "node")}${note})`, count);
     }
     const { layer } = entry;
     const state = layer.status !== "resolved" ? layer.status : frozen ? "frozen" : "";
-    const detail = [
-      /(^|_)n\d+$/.test(layer.id) ? "" : shorten(layer.id, 20),
-      frozen && "(frozen)",
-      MARKS[layer.status],
-    ];
+    const own = /(^|_)n\d+$/.test(layer.id) ? "" : localName(layer.id, entry.parent);
+    const detail = [own !== layer.operator && own, frozen && "(frozen)", MARKS[layer.status]];
     const classes = `${state === "failed" ? "red" : layer.colour} ${state}`;
     const operator = shorten(layer.operator, 28) + (isInferred(layer) ? "*" : "");
     return this.box(key, classes, operator, detail.filter(Boolean).join(" "));

@@ -7,7 +7,9 @@ import "../../../hndl/render/style.css";
 import { html } from "./dom";
 import { Explorer } from "./explorer";
 import { MIME_TYPE, readNetwork, VERSION } from "./format";
+import { keepOneCopy } from "./gallery";
 import { savedMarkup } from "./markup";
+import { fileName } from "./naming";
 
 class NetworkOutput extends Widget implements IRenderMime.IRenderer {
   private explorer: Explorer | null = null;
@@ -22,7 +24,7 @@ class NetworkOutput extends Widget implements IRenderMime.IRenderer {
   async renderModel({ data }: IRenderMime.IMimeModel): Promise<void> {
     const render = ++this.renders;
     const root = savedMarkup(data);
-    const explorer = explore(data[MIME_TYPE], root);
+    const explorer = explore(data[MIME_TYPE], root, this);
     const earlier = this.explorer;
     // What shows already stays until its successor is drawn, so that a live preview does not flicker.
     if (earlier) await explorer?.ready;
@@ -41,8 +43,8 @@ class NetworkOutput extends Widget implements IRenderMime.IRenderer {
 }
 
 /** Put an explorer into the markup, or else a note that says why it stays as it is. */
-function explore(stored: unknown, root: HTMLElement): Explorer | null {
-  const { version, network } = Object(stored);
+function explore(stored: unknown, root: HTMLElement, output: Widget): Explorer | null {
+  const { version, network, name } = Object(stored);
   const body = root.querySelector(".hndl-body");
   let why = "is damaged. Run the cell again to explore it";
   if (typeof version === "number" && version > VERSION) {
@@ -52,10 +54,10 @@ function explore(stored: unknown, root: HTMLElement): Explorer | null {
     why = "is too large to explore. Print the plan to list every node";
   } else if (version === VERSION) {
     try {
-      const name = root.querySelector(".hndl-name")?.textContent?.replace(/[^\p{L}\p{N}_-]+/gu, "_") || "network";
+      const modelName = root.querySelector(".hndl-name")?.textContent ?? name;
       const explorer = new Explorer(
         readNetwork(network),
-        name,
+        () => fileName(modelName, output),
         root.querySelector<SVGSVGElement>(".hndl-inline > svg"),
       );
       body?.remove();
@@ -68,6 +70,8 @@ function explore(stored: unknown, root: HTMLElement): Explorer | null {
   root.append(html("p", "legend fallback", {}, `This output ${why}.`));
   return null;
 }
+
+keepOneCopy();
 
 const extension: IRenderMime.IExtension = {
   id: "jupyterlab-hndl:output",

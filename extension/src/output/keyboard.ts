@@ -12,9 +12,27 @@ const DIRECTIONS: Record<string, [number, number]> = {
   ArrowRight: [-1, 0],
 };
 
+/**
+ * The keys that edit or select text when Ctrl, Alt or ⌘ is held. With those the notebook would undo an edit of the
+ * source, or merge, move or select cells.
+ */
+const EDITING = /^([AMVXYZ-]|Backspace|Delete|Insert|Home|End|Arrow\w+)$/;
+
+/** The key as a shortcut names it. Lumino goes by the key code, which is a Latin letter whatever the alphabet. */
+function shortcutKey({ key, keyCode }: KeyboardEvent): string {
+  if (keyCode >= 65 && keyCode <= 90) return String.fromCharCode(keyCode);
+  return key === "_" ? "-" : key;
+}
+
+const isChord = ({ ctrlKey, metaKey, altKey }: KeyboardEvent) => ctrlKey || metaKey || altKey;
+
 /** Saving, running the cell and the like work from an output as from anywhere else. */
-function isForNotebook({ ctrlKey, metaKey, altKey, shiftKey, key }: KeyboardEvent): boolean {
-  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter");
+function isForNotebook(event: KeyboardEvent): boolean {
+  if (!isChord(event)) return event.shiftKey && event.key === "Enter";
+  const key = shortcutKey(event);
+  if (EDITING.test(key) || (key === "C" && !event.shiftKey)) return false;
+  // Many keyboards type brackets with Option or AltGr.
+  return !(event.altKey && event.key.length === 1 && event.target instanceof HTMLInputElement);
 }
 
 // One-key shortcuts cut, delete and convert cells. Notebook 7 takes them before they reach their target, so the
@@ -35,11 +53,18 @@ export function handleKey(explorer: Explorer, event: KeyboardEvent): void {
   event.stopPropagation();
   if (event.isComposing) return;
   if (event.key === "Escape" && !explorer.clear()) explorer.node.closest<HTMLElement>(".jp-Cell")?.focus();
-  const action = event.target === explorer.toolbar.search ? inSearch(explorer, event) : elsewhere(explorer, event);
+  const place = event.target === explorer.toolbar.search.input ? inSearch : elsewhere;
+  const action = (isChord(event) ? chord : place)(explorer, event);
   if (action) {
     event.preventDefault();
     action();
   }
+}
+
+function chord({ toolbar: { search } }: Explorer, event: KeyboardEvent): (() => void) | undefined {
+  const key = event.altKey ? "" : shortcutKey(event);
+  if (key === "Y" || (key === "Z" && event.shiftKey)) return () => search.redo();
+  return key === "Z" ? () => search.undo() : undefined;
 }
 
 function inSearch(explorer: Explorer, { key }: KeyboardEvent): (() => void) | undefined {
@@ -51,7 +76,7 @@ function inSearch(explorer: Explorer, { key }: KeyboardEvent): (() => void) | un
 function elsewhere(explorer: Explorer, { key, shiftKey, target }: KeyboardEvent): (() => void) | undefined {
   const { viewport } = explorer.diagram;
   const anywhere: Record<string, () => void> = {
-    "/": () => explorer.toolbar.search.select(),
+    "/": () => explorer.toolbar.search.input.select(),
     "+": () => viewport.zoom(ZOOM_STEP),
     "=": () => viewport.zoom(ZOOM_STEP),
     "-": () => viewport.zoom(1 / ZOOM_STEP),

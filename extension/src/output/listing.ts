@@ -70,19 +70,39 @@ export function sorted(leaves: Leaf[], order: Order | null): Leaf[] {
 const searchable = new WeakMap<Layer, string>();
 const tight = (text: string) => text.toLowerCase().replace(/\s*([,=])\s*/g, "$1");
 
-/** The nodes that have every word of the query in their name, operation, arguments, shape or state. */
+function ownText(layer: Layer): string {
+  if (!searchable.has(layer)) {
+    const states = [
+      figures.training(layer.cost) === "frozen" ? "frozen" : "",
+      figures.isInferred(layer) ? "inferred" : "",
+      layer.status === "resolved" ? "" : layer.status,
+    ];
+    const parts = [layer.id, layer.operator, ...writtenArguments(layer), ...figures.shapeOf(layer), ...states];
+    searchable.set(layer, tight(parts.join("\n")));
+  }
+  return searchable.get(layer)!;
+}
+
+/** What the table calls the blocks around a node, as in `bottleneck()`. */
+function blocksAround(leaf: Leaf): string[] {
+  const titles = [];
+  for (let section = leaf.parent; section; section = section.parent) {
+    if (section.group.repeats === null) titles.push(section.group.title.toLowerCase());
+  }
+  return titles;
+}
+
+/**
+ * The nodes that have every word of the query in their name, operation, arguments, shape or state, or stand in a block
+ * of that name. Part of a block's name counts only if no node has it, so that `conv` does not find all of `conv_bn`.
+ */
 export function matching(leaves: Leaf[], query: string): Leaf[] {
-  const words = tight(query).split(/\s+/);
-  return leaves.filter(({ layer }) => {
-    if (!searchable.has(layer)) {
-      const states = [
-        figures.training(layer.cost) === "frozen" ? "frozen" : "",
-        figures.isInferred(layer) ? "inferred" : "",
-        layer.status === "resolved" ? "" : layer.status,
-      ];
-      const parts = [layer.id, layer.operator, ...writtenArguments(layer), ...figures.shapeOf(layer), ...states];
-      searchable.set(layer, tight(parts.join("\n")));
-    }
-    return words.every((word) => searchable.get(layer)!.includes(word));
-  });
+  let found = leaves;
+  for (const word of tight(query).split(/\s+/)) {
+    const has = ({ layer }: Leaf) => ownText(layer).includes(word);
+    const partCounts = !leaves.some(has);
+    const names = (title: string) => (partCounts ? title.includes(word) : title === `${word}()`);
+    found = found.filter((leaf) => has(leaf) || blocksAround(leaf).some(names));
+  }
+  return found;
 }

@@ -4,7 +4,7 @@ import DOMPurify from "dompurify";
 import { html } from "./dom";
 
 const TAGS = "b br details div em i p pre span summary table tbody td th thead tr u wbr g path rect svg text tspan";
-const ATTRIBUTES = "aria-label class colspan data-node role style title d height rx viewbox width x y";
+const ATTRIBUTES = "aria-label class colspan data-fold data-node role style title d height rx viewbox width x y";
 const STYLE = /^(padding-left:\d{1,3}px|--bar:\d{1,3}%|--width:\d{1,5}px|display:none)$/;
 
 const purifier = DOMPurify(window);
@@ -22,6 +22,15 @@ function joined(value: unknown): string {
   return typeof value === "string" ? value : Array.isArray(value) ? value.join("") : "";
 }
 
+/** Does the work of the rules that open a fold, which went with the saved stylesheet. */
+function showFold({ target }: Event): void {
+  const { open } = target as HTMLDetailsElement;
+  const opener = (target as Element).closest<HTMLElement>("tr[data-fold]");
+  for (const row of opener?.parentElement?.querySelectorAll<HTMLElement>("tr[data-node]") ?? []) {
+    if (row.dataset.fold === opener!.dataset.fold) row.style.display = open ? "" : "none";
+  }
+}
+
 export function savedMarkup(data: Readonly<Record<string, unknown>>): HTMLElement {
   const clean = purifier.sanitize(joined(data["text/html"]), {
     ALLOWED_TAGS: TAGS.split(" "),
@@ -31,7 +40,10 @@ export function savedMarkup(data: Readonly<Record<string, unknown>>): HTMLElemen
     RETURN_DOM_FRAGMENT: true,
   })!;
   const only = clean.childNodes.length === 1 && clean.firstElementChild;
-  if (only instanceof HTMLDivElement && only.className === "hndl") return only;
+  if (only instanceof HTMLDivElement && only.className === "hndl") {
+    only.addEventListener("toggle", showFold, true);
+    return only;
+  }
   const plain = html("pre", "body", {}, joined(data["text/plain"]));
   const root = html("div", "", {}, clean.textContent?.trim() ? clean : plain);
   root.className = "hndl";

@@ -1,5 +1,6 @@
 /** The table's pane. The focus stays on the table as a whole, and the selected row is its active descendant. */
 
+import { Columns } from "./columns";
 import { html, icon, type Child } from "./dom";
 import { counted, exact, MARKS, shapeOf, shorten, statedArguments } from "./figures";
 import type { Cost, Layer, Network } from "./format";
@@ -8,23 +9,21 @@ import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./ou
 
 /** The row at the end of a flat list that shows more of it. */
 export const MORE = "more";
-const NARROWEST = 4;
+// Where a path and a name may wrap.
+const IN_PATH = /(?<=\w\/)(?=\w)/;
+const IN_NAME = /(?<=[^_]_)(?=[^_])/;
 
 let tables = 0;
 
 export class Table {
   readonly node: HTMLElement;
   readonly grid: HTMLTableElement;
+  readonly columns: Columns;
   private readonly body = html("tbody");
   private readonly headings: HTMLElement[];
   private readonly id = `hndl-table-${tables++}`;
   private rows = new Map<string, HTMLElement>();
   private largest: number[] = [];
-  private width = 0;
-  // Dropping columns changes heights, which must not happen while the browser is still reporting sizes.
-  private readonly observer = new ResizeObserver(() => {
-    if (this.node.offsetWidth !== this.width) requestAnimationFrame(() => this.fitColumns());
-  });
 
   constructor(
     private readonly network: Network,
@@ -38,11 +37,11 @@ export class Table {
     const head = html("thead", "", {}, html("tr", "", {}, ...this.headings));
     this.grid = html("table", "", { role: "treegrid", "aria-label": "Layers", tabindex: 0 }, head, this.body);
     this.node = html("div", "rows", { tabindex: -1 }, this.grid);
-    this.observer.observe(this.node);
+    this.columns = new Columns(this.node);
   }
 
   dispose(): void {
-    this.observer.disconnect();
+    this.columns.dispose();
   }
 
   get keys(): string[] {
@@ -62,14 +61,14 @@ export class Table {
           ? this.gap(entry)
           : this.section(entry),
     );
-    this.fill([...inputs, ...rest]);
+    this.fill([...inputs, ...rest], null);
   }
 
   showList(leaves: Leaf[], most: number, order: Order | null): void {
     this.scale(leaves, order);
     const rows = leaves.slice(0, most).map((leaf) => this.leaf(leaf, 0, true));
     if (leaves.length > most) rows.push(this.link(MORE, 0, counted(leaves.length - most, "more node")));
-    this.fill(rows);
+    this.fill(rows, order);
     if (!leaves.length) this.body.append(html("tr", "empty", {}, html("td", "", { colspan: 9 }, "No node matches.")));
   }
 
@@ -80,6 +79,10 @@ export class Table {
     const active = key && this.rows.get(key);
     if (active) this.grid.setAttribute("aria-activedescendant", active.id);
     else this.grid.removeAttribute("aria-activedescendant");
+  }
+
+  rowOf(key: string): HTMLElement | undefined {
+    return this.rows.get(key);
   }
 
   /** Scroll the table, and with `page` also what is around it, until a row shows. */
@@ -101,23 +104,10 @@ export class Table {
     });
   }
 
-  private fill(rows: HTMLElement[]): void {
+  private fill(rows: HTMLElement[], order: Order | null): void {
     this.rows = new Map(rows.map((row) => [row.dataset.node!, row]));
     this.body.replaceChildren(...rows);
-    this.fitColumns();
-  }
-
-  /**
-   * Leave columns out, the least telling first, until the rest fit. A selected node's details have them all.
-   * They return only with a new width, so that they do not come and go while the reader folds and searches.
-   */
-  private fitColumns(): void {
-    const least = this.width === this.node.offsetWidth ? (this.node.dataset.narrow?.length ?? 0) : 0;
-    this.width = this.node.offsetWidth;
-    for (let level = least; level <= NARROWEST; level++) {
-      this.node.dataset.narrow = "1234".slice(0, level);
-      if (this.node.scrollWidth <= this.node.clientWidth) break;
-    }
+    this.columns.fit(order?.column ?? null);
   }
 
   private row(key: string, classes: string, depth: number, lead: HTMLElement[], shapes: string[], cost: Cost | null) {
@@ -138,13 +128,13 @@ export class Table {
 
   private leaf({ key, layer }: Leaf, depth: number, flat = false): HTMLElement {
     const words = statedArguments(layer).map(({ text, inferred }) =>
-      html(inferred ? "i" : "span", "", {}, ...wrappable(shorten(text, 88)), inferred && "*"),
+      html(inferred ? "i" : "span", "", {}, ...wrappable(shorten(text, 88), IN_PATH), inferred && "*"),
     );
     const sources = flat ? "" : this.sources(layer);
     const listed = [...(sources ? [html("span", "", {}, sources)] : []), ...words].flatMap((word) => [word, " "]);
     const mark = MARKS[layer.status] && html("span", "mark", { title: layer.status }, ` ${MARKS[layer.status]}`);
     const cells = [
-      html("td", "", {}, layer.id),
+      html("td", "", {}, html("span", "id", {}, ...wrappable(layer.id, IN_NAME))),
       html("td", "", {}, html("b", "", {}, layer.operator, mark)),
       html("td", "", {}, ...listed),
     ];
@@ -209,7 +199,6 @@ export class Table {
   }
 }
 
-/** A path may wrap between its parts. */
-function wrappable(text: string): Child[] {
-  return text.split(/(?<=\w\/)(?=\w)/).flatMap((part, index) => (index ? [html("wbr"), part] : [part]));
+function wrappable(text: string, places: RegExp): Child[] {
+  return text.split(places).flatMap((part, index) => (index ? [html("wbr"), part] : [part]));
 }

@@ -3,6 +3,7 @@
 import { button, html, icon } from "./dom";
 import { isInferred } from "./figures";
 import type { Network } from "./format";
+import { Search } from "./search";
 
 export interface Actions {
   search(): void;
@@ -17,25 +18,20 @@ export class Toolbar {
   readonly node: HTMLElement;
   readonly status = html("span", "status", { role: "status" });
   readonly height: HTMLButtonElement;
-  readonly search = html("input", "", {
-    type: "text",
-    role: "searchbox",
-    placeholder: "Find a name, operation or shape",
-    "aria-label": "Find nodes",
-    spellcheck: false,
-  });
+  readonly search: Search;
 
-  constructor(actions: Actions, folds: boolean) {
+  constructor(actions: Actions, folds: boolean, columns: HTMLElement) {
     const label = (text: string) => html("span", "", {}, text);
-    this.search.addEventListener("input", actions.search);
+    this.search = new Search(actions.search);
     this.height = button("Show at full height", actions.toggleHeight, icon("tall"));
     this.height.setAttribute("aria-pressed", "false");
     this.node = html(
       "div",
       "toolbar",
       {},
-      html("label", "search", {}, icon("search"), this.search),
+      html("label", "search", {}, icon("search"), this.search.input),
       this.status,
+      columns,
       folds && button("Expand all", actions.expandAll, icon("expand")),
       folds && button("Fold all", actions.foldAll, icon("fold")),
       this.height,

@@ -3,7 +3,8 @@
 import { html } from "./dom";
 
 const LARGEST = 4;
-const SMALLEST_LEGIBLE = 0.75;
+export const SMALLEST_LEGIBLE = 0.75;
+const SMALLEST_ACROSS = 0.5;
 const DRAG_THRESHOLD = 4;
 const EDGE = 28;
 
@@ -87,13 +88,15 @@ export class Viewport {
     return Math.min(this.node.clientWidth / width, this.node.clientHeight / height) || 1;
   }
 
-  /** All of the drawing if it can still be read at that size, else its top. */
+  /** All of the drawing if it can still be read at that size, else the top of its whole width, else that of its spine. */
   private home(): void {
     const [width] = this.size;
-    const across = Math.max(SMALLEST_LEGIBLE, this.node.clientWidth / width);
+    const across = Math.max(SMALLEST_ACROSS, this.node.clientWidth / width);
     const scale = Math.min(1, this.fitting >= SMALLEST_LEGIBLE ? this.fitting : across);
-    const start = this.boundsOf("i0");
-    const centre = start && width * scale > this.node.clientWidth + 1 ? middle(start) : width / 2;
+    const room = this.node.clientWidth / scale;
+    const spine = this.boundsOf(this.drawing?.dataset.spine ?? "i0");
+    let centre = width / 2;
+    if (spine && width > room + 1) centre = Math.min(width - room / 2, Math.max(room / 2, middle(spine)));
     this.moved = false;
     this.set({ scale, x: this.node.clientWidth / 2 - centre * scale, y: 0 });
   }
