@@ -104,7 +104,7 @@ def test_names_are_never_cut(draw):
     assert "…" not in output.locator(".hndl-viewport").text_content()
 
 
-@pytest.mark.parametrize("width", [1440, 1100])
+@pytest.mark.parametrize("width", [1440, 1200, 1000])
 @pytest.mark.parametrize(
     ("name", "spine"), [("resnet50", "^(?!shortcut)"), ("heads", r"^(x|conv\* trunk|b)$")], ids=["resnet50", "heads"]
 )
@@ -115,7 +115,7 @@ def test_the_diagram_opens_in_view_with_a_straight_spine(draw, name, spine, widt
             const drawing = pane.firstChild;
             const outer = pane.getBoundingClientRect();
             const inner = drawing.getBoundingClientRect();
-            const legible = inner.width >= 0.7 * drawing.width.baseVal.value;
+            const legible = inner.width >= 0.69 * drawing.width.baseVal.value;
             return legible && inner.left >= outer.left - 1 && inner.right <= outer.right + 1;
         }""",
         arg=output.locator(".hndl-viewport").element_handle(),

@@ -6,18 +6,21 @@ import type { Network } from "./format";
 import { Graph } from "./graph";
 import { layOut, TooSlow } from "./layout";
 import type { Outline } from "./outline";
-import { SMALLEST_LEGIBLE, Viewport } from "./viewport";
+import { Viewport } from "./viewport";
 
 export const ZOOM_STEP = 1.25;
-/** The most of an output's width that the diagram takes beside the table, as in diagram.css. */
-const LARGEST_SHARE = 0.38;
+/** The share of an output's width that the diagram likes beside the table, and how far it shrinks for that. */
+const USUAL_SHARE = 0.38;
+const SMALLEST_BESIDE = 0.7;
+/** The tallest drawing that can be read whole above the table. */
+const TALLEST_ABOVE = 620;
 const NARROWEST_FOR_BOTH = 680;
 
 export class Diagram {
   readonly viewport = new Viewport();
   readonly node: HTMLElement;
   drawing: SVGSVGElement | null = null;
-  private width = 0;
+  private opening = { width: 0, height: 0 };
   private graph: Graph | null = null;
   private latest: Graph | null = null;
   private readonly notice = html("p", "notice", { role: "status" });
@@ -73,9 +76,14 @@ export class Diagram {
     this.node.removeAttribute("aria-busy");
   }
 
-  /** Whether its whole width can be read beside the table, in an output this wide. */
-  fitsBesideTable(room: number): boolean {
-    return room >= NARROWEST_FOR_BOTH && SMALLEST_LEGIBLE * this.width <= LARGEST_SHARE * room;
+  /**
+   * Whether it goes above the table, in an output this wide. A tall diagram stays beside the table and takes more of
+   * the width, because a row and its box could not be seen together otherwise.
+   */
+  goesAbove(room: number): boolean {
+    const { width, height } = this.opening;
+    const tooWide = SMALLEST_BESIDE * width > USUAL_SHARE * room;
+    return room < NARROWEST_FOR_BOTH || (tooWide && height <= TALLEST_ABOVE);
   }
 
   /** The key of what stands for a row: its own box or frame, or that of its twin, or the closed box around it. */
@@ -105,10 +113,12 @@ export class Diagram {
     this.viewport.show(drawing, anchor);
   }
 
-  /** The width is set once, so that the table does not shift at each fold. */
-  private reserve({ width, height }: SVGSVGElement, across: boolean): void {
-    if (across) this.width = parseFloat(width.baseVal.valueAsString);
-    this.node.style.setProperty("--width", `${this.width}px`);
-    this.node.style.setProperty("--height", `${parseFloat(height.baseVal.valueAsString)}px`);
+  /** The pane's place and width are set once, so that the table does not shift at each fold. */
+  private reserve(drawing: SVGSVGElement, first: boolean): void {
+    const width = parseFloat(drawing.width.baseVal.valueAsString);
+    const height = parseFloat(drawing.height.baseVal.valueAsString);
+    if (first) this.opening = { width, height };
+    this.node.style.setProperty("--width", `${this.opening.width}px`);
+    this.node.style.setProperty("--height", `${height}px`);
   }
 }

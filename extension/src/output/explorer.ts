@@ -115,9 +115,7 @@ export class Explorer {
     if (!keys.length) return;
     this.hovered = null;
     this.select(keys[next]);
-    if (document.activeElement !== this.table.grid) return;
-    this.table.reveal(keys[next], true);
-    this.details.uncover(this.table.rowOf(keys[next]));
+    if (!this.diagram.node.contains(document.activeElement)) this.scrollToRow(keys[next]);
   }
 
   /** Fold, unfold or toggle a row, the selected one by default. */
@@ -150,12 +148,18 @@ export class Explorer {
     const { search } = this.toolbar;
     if (search.text) {
       search.text = "";
+      if (this.selected !== null) this.scrollToRow(this.selected);
     } else if (this.selected !== null) {
       this.select(null);
     } else {
       return false;
     }
     return true;
+  }
+
+  private scrollToRow(key: string): void {
+    this.table.reveal(key, true);
+    this.details.uncover(this.table.rowOf(key));
   }
 
   private sort(order: Order | null): void {
@@ -167,7 +171,7 @@ export class Explorer {
   /** Put the diagram beside the table, or above it where it would be cut. */
   private arrange(): void {
     const room = this.node.clientWidth;
-    if (room) this.node.classList.toggle("hndl-stacked", !this.diagram.fitsBesideTable(room));
+    if (room) this.node.classList.toggle("hndl-stacked", this.diagram.goesAbove(room));
   }
 
   private get flat(): boolean {

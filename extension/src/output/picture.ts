@@ -49,7 +49,7 @@ export function toSvg(drawing: SVGSVGElement): Blob {
   }
   // CairoSVG and ImageMagick misplace a tspan in centred text.
   copy.querySelectorAll("text").forEach((label) => label.replaceChildren(label.textContent ?? ""));
-  copy.querySelectorAll("[class]").forEach((element) => element.removeAttribute("class"));
+  for (const element of [copy, ...copy.querySelectorAll("[class]")]) element.removeAttribute("class");
   copy.removeAttribute("style");
   const size = { width: copy.getAttribute("width"), height: copy.getAttribute("height") };
   copy.prepend(svg("rect", "", { ...size, fill: "#ffffff", stroke: "none" }));

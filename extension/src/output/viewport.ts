@@ -3,10 +3,12 @@
 import { html } from "./dom";
 
 const LARGEST = 4;
-export const SMALLEST_LEGIBLE = 0.75;
+const SMALLEST_LEGIBLE = 0.75;
 const SMALLEST_ACROSS = 0.5;
 const DRAG_THRESHOLD = 4;
 const EDGE = 28;
+/** The corner that the zoom buttons cover. */
+const BUTTONS = { width: 84, height: 32 };
 
 export class Viewport {
   readonly node = html("div", "viewport");
@@ -98,13 +100,16 @@ export class Viewport {
     let centre = width / 2;
     if (spine && width > room + 1) centre = Math.min(width - room / 2, Math.max(room / 2, middle(spine)));
     this.moved = false;
-    this.set({ scale, x: this.node.clientWidth / 2 - centre * scale, y: 0 });
+    const x = this.node.clientWidth / 2 - centre * scale;
+    const boxes = [...(this.drawing?.querySelectorAll<SVGRectElement>(".hndl-box > rect") ?? [])].map(rectangle);
+    const buttonsLeft = this.node.clientWidth - BUTTONS.width;
+    const covered = boxes.some(({ top, right }) => top * scale < BUTTONS.height && x + right * scale > buttonsLeft);
+    this.set({ scale, x, y: covered ? BUTTONS.height : 0 });
   }
 
   private boundsOf(key?: string): DOMRect | undefined {
     const outline = key && this.drawing?.querySelector<SVGRectElement>(`[data-node="${CSS.escape(key)}"] > rect`);
-    if (!outline) return undefined;
-    return new DOMRect(...[outline.x, outline.y, outline.width, outline.height].map(({ baseVal }) => baseVal.value));
+    return outline ? rectangle(outline) : undefined;
   }
 
   /** Some of the drawing always stays in the window. */
@@ -152,6 +157,10 @@ export class Viewport {
     window.addEventListener("pointerup", end, options);
     window.addEventListener("pointercancel", end, options);
   }
+}
+
+function rectangle({ x, y, width, height }: SVGRectElement): DOMRect {
+  return new DOMRect(...[x, y, width, height].map(({ baseVal }) => baseVal.value));
 }
 
 function middle({ x, width }: DOMRect): number {
