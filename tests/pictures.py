@@ -10,7 +10,9 @@ def assert_plainly_painted(text):
 
     def visit(element, inherited):
         tag = element.tag.partition("}")[2]
-        assert tag in ("svg", "g", "rect", "path", "text") and not {"style", "class"} & set(element.attrib)
+        assert tag in ("svg", "g", "rect", "path", "text") and not {"style", "class"} & set(element.attrib), (
+            element.attrib
+        )
         paint = {**inherited, **element.attrib}
         if tag not in ("svg", "g"):
             assert all(re.fullmatch("#[0-9a-f]{6}|none", paint[name]) for name in ("fill", "stroke"))

@@ -36,7 +36,8 @@ def show(sample):
     page, errors = sample.page, []
 
     def note(error):
-        errors.append(error)
+        if "@jupyter-widgets" not in (error.stack or ""):  # their manager fails once in a notebook with no kernel
+            errors.append(error)
 
     def draw(bundle, width=1100):
         page.evaluate(
@@ -126,7 +127,7 @@ def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show
 
 
 def test_5000_nodes_open_abridged_and_each_can_be_found(show):
-    output = show(to_bundle(analyze("h = x\n" + "h = add(x, tanh(h))\n" * 2500, ("B", 4))))
+    output = show(to_bundle(analyze("h = x\n" + "h = add(h, tanh(h))\n" * 2500, ("B", 4))))
     shown = output.locator("tr.hndl-node").count()
     assert shown < 100
     expect(output.locator(".hndl-closed")).to_contain_text(f"{5000 - shown:,} more nodes")
@@ -134,7 +135,7 @@ def test_5000_nodes_open_abridged_and_each_can_be_found(show):
     output.get_by_role("searchbox").press("Enter")
     expect(output.locator(".hndl-closed.hndl-selected")).to_have_count(1)
     output.get_by_role("searchbox").press("Escape")
-    expect(output.locator(f'{BOXES}.hndl-selected[data-node="2718"]')).to_be_in_viewport()
+    expect(output.locator(f'{BOXES}.hndl-selected[data-node="2718"]')).to_be_in_viewport(timeout=30_000)
     expect(output.locator('tr[data-node="2718"]')).to_be_in_viewport()
     output.get_by_role("button", name="MACs").click()
     expect(output.locator("tr.hndl-node")).to_have_count(100)

@@ -5,7 +5,7 @@ type Attributes = Record<string, string | number | boolean | null | undefined>;
 
 function fill<T extends Element>(element: T, classes: string, attributes: Attributes, children: Child[]): T {
   const names = classes.split(" ").filter(Boolean);
-  element.classList.add(...names.map((name) => `hndl-${name}`));
+  if (names.length) element.classList.add(...names.map((name) => `hndl-${name}`));
   for (const [name, value] of Object.entries(attributes)) {
     if (value !== null && value !== undefined) element.setAttribute(name, String(value));
   }

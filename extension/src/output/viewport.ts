@@ -93,7 +93,8 @@ export class Viewport {
   /** All of the drawing if it can still be read at that size, else the top of its whole width, else that of its spine. */
   private home(): void {
     const [width] = this.size;
-    const across = Math.max(SMALLEST_ACROSS, this.node.clientWidth / width);
+    const whole = this.node.clientWidth / width;
+    const across = whole >= SMALLEST_ACROSS ? whole : SMALLEST_LEGIBLE;
     const scale = Math.min(1, this.fitting >= SMALLEST_LEGIBLE ? this.fitting : across);
     const room = this.node.clientWidth / scale;
     const spine = this.boundsOf(this.drawing?.dataset.spine ?? "i0");
