@@ -3,83 +3,155 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
-from ...errors import HNDLError
-from ...haste import Deferred
 from ...language.flags import header_start
 from ...operator.checks import INITIALIZERS
 from ...operator.declaration import Operator
-from ...registry import Registry
-from ...values import COMPUTE_DTYPES, DTYPES, literal
+from .choices import value_items
 from .cursor import Call, Cursor, locate
-from .document import Document, is_constant
+from .document import Document
+from .flag_completion import complete_flags
 from .scope import Scope
-from .vocabulary import FLAGS, OPTIONS
+from .vocabulary import OPTIONS, Item
 
-_CHECKPOINT_NAMES = ("layer", "layers", "output", "component", "readout")
-
-
-class Item(NamedTuple):
-    text: str
-    kind: str
-    """`operator`, `block`, `tensor`, `constant`, `argument`, `option`, `value` or `keyword`."""
-    detail: str = ""
+_NEW_NAME = re.compile(r"\b(def\s+\w*(\([^)=]*)?|for\s+[\w\s,()]*)$")
+_AFTER_ARITHMETIC = re.compile(r"[-+*/%]\s*$")
 
 
 def complete(document: Document, before: str) -> tuple[str, list[Item]]:
     """The text just before the cursor that a completion replaces, and all that could stand there, likeliest first."""
     line = before.rpartition("\n")[2]
     if header_start(line) is not None:
-        return _in_flags(document, line)
+        return complete_flags(document, line)
     cursor = locate(before)
-    naming = re.search(r"\b(def\s+\w*(\([^)=]*)?|for\s+[\w\s,()]*)$", cursor.line) and " in " not in cursor.line
-    if cursor.in_comment or naming or (not cursor.quote and (cursor.word[:1].isdigit() or cursor.line.endswith("."))):
+    in_new_name = _NEW_NAME.search(cursor.line) and " in " not in cursor.line
+    in_number = not cursor.quote and (cursor.word[:1].isdigit() or cursor.line.endswith("."))
+    if cursor.in_comment or in_new_name or in_number:
         return cursor.word, []
-    return cursor.word, list(_in_code(document, Scope(document, len(before)), cursor))
+    items = _Candidates(document, Scope(document, len(before)), cursor).all()
+    return cursor.word, list(dict.fromkeys(items))
 
 
-def _in_code(document: Document, scope: Scope, cursor: Cursor) -> Iterator[Item]:
-    call, registry = cursor.call, document.registry
-    operator = registry.get(call.name) if call and call.name not in scope else None
-    if call and operator:
-        values = list(_values(registry, scope, call, operator))
-        if cursor.quote:
-            yield from (Item(value, "value", detail) for value, detail in values if _fits_in_quotes(value))
+class _Candidates:
+    """The language's rules for what may stand where, in the order of what a writer most likely means."""
+
+    def __init__(self, document: Document, scope: Scope, cursor: Cursor) -> None:
+        self.registry = document.registry
+        self.scope = scope
+        self.cursor = cursor
+
+    def all(self) -> Iterator[Item]:
+        call = self.cursor.call
+        operator = self.registry.get(call.name) if call and call.name not in self.scope else None
+        if call and operator:
+            yield from value_items(self.registry, self.scope, call, operator, quoted=bool(self.cursor.quote))
+        if self.cursor.quote:
+            return
+        if _AFTER_ARITHMETIC.search(self.cursor.line):
+            yield from self._variables("constant")
+        elif not call:
+            yield from self._outside_calls()
+        elif call.name in ("range", *INITIALIZERS):
+            yield from self._variables("constant")
+        elif operator:
+            yield from self._in_operator(call, operator)
         else:
-            yield from (Item(literal(value), "value", detail) for value, detail in values)
-    if cursor.quote:
-        return
-    if call and not call.keyword and not call.nested and call.arguments[-1][1] == cursor.word:
-        yield from _keywords(scope, call, operator)
-        if any(keyword for keyword, _ in call.arguments):
+            yield from self._in_block(call)
+
+    def _outside_calls(self) -> Iterator[Item]:
+        line = self.cursor.line
+        if not line.rpartition(";")[2].strip():
+            # A statement is nearly always a call. A variable can begin one only to be assigned again.
+            yield from self._calls()
+            yield from self._variables("tensor", "constant")
+            if not line.strip():
+                yield Item("for", "keyword")
+                yield Item("def", "keyword")
+            if line[:1].isspace():
+                yield Item("return", "keyword")
+        elif re.search(r"\bin\s+$", line):
+            yield Item("range", "operator", "Repeat a number of times.", needs_arguments=True)
+            yield from self._variables("constant", "tensor")
+        else:
+            yield from self._variables("tensor", "constant")
+            yield from self._calls()
+
+    def _in_operator(self, call: Call, operator: Operator) -> Iterator[Item]:
+        if call.keyword:
+            yield from self._after_keyword(call.keyword, operator)
+            return
+        keywords = list(self._operator_keywords(call, operator)) if self._starts_argument(call) else []
+        earlier = call.arguments[:-1]
+        if any(keyword for keyword, _ in earlier):
+            yield from keywords
             return
 
-    wanted = {"tensor", "constant"}
-    if call and operator and call.keyword:
-        wanted = {"constant"} if call.keyword in (*operator.args, *OPTIONS) else {"tensor"}
-    for name, variable in reversed(scope.items()):
-        if variable.kind in wanted or (variable.kind == "block" and "tensor" in wanted):
-            yield Item(name, variable.kind, variable.detail)
-    if call and call.keyword == "init":
-        yield from (Item(name, "operator", "An initializer.") for name in INITIALIZERS)
-    if "tensor" in wanted and not (call and call.name in ("range", *INITIALIZERS)):
-        yield from (Item(alias, "operator", registry[alias].summary) for alias in registry if alias not in scope)
-    if not call and not cursor.line.strip():
-        yield from (Item(word, "keyword") for word in ("for", "def", "return"))
-    elif re.search(r"\bin\s+$", cursor.line):
-        yield Item("range", "operator", "Repeat a number of times.")
+        # Tensors come first in a call, then values by position, then keywords.
+        texts = [text for _, text in earlier]
+        unsure = any(self.scope.is_guessed(text) for text in texts)
+        only_tensors = all(self.scope.is_tensor(text) or self.scope.is_guessed(text) for text in texts)
+        required = [port for port in operator.pattern.inputs if not port.optional]
+        variadic = operator.pattern.inputs[0].variadic
+        takes_tensor = only_tensors and (variadic or len(earlier) < len(required))
+        needs_tensor = takes_tensor and (len(earlier) < 2 if variadic else len(required) > 1)
+        filled = self.scope.parameters(Call(call.name, [*earlier, (None, "")]), operator)[-1]
+        takes_value = filled is not None or unsure
 
+        if needs_tensor:
+            yield from self._variables("tensor")
+            yield from self._calls()
+        if takes_value:
+            yield from self._variables("constant")
+        if takes_tensor:
+            yield from self._variables("tensor")
+        yield from keywords
+        if takes_tensor:
+            yield from self._calls()
+            yield from self._variables("constant")  # after a mistake, `b = a` looks like a constant whatever `a` is
 
-def _fits_in_quotes(value: Any) -> bool:
-    """A checkpoint's names are not ours, and must not be able to end the string that they are put in."""
-    return isinstance(value, str) and value.isprintable() and not set(value) & set("\"'\\")
+    def _after_keyword(self, keyword: str, operator: Operator) -> Iterator[Item]:
+        if keyword == "init":
+            yield from (Item(name, "operator", "An initializer.") for name in INITIALIZERS)
+        if keyword in operator.args or keyword in OPTIONS:
+            yield from self._variables("constant")
+        else:
+            yield from self._variables("tensor")
+            yield from self._calls()
 
+    def _in_block(self, call: Call) -> Iterator[Item]:
+        """A block's parameters have no types, and a misspelled name has no parameters, so anything may be passed."""
+        keywords = list(self._block_keywords(call)) if self._starts_argument(call) else []
+        if not call.keyword and any(keyword for keyword, _ in call.arguments):
+            yield from keywords
+            return
+        yield from self._variables("tensor", "constant")
+        yield from keywords
+        yield from self._calls()
 
-def _keywords(scope: Scope, call: Call, operator: Operator | None) -> Iterator[Item]:
-    if operator:
-        given = set(scope.parameters(call, operator)[:-1])
+    def _starts_argument(self, call: Call) -> bool:
+        return not call.keyword and not call.nested and call.arguments[-1][1] == self.cursor.word
+
+    def _variables(self, *kinds: str) -> Iterator[Item]:
+        """The latest first."""
+        for name, variable in reversed(self.scope.items()):
+            if variable.kind in kinds or variable.guessed:
+                yield Item(name, variable.kind, variable.detail)
+
+    def _calls(self) -> Iterator[Item]:
+        for name, variable in reversed(self.scope.items()):
+            if variable.kind == "block":
+                required = [text for text in variable.parameters if "=" not in text]
+                yield Item(name, "block", variable.detail, needs_arguments=len(required) > 1)
+        aliases = [alias for alias in self.registry if alias not in self.scope]
+        if self.cursor.word:
+            aliases.sort(key=len)  # the plain operator has the shortest name of its family: conv before conv1d
+        for alias in aliases:
+            operator = self.registry[alias]
+            yield Item(alias, "operator", operator.summary, _needs_arguments(operator))
+
+    def _operator_keywords(self, call: Call, operator: Operator) -> Iterator[Item]:
+        given = set(self.scope.parameters(call, operator)[:-1])
         for name, arg in operator.args.items():
             if name not in (*given, "input_count"):
                 yield Item(f"{name}=", "argument", arg.help)
@@ -89,69 +161,20 @@ def _keywords(scope: Scope, call: Call, operator: Operator | None) -> Iterator[I
         for name, meaning in OPTIONS.items():
             if name not in given and (name != "policy" or operator.policies):
                 yield Item(f"{name}=", "option", meaning)
-    elif call.name in scope and scope[call.name].kind == "block":
-        own = {text.partition("=")[0].strip(): text for text in scope[call.name].parameters}
-        for name, detail in ({key: OPTIONS[key] for key in ("name", "trainable")} | own).items():
-            if name not in (keyword for keyword, _ in call.arguments):
-                yield Item(f"{name}=", "argument" if name in own else "option", detail)
+
+    def _block_keywords(self, call: Call) -> Iterator[Item]:
+        if call.name not in self.scope or self.scope[call.name].kind != "block":
+            return
+        given = {keyword for keyword, _ in call.arguments}
+        own = {text.partition("=")[0].strip(): text for text in self.scope[call.name].parameters}
+        for name, text in own.items():
+            if name not in given:
+                yield Item(f"{name}=", "argument", text)
+        for name in ("name", "trainable"):
+            if name not in given and name not in own:
+                yield Item(f"{name}=", "option", OPTIONS[name])
 
 
-def _values(registry: Registry, scope: Scope, call: Call, operator: Operator) -> Iterable[tuple[Any, str]]:
-    """The values that the argument under the cursor can take, where they can be listed."""
-    names = scope.parameters(call, operator)
-    name = names[-1]
-    if name == "policy":
-        return [
-            (key, ", ".join(f"{arg}={literal(value)}" for arg, value in policy.requires.items()))
-            for key, policy in operator.policies.items()
-        ]
-    if operator.builtin and operator.alias == "pretrained" and name in (*_CHECKPOINT_NAMES, "source", "provider"):
-        given = {key: scope.value_of(text) for key, (_, text) in zip(names[:-1], call.arguments) if key}
-        return _of_checkpoint(registry, name, {key: value for key, value in given.items() if value is not None})
-    arg = operator.args.get(name or "")
-    if (arg and arg.type is bool) or (name == "trainable" and not call.nested):
-        return [(True, ""), (False, "")]
-    default = operator.defaults.get(name or "")
-    return [(value, "the default" if value == default else "") for value in (*arg.choices, *arg.words)] if arg else []
-
-
-def _of_checkpoint(registry: Registry, name: str, given: dict[str, Any]) -> Iterable[tuple[str, str]]:
-    from ...pretrained.names import choices, known_sources
-
-    if name == "source":
-        return [(source, "in the local cache") for source in known_sources()]
-    if name == "provider":
-        return [(provider, "") for provider in registry.providers]
-    if not isinstance(source := given.pop("source", None), str):
-        return []
-    try:
-        return choices(source, name, given, registry)
-    except Deferred:
-        raise
-    except HNDLError:  # the line's own diagnostic tells why
-        return []
-
-
-def _in_flags(document: Document, line: str) -> tuple[str, list[Item]]:
-    word = re.split(r"[^\w-]", line)[-1]
-    lead = line[: len(line) - len(word)]
-    flag = ([""] + re.findall(r"(?<=\s)--?[\w-]+", lead))[-1]
-    adjacent = lead.rstrip(" =").endswith(flag or "\n")
-    variables = {name: value for name, value in list(document.namespace.items()) if not name.startswith("_")}
-    items: Iterable[Item] = ()
-    if lead.endswith("@"):
-        tensors = (name for name, value in variables.items() if type(value).__name__ in ("Tensor", "ndarray"))
-        items = (Item(name, "tensor", str(list(variables[name].shape))) for name in tensors)
-    elif lead.endswith(":") and flag in ("-i", "-o", "--input", "--output"):
-        items = (Item(name, "value") for name in DTYPES)
-    elif flag == "--dtype" and adjacent:
-        items = (Item(name, "value") for name in COMPUTE_DTYPES)
-    elif flag == "--device" and adjacent:
-        items = (Item(name, "value") for name in ("auto", "cpu", "cuda", "mps"))
-    elif flag == "--registry" and adjacent:
-        items = (Item(name, "constant") for name, value in variables.items() if type(value) is Registry)
-    elif flag == "--use" and not word.startswith("-"):
-        items = (Item(name, "constant", document.show(v)) for name, v in variables.items() if is_constant(v))
-    elif lead.endswith(" ") and word[:1] in ("", "-") and not (adjacent and FLAGS.get(flag, ("",))[0]):
-        items = (Item(name, "option", meaning) for name, (_, meaning) in FLAGS.items())
-    return word, list(items)
+def _needs_arguments(operator: Operator) -> bool:
+    ports = [port for port in operator.pattern.inputs if not port.optional]
+    return len(ports) > 1 or any(port.variadic for port in ports) or any(arg.required for arg in operator.args.values())

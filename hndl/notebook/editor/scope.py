@@ -29,6 +29,8 @@ class Variable(NamedTuple):
     """Those of a block, as its `def` writes them."""
     value: Any = None
     """That of a constant which is the same each time."""
+    guessed: bool = False
+    """Whether it is a block's parameter, whose kind only the calls decide."""
 
 
 def _within(statements: list[s.Statement]) -> Iterator[s.Statement]:
@@ -74,7 +76,7 @@ class Scope(dict[str, Variable]):
                 self[node.name.name] = Variable("block", f"({', '.join(texts)})", tuple(texts))
                 if inside:
                     for position, (name, default) in enumerate(node.parameters):
-                        self[name.name] = Variable("constant" if position or default else "tensor")
+                        self[name.name] = Variable("constant" if position or default else "tensor", guessed=not default)
                     self._read(statement.body, last=True)
                 continue
             if isinstance(node, s.For):
@@ -117,6 +119,11 @@ class Scope(dict[str, Variable]):
         """Whether an argument, as written, passes a tensor."""
         match = re.match(r"([^\W\d]\w*)\s*(\()?", text)
         return bool(match and (match[2] or (match[1] in self and self[match[1]].kind == "tensor")))
+
+    def is_guessed(self, text: str) -> bool:
+        """Whether an argument, as written, may as well be a tensor as a constant."""
+        name = text.strip()
+        return name in self and self[name].guessed
 
     def value_of(self, text: str) -> Any:
         name = text.strip()

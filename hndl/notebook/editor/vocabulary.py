@@ -1,6 +1,18 @@
-"""One line of help for each word that no operator declares."""
+"""An entry of the completion list, and a line of help for each word that no operator declares."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Item(NamedTuple):
+    text: str
+    kind: str
+    """`operator`, `block`, `tensor`, `constant`, `argument`, `option`, `value` or `keyword`."""
+    detail: str = ""
+    needs_arguments: bool = False
+    """Whether a call or a flag is incomplete until something follows its name."""
+
 
 OPTIONS = {
     "name": "The node's id, in the table and in `model[...]`.",
