@@ -31,7 +31,9 @@ print("same", same, "figures", len(plt.get_fignums()))
 
 class Kernel:
     def __init__(self, client):
-        self.client, self.seen, self.comm = client, [], uuid.uuid4().hex
+        self.client = client
+        self.seen = []
+        self.comms = {main: uuid.uuid4().hex for main in (False, True)}  # one for each shell, as the extension has
         request = client.session.msg("create_subshell_request", {})
         client.control_channel.send(request)
         self.subshell = client.get_control_msg(timeout=60)["content"]["subshell_id"]
@@ -55,7 +57,7 @@ class Kernel:
         return self.finish(self.client.execute(code))
 
     def send(self, kind, main=False, **content):
-        message = self.client.session.msg(kind, {"comm_id": self.comm, **content})
+        message = self.client.session.msg(kind, {"comm_id": self.comms[main], **content})
         message["header"]["subshell_id"] = None if main else self.subshell
         self.client.shell_channel.send(message)
         caused = self.finish(message["header"]["msg_id"])
@@ -82,13 +84,15 @@ def kernel(tmp_path, monkeypatch):
 def test_requests_leave_no_trace_and_do_not_disturb_a_training_cell(kernel, tmp_path):
     assert kernel.send("comm_open", target_name="hndl.editor", data={}) is None
     kernel.run("%load_ext hndl")
-    assert kernel.send("comm_open", target_name="hndl.editor", data={}) == {"protocol": 1}
+    for main in (False, True):
+        assert kernel.send("comm_open", main, target_name="hndl.editor", data={}) == {"protocol": 1}
 
     assert kernel.analyze(CELL) == {"pending": ["loading PyTorch"]}
     assert printed(kernel.run("import sys; print('torch' in sys.modules)")) == "False\n"
     assert kernel.analyze(CELL, patient=True)["hints"][0]["value"] == "[B, 8]"
     assert "fault" in kernel.send("comm_msg", data={"kind": "analyze", "before": 7})
     assert printed(kernel.run("print(len(In), 'model' in globals())")) == "4 False\n"
+    assert kernel.analyze(CELL, patient=True)["pending"] == []  # the last reply before the cell is the main shell's
 
     training = kernel.client.execute(TRAINING)
     kernel.until(lambda message: "started" in message["content"].get("text", ""))
@@ -98,3 +102,10 @@ def test_requests_leave_no_trace_and_do_not_disturb_a_training_cell(kernel, tmp_
         assert kernel.until(lambda message: message["msg_type"] == "status")["content"]["execution_state"] == "busy"
         (tmp_path / f"step{step}").touch()
     assert printed(kernel.finish(training)) == "started\nfrom a thread\nsame True figures 1\n"
+
+
+def test_the_kernel_stays_busy_during_the_cell_that_loads_the_extension(kernel):
+    kernel.client.execute("%load_ext hndl\nimport time; print('started', flush=True); time.sleep(600)")
+    kernel.until(lambda message: "started" in message["content"].get("text", ""))
+    assert kernel.send("comm_open", target_name="hndl.editor", data={}) == {"protocol": 1}
+    assert kernel.until(lambda message: message["msg_type"] == "status")["content"]["execution_state"] == "busy"

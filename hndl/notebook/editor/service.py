@@ -15,7 +15,8 @@ TARGET = "hndl.editor"
 PROTOCOL = 1
 """The extension is installed with the server and this package with the kernel, so the two can differ in age."""
 
-_QUICK_TURN, _TYPING_PAUSE = 0.0002, 5
+_QUICK_TURN = 0.0002
+_TYPING_PAUSE = 5
 
 
 def serve(shell: Any) -> None:
@@ -31,8 +32,12 @@ class _Server:
     """Answers requests so that a cell which runs at the same time cannot tell."""
 
     def __init__(self, shell: Any, kernel: Any) -> None:
-        self._shell, self._kernel = shell, kernel
-        self._lock, self._running, self._cell = threading.Lock(), False, shell.get_parent()
+        self._shell = shell
+        self._kernel = kernel
+        self._lock = threading.Lock()
+        self._cell = shell.get_parent()
+        # The cell that loads us may go on for long. A silent request is no cell, and fires no event at its end.
+        self._running = self._cell.get("content", {}).get("silent") is False
         self._interval = sys.getswitchinterval()
         self._relapse: asyncio.TimerHandle | None = None
         shell.events.register("pre_run_cell", lambda _: self._set_running(True))
@@ -75,7 +80,8 @@ class _Server:
     def _set_running(self, running: bool) -> None:
         if threading.current_thread() is threading.main_thread():
             with self._lock:
-                self._running, self._cell = running, self._shell.get_parent()
+                self._running = running
+                self._cell = self._shell.get_parent()
 
     def _still_busy(self, parent: dict[str, Any]) -> None:
         """Each request ends with "idle", even beside a running cell, and servers shut idle kernels down."""
