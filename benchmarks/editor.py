@@ -29,7 +29,7 @@ TIME_NEXT_KEY = """wanted => { window.taken = new Promise(resolve => {
     let start;
     document.addEventListener("keydown", event => { start = event.timeStamp }, {once: true, capture: true});
     const observer = new MutationObserver(() => {
-        if ([...document.querySelectorAll(".hndl-note-text")].at(-1)?.textContent === wanted) {
+        if ([...document.querySelectorAll(".hndl-note-text")].at(-1)?.shadowRoot.textContent === wanted) {
             observer.disconnect();
             requestAnimationFrame(() => resolve(performance.now() - start));
         }

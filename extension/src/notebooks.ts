@@ -12,6 +12,13 @@ import { Host } from "./editor/host";
 import { pointAt } from "./editor/pointer";
 import { INSERT_CELL, POINT_AT_LINE } from "./events";
 
+const preparations = new WeakMap<NotebookPanel, Promise<unknown>>();
+
+/** Make a notebook's editors wait until `preparation` has loaded `hndl`, so that they do not tell the user to. */
+export function holdRequests(panel: NotebookPanel, preparation: Promise<unknown>): void {
+  preparations.set(panel, Promise.allSettled([preparation]));
+}
+
 class Notebooks {
   private readonly changed = new Signal<this, NotebookPanel>(this);
 
@@ -23,13 +30,20 @@ class Notebooks {
   hostFor(model: CodeEditor.IModel): Host {
     const holds = (panel: NotebookPanel) => panel.content.widgets.some((cell) => cell.model === model);
     return {
-      ask: async (request) => {
+      ask: async (request, onStart) => {
         const panel = this.tracker.find(holds);
+        if (panel) {
+          await Promise.all([panel.sessionContext.ready, preparations.get(panel)]);
+        }
         const kernel = panel?.sessionContext.session?.kernel;
         if (!kernel || kernel.status === "dead") {
           throw new Unavailable(panel ? "shapes appear here when a kernel is running" : "");
         }
-        return Connection.of(kernel).ask(request);
+        return Connection.of(kernel).ask(request, onStart);
+      },
+      waitsForCell: (patient) => {
+        const kernel = this.tracker.find(holds)?.sessionContext.session?.kernel;
+        return !!kernel && Connection.of(kernel).waitsForCell(patient);
       },
       watch: (listener) => {
         const slot = (_: this, panel: NotebookPanel) => holds(panel) && listener();

@@ -7,6 +7,27 @@ from playwright.sync_api import expect
 expect.set_options(timeout=float(os.environ.get("HNDL_BROWSER_WAIT", 60)) * 1000)
 
 
+def put(lab, index, text):
+    lab.page.evaluate(
+        "([index, text]) => jupyterapp.shell.currentWidget.model.cells.get(index).sharedModel.setSource(text)",
+        [index, text],
+    )
+    return Editor(lab.cell(index))
+
+
+def start(lab, index, text):
+    """Run a cell without waiting for it."""
+    put(lab, index, text)
+    lab.page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
+    lab.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+
+
+def source(lab, index):
+    """The text that would be saved."""
+    script = "index => jupyterapp.shell.currentWidget.model.cells.get(index).sharedModel.getSource()"
+    return lab.page.evaluate(script, index)
+
+
 class Editor:
     def __init__(self, container):
         self.page, self.root = container.page, container.locator(".cm-editor").first
@@ -29,6 +50,10 @@ class Editor:
                 return copy.textContent;
             }).join("\\n")"""
         )
+
+    @property
+    def visible_entries(self):
+        return self.entries.filter(visible=True)
 
     def go_to_end(self, number):
         self.line(number).click(position={"x": 5, "y": 5})

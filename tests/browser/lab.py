@@ -18,15 +18,30 @@ CHROMIUM = os.environ.get("HNDL_CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
 THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
-_SETTINGS = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
-}
+SLOWDOWN = float(os.environ.get("HNDL_BROWSER_SLOWDOWN", 1))
+"""How many times slower than it could the page runs, in every test."""
+DEFAULT_SETTINGS = {"apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False}}
+"""JupyterLab as it is installed, except that it stays offline."""
+_SETTINGS = {**DEFAULT_SETTINGS, "notebook-extension/tracker": {"windowingMode": "none"}}
 
 
 class Lab:
     def __init__(self, page, folder, address):
         self.page, self.folder, self.address = page, folder, address
+        self.devtools = page.context.new_cdp_session(page)
+        self._slow_down(SLOWDOWN)
+
+    def _slow_down(self, rate):
+        self.devtools.send("Emulation.setCPUThrottlingRate", {"rate": rate})
+
+    @contextlib.contextmanager
+    def throttled(self, rate=6):
+        """Run the page as a slow laptop would."""
+        self._slow_down(rate)
+        try:
+            yield
+        finally:
+            self._slow_down(SLOWDOWN)
 
     def open(self, name, cells=None):
         """Open a notebook, after writing it if `cells` are given."""
@@ -71,9 +86,9 @@ class Lab:
 
 
 @contextlib.contextmanager
-def jupyterlab(folder, width=1360, height=1000, scale=1):
+def jupyterlab(folder, width=1360, height=1000, scale=1, settings=_SETTINGS):
     folder = Path(folder)
-    for plugin, values in _SETTINGS.items():
+    for plugin, values in settings.items():
         path = folder / ".settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))

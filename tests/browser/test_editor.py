@@ -4,7 +4,9 @@ import re
 
 import nbformat
 import pytest
-from editing import Editor, expect
+from editing import Editor, expect, put, start
+
+import hndl
 
 pytestmark = pytest.mark.browser
 
@@ -22,21 +24,6 @@ def notebook(lab):
     lab.run(0)
     yield lab
     assert [stack for stack in lab.errors if "jupyterlab-hndl" in stack] == []
-
-
-def put(lab, index, text):
-    lab.page.evaluate(
-        "([index, text]) => jupyterapp.shell.currentWidget.model.cells.get(index).sharedModel.setSource(text)",
-        [index, text],
-    )
-    return Editor(lab.cell(index))
-
-
-def start(lab, index, text):
-    """Run a cell without waiting for it."""
-    put(lab, index, text)
-    lab.page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
-    lab.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
 
 
 def test_type_a_mistake_fix_it_see_the_shapes_and_run(notebook):
@@ -133,7 +120,8 @@ class Slow(torch.nn.Identity): pass"""
         notebook.page.wait_for_timeout(20)
     editor.root.evaluate(
         """root => new MutationObserver(() => {
-            window.stale ||= [...root.querySelectorAll(".hndl-note")].some(note => note.textContent.includes("77"));
+            const shapes = [...root.querySelectorAll(".hndl-note-text")];
+            window.stale ||= shapes.some(shape => shape.shadowRoot.textContent.includes("77"));
         }).observe(root, {subtree: true, childList: true})"""
     )
     put(notebook, 1, f'%%hndl -i B,5 --registry mine\nslow()\nlinear("{HOSTILE}")')
@@ -189,14 +177,6 @@ def test_it_recovers_from_a_restart(notebook):
     expect(editor.shapes).to_have_text(["[B, 3]"])
 
 
-def test_the_launcher_opens_a_notebook_that_shows_shapes(notebook):
-    notebook.command("launcher:create")
-    notebook.page.locator(".jp-LauncherCard", has_text="HNDL").click()
-    editor = Editor(notebook.page.locator(".jp-Cell", has_text="watch the shapes"))
-    expect(editor.shapes.last).to_have_text("[B, 10]")
-    assert not editor.underlines.count()
-
-
 def test_a_file_has_shapes_and_a_preview_from_a_kernel_that_ends_with_it(notebook):
     page, sessions = notebook.page, "[...jupyterapp.serviceManager.sessions.running()].filter(s => s.type === 'hndl')"
     (notebook.folder / "net.hndl").write_bytes(b"# hndl: -i B,4\r\nlinear(8)")
@@ -217,6 +197,38 @@ def test_a_file_has_shapes_and_a_preview_from_a_kernel_that_ends_with_it(noteboo
     notebook.command("application:close")
     page.wait_for_function(f"{sessions}.length === 0")
     assert (notebook.folder / "net.hndl").read_bytes().endswith(b'linear(8)\r\nlinear(300, name="head"); zzz()')
+
+
+def test_a_file_from_the_launcher_has_shapes_and_a_preview_only_while_it_is_called_hndl(notebook):
+    def rename(old, new):
+        page.evaluate("async paths => { await jupyterapp.serviceManager.contents.rename(...paths) }", [old, new])
+
+    def wait_for_kernels(*paths):
+        running = "[...jupyterapp.serviceManager.sessions.running()].filter(s => s.type === 'hndl').map(s => s.path)"
+        page.wait_for_function(f"wanted => {running}.join() === wanted", arg=",".join(paths))
+
+    page = notebook.page
+    notebook.command("launcher:create")
+    page.locator(".jp-LauncherCard", has_text="HNDL File").click()
+    editor, preview = Editor(page.locator(".jp-FileEditor")), page.locator(".hndl-preview")
+    expect(editor.shapes.last).to_have_text("[B, 10]")
+    expect(preview).to_contain_text("20,490")
+    assert hndl.resolve_file(notebook.folder / "untitled.hndl").nodes[-1].op == "linear"
+
+    rename("untitled.hndl", "net.py")
+    expect(preview).to_have_count(0)
+    expect(page.locator(".jp-FileEditor :is(.hndl-editor, .hndl-note)")).to_have_count(0)
+    wait_for_kernels()
+    (notebook.folder / "nets").mkdir()
+    rename("net.py", "nets/net.hndl")
+    expect(editor.shapes.last).to_have_text("[B, 10]")
+    expect(preview).to_contain_text("20,490")
+    wait_for_kernels("nets/*.hndl")
+    rename("nets/net.hndl", "moved.hndl")
+    wait_for_kernels("*.hndl")
+    expect(preview).to_have_count(1)
+    notebook.command("application:close")
+    wait_for_kernels()
 
 
 def test_notebook_7_has_the_shapes_and_the_output(notebook):

@@ -3,19 +3,31 @@
 import { Compartment, EditorState, Extension, Prec, StateEffect } from "@codemirror/state";
 import { tooltips, ViewPlugin } from "@codemirror/view";
 
-import { cards } from "./cards";
 import { completion } from "./completion";
 import { hints } from "./hints";
 import { Host, host } from "./host";
+import { hover } from "./hover";
 import { magicLine, support } from "./language";
 import { live } from "./live";
 import { pointer } from "./pointer";
 import { problems } from "./problems";
+import { signature } from "./signature";
 
 export function features(source: Host): Extension {
   // A cell clips what sticks out of it, so tooltips live outside.
   const outside = tooltips({ parent: document.body });
-  return [host.of(source), Prec.highest(support), outside, hints, problems, live, completion, cards, pointer];
+  return [
+    host.of(source),
+    Prec.highest(support),
+    outside,
+    hints,
+    problems,
+    live,
+    completion,
+    signature,
+    hover,
+    pointer,
+  ];
 }
 
 export function cellFeatures(source: Host): Extension {

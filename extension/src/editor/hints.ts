@@ -1,9 +1,11 @@
 /** The column of notes at the ends of the lines. */
 
 import { countColumn, EditorState, MapMode, StateEffect, StateField } from "@codemirror/state";
-import { Decoration, EditorView, WidgetType } from "@codemirror/view";
+import { Decoration, DecorationSet, EditorView, WidgetType } from "@codemirror/view";
 
 import { element } from "./dom";
+import { WAITING_FOR_CELL } from "./host";
+import { typingOverLines } from "./typing";
 
 /** Notes line up this far right at most, so that one long line does not push them all out of sight. */
 const FARTHEST_COLUMN = 56;
@@ -24,7 +26,22 @@ interface Notes {
   stale: boolean;
 }
 
+/** Says why shapes or completions are late. It stands on the line that was edited last. */
+interface Delay {
+  of: "shapes" | "completions";
+  reason: string | null;
+  at: number;
+}
+
 export const setNotes = StateEffect.define<Note[]>();
+export const setDelay = StateEffect.define<Delay>();
+
+/** Text that never becomes source: neither the browser's editing nor CodeMirror looks into a shadow root. */
+function uneditable(className: string, text: string): HTMLElement {
+  const made = element("span", className);
+  made.attachShadow({ mode: "open" }).append(text);
+  return made;
+}
 
 class NoteWidget extends WidgetType {
   constructor(
@@ -43,9 +60,9 @@ class NoteWidget extends WidgetType {
     const { kind, text, aside, title } = this.note;
     const made = element("span", `hndl-note hndl-note-${kind}`);
     if (text) {
-      made.append(element("span", "hndl-note-text", text));
+      made.append(uneditable("hndl-note-text", text));
     }
-    made.append(element("span", "hndl-note-aside", aside ?? ""));
+    made.append(uneditable("hndl-note-aside", aside ?? ""));
     made.style.marginLeft = this.margin;
     made.title = title ?? "";
     made.setAttribute("aria-hidden", "true");
@@ -74,9 +91,37 @@ const notes = StateField.define<Notes>({
   },
 });
 
-function decorate(state: EditorState) {
+const delays = StateField.define<Delay[]>({
+  create: () => [],
+  update(value, { docChanged, effects, newSelection }) {
+    if (docChanged && value.length) {
+      value = value.map((delay) => ({ ...delay, at: newSelection.main.head }));
+    }
+    for (const effect of effects) {
+      if (effect.is(setDelay)) {
+        const others = value.filter(({ of }) => of !== effect.value.of);
+        value = effect.value.reason ? [...others, effect.value] : others;
+      }
+    }
+    return value;
+  },
+});
+
+export function waitsForCell(state: EditorState): boolean {
+  return state.field(delays).some(({ reason }) => reason?.endsWith(WAITING_FOR_CELL));
+}
+
+function notesByLine(state: EditorState): Map<number, Note> {
   const byLine = new Map(state.field(notes).placed.map(({ at, note }) => [state.doc.lineAt(at).number, note]));
-  const rows = [...byLine].map(([number, note]) => {
+  for (const { at, reason } of state.field(delays)) {
+    const line = state.doc.lineAt(at).number;
+    byLine.set(line, { line, kind: "notice", text: byLine.get(line)?.text ?? "", aside: `${reason}…` });
+  }
+  return byLine;
+}
+
+function decorate(state: EditorState): DecorationSet {
+  const rows = [...notesByLine(state)].map(([number, note]) => {
     const line = state.doc.line(number);
     return { end: line.to, width: countColumn(line.text, state.tabSize), note };
   });
@@ -93,7 +138,9 @@ function decorate(state: EditorState) {
 
 export const hints = [
   notes,
-  EditorView.decorations.compute([notes], decorate),
+  delays,
+  typingOverLines,
+  EditorView.decorations.compute([notes, delays], decorate),
   EditorView.editorAttributes.compute([notes], (state) => ({
     class: state.field(notes).stale ? "hndl-editor hndl-stale" : "hndl-editor",
   })),

@@ -28,6 +28,10 @@ export function magicLine(doc: Text): number {
   return 0;
 }
 
+export function isFlagsLine(text: string): boolean {
+  return FLAGS_LINE.test(text);
+}
+
 function flagToken(stream: StringStream): string | null {
   if (/\s/.test(stream.string[stream.pos - 1]) && stream.match(/^--?[A-Za-z][\w-]*/)) {
     return "meta";

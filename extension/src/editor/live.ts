@@ -6,8 +6,8 @@ import { EditorState, Text } from "@codemirror/state";
 import { EditorView, ViewPlugin, ViewUpdate } from "@codemirror/view";
 
 import { Unavailable } from "./connection";
-import { Note, setNotes } from "./hints";
-import { host } from "./host";
+import { Note, setDelay, setNotes } from "./hints";
+import { ask, host } from "./host";
 import { magicLine } from "./language";
 import { underline } from "./problems";
 import { Problem, Reply } from "./protocol";
@@ -23,14 +23,28 @@ function namingCheckpoint({ doc, selection }: EditorState): boolean {
   return /["']hf:[^"']*$/.test(line.text.slice(0, selection.main.head - line.from));
 }
 
-function notesFor(reply: Reply<"analyze">, problems: Problem[], waiting: boolean): Note[] {
+/** The patient request that is out. */
+interface SlowWork {
+  /** What keeps the kernel from starting on it. */
+  wait: string | null;
+}
+
+function describe(work: string, slow: SlowWork | null): string {
+  return slow?.wait ? `${work}: ${slow.wait}…` : `${work}…`;
+}
+
+function notesFor(doc: Text, reply: Reply<"analyze">, problems: Problem[], slow: SlowWork | null): Note[] {
   const notes = new Map<number, Note>();
   for (const { line, value, inferred, passes } of reply.hints ?? []) {
     const title = [...passes.map((shape, index) => `${index + 1}.  ${shape}`), ...inferred].join("\n");
     notes.set(line, { line, kind: "shape", text: value, aside: inferred.join("  "), title });
   }
   for (const { line, text } of reply.waits ?? []) {
-    notes.set(line, { line, kind: "notice", text: "", aside: waiting ? `${text}…` : "…" });
+    notes.set(line, { line, kind: "notice", text: "", aside: slow ? describe(text, slow) : "…" });
+  }
+  if (slow?.wait && reply.pending.length && !reply.waits?.length) {
+    const first = notice(doc, describe(reply.pending[0], slow));
+    notes.set(first.line, { ...first, text: notes.get(first.line)?.text ?? "" });
   }
   for (const { place, severity, message } of [...problems].reverse()) {
     const [line, old] = [place[2], notes.get(place[2])];
@@ -50,7 +64,7 @@ class Live {
   private version = 0;
   private asked = -1;
   private hurrying = false;
-  private waiting = false;
+  private slow: SlowWork | null = null;
   private typing = false;
   private shown: { version: number; reply: Reply<"analyze">; settled: boolean } | null = null;
   private readonly observer: IntersectionObserver;
@@ -99,7 +113,8 @@ class Live {
     if (this.hurrying || this.timer || !this.visible || this.destroyed || this.asked === this.version) {
       return;
     }
-    [this.hurrying, this.asked] = [true, this.version];
+    this.hurrying = true;
+    this.asked = this.version;
     await this.request(false);
     this.hurrying = false;
     void this.analyze();
@@ -118,16 +133,16 @@ class Live {
 
   private async settle(): Promise<void> {
     const { shown, view } = this;
-    const held = this.pause || this.waiting || this.destroyed || (view.hasFocus && namingCheckpoint(view.state));
+    const held = this.pause || this.slow || this.destroyed || (view.hasFocus && namingCheckpoint(view.state));
     if (held || shown?.version !== this.version || shown.settled) {
       return;
     }
     shown.settled = true;
     if (shown.reply.pending.length) {
-      this.waiting = true;
+      this.slow = { wait: null };
       this.draw();
       await this.request(true);
-      this.waiting = false;
+      this.slow = null;
     }
     if (shown.version === this.version) {
       view.state.facet(host).settled?.(view.state.sliceDoc());
@@ -139,7 +154,8 @@ class Live {
   private async request(patient: boolean): Promise<void> {
     const { version, view } = this;
     try {
-      const reply = await view.state.facet(host).ask({ kind: "analyze", before: view.state.doc.toString(), patient });
+      const request = { kind: "analyze", before: view.state.doc.toString(), patient } as const;
+      const reply = await ask(view.state, request, (reason) => this.onWait(patient, reason));
       if (version === this.version) {
         this.shown = { version, reply, settled: patient };
         this.draw();
@@ -155,6 +171,18 @@ class Live {
     }
   }
 
+  private onWait(patient: boolean, reason: string | null): void {
+    const { view } = this;
+    if (patient) {
+      this.slow = { wait: reason };
+      this.draw();
+    } else if (!this.destroyed) {
+      const { doc, selection } = view.state;
+      const at = view.hasFocus ? selection.main.head : doc.line(magicLine(doc) || 1).from;
+      view.dispatch({ effects: setDelay.of({ of: "shapes", reason, at }) });
+    }
+  }
+
   private draw(): void {
     if (this.destroyed || this.shown?.version !== this.version) {
       return;
@@ -162,14 +190,14 @@ class Live {
     const { reply } = this.shown;
     const { doc, selection } = this.view.state;
     if (!reply.hints) {
-      return this.dispatch([notice(doc, `${reply.pending[0]}…`)], []);
+      return this.dispatch([notice(doc, describe(reply.pending[0], this.slow))], []);
     }
     // A line that is being typed can also break the lines that depend on it, so no error is news until the pause.
     const line = doc.lineAt(selection.main.head).number;
     const atCursor = ({ place }: Problem) => place[0] <= line && line <= place[2];
     const adding = ({ place, unfinished }: Problem) => unfinished && this.view.hasFocus && line >= place[0];
     const problems = this.typing && reply.problems!.some(atCursor) ? [] : reply.problems!.filter((p) => !adding(p));
-    this.dispatch(notesFor(reply, problems, this.waiting), problems);
+    this.dispatch(notesFor(doc, reply, problems, this.slow), problems);
   }
 
   private dispatch(notes: Note[], problems: Problem[]): void {

@@ -78,7 +78,7 @@ function mendNearest(view: EditorView): boolean {
   return found.sort((a, b) => a[0] - b[0])[0]?.[1].mend(view) ?? false;
 }
 
-/** `cards.ts` shows the diagnostics, since the linter's own tooltip covers the lines above. */
+/** `hover.ts` shows the diagnostics, since the linter's own tooltip covers the lines above. */
 const underlines = linter(null, { tooltipFilter: () => null as never });
 
 export const problems = [underlines, keymap.of([{ key: "Mod-.", run: mendNearest, stopPropagation: true }])];

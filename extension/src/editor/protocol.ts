@@ -45,9 +45,18 @@ export interface Card {
   rows: [string, string][];
 }
 
+/** An entry of the completion list. */
+export interface Item {
+  text: string;
+  kind: string;
+  detail: string;
+  /** A call or a flag is incomplete until something follows its name. An older kernel does not say. */
+  needs_arguments?: boolean;
+}
+
 export interface Answers {
   analyze: { hints: Hint[]; problems: Problem[]; waits: { line: number; text: string }[] };
-  complete: { word: string; items: { text: string; kind: string; detail: string }[] };
+  complete: { word: string; items: Item[] };
   signature: { card: Signature | null };
   hover: { card: Card | null };
   preview: { bundle: Record<string, any> };

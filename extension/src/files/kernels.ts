@@ -36,7 +36,10 @@ export class FolderKernel {
     }
   }
 
-  async ask<Kind extends keyof Answers>(request: Request<Kind>): Promise<Reply<Kind>> {
+  async ask<Kind extends keyof Answers>(request: Request<Kind>, onStart?: () => void): Promise<Reply<Kind>> {
+    if (this.users === 0) {
+      throw new Unavailable(""); // a late request of a closed file must not start a kernel that nothing would end
+    }
     const { kernel } = await (this.session ??= this.start());
     if (!kernel) {
       throw new Unavailable("shapes appear here when a kernel is running");
@@ -44,13 +47,13 @@ export class FolderKernel {
     const connection = Connection.of(kernel);
     connection.changed.connect(this.announce, this);
     try {
-      return await connection.ask(request);
+      return await connection.ask(request, onStart);
     } catch (error) {
       if (!(error instanceof NotLoaded)) {
         throw error;
       }
       await (this.loading ??= this.load(connection));
-      return connection.ask(request);
+      return connection.ask(request, onStart);
     }
   }
 
