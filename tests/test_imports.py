@@ -41,7 +41,8 @@ def test_each_layer_imports_only_from_those_before_it():
 
 
 def test_the_solver_and_the_builder_name_no_operator():
-    for path in (path for path in FILES if path.parent.name in ("solver", "torch") and path.stem != "preprocessing"):
+    folders = (ROOT / "hndl/solver", ROOT / "hndl/torch")
+    for path in (path for path in FILES if any(map(path.is_relative_to, folders)) and path.stem != "preprocessing"):
         comparisons = [
             node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Compare)
         ]

@@ -1,13 +1,17 @@
 import copy
+import pickle
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
 import torch
+from probing import with_operator
 from torch import nn
 from torch.nn import functional as F
 
-from hndl import HNDLError, Registry
+from hndl import HNDLError
 from hndl.notebook import probe
 from hndl.torch import network
 
@@ -20,14 +24,6 @@ def batch(*shape):
 
 def square(out):
     return out.square().mean()
-
-
-def with_operator(forward):
-    registry = Registry.builtins()
-    registry.operator("mine", summary="Mine.", shape="x[B, ...] -> out[B, ...]")(
-        type("Mine", (nn.Module,), {"forward": forward})
-    )
-    return registry
 
 
 def kinds(source, x, loss=None, **options):
@@ -89,7 +85,7 @@ def test_it_points_at_the_first_value_that_is_not_finite():
     assert kinds("linear(8); mine(); linear(2)", x, square, registry=root) == [("nan", "n1")]
     assert kinds("linear(8)", x.index_fill(0, torch.tensor(3), torch.nan)) == [("nan", "x")]
     overflow = "scale(1e30); scale(1e30); layer_norm()"
-    assert kinds(overflow, x) == [("infinity", "n1"), ("nan", "n2")]
+    assert kinds(overflow, x) == [("infinity", "n1")]
     assert kinds("linear(2)", x, lambda out: out.log().mean()) == [("nan", None)]
     folded = with_operator(lambda self, x: x.square().sqrt())
     assert kinds("linear(8); dropout(0.5); mine(); linear(2)", x, square, registry=folded) == [("nan", "n2")]
@@ -98,32 +94,52 @@ def test_it_points_at_the_first_value_that_is_not_finite():
 
 
 def test_a_parameter_that_is_not_finite_is_named():
-    model = network("linear(8); linear(2)", ("B", 4))
-    model[1].bias.data[0] = torch.nan
+    model = network("linear(8); relu(); linear(2)", ("B", 4))
+    model[2].bias.data[0] = torch.nan
     [finding] = probe(model, batch(4, 4)).findings
-    assert finding.at == "n1" and "bias" in finding.help
+    assert finding.at == "n2" and "bias" in finding.help
 
 
-def test_it_points_at_dead_units_and_at_gradients_that_vanish_or_explode():
-    x = batch(64, 16)
-    assert kinds('linear(32, init={"bias": -9}); relu(); linear(2)', x, square) == [("dead", "n1"), ("vanishing", "n0")]
-    assert kinds('linear(32, init={"bias": -1.3}); relu(); linear(2)', batch(999, 16)) == [("dead", "n1")]
-    [(kind, _)] = kinds("for _ in range(10):\n  linear(16); sigmoid()", x, square)
-    assert kind == "vanishing"
-    [(kind, _)] = kinds('for _ in range(10):\n  linear(16, init={"weight": normal()})', x, square)
-    assert kind == "exploding"
+def test_on_another_thread_it_rewinds_no_generator():
+    """The main thread draws while the probe's loss waits. A rewind would make the next draws repeat those."""
+    inside, drawn = threading.Event(), threading.Event()
+
+    def loss(out):
+        inside.set()
+        assert drawn.wait(60)
+        return square(out)
+
+    def draw():
+        return torch.rand(()).item(), random.random(), numpy.random.rand()
+
+    model = network(CNN, ("B", 3, 8, 8))
+    with ThreadPoolExecutor(1) as pool:
+        probing = pool.submit(probe, model, batch(8, 3, 8, 8), loss)
+        assert inside.wait(60)
+        during = draw()
+        drawn.set()
+        assert probing.result().findings == ()
+    assert all(before != after for before, after in zip(during, draw()))
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    ("source", "shape"),
-    [("for _ in range(5):\n  linear(64); relu()\nlinear(3)", (64, 8)), ("linear(8); relu(); linear(2)", (1, 4)),
-     ("for _ in range(6):\n  resblock(8)\nglobal_avg_pool(); linear(3)", (8, 8, 8, 8)),
-     ("for _ in range(6):\n  transformer_block(2)\npool_tokens(); linear(3)", (4, 6, 16))],
-)  # fmt: skip
-def test_a_healthy_network_has_no_findings(source, shape, seed):
-    model = network(source, ("B", *shape[1:]), initialization_seed=seed)
-    assert probe(model, batch(*shape), square).findings == ()
+def test_with_no_finding_it_says_what_it_looked_for_and_what_it_could_not():
+    model = network(CNN, ("B", 3, 8, 8))
+    x = batch(8, 3, 8, 8)
+    without_loss = probe(model, x)
+    for shown in (str(without_loss), without_loss._html()):
+        assert "No fault found" in shown and "saturated" in shown and "No loss was given" in shown
+        assert "the wrong sign" not in shown and "vanishing" not in shown
+    known = str(probe(model, x, lambda out: F.cross_entropy(out, torch.arange(8) % 4)))
+    assert "the wrong sign" in known and "vanishing" in known and "not checked" not in known
+    unknown = str(probe(model, x, square))
+    assert "its sign were not checked" in unknown and "the wrong sign" not in unknown and "vanishing" in unknown
+
+
+def test_findings_and_readings_keep_the_names_that_pickles_hold():
+    result = probe(network("linear(3)", ("B", 4)), torch.zeros(2, 4))
+    stored = pickle.dumps((result.readings, result.findings))
+    assert b"hndl.torch.readings" in stored and b"hndl.torch.findings" in stored
+    assert pickle.loads(stored) == (result.readings, result.findings)
 
 
 def test_several_inputs_outputs_and_frozen_layers():
@@ -143,7 +159,7 @@ def test_several_inputs_outputs_and_frozen_layers():
     [((batch(2, 4), torch.zeros(2)), None, "labels go in the loss"), (numpy.zeros((2, 4)), None, "as_tensor"),
      (batch(2, 4), nn.CrossEntropyLoss(), "lambda out"), (batch(2, 4), torch.tensor(1.0), "lambda out"),
      (batch(2, 4), torch.square, "one number"), (batch(2, 4), lambda out: out.sum().item(), "without .item()"),
-     (batch(2, 4), lambda out: out.sum().detach(), "from its argument"), ({"y": 1}, None, "the inputs are x")],
+     (batch(2, 4), lambda out: torch.ones(len(out)).sum(), "its argument"), ({"y": 1}, None, "the inputs are x")],
 )  # fmt: skip
 def test_the_usual_slips_get_a_remedy(inputs, loss, remedy):
     with pytest.raises(HNDLError, match=remedy):

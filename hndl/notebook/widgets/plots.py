@@ -1,4 +1,4 @@
-"""A probe's readings as a table with histograms, and as text."""
+"""A probe's findings and readings, as markup with histograms and as text."""
 
 from __future__ import annotations
 
@@ -6,19 +6,64 @@ import math
 from collections.abc import Sequence
 from html import escape
 
+from ...errors import count
 from ...render import figures
 from ...shapes import format_shape
 from ...torch.findings import Finding
+from ...torch.probe import Scope
 from ...torch.readings import Reading
 
 _MOST_ROWS = 400
+_ROWS_AROUND_FINDING = 5
 _DECADES = 8
 """A gradient's bar is full for the largest, and empty this many powers of ten below it."""
-_MARKS = {"nan": "NaN", "infinity": "∞", "dead": "dead", "vanishing": "vanishing", "exploding": "exploding"}
+_NAMES = ("Node", "Operation", "Output")
+"""The columns that hold words, and so are aligned left."""
+_LABELS = {"nan": "NaN", "infinity": "∞", "batch_norm": "batch norm", "linear": "no activation"}
+_NOTHING = "No fault found."
+
+
+def summary(heading: str, findings: Sequence[Finding], scope: Scope) -> str:
+    """With no finding, what was looked for is in plain view. With one, it is folded away below it."""
+    verdict = f"{count(len(findings), 'finding')}." if findings else _NOTHING
+    parts = "".join(f"<dt>{part}</dt><dd>{escape(faults)}</dd>" for part, faults in scope.looked_for.items())
+    limits = "".join(f"<p>{escape(limit)}</p>" for limit in scope.limits)
+    return (
+        f'<p><b class="{"" if findings else "hndl-clear"}">{verdict}</b> {escape(heading)}</p>'
+        f"{''.join(map(_box, findings))}"
+        f'<details class="hndl-scope"{"" if findings else " open"}><summary>What probe looked for</summary>'
+        f"<dl>{parts}</dl>{limits}</details>"
+    )
+
+
+def summary_text(heading: str, findings: Sequence[Finding], scope: Scope) -> str:
+    if findings:
+        return "\n".join([heading, *(f"{finding.message}. {_sentence(finding.help)}" for finding in findings)])
+    parts = (f"  {part}: {faults}" for part, faults in scope.looked_for.items())
+    return "\n".join([heading, f"{_NOTHING} Looked for:", *parts, *scope.limits])
+
+
+def _box(finding: Finding) -> str:
+    severity = "error" if finding.kind in ("nan", "infinity") else "warning"
+    place = f' data-at="{escape(finding.at)}"' if finding.at else ""
+    return (
+        f'<div class="hndl-finding hndl-{severity}"{place}>{_mark(finding.kind)}'
+        f"<div><b>{escape(finding.message)}.</b><br>{escape(_sentence(finding.help))}</div></div>"
+    )
+
+
+def _sentence(remedy: str) -> str:
+    return f"{remedy[0].upper()}{remedy[1:]}."
+
+
+def _mark(kind: str) -> str:
+    return f'<span class="hndl-mark hndl-{kind}">{_LABELS.get(kind, kind)}</span>'
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3g}" if value == 0 or 1e-3 <= abs(value) < 999.5 else f"{value:.1e}"
+    if value is None:
+        return ""
+    return f"{value:.3g}" if value == 0 or 1e-3 <= abs(value) < 999.5 else f"{value:.1e}"
 
 
 def _share(share: float) -> str:
@@ -42,44 +87,80 @@ def _columns(readings: Sequence[Reading]) -> dict[str, list[str]]:
 
 
 def text(readings: Sequence[Reading]) -> str:
-    columns = [[title, *cells] for title, cells in _columns(readings).items()]
-    padded = [[(cell.ljust if n < 3 else cell.rjust)(max(map(len, c))) for cell in c] for n, c in enumerate(columns)]
-    return "\n".join("  ".join(row).rstrip() for row in zip(*padded))
+    columns = []
+    for title, cells in _columns(readings).items():
+        width = max(map(len, [title, *cells]))
+        pad = str.ljust if title in _NAMES else str.rjust
+        columns.append([pad(cell, width) for cell in (title, *cells)])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns))
 
 
 def table(readings: Sequence[Reading], findings: Sequence[Finding]) -> str:
-    marked = {finding.at: finding.kind for finding in reversed(findings)}
-    near = {i + d for i, reading in enumerate(readings) if reading.id in marked for d in range(-5, 6)}
-    half = _MOST_ROWS // 2
-    shown = [reading for i, reading in enumerate(readings) if i < half or i >= len(readings) - half or i in near]
+    marked = {finding.at: finding.kind for finding in reversed(findings) if finding.at}
+    leading = next((finding.at for finding in findings if finding.at), None)
+    shown = _shown(readings, set(marked))
     columns = _columns(shown)
-    slowest = max(reading.seconds or 0 for reading in shown) or 1
-    steepest = max((r.gradient for r in shown if r.gradient and math.isfinite(r.gradient)), default=1)
+    bars = _bars(shown)
 
     rows = []
     for index, reading in enumerate(shown):
-        sound = reading.gradient and math.isfinite(reading.gradient)
-        bars = {
-            "Time": (reading.seconds or 0) / slowest,
-            "Gradient at output": 1 + math.log10((reading.gradient or 0) / steepest) / _DECADES if sound else 0,
-        }
-        cells = [
-            f'<td class="hndl-bar" style="--share:{max(0, bars[title]):.0%}">{texts[index]}</td>'
-            if title in bars
-            else f'<td class="{"hndl-left" * (position < 3)}">{escape(texts[index])}</td>'
-            for position, (title, texts) in enumerate(columns.items())
-        ]
-        cells.insert(3, f"<td>{_histogram(reading, 'hndl-spark')}</td>")
-        kind = marked.get(reading.id) or ("nan" if reading.nans else "infinity" if reading.infinities else "")
-        mark = f'<span class="hndl-mark hndl-{kind}">{_MARKS[kind]}</span>' if kind else ""
-        rows.append(f'<tr data-id="{escape(reading.id)}">{"".join(cells)}<td class="hndl-left">{mark}</td></tr>')
-    titles = [f'<th class="{"hndl-left" * (position < 3)}">{title}</th>' for position, title in enumerate(columns)]
-    titles.insert(3, '<th class="hndl-left">Values</th>')
-    rest = f'<p class="hndl-quiet">{len(shown):,} of {len(readings):,} rows; .readings has them all.</p>'
-    return (
-        f'<div class="hndl-scroll"><table class="hndl-readings"><thead><tr>{"".join(titles)}<th></th></tr></thead>'
-        f"<tbody>{''.join(rows)}</tbody></table></div>{rest * (len(shown) < len(readings))}"
+        cells = []
+        for title, texts in columns.items():
+            content = escape(texts[index])
+            if title == "Node" and (kind := marked.get(reading.id) or _not_finite(reading)):
+                content += f" {_mark(kind)}"
+            if title in bars:
+                cells.append(f'<td class="hndl-bar" style="--share:{bars[title][index]:.0%}">{content}</td>')
+            else:
+                cells.append(f"<td{_alignment(title)}>{content}</td>")
+        cells.insert(len(_NAMES), f"<td>{_histogram(reading, 'hndl-spark')}</td>")
+        style = ' class="hndl-leading"' if reading.id == leading else ""
+        rows.append(f'<tr data-id="{escape(reading.id)}"{style}>{"".join(cells)}</tr>')
+
+    titles = [f"<th{_alignment(title)}>{title}</th>" for title in columns]
+    titles.insert(len(_NAMES), '<th class="hndl-left">Values</th>')
+    markup = (
+        f'<div class="hndl-scroll"><table class="hndl-readings"><thead><tr>{"".join(titles)}</tr></thead>'
+        f"<tbody>{''.join(rows)}</tbody></table></div>"
     )
+    if len(shown) < len(readings):
+        markup += f'<p class="hndl-quiet">{len(shown):,} of {len(readings):,} rows; .readings has them all.</p>'
+    return markup
+
+
+def _shown(readings: Sequence[Reading], marked: set[str]) -> list[Reading]:
+    """Of very many rows, the first, the last and those around a finding."""
+    half = _MOST_ROWS // 2
+    kept = {*range(half), *range(len(readings) - half, len(readings))}
+    for index, reading in enumerate(readings):
+        if reading.id in marked:
+            kept.update(range(index - _ROWS_AROUND_FINDING, index + _ROWS_AROUND_FINDING + 1))
+    return [reading for index, reading in enumerate(readings) if index in kept]
+
+
+def _bars(readings: Sequence[Reading]) -> dict[str, list[float]]:
+    """The length of each row's bars, from 0 to 1."""
+    slowest = max(reading.seconds or 0 for reading in readings) or 1
+    gradients = [reading.gradient or 0 for reading in readings]
+    steepest = max(filter(math.isfinite, gradients), default=0)
+
+    def length(gradient: float) -> float:
+        return max(0, 1 + math.log10(gradient / steepest) / _DECADES) if 0 < gradient < math.inf else 0
+
+    return {
+        "Time": [(reading.seconds or 0) / slowest for reading in readings],
+        "Gradient at output": [length(gradient) for gradient in gradients],
+    }
+
+
+def _not_finite(reading: Reading) -> str | None:
+    if reading.nans:
+        return "nan"
+    return "infinity" if reading.infinities else None
+
+
+def _alignment(title: str) -> str:
+    return ' class="hndl-left"' if title in _NAMES else ""
 
 
 def closeup(reading: Reading) -> str:

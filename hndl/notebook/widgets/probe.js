@@ -3,6 +3,7 @@ function render({ model, el }) {
   const closeup = element("div");
   mount(el, "hndl-probe").append(table, closeup);
 
+  const scroller = table.querySelector(".hndl-scroll");
   const rows = [...table.querySelectorAll("tbody tr")];
   const select = (row) => model.send({ selected: row.ariaSelected === "true" ? null : row.dataset.id });
   rows.forEach((row, index) => {
@@ -17,17 +18,60 @@ function render({ model, el }) {
     };
   });
 
+  for (const finding of table.querySelectorAll(".hndl-finding[data-at]")) {
+    const show = () => {
+      reveal(rows.find((row) => row.dataset.id === finding.dataset.at));
+      model.send({ selected: finding.dataset.at });
+    };
+    finding.tabIndex = 0;
+    finding.role = "button";
+    finding.onclick = show;
+    finding.onkeydown = (event) => {
+      if (event.key === "Enter" || event.key === " ") {
+        event.preventDefault();
+        show();
+      }
+    };
+  }
+
+  /** Bring a row to the middle of the table if it is out of view. `scrollIntoView` would move the notebook too. */
+  function reveal(row) {
+    if (!row) {
+      return;
+    }
+    const view = scroller.getBoundingClientRect();
+    const { top, bottom, height } = row.getBoundingClientRect();
+    const header = scroller.querySelector("thead").offsetHeight;
+    if (top < view.top + header || bottom > view.top + scroller.clientHeight) {
+      scroller.scrollTop += top - view.top - (scroller.clientHeight - height) / 2;
+    }
+  }
+
+  const selectedRow = () => rows.find((row) => row.dataset.id === model.get("_closeup").id);
+
   function update() {
-    const { id, html } = model.get("_closeup");
-    const chosen = rows.find((row) => row.dataset.id === id);
+    const chosen = selectedRow();
     for (const row of rows) {
       row.ariaSelected = String(row === chosen);
       row.tabIndex = row === (chosen ?? rows[0]) ? 0 : -1;
     }
-    closeup.innerHTML = html ?? "";
+    closeup.innerHTML = model.get("_closeup").html ?? "";
+    reveal(chosen);
   }
   model.on("change:_closeup", update);
   update();
+
+  // The table has no size until it is on the page, and it loses its scroll position whenever it leaves the page.
+  let wasShown = false;
+  const observer = new ResizeObserver(() => {
+    const isShown = scroller.clientHeight > 0;
+    if (isShown && !wasShown) {
+      reveal(selectedRow());
+    }
+    wasShown = isShown;
+  });
+  observer.observe(scroller);
+  return () => observer.disconnect();
 }
 
 export default { render };

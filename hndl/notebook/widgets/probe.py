@@ -1,35 +1,37 @@
-"""`probe`: what a real batch does inside a model."""
+"""`probe`: what a real batch does inside a model, and what would keep the model from training."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from html import escape
 from typing import Any
 
 import traitlets
 
 from ...errors import HNDLError, did_you_mean
 from ...torch import Model
-from ...torch.findings import Finding, findings
-from ...torch.readings import Reading, take_readings
+from ...torch.findings import Finding
+from ...torch.probe import Scope, diagnose, record, scope_of
+from ...torch.readings import Reading
 from ...torch.wrappers import inside_wrappers
 from . import plots
 from .base import Panel, script, styles
 
 
 def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) -> Probe:
-    """Run a batch through a copy of the model, in the model's present mode, and show each node's values.
+    """Run a batch through a copy of the model, show each node's values, and name the faults that they reveal.
 
     >>> import torch
     >>> from hndl.torch import network
     >>> model = network('linear(8, init={"weight": 0, "bias": -1}); relu(name="act")', ("B", 4))
-    >>> result = probe(model, torch.ones(16, 4))
+    >>> result = probe(model, torch.randn(16, 4))
     >>> result["act"].zeros, result.findings[0].kind
     (1.0, 'dead')
 
-    `batch` is a tensor, or a tuple or a mapping of them for several inputs. `loss` takes the model's output and gives
-    one number, whose gradients are then shown too.
+    Args:
+        model: A built HNDL model. It runs in its present mode, and is left as it was.
+        batch: A tensor, or a tuple or a mapping of them for several inputs.
+        loss: Takes the model's output and gives one number. With it, the loss and the gradients are checked too.
     """
     if not isinstance(model := inside_wrappers(model), Model):
         remedy = "name the cell, as in %%hndl model, or call hndl.torch.build(plan)"
@@ -39,9 +41,9 @@ def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) ->
         raise HNDLError("E_ARGUMENT", "loss must be a function of the model's output alone", help=remedy)
     if model.device.type == "meta":
         raise HNDLError("E_RUNTIME", "a model on the meta device has no values", help='build it with device="auto"')
-    readings, value = take_readings(model, batch, loss)
+    recording = record(model, batch, loss)
     mode = f"{'training' if model.training else 'eval'} mode on {model.device}"
-    return Probe(readings, findings(model, readings, value), value, mode)
+    return Probe(list(recording.readings.values()), diagnose(recording), recording.loss, mode, scope_of(recording))
 
 
 def _takes_one(function: Any) -> bool:
@@ -63,9 +65,16 @@ class Probe(Panel):
 
     selected = traitlets.Any(help="The id of the reading whose histogram is shown large, or None.")
 
-    def __init__(self, readings: list[Reading], found: list[Finding], loss: float | None, mode: str) -> None:
-        self.readings, self.findings, self.loss, self._mode = tuple(readings), tuple(found), loss, mode
-        super().__init__(_table=self._summary() + plots.table(self.readings, self.findings))
+    def __init__(
+        self, readings: list[Reading], found: list[Finding], loss: float | None, mode: str, scope: Scope | None = None
+    ) -> None:
+        self.readings = tuple(readings)
+        self.findings = tuple(found)
+        self.loss = loss
+        self._mode = mode
+        self._scope = scope or Scope({}, [])
+        summary = plots.summary(self._heading(), self.findings, self._scope)
+        super().__init__(_table=summary + plots.table(self.readings, self.findings))
         self.selected = next((finding.at for finding in found if finding.at), None)
 
     def __getitem__(self, name: str) -> Reading:
@@ -78,8 +87,7 @@ class Probe(Panel):
         return iter(self.readings)
 
     def __str__(self) -> str:
-        said = [f"{finding.message}: {finding.help}." for finding in self.findings]
-        return "\n".join([self._heading(), *said, plots.text(self.readings)])
+        return f"{plots.summary_text(self._heading(), self.findings, self._scope)}\n{plots.text(self.readings)}"
 
     @traitlets.validate("selected")
     def _check_selected(self, proposal: Any) -> Any:
@@ -94,17 +102,8 @@ class Probe(Panel):
         self.selected = message["selected"]
 
     def _heading(self) -> str:
-        size = self.readings[0].shape[0]
-        return f"A batch of {size:,}, in {self._mode}." + ("" if self.loss is None else f" Loss {self.loss:.4g}.")
-
-    def _summary(self) -> str:
-        checked = "NaN, infinity or dead layer" if self.loss is None else "NaN, dead layer or vanishing gradient"
-        boxes = (
-            f'<p class="hndl-{"error" if finding.kind in ("nan", "infinity") else "warning"}">'
-            f"<b>{escape(finding.message)}.</b> {escape(finding.help[0].upper() + finding.help[1:])}.</p>"
-            for finding in self.findings
-        )
-        return f"<p>{escape(self._heading())} {'' if self.findings else f'No {checked}.'}</p>{''.join(boxes)}"
+        heading = f"A batch of {self.readings[0].shape[0]:,}, in {self._mode}."
+        return heading if self.loss is None else f"{heading} Loss {self.loss:.4g}."
 
     def _html(self) -> str:
         return self._table + self._closeup.get("html", "")

@@ -1,0 +1,287 @@
+"""Run one batch through a copy of a model, forwards and backwards, and keep all that the checks need."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+
+from ...errors import HNDLError
+from ...pretrained.randomness import random_state_kept
+from ...solver import Node
+from ..model import Model
+from ..readings import Reading, read
+from . import measures
+from .batch import named_inputs
+from .calls import CallWatcher, Layer
+from .graph import Graph, Step
+from .hooks import by_id, map_tensors, node_hooks, output_ids
+from .lookahead import first_to_look_ahead
+from .loss_trace import LossHalted, LossTrace, LossTracer
+
+
+@dataclass
+class Recording:
+    """Everything is keyed by the id of a reading. The graph holds the copy's modules."""
+
+    graph: Graph
+    inputs: dict[str, torch.Tensor]
+    readings: dict[str, Reading] = field(default_factory=dict)
+    dtypes: dict[str, torch.dtype] = field(default_factory=dict)
+    variation: dict[str, float] = field(default_factory=dict)
+    largest_feature: dict[str, float] = field(default_factory=dict)
+    only_minus_infinity: set[str] = field(default_factory=set)
+    """The readings whose only values that are not finite are minus infinity."""
+    batch_norm_values: dict[str, int] = field(default_factory=dict)
+    """The fewest values that a channel had, in a node that normalized by the batch's own statistics."""
+
+    has_loss: bool = False
+    loss: float | None = None
+    """`None` also if the loss was stopped before a call that would have failed."""
+    trace: LossTrace = field(default_factory=LossTrace)
+    output_gradients: dict[str, float] = field(default_factory=dict)
+    """By the output's name, for those that the backward pass came to."""
+    reached: set[str] = field(default_factory=set)
+    """The readings that the backward pass came to, even if with a gradient of 0."""
+    reached_parameters: set[nn.Parameter] = field(default_factory=set)
+    looks_ahead: str | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+    def where(self, at: str) -> str:
+        """A reading as a message names it."""
+        step = self.graph.makers.get(at)
+        if step is None:
+            return at
+        line = f", line {step.node.line}" if step.node.line else ""
+        return f"{at} ({step.node.op}{line})"
+
+    def size(self, at: str) -> float:
+        """The root mean square of a reading's values."""
+        return math.hypot(self.readings[at].mean, self.readings[at].std)
+
+    def numel(self, at: str) -> int:
+        return math.prod(self.readings[at].shape)
+
+    def gradient(self, at: str) -> float:
+        return self.readings[at].gradient or 0.0
+
+    def position(self, at: str | None) -> int:
+        """A reading's place in the order of the nodes. The loss comes last."""
+        return len(self.readings) if at is None else self.graph.order[at]
+
+    def largest_input(self, step: Step) -> str:
+        """The input that decides how large the node's values are. Ids and masks do not."""
+        return max(step.inputs, key=lambda at: (self.dtypes[at].is_floating_point, self.size(at)))
+
+    def add(self, at: str, op: str, tensor: torch.Tensor, node: str | None = None) -> None:
+        self.readings[at] = read(at, op, tensor, node)
+        self.dtypes[at] = tensor.dtype
+        if self.readings[at].infinities and not self.readings[at].nans and not tensor.isposinf().any():
+            self.only_minus_infinity.add(at)
+        self.variation[at] = measures.variation(tensor)
+        if at in self.graph.unlearned:
+            self.largest_feature[at] = measures.largest_feature(tensor)
+
+    def amend(self, at: str, **figures: Any) -> None:
+        self.readings[at] = replace(self.readings[at], **figures)
+
+
+def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recording:
+    with _generators_kept(), torch.inference_mode(False), torch.set_grad_enabled(loss is not None):
+        inputs = named_inputs(model, batch)
+        twin = _copy_of(model)
+        graph = Graph(twin)
+        recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
+        _watch_batch_norms(recording)
+        _read_nodes(recording, twin, model, inputs, loss)
+        for at, seconds in _time(twin, inputs).items():
+            recording.amend(at, seconds=seconds)
+        recording.looks_ahead = first_to_look_ahead(twin, graph, inputs, recording.trace.uses)
+    return recording
+
+
+def _watch_batch_norms(recording: Recording) -> None:
+    """Note how many values each batch norm has for its statistics. The hooks stay, since the copy is thrown away."""
+
+    def before(step: Step, module: Any, args: tuple[torch.Tensor, ...]) -> None:
+        if not args or (not module.training and module.running_mean is not None):
+            return
+        values = args[0].numel() // module.num_features
+        recording.batch_norm_values[step.at] = min(values, recording.batch_norm_values.get(step.at, values))
+        if values == 1:  # PyTorch would raise; this lets the other nodes be read, and a finding says what is wrong
+            module.training = False
+            if module.running_mean is None:
+                module.running_mean = args[0].new_zeros(module.num_features)
+                module.running_var = args[0].new_ones(module.num_features)
+
+    for step in recording.graph.steps:
+        for module in step.batch_norms:
+            module.register_forward_pre_hook(functools.partial(before, step))
+
+
+def _read_nodes(
+    recording: Recording, twin: Model, model: Model, inputs: dict[str, torch.Tensor], loss: Callable[[Any], Any] | None
+) -> None:
+    for at, tensor in recording.inputs.items():
+        recording.add(at, "input", tensor)
+    steps = {step.node.id: step for step in recording.graph.steps}
+    watcher = CallWatcher()
+    watched: dict[str, torch.Tensor] = {}
+
+    def before(node: Node) -> None:
+        step = steps[node.id]
+        watcher.calls = None if step.is_checkpoint else step.calls
+
+    def after(node: Node, result: Any) -> Any:
+        watcher.finish(result)
+        _add_recurrent_layers(steps[node.id])
+        # A node may hand on the very tensor that it was given, whose gradient includes that of its other readers.
+        result = map_tensors(result, lambda tensor: tensor.view_as(tensor))
+        for at, tensor in by_id(node, result).items():
+            recording.add(at, node.op, tensor, node.id)
+            if tensor.requires_grad:
+                watched[at] = tensor
+        return result
+
+    with node_hooks(twin, after, before), watcher:
+        output = twin(**inputs)
+    if loss is not None:
+        output = map_tensors(output, _with_gradient)
+        by_port = dict(output) if isinstance(output, Mapping) else dict.fromkeys(recording.graph.outputs, output)
+        value = _run_loss(recording, loss, by_port)
+        if value is not None and value.requires_grad:
+            _read_gradients(recording, value, by_port, watched, twin, model)
+        # The trace does not see into TorchScript or vmap, but a gradient comes through them.
+        if not recording.trace.was_used and not recording.output_gradients:
+            remedy = "use its argument, as in loss=lambda out: F.cross_entropy(out, labels)"
+            raise HNDLError("E_ARGUMENT", "the loss does not depend on the output that it is given", help=remedy)
+
+
+def _with_gradient(output: torch.Tensor) -> torch.Tensor:
+    """Even a frozen model's output gets a gradient, so that a fault in the loss can be told from one in the model."""
+    if output.requires_grad or not output.is_floating_point():
+        return output.view_as(output)
+    return output.detach().requires_grad_()
+
+
+def _add_recurrent_layers(step: Step) -> None:
+    """A recurrent layer is one fused call, so its weights are taken from the module."""
+    if isinstance(step.module, nn.RNNBase) and not step.calls.layers:
+        matrices = [parameter.detach() for parameter in step.module.parameters() if parameter.dim() == 2]
+        step.calls.layers += [Layer("recurrent", matrix) for matrix in matrices]
+
+
+def _run_loss(
+    recording: Recording, loss: Callable[[Any], Any], outputs: dict[str, torch.Tensor]
+) -> torch.Tensor | None:
+    copies = {port: tensor.clone() for port, tensor in outputs.items()}  # the loss may write to its argument
+    tracer = LossTracer(copies)
+    given = copies if len(copies) > 1 else next(iter(copies.values()))
+    recording.has_loss = True
+    recording.trace = tracer.trace
+    try:
+        with tracer:
+            value = loss(given)
+    except LossHalted:
+        return None
+
+    if not isinstance(value, torch.Tensor) or value.numel() != 1:
+        kind = f"a tensor of shape {list(value.shape)}" if isinstance(value, torch.Tensor) else type(value).__name__
+        remedy = "return one number as a tensor, such as F.cross_entropy(out, labels), without .item()"
+        raise HNDLError("E_ARGUMENT", f"the loss gave {kind}", help=remedy)
+    recording.loss = float(value.detach())
+    return value
+
+
+def _read_gradients(
+    recording: Recording,
+    value: torch.Tensor,
+    outputs: dict[str, torch.Tensor],
+    watched: dict[str, torch.Tensor],
+    twin: Model,
+    model: Model,
+) -> None:
+    outputs = {port: tensor for port, tensor in outputs.items() if tensor.requires_grad}
+    copies = [parameter for parameter in twin.parameters() if parameter.requires_grad]
+    # A penalty in the loss reads the parameters of the user's model, not those of the copy.
+    originals = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    targets = [*outputs.values(), *watched.values(), *copies, *originals]
+    if not targets:
+        return
+    gradients = dict(zip(targets, torch.autograd.grad(value.sum(), targets, allow_unused=True)))
+
+    for port, tensor in outputs.items():
+        if (gradient := gradients[tensor]) is not None:
+            recording.output_gradients[port] = measures.norm(gradient)
+    for at, tensor in watched.items():
+        gradient = gradients[tensor]
+        recording.amend(at, gradient=0.0 if gradient is None else measures.norm(gradient))
+        if gradient is not None:
+            recording.reached.add(at)
+
+    norms = {}
+    for own, original in zip(copies, originals):
+        parts = [part.to_dense() for part in (gradients[own], gradients[original]) if part is not None]
+        norms[own] = measures.norm(sum(parts[1:], parts[0])) if parts else 0.0
+        if gradients[own] is not None:
+            recording.reached_parameters.add(own)
+    for step in recording.graph.steps:
+        if step.trains:
+            own_norms = [norms[parameter] for parameter in step.module.parameters() if parameter.requires_grad]
+            recording.amend(step.at, parameter_gradient=math.hypot(*own_norms))
+
+
+def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
+    """The best of up to three more passes, which are warm and take no other readings."""
+    wait = getattr(getattr(torch, model.device.type, None), "synchronize", lambda: None)
+    started: dict[str, float] = {}
+    seconds: dict[str, float] = {}
+
+    def before(node: Node) -> None:
+        wait()
+        started[node.id] = time.perf_counter()
+
+    def after(node: Node, result: Any) -> None:
+        wait()
+        taken = time.perf_counter() - started[node.id]
+        at = output_ids(node)[0]
+        seconds[at] = min(taken, seconds.get(at, taken))
+
+    with node_hooks(model, after, before), torch.cuda.device(model.device if model.device.type == "cuda" else -1):
+        for _ in range(3):
+            if sum(seconds.values()) < 0.5:
+                model(**inputs)
+    return seconds
+
+
+def _copy_of(model: Model) -> Model:
+    """Any layer may write to its state in a pass, so only a copy leaves the model certainly as it was."""
+    stashed = (value for module in model.modules() for value in vars(module).values())
+    # deepcopy refuses a tensor that is part of a graph, such as an activation that a layer has kept.
+    detached = {id(value): value.detach() for value in stashed if isinstance(value, torch.Tensor) and not value.is_leaf}
+    return copy.deepcopy(model, detached)
+
+
+@contextlib.contextmanager
+def _generators_kept() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(random_state_kept())
+        # Another thread may be beside a cell that draws, and rewinding would make that cell's draws repeat.
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(numpy.random.set_state, numpy.random.get_state())
+        yield
