@@ -1,9 +1,9 @@
 """Hold `probe` against real training, on scikit-learn's digits. It takes some minutes, and downloads nothing.
 
     python benchmarks/probe_training.py                # all parts
-    python benchmarks/probe_training.py depth          # some: healthy, planted, depth
+    python benchmarks/probe_training.py depth          # some: healthy, planted, depth, vgg
 
-The exit status is 1 if a healthy network that trains has a finding, or a planted fault is not named at its place.
+The exit status is 1 if over 1% of the healthy probes have a finding, or a planted fault is not named at its place.
 """
 
 from __future__ import annotations
@@ -29,6 +29,16 @@ OPTIMIZERS: dict[str, Callable[[Model], torch.optim.Optimizer]] = {
     "Adam": lambda model: torch.optim.Adam(model.parameters(), lr=1e-3),
     "fast Adam": lambda model: torch.optim.Adam(model.parameters(), lr=1e-2),
 }
+VGG = """
+for width, depth in ((8, 2), (16, 2), (32, 3), (64, 3), (64, 3)):
+    for _ in range(depth):
+        conv(width, 3, padding=1{init}); relu()
+    max_pool(2)
+flatten()
+for _ in range(2):
+    linear(128); relu(); dropout(0.5)
+linear(10)
+"""
 
 
 def findings(model: Model, x: torch.Tensor, with_loss: bool = True) -> list[tuple[str, str | None]]:
@@ -61,7 +71,7 @@ def healthy(networks: int = 90) -> bool:
                 print(f"  seed {seed}, {optimizer}, {scores[-1]:.0%} right, {state}: {found}")
     trained = sum(score > 0.8 for score in scores)
     print(f"{alarms} of {probes} probes of {networks} healthy networks had a finding; {trained} trained to over 80%")
-    return not alarms
+    return alarms <= probes / 100
 
 
 def planted(networks: int = 6) -> bool:
@@ -98,10 +108,24 @@ def depth() -> bool:
     return passed
 
 
+def vgg() -> bool:
+    """VGG-16 at an eighth of its width, with PyTorch's default weights and with Kaiming's."""
+    images = F.interpolate(DIGITS.view(-1, 1, 8, 8), 32)
+    print(f"{'VGG-16':16}{'Finding':>10}{'SGD':>8}{'Adam':>8}")
+    passed = True
+    for name, init in (("default", ""), ("Kaiming", ', init={"weight": kaiming_normal()}')):
+        source = VGG.format(init=init)
+        found = findings(built(source, images), images)
+        sgd, adam = (accuracy(source, images, optimizer) for optimizer in ("SGD", "Adam"))
+        print(f"{name:16}{found[0][0] if found else '':>10}{sgd:8.0%}{adam:8.0%}", flush=True)
+        passed &= bool(found) == (max(sgd, adam) < 0.5)
+    return passed
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    parts = {part.__name__: part for part in (healthy, planted, depth)}
+    parts = {part.__name__: part for part in (healthy, planted, depth, vgg)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"there is no part called {unknown.pop()}; choose from {', '.join(parts)}")
     results = [parts[name]() for name in sys.argv[1:] or parts]

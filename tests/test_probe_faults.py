@@ -228,7 +228,14 @@ IN_THE_LOSS = {
         *("detached", None, "item()"),
     ),
     "softmax twice": (MLP + 'softmax(name="s")', X, entropy, "loss", "s", "its own softmax"),
-    "softmax in the loss": (MLP, X, lambda out: nn.CrossEntropyLoss()(out.softmax(1), Y), "loss", None, "remove it"),
+    "softmax in the loss": (
+        MLP,
+        X,
+        lambda out: nn.CrossEntropyLoss()(out.softmax(1), Y),
+        "loss",
+        None,
+        "remove the softmax",
+    ),
     "softmax, then log_softmax": (
         *(MLP + 'softmax(name="s")', X, lambda out: F.nll_loss(out.log_softmax(1), Y)),
         *("loss", "s", "its own softmax"),

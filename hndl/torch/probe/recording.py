@@ -8,7 +8,6 @@ import functools
 import math
 import random
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +17,7 @@ import torch
 from torch import nn
 
 from ...errors import HNDLError
-from ...pretrained.randomness import random_state_kept
+from ...isolation.randomness import own_randomness
 from ...solver import Node
 from ..model import Model
 from ..readings import Reading, read
@@ -26,9 +25,10 @@ from . import measures
 from .batch import named_inputs
 from .calls import CallWatcher, Layer
 from .graph import Graph, Step
-from .hooks import by_id, map_tensors, node_hooks, output_ids
+from .hooks import by_id, map_tensors, node_hooks
 from .lookahead import first_to_look_ahead
 from .loss_trace import LossHalted, LossTrace, LossTracer
+from .timing import time_nodes
 
 
 @dataclass
@@ -108,7 +108,7 @@ def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recor
         recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
         _watch_batch_norms(recording)
         _read_nodes(recording, twin, model, inputs, loss)
-        for at, seconds in _time(twin, inputs).items():
+        for at, seconds in time_nodes(twin, graph, inputs).items():
             recording.amend(at, seconds=seconds)
         recording.looks_ahead = first_to_look_ahead(twin, graph, inputs, recording.trace.uses)
     return recording
@@ -245,29 +245,6 @@ def _read_gradients(
             recording.amend(step.at, parameter_gradient=math.hypot(*own_norms))
 
 
-def _time(model: Model, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
-    """The best of up to three more passes, which are warm and take no other readings."""
-    wait = getattr(getattr(torch, model.device.type, None), "synchronize", lambda: None)
-    started: dict[str, float] = {}
-    seconds: dict[str, float] = {}
-
-    def before(node: Node) -> None:
-        wait()
-        started[node.id] = time.perf_counter()
-
-    def after(node: Node, result: Any) -> None:
-        wait()
-        taken = time.perf_counter() - started[node.id]
-        at = output_ids(node)[0]
-        seconds[at] = min(taken, seconds.get(at, taken))
-
-    with node_hooks(model, after, before), torch.cuda.device(model.device if model.device.type == "cuda" else -1):
-        for _ in range(3):
-            if sum(seconds.values()) < 0.5:
-                model(**inputs)
-    return seconds
-
-
 def _copy_of(model: Model) -> Model:
     """Any layer may write to its state in a pass, so only a copy leaves the model certainly as it was."""
     stashed = (value for module in model.modules() for value in vars(module).values())
@@ -279,7 +256,7 @@ def _copy_of(model: Model) -> Model:
 @contextlib.contextmanager
 def _generators_kept() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        stack.enter_context(random_state_kept())
+        stack.enter_context(own_randomness())
         # Another thread may be beside a cell that draws, and rewinding would make that cell's draws repeat.
         if threading.current_thread() is threading.main_thread():
             stack.callback(random.setstate, random.getstate())

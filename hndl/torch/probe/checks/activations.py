@@ -101,7 +101,7 @@ def _revival(recording: Recording, step: Step) -> str:
         source = recording.largest_input(step)
         mean = figure(recording.readings[source].mean)
         return (
-            f"{source} gives it values around {mean}, so start that bias at 0; if training did this, lower the "
+            f"it gets values around {mean} from {source}, so start that bias at 0; if training did this, lower the "
             "learning rate or use leaky_relu"
         )
     return "normalize before it, check the bias that feeds it, or lower the learning rate"
@@ -119,7 +119,7 @@ def _saturated(recording: Recording, step: Step) -> Symptom | None:
         return None
     where = recording.where(step.at)
     message = f"{where} is saturated: {percent(activation.flat)} of its values lie where it has almost no slope"
-    remedy = f"{source} gives it values of about {figure(size)}; bring them to about 1, or normalize before it"
+    remedy = f"it gets values of about {figure(size)} from {source}; bring them to about 1, or normalize before it"
     finding = Finding("saturated", step.at, message, remedy)
     return Symptom(finding, step.at, f"{where} is saturated", "large weights")
 

@@ -91,10 +91,11 @@ def _not_logits(use: Use, last: LastStep) -> Finding | None:
     if last.function in ("softmax", "sigmoid") or _are_probabilities(use):
         own = "sigmoid" if use.function.startswith("binary") else "softmax"
         message = f"{use.function} takes logits and applies its own {own}, but gets probabilities from {last.where}"
-        return Finding("loss", last.at, message, "remove it for training, and apply it only when you predict")
+        step = last.function if last.function in _RANGES else own
+        return Finding("loss", last.at, message, f"remove the {step} for training, and apply it only when you predict")
     if last.function in _RANGES:
         message = f"{use.function} takes logits of any size and sign, but {last.where} limits them"
-        return Finding("loss", last.at, message, "remove it: the last layer needs no activation")
+        return Finding("loss", last.at, message, f"remove the {last.function}: the last layer needs no activation")
     if last.node and last.node.category == "regularization" and last.node.calls.dropout:
         message = f"{last.where} sets logits to zero at random, the right class's too"
         return Finding("dropout", last.at, message, "move it before the last layer")
@@ -140,7 +141,7 @@ def _out_of_reach(use: Use, last: LastStep) -> Finding | None:
     reach = f"nothing below {low:g}" if high == math.inf else f"only {low:g} to {high:g}"
     targets = f"from {figure(float(use.target.min()))} to {figure(float(use.target.max()))}"
     message = f"The targets run {targets}, but {last.where} gives {reach}"
-    return Finding("loss", last.at, message, "remove it, or scale the targets to its range")
+    return Finding("loss", last.at, message, f"remove the {last.function}, or scale the targets to its range")
 
 
 def _are_probabilities(use: Use) -> bool:
