@@ -268,10 +268,11 @@ class GraphBuilder:
         graph = self.graph
         used = {*graph.outputs.values(), *(ref for call in graph.calls for ref in call.inputs.values())}
         notes = self._choice_of_outputs(spans)
+        is_flagged = graph.contract.output_label == "-o" and "out" not in graph.contract.outputs
+        remedy = f"pass its result on, make it an output{' with -o' if is_flagged else ''}, or remove it"
         for call in graph.calls:
             if self._errors < MAX_PROBLEMS and not any(Ref(call.id, port) in used for port in call.outputs):
                 self._groups, span = call.groups, call.site.call if call.site else None
-                remedy = "pass its result on, make it an output, or remove it"
                 message = f"the result of {call.alias} {UNUSED}"
                 self.report(Diagnostic("E_BINDING", message, span, notes=notes, help=remedy, node=call.id))
         self._groups = ()

@@ -58,7 +58,7 @@ BATCH_FIRST = Phrase(
 PASS_CONSTANT = Phrase(
     "pass {name} in with constants=",
     "pass the notebook's variable in with --use {name}",
-    "pass it in with --use {name}=VALUE",
+    "pass it to the hndl command with --use {name}=VALUE",
 )
 DESCRIBE = Phrase(
     "the operator catalog says what {name} does",
