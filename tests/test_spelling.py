@@ -136,6 +136,7 @@ def test_a_slip_is_traced_to_its_name_or_to_none(names):
         "max_unpool(2)",
         "l1_norm()",
         "tan()",
+        "nromal()",
         "F.normalize(x)",
         'feed_forward(8, activation="selu")',
         'feed_forward(8, activation="geglu")',
@@ -176,6 +177,21 @@ def test_an_unknown_operator_gets_no_wild_guess(source, remedy):
     (error,) = analyze(source, TOKENS).errors
     assert remedy in error.help
     assert bool(error.fixes) == (source == "eelu()")
+
+
+@pytest.mark.parametrize(
+    ("source", "mended"),
+    [
+        ('linear(4, init={"weight": kaiming_uniform_()})', 'linear(4, init={"weight": kaiming_uniform()})'),
+        ("linear(4, activation=relu)", 'linear(4, activation="relu")'),
+        ("conv1d(4, 3, padding=smae)", 'conv1d(4, 3, padding="same")'),
+        ("pool_tokens(mean)", 'pool_tokens("mean")'),
+        ("linear(unit=4)", "linear(out_features=4)"),
+    ],
+)
+def test_a_word_is_read_by_where_it_stands(source, mended):
+    (error,) = analyze(source, TOKENS).errors
+    assert [fix.apply(source) for fix in error.fixes] == [mended]
 
 
 @pytest.mark.parametrize("flag", ["--no-quiet", "--unquiet", "--drop-weights", "--no-keep-weights", "--reuse"])

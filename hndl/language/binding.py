@@ -91,7 +91,7 @@ class Binding:
         if span and _LITERAL.fullmatch(text):
             self._fail("E_ARGUMENT", message, f"write {better}", span, Edit(span, better), certain=True)
         else:
-            self._fail("E_ARGUMENT", message, f"make {shorten(text) or name} {better}", span)
+            self._fail("E_ARGUMENT", message, f"make {shorten(text)} {better}" if text else f"write {better}", span)
 
     def _value_span(self, name: str) -> Span | None:
         return self._parts[name].value if name in self._parts else None
@@ -251,7 +251,8 @@ class Binding:
         elif wants_integers and isinstance(value, tuple) and float in map(type, value):
             self._fail("E_ARGUMENT", message, "calculate each size from integers, and divide with //", span)
         else:
-            self._fail("E_ARGUMENT", message, operator.hints.get(f"{name}=", f"{name}: {arg.help}"), span)
+            remedy = f"{'write one of those; ' if arg.choices else ''}{name}: {arg.help}"
+            self._fail("E_ARGUMENT", message, operator.hints.get(f"{name}=", remedy), span)
 
     def _option(self, name: str, value: Any) -> None:
         try:

@@ -56,6 +56,7 @@ class Evaluator:
         """The names that the top level assigns, on any line."""
         self.first_float: tuple[str, float] | None = None
         """The text and value of the first operand since this was cleared that `//` for `/` would not mend."""
+        self.open_mappings = 0
         self.base = 0
         self._span_in_block = functools.cache(source.span)
         self.outermost: Span | None = None
@@ -202,7 +203,10 @@ class Evaluator:
                 return self.fail(
                     "E_ARGUMENT", f"the key {describe(key)} {problem}", key_node, "give each entry its own quoted key"
                 )
-            found[key] = self.evaluate(value_node)
+            self.open_mappings += 1
+            value = self.evaluate(value_node)
+            self.open_mappings -= 1
+            found[key] = UNKNOWN if is_tensor(value) and value.vague else value  # a failed call may be an initializer
         return self._container(node, FrozenDict(found))
 
     def _arithmetic(self, node: s.Node, left: Any, symbol: str, right: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..errors import HNDLError, listing
-from ..operator.checks import INITIALIZERS, OPTIONS
+from ..operator.checks import OPTIONS
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..spelling import library_with, likeliest
@@ -105,14 +105,14 @@ class _Vocabulary(NamedTuple):
 
 
 def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) -> Meant:
-    """Help for an unknown call. `others` are the blocks that could be called instead."""
+    """Help for an unknown call. `others` are what else could be called there, such as blocks."""
     folded = _fold(word)
     if folded in _NOT_LAYERS:
         return Meant(_NOT_LAYERS[folded])
     if word in registry:
         return Meant(f"here it is called {word}", word, True)
     vocabulary = _vocabulary(tuple(_loadable(registry)))
-    own = (*INITIALIZERS, *others)
+    own = tuple(others)
     aliases = vocabulary.aliases | {_fold(name): name for name in own}
 
     if folded in vocabulary.hints:

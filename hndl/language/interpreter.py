@@ -265,7 +265,8 @@ class Interpreter(Evaluator):
         blocks = (
             key for scope in self.environment.chain() for key, value in scope.values.items() if isinstance(value, Block)
         )
-        return self.builder.call(name, passed, site, blocks)
+        # An initializer is a likely guess only inside init={...}. In a layer's place it would do nothing, silently.
+        return self.builder.call(name, passed, site, INITIALIZERS if self.open_mappings else blocks)
 
     def _argument(
         self, callee: str, keyword: str | None, node: s.Node, where: Written | None, earlier: list[Passed]
@@ -296,6 +297,8 @@ class Interpreter(Evaluator):
         except HNDLError:  # the operator's file is broken, which its call will report
             return self.evaluate(node)
         words, takes_text = words_for(operator, argument)
+        if argument == "activation" and not words and node.name in registry:
+            words = (node.name,)  # the keyword has a fix of its own, once its value is text
         if node.name not in self.bound and (word := closest(node.name, words)):
             message = f"{node.name} is not {'a value' if node.name in registry else 'defined'}"
             return self.fail("E_NAME", message, node, f'write "{word}", with quotes', f'"{word}"', certain=True)

@@ -10,7 +10,6 @@ from ..shapes import axis_noun, decide, same, simplest
 from ._relations import resize_advice, same_rank
 
 _CONVOLUTIONS = {3: "conv1d", 4: "conv", 5: "conv3d"}
-_RESIZERS = {3: "pad", 4: "resize", 5: "pad"}
 
 
 def broadcast(s: NodeView) -> None:
@@ -63,14 +62,19 @@ def _adapters(s: NodeView, axes: list[int]) -> Iterator[Advice]:
     """In words, the layer that would mend each kind of axis that clashes."""
     rank = s.rank("a") or 0
     features = 1 if rank > 3 else rank - 1
-    if features in axes and rank > 3:
-        yield Advice(
-            f"if both channel counts are meant, project one tensor with a {_CONVOLUTIONS[rank]} of kernel_size=1"
-        )
-    elif features in axes:
+    if features not in axes:
+        return
+    sizes_too = bool(set(axes) - {0, features})
+    if rank > 3:
+        layer = _CONVOLUTIONS[rank]
+        yield Advice(f"if both channel counts are meant, project one tensor with a {layer} of kernel_size=1")
+    elif sizes_too:  # three axes do not tell which is the length
+        yield Advice("project one tensor's features with linear, or its channels with a conv1d of kernel_size=1")
+    else:
         yield Advice("if both widths are meant, project one tensor to the other's with linear")
-    if features in axes and set(axes) - {0, features}:
-        yield Advice(f"to make the other sizes equal, pad the layers that shrink them, or use {_RESIZERS[rank]}")
+    if sizes_too:
+        layer = "resize" if rank == 4 else "pad"
+        yield Advice(f"for the other sizes, give padding to the layers that shrink them, or add {layer}(...)")
 
 
 def broadcast_advice(s: NodeView) -> Iterator[Advice]:

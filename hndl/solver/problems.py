@@ -67,6 +67,8 @@ def _last_resort(node: NodeState, failure: Failure) -> str:
             "change the layers that set these sizes, or adapt one tensor first: resize or pad changes a height, a width"
             " or a length, and linear or a conv of kernel_size=1 changes features or channels"
         )
+    if len(call.inputs) > 1 and any(fact.key == RANK for fact in failure.facts):
+        return "add the missing axes with reshape, or remove the extra ones with flatten() or a pooling layer"
     assert call.operator
     return f"change the call, or the layers that lead to it; its form is {call.operator.signature}"
 
