@@ -143,6 +143,23 @@ def test_at_full_height_the_details_open_in_view_and_leave_their_subject_in_view
             press(output, "Close the details")
 
 
+@pytest.mark.parametrize("tall", [False, True])
+def test_the_details_open_in_view_in_a_scrolling_output(opened, draw, tall):
+    """Notebook 7 turns the scrolling on by itself."""
+    output = draw("resnet50")
+    cell = "jupyterapp.shell.currentWidget.content.widgets[0]"
+    opened.page.evaluate(f"{cell}.outputsScrolled = true")
+    try:
+        if tall:
+            press(output, "Show at full height")
+        row = output.locator("tr.hndl-node").nth(3)
+        row.click()
+        wait_until_on_top(output.get_by_role("region", name="Details").locator("header"))
+        wait_until_on_top(row)
+    finally:
+        opened.page.evaluate(f"{cell}.outputsScrolled = false")
+
+
 def test_a_double_click_opens_a_block_that_the_details_move(draw):
     output = draw("resnet50")
     press(output, "Show at full height")
