@@ -167,3 +167,11 @@ def test_refused_text_stays_in_its_control_until_it_is_corrected():
     assert "4x is not a value for width" in widget._view["html"]
     assert enter("constant", "width", "4") == []
     assert widget.code == "width = 4\nlinear(width); linear(5)"
+
+
+def test_the_registry_keeps_its_name_after_one_of_its_operators_is_redefined(notebook):
+    definition = """@mine.operator("same", summary="Pass on.", shape="x[B, ...] -> out[B, ...]")
+class Same(torch.nn.Identity): pass"""
+    notebook.ok("mine = hndl.Registry.builtins()").ok(definition)
+    notebook.ok('plan = hndl.resolve("same()", ("B", 4), registry=mine)').ok(definition)
+    assert magic(explore(notebook.variables["plan"])) == "%%hndl model -i B,4 --registry mine"

@@ -10,7 +10,7 @@ from IPython import get_ipython
 from ...errors import HNDLError
 from ...language.arithmetic import host_constant
 from ...operator.checks import is_name
-from ...registry import Registry
+from ...registry import Registry, in_use
 from ...values import literal
 
 
@@ -29,7 +29,7 @@ def registry_name(registry: Registry) -> str | None:
     """What to write after `--registry`, or `None` for a registry with nothing of its own."""
     if not registry.providers and registry.aliases == Registry.builtins().aliases:
         return None
-    return variable_holding(registry) or "registry"
+    return variable_holding(in_use(registry)) or "registry"
 
 
 def still_usable(names: Iterable[str], constants: Mapping[str, Any]) -> list[str]:
