@@ -82,6 +82,20 @@ def test_a_value_that_was_only_typed_is_in_the_cell_that_is_handed_over(notebook
     assert copied == inserted.replace("linear(64", "linear(10").replace(" --use depth", "")
 
 
+def test_undo_in_a_box_undoes_the_typing_and_not_the_cell_s_source(notebook):
+    notebook.cell(EXPLORE).locator(".cm-content").press("End")
+    notebook.page.keyboard.type("  # mine")
+    width = box(notebook, "width")
+    width.click()
+    width.press("End")
+    width.press("0")
+    expect(width).to_have_value("480")
+    for key, value in (("z", "48"), ("Shift+z", "480"), ("z", "48"), ("z", "48")):
+        width.press(f"ControlOrMeta+{key}")
+        expect(width).to_have_value(value)
+    assert notebook.page.evaluate(SOURCES)[EXPLORE] == "explore(net)  # mine"
+
+
 def test_refused_text_stops_insert_even_if_its_error_comes_during_the_click(notebook):
     insert = widget(notebook, EXPLORE).locator(".hndl-insert")
     retype(box(notebook, "width"), "4x")

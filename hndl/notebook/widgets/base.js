@@ -5,25 +5,12 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-/** The widget's outer element. Keys typed in it are its own, not the notebook's shortcuts. */
+/** The widget's outer element. */
 function mount(el, className) {
   const root = element("div", { className: `hndl-widget hndl-live ${className}` });
-  root.addEventListener("keydown", (event) => {
-    if (!event.ctrlKey && !event.metaKey && !(event.shiftKey && event.key === "Enter")) {
-      event.stopPropagation();
-    }
-  });
+  keepKeys(root);
   el.append(root);
   return root;
-}
-
-/** A listener and not `onkeydown`, whose handler would cancel every other key by returning false. */
-function onEnter(box, act) {
-  box.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && !event.isComposing) {
-      act();
-    }
-  });
 }
 
 /**

@@ -22,7 +22,7 @@ def script(name: str) -> str:
     It is sent as one text, so no file needs an import. What `NAME.js` exports is wrapped by `life.js`.
     """
     parts = sorted(path.name for path in _FOLDER.glob(f"{name}-*.js"))
-    shared = [_read(file) for file in ("base.js", "life.js", "queue.js", *parts)]
+    shared = [_read(file) for file in ("base.js", "keys.js", "life.js", "queue.js", *parts)]
     own = _read(f"{name}.js").replace("export default ", "const ownWidget = ")
     return "\n".join([*shared, own, "export default withLifeCycle(ownWidget);"])
 
