@@ -35,6 +35,8 @@ conv(16, 3); relu(); max_pool(2)
 flatten(); linear()
 ```
 
+Its first line takes these flags:
+
 ```text
 {USAGE}
 ```
