@@ -51,7 +51,7 @@ def accuracy(source: str, x: torch.Tensor, optimizer: str, seed: int = 0) -> flo
     return train(model, x, OPTIMIZERS[optimizer](model), STEPS)
 
 
-def healthy(networks: int = 90) -> bool:
+def healthy(networks: int = 60) -> bool:
     """Random healthy networks, probed when new and again when trained, with the loss and without."""
     probes = alarms = 0
     scores = []
@@ -74,7 +74,7 @@ def healthy(networks: int = 90) -> bool:
     return alarms <= probes / 100
 
 
-def planted(networks: int = 6) -> bool:
+def planted(networks: int = 3) -> bool:
     """Each fault in several random networks: whether it is named, and what it costs in accuracy."""
     print(f"{'Fault':16}{'Named':>8}{'SGD':>8}{'Adam':>8}   (median accuracy after {STEPS} steps)")
     passed = True

@@ -88,6 +88,7 @@ CASES = {
     "layer scale": (residual("linear(32); learned_scale(init_value=1e-6); drop_path(0.5)"), X, entropy),
     "a zero gate": (f"h = relu(linear(32)); add(h, mul(linear(h, 32), linear(h, 32, {ZERO}))); linear(10)", X, entropy),
     "weights of 0.02": ('linear(64, init={"weight": normal(std=0.02)}); gelu(); linear(10)', X, entropy),
+    "an elu that is mostly off": ('linear(64, init={"bias": normal(mean=-4, std=4)}); elu(); linear(10)', X, entropy),
     "equalized": ("linear(64, equalized=True); leaky_relu(); linear(10, equalized=True)", X, entropy),
     "spectral norm": ("linear(64, spectral_norm=True); leaky_relu(); linear(10, spectral_norm=True)", X, entropy),
     "a frozen trunk": ("linear(64, trainable=False); relu(); linear(10)", X, entropy),

@@ -10,7 +10,7 @@ from ...errors import count
 from ...render import figures
 from ...shapes import format_shape
 from ...torch.findings import Finding
-from ...torch.probe import Scope
+from ...torch.probe import Coverage
 from ...torch.readings import Reading
 
 _MOST_ROWS = 400
@@ -23,7 +23,7 @@ _LABELS = {"nan": "NaN", "infinity": "∞", "batch_norm": "batch norm", "linear"
 _NOTHING = "No fault found."
 
 
-def summary(heading: str, findings: Sequence[Finding], scope: Scope) -> str:
+def summary(heading: str, findings: Sequence[Finding], scope: Coverage) -> str:
     """With no finding, what was looked for is in plain view. With one, it is folded away below it."""
     verdict = f"{count(len(findings), 'finding')}." if findings else _NOTHING
     parts = "".join(f"<dt>{part}</dt><dd>{escape(faults)}</dd>" for part, faults in scope.looked_for.items())
@@ -36,7 +36,7 @@ def summary(heading: str, findings: Sequence[Finding], scope: Scope) -> str:
     )
 
 
-def summary_text(heading: str, findings: Sequence[Finding], scope: Scope) -> str:
+def summary_text(heading: str, findings: Sequence[Finding], scope: Coverage) -> str:
     if findings:
         return "\n".join([heading, *(f"{finding.message}. {_sentence(finding.help)}" for finding in findings)])
     parts = (f"  {part}: {faults}" for part, faults in scope.looked_for.items())

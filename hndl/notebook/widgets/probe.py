@@ -11,7 +11,7 @@ import traitlets
 from ...errors import HNDLError, did_you_mean
 from ...torch import Model
 from ...torch.findings import Finding
-from ...torch.probe import Scope, diagnose, record, scope_of
+from ...torch.probe import Coverage, diagnose, record, scope_of
 from ...torch.readings import Reading
 from ...torch.wrappers import inside_wrappers
 from . import plots
@@ -66,13 +66,18 @@ class Probe(Panel):
     selected = traitlets.Any(help="The id of the reading whose histogram is shown large, or None.")
 
     def __init__(
-        self, readings: list[Reading], found: list[Finding], loss: float | None, mode: str, scope: Scope | None = None
+        self,
+        readings: list[Reading],
+        found: list[Finding],
+        loss: float | None,
+        mode: str,
+        scope: Coverage | None = None,
     ) -> None:
         self.readings = tuple(readings)
         self.findings = tuple(found)
         self.loss = loss
         self._mode = mode
-        self._scope = scope or Scope({}, [])
+        self._scope = scope or Coverage({}, [])
         summary = plots.summary(self._heading(), self.findings, self._scope)
         super().__init__(_table=summary + plots.table(self.readings, self.findings))
         self.selected = next((finding.at for finding in found if finding.at), None)

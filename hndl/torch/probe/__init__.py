@@ -7,6 +7,6 @@ The checks go by the PyTorch functions that a node calls, so they apply to custo
 
 from .diagnosis import diagnose
 from .recording import record
-from .scope import Scope, scope_of
+from .scope import Coverage, scope_of
 
-__all__ = ["Scope", "diagnose", "record", "scope_of"]
+__all__ = ["Coverage", "diagnose", "record", "scope_of"]

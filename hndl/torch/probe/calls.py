@@ -24,7 +24,7 @@ ACTIVATIONS = {*_RECTIFIERS, *_SLOPED, "clamp", "softmax"}
 
 
 @dataclass
-class Layer:
+class LayerCall:
     """A linear map or a convolution. `matrix` is the weight that it computed with, as one row for each unit."""
 
     function: str
@@ -44,7 +44,7 @@ class Layer:
 
 
 @dataclass
-class Activation:
+class ActivationCall:
     """`off` is the share of values in a rectifier's flat part, and `flat` of those in any other flat part."""
 
     function: str
@@ -61,8 +61,8 @@ class Activation:
 class Calls:
     """What one node did."""
 
-    layers: list[Layer] = field(default_factory=list)
-    activations: list[Activation] = field(default_factory=list)
+    layers: list[LayerCall] = field(default_factory=list)
+    activations: list[ActivationCall] = field(default_factory=list)
     dropout: float = 0.0
 
 
@@ -84,7 +84,7 @@ class CallWatcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: Calls | None = None
-        self._last_activation: tuple[Activation, torch.Tensor] | None = None
+        self._last_activation: tuple[ActivationCall, torch.Tensor] | None = None
         self._features_last = False
 
     def finish(self, result: Any) -> None:
@@ -113,10 +113,10 @@ class CallWatcher(TorchFunctionMode):
             return result
         return func(*args, **kwargs)
 
-    def _activation(self, name: str, x: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> Activation:
+    def _activation(self, name: str, x: torch.Tensor, args: Any, kwargs: dict[str, Any]) -> ActivationCall:
         axis = -1 if self._features_last else 1
         by_unit = x.movedim(axis, 0).flatten(1)
-        activation = Activation(name, units=len(by_unit), values_per_unit=by_unit.shape[1])
+        activation = ActivationCall(name, units=len(by_unit), values_per_unit=by_unit.shape[1])
         if name == "softmax":
             dim = argument(args, kwargs, 1, "dim")
             if isinstance(dim, int) and x.shape[dim] > 1:
@@ -147,14 +147,14 @@ def _can_measure(x: Any) -> bool:
     return x.is_floating_point() and x.dim() > 1 and x.numel() > 0
 
 
-def _layer(name: str, args: Any, kwargs: dict[str, Any]) -> Layer:
+def _layer(name: str, args: Any, kwargs: dict[str, Any]) -> LayerCall:
     weight = argument(args, kwargs, 1, "weight").detach()
     if name == "linear":
-        return Layer(name, torch.atleast_2d(weight))
+        return LayerCall(name, torch.atleast_2d(weight))
     groups = argument(args, kwargs, 6, "groups", 1)
     if "transpose" in name:  # its weight is [in, out / groups, ...]
         weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-    return Layer(name, weight.flatten(1), tuple(weight.shape[2:]), groups)
+    return LayerCall(name, weight.flatten(1), tuple(weight.shape[2:]), groups)
 
 
 def _bound(value: Any, default: float) -> float:

@@ -8,16 +8,16 @@ import torch
 
 from ...solver import Node
 from ..model import Model
-from .graph import Graph
 from .hooks import by_id, node_hooks
-from .loss_trace import Use
+from .loss_trace import LossCall
 from .measures import norm
+from .wiring import Wiring
 
 _FEWEST_LABELS = 12
 """With fewer, labels can match the ids by chance."""
 
 
-def labels_repeat(ids: torch.Tensor, use: Use, shift: int) -> bool:
+def labels_repeat(ids: torch.Tensor, use: LossCall, shift: int) -> bool:
     """Whether the labels are the input's own ids, `shift` places further on."""
     labels = use.labels
     if labels is None or use.target is None or ids.dim() != 2 or ids.is_floating_point():
@@ -32,7 +32,9 @@ def labels_repeat(ids: torch.Tensor, use: Use, shift: int) -> bool:
     return bool(((rows == later) | (rows == use.ignore_index)).all())
 
 
-def first_to_look_ahead(twin: Model, graph: Graph, inputs: dict[str, torch.Tensor], uses: list[Use]) -> str | None:
+def first_to_look_ahead(
+    twin: Model, graph: Wiring, inputs: dict[str, torch.Tensor], uses: list[LossCall]
+) -> str | None:
     """Change every token but the first, and return the first reading whose first position changes with them."""
     for name, ids in inputs.items():
         for use in uses:

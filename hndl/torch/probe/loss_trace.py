@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 @dataclass(eq=False)
-class Use:
+class LossCall:
     """One call that scores the model's output. `slope` is the loss's gradient at its result."""
 
     function: str
@@ -101,7 +101,7 @@ class Use:
 class LossTrace:
     was_used: bool = False
     """Whether the loss computed anything from the output. To ask for its shape is not enough."""
-    uses: list[Use] = field(default_factory=list)
+    uses: list[LossCall] = field(default_factory=list)
     cuts: list[tuple[str, Origin]] = field(default_factory=list)
     """The calls that pass values on, but no gradient."""
     swapped: str | None = None
@@ -174,7 +174,7 @@ class LossTracer(TorchFunctionMode):
             return False
         return target.requires_grad and not prediction.requires_grad
 
-    def _use(self, name: str, args: Any, kwargs: dict[str, Any]) -> Use | None:
+    def _use(self, name: str, args: Any, kwargs: dict[str, Any]) -> LossCall | None:
         if name not in CRITERIA and name not in _BY_HAND:
             return None
         prediction = argument(args, kwargs, 0, "input")
@@ -191,7 +191,7 @@ class LossTracer(TorchFunctionMode):
         if name in _BY_HAND and self.origin(target) is not None:
             return None
 
-        use = Use(name, prediction.detach().clone(), origin, None if target is None else target.detach())
+        use = LossCall(name, prediction.detach().clone(), origin, None if target is None else target.detach())
         use.has_gradient = prediction.requires_grad
         use.ignore_index = kwargs.get("ignore_index", -100)
         if name == "log_softmax":

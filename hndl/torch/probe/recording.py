@@ -23,19 +23,19 @@ from ..model import Model
 from ..readings import Reading, read
 from . import measures
 from .batch import named_inputs
-from .calls import CallWatcher, Layer
-from .graph import Graph, Step
+from .calls import CallWatcher, LayerCall
 from .hooks import by_id, map_tensors, node_hooks
 from .lookahead import first_to_look_ahead
 from .loss_trace import LossHalted, LossTrace, LossTracer
 from .timing import time_nodes
+from .wiring import GraphStep, Wiring
 
 
 @dataclass
 class Recording:
     """Everything is keyed by the id of a reading. The graph holds the copy's modules."""
 
-    graph: Graph
+    graph: Wiring
     inputs: dict[str, torch.Tensor]
     readings: dict[str, Reading] = field(default_factory=dict)
     dtypes: dict[str, torch.dtype] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Recording:
         """A reading's place in the order of the nodes. The loss comes last."""
         return len(self.readings) if at is None else self.graph.order[at]
 
-    def largest_input(self, step: Step) -> str:
+    def largest_input(self, step: GraphStep) -> str:
         """The input that decides how large the node's values are. Ids and masks do not."""
         return max(step.inputs, key=lambda at: (self.dtypes[at].is_floating_point, self.size(at)))
 
@@ -104,7 +104,7 @@ def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recor
     with _generators_kept(), torch.inference_mode(False), torch.set_grad_enabled(loss is not None):
         inputs = named_inputs(model, batch)
         twin = _copy_of(model)
-        graph = Graph(twin)
+        graph = Wiring(twin)
         recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
         _watch_batch_norms(recording)
         _read_nodes(recording, twin, model, inputs, loss)
@@ -117,7 +117,7 @@ def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recor
 def _watch_batch_norms(recording: Recording) -> None:
     """Note how many values each batch norm has for its statistics. The hooks stay, since the copy is thrown away."""
 
-    def before(step: Step, module: Any, args: tuple[torch.Tensor, ...]) -> None:
+    def before(step: GraphStep, module: Any, args: tuple[torch.Tensor, ...]) -> None:
         if not args or (not module.training and module.running_mean is not None):
             return
         values = args[0].numel() // module.num_features
@@ -178,11 +178,11 @@ def _with_gradient(output: torch.Tensor) -> torch.Tensor:
     return output.detach().requires_grad_()
 
 
-def _add_recurrent_layers(step: Step) -> None:
+def _add_recurrent_layers(step: GraphStep) -> None:
     """A recurrent layer is one fused call, so its weights are taken from the module."""
     if isinstance(step.module, nn.RNNBase) and not step.calls.layers:
         matrices = [parameter.detach() for parameter in step.module.parameters() if parameter.dim() == 2]
-        step.calls.layers += [Layer("recurrent", matrix) for matrix in matrices]
+        step.calls.layers += [LayerCall("recurrent", matrix) for matrix in matrices]
 
 
 def _run_loss(

@@ -11,14 +11,14 @@ from .checks.weights import is_gate
 from .recording import Recording
 
 
-class Scope(NamedTuple):
+class Coverage(NamedTuple):
     looked_for: dict[str, str]
     """The faults, by the part that they would be in."""
     limits: list[str]
     """Sentences about what this run could not show."""
 
 
-def scope_of(recording: Recording) -> Scope:
+def scope_of(recording: Recording) -> Coverage:
     looked_for = {
         "Data": "NaN, constant or identical examples, unscaled values",
         "Weights": "zero, all alike, too small, too large",
@@ -53,4 +53,4 @@ def scope_of(recording: Recording) -> Scope:
     ]
     if closed:
         limits.append(f"No gradient passes the zero weights of {listing(closed, most=3)} until the first step.")
-    return Scope(looked_for, limits)
+    return Coverage(looked_for, limits)

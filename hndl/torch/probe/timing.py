@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ...solver import Node
 from ..model import Model
-from .graph import Graph
 from .hooks import node_hooks, output_ids
+from .wiring import Wiring
 
 _PASSES = 4
 _ENOUGH_SECONDS = 0.5
 
 
-def time_nodes(model: Model, graph: Graph, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
+def time_nodes(model: Model, graph: Wiring, inputs: dict[str, torch.Tensor]) -> dict[str, float]:
     """The best of a few passes, which are warm and take no other readings. Call it under `own_randomness`.
 
     That mode makes every operation slower, by more than a small layer takes. So the first pass notes the built-in

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 
 from ...findings import Finding
-from ..calls import Activation
-from ..graph import Step
+from ..calls import ActivationCall
 from ..recording import Recording
+from ..wiring import GraphStep
 from .fit import fits, has_score
 from .symptom import Symptom, figure, percent
 from .weights import is_gate, is_new
@@ -42,11 +42,11 @@ def is_dead_for_any_batch(recording: Recording, finding: Finding) -> bool:
     return finding.kind == "dead" and step is not None and _zero_feeder(recording, step) is not None
 
 
-def _squashes(step: Step) -> bool:
+def _squashes(step: GraphStep) -> bool:
     return step.activation is not None and step.activation.function in ("tanh", "sigmoid")
 
 
-def _dead(recording: Recording, step: Step) -> Symptom | None:
+def _dead(recording: Recording, step: GraphStep) -> Symptom | None:
     for activation in (*step.calls.activations, *_unknown_activation(recording, step)):
         if activation.function == "clamp" and not activation.is_result:
             continue  # inside an operator, it is a guard against rounding
@@ -72,7 +72,7 @@ def _dead_limit(units: int) -> float:
     return min(1.0, max(DEAD_SHARE, by_chance))
 
 
-def _unknown_activation(recording: Recording, step: Step) -> list[Activation]:
+def _unknown_activation(recording: Recording, step: GraphStep) -> list[ActivationCall]:
     """An activation that is none of PyTorch's own is judged by its output."""
     if step.activation or (step.category != "activation" and not step.is_custom):
         return []
@@ -82,19 +82,19 @@ def _unknown_activation(recording: Recording, step: Step) -> list[Activation]:
     if reading.zeros - recording.readings[recording.largest_input(step)].zeros < 0.25 and reading.dead < 1:
         return []  # its input was as sparse
     units = max(reading.shape[1:]) if len(reading.shape) == 3 else reading.shape[1]
-    activation = Activation(step.node.op, units, values_per_unit=recording.numel(step.at) // units, is_result=True)
+    activation = ActivationCall(step.node.op, units, values_per_unit=recording.numel(step.at) // units, is_result=True)
     activation.dead_units = round(reading.dead * units)
     activation.off = reading.zeros
     return [activation]
 
 
-def _zero_feeder(recording: Recording, step: Step) -> Step | None:
+def _zero_feeder(recording: Recording, step: GraphStep) -> GraphStep | None:
     feeder = recording.graph.makers.get(recording.largest_input(step)) if step.inputs else None
     weight = getattr(feeder.module, "weight", None) if feeder else None
     return feeder if weight is not None and not weight.any() else None
 
 
-def _revival(recording: Recording, step: Step) -> str:
+def _revival(recording: Recording, step: GraphStep) -> str:
     if feeder := _zero_feeder(recording, step):
         return f"the weight of {feeder.at} is zero, and no gradient will reach it to change that; leave its init out"
     if step.activation:
@@ -107,10 +107,12 @@ def _revival(recording: Recording, step: Step) -> str:
     return "normalize before it, check the bias that feeds it, or lower the learning rate"
 
 
-def _saturated(recording: Recording, step: Step) -> Symptom | None:
+def _saturated(recording: Recording, step: GraphStep) -> Symptom | None:
     activation = step.activation
     if activation is None or activation.flat < SATURATED_SHARE or step.calls.layers:
         return None
+    if activation.function in ("elu", "softplus") and activation.flat < OFF_SHARE:
+        return None  # like a ReLU, they work with most values on their flat side
     source = recording.largest_input(step)
     size = recording.size(source)
     if activation.flat < _SATURATED_BY_TRAINING and _was_trained(recording, source):
@@ -129,7 +131,7 @@ def _was_trained(recording: Recording, at: str) -> bool:
     return step is not None and step.layer is not None and not is_new(step)
 
 
-def _may_just_be_sure(recording: Recording, step: Step) -> bool:
+def _may_just_be_sure(recording: Recording, step: GraphStep) -> bool:
     """Whether it is a last activation, on a layer's own values, and no loss shows that the model is wrong."""
     following = recording.graph.after(step)
     if has_score(recording) or any(later.mixes or len(later.inputs) > 1 for later in following):

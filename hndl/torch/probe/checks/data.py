@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 
 from ...findings import Finding
-from ..graph import Step
 from ..recording import Recording
+from ..wiring import GraphStep
 from .symptom import figure
 
 LARGE_FEATURE = 16.0
@@ -62,7 +62,7 @@ def _is_mask(recording: Recording, at: str) -> bool:
     return False
 
 
-def _unscaled(recording: Recording, at: str, layer: Step) -> Iterator[Finding]:
+def _unscaled(recording: Recording, at: str, layer: GraphStep) -> Iterator[Finding]:
     """It is judged where it reaches a layer, since the network may scale it first."""
     # Only a plain layer's output shows whether it copes. A checkpoint's norms hide what went wrong before them.
     tells = layer.layer is not None or layer.is_custom
@@ -99,7 +99,7 @@ def _begins_at(recording: Recording, at: str, is_large: bool) -> str:
     return at
 
 
-def _too_large(recording: Recording, arrives: str, layer: Step) -> Finding:
+def _too_large(recording: Recording, arrives: str, layer: GraphStep) -> Finding:
     at = _begins_at(recording, arrives, is_large=True)
     reading = recording.readings[at]
     values = f"from {figure(reading.minimum)} to {figure(reading.maximum)}"
@@ -115,7 +115,7 @@ def _too_large(recording: Recording, arrives: str, layer: Step) -> Finding:
     return Finding("unscaled", at, message, remedy)
 
 
-def _too_small(recording: Recording, arrives: str, layer: Step) -> Finding:
+def _too_small(recording: Recording, arrives: str, layer: GraphStep) -> Finding:
     at = _begins_at(recording, arrives, is_large=False)
     spread = recording.variation[at] or recording.readings[at].std
     message = (

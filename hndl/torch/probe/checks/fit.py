@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ...findings import Finding
 from ...readings import widened
-from ..loss_trace import BINARY, REGRESSING, Use
+from ..loss_trace import BINARY, REGRESSING, LossCall
 from ..recording import Recording
 from .symptom import Symptom, figure
 
@@ -45,7 +45,7 @@ def symptoms(recording: Recording) -> Iterator[Symptom]:
             yield Symptom(finding, at, effect, "large weights")
 
 
-def _score(recording: Recording, use: Use) -> tuple[float, float] | None:
+def _score(recording: Recording, use: LossCall) -> tuple[float, float] | None:
     """The mean loss, whatever the user's reduction and weights, and that of an answer that takes no learning."""
     if use.target is None or use.would_fail():
         return None

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ....errors import count, listing
 from ...findings import Finding
-from ..graph import Step
 from ..loss_trace import CRITERIA, STEPS
 from ..recording import Recording
+from ..wiring import GraphStep
 from .weights import is_gate
 
 _SOFT = "score the output itself, as cross_entropy and mse_loss do, and keep such steps for the accuracy"
@@ -56,7 +56,7 @@ def flat_places(recording: Recording) -> Iterator[Finding]:
             return
 
 
-def _opens(recording: Recording, gate: Step, blocker: Step) -> bool:
+def _opens(recording: Recording, gate: GraphStep, blocker: GraphStep) -> bool:
     """Whether the blocker multiplies by the gate's values, and the gate has a gradient to open by."""
     has_gradient = bool(recording.readings[gate.at].parameter_gradient)
     return has_gradient and len(blocker.inputs) > 1 and recording.graph.leads_to(gate, blocker.at)
@@ -158,10 +158,12 @@ def _carries_gradient(recording: Recording, at: str) -> bool:
     return recording.readings[at].gradient is not None
 
 
-def _training_before(recording: Recording, readings: list[str]) -> list[Step]:
+def _training_before(recording: Recording, readings: list[str]) -> list[GraphStep]:
     graph = recording.graph
+    if not readings:  # as for nearly every node, so this keeps the checks linear
+        return []
     return [step for step in graph.steps if step.trains and any(graph.leads_to(step, at) for at in readings)]
 
 
-def _cannot_learn(steps: list[Step]) -> str:
+def _cannot_learn(steps: list[GraphStep]) -> str:
     return f"{listing([step.node.id for step in steps], most=3)} cannot learn"

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 
 from ...findings import Finding
-from ..graph import Step
 from ..recording import Recording
+from ..wiring import GraphStep
 from .fit import fits
 from .signal import FADING, remedy_for_fading
 from .symptom import Symptom
@@ -18,7 +18,7 @@ _FAINT_LOSS = 1e-9
 _FADING_IN_BRANCH = 1e-9
 """A branch that a skip connection goes round can wait: the rest trains, and its gradient grows meanwhile.
 
-The bottom of a new U-Net gets about 1e-7.
+The bottom of a new U-Net gets under 1e-6.
 """
 
 
@@ -60,7 +60,7 @@ def symptoms(recording: Recording) -> Iterator[Symptom]:
         yield Symptom(finding, step.at, effect)
 
 
-def _choke_after(recording: Recording, step: Step) -> Step | None:
+def _choke_after(recording: Recording, step: GraphStep) -> GraphStep | None:
     """A node that accounts for the whole loss of gradient by itself."""
     for later in recording.graph.after(step):
         if len(later.inputs) == 1 and recording.gradient(later.inputs[0]) < FADING * recording.gradient(later.at):
@@ -68,7 +68,7 @@ def _choke_after(recording: Recording, step: Step) -> Step | None:
     return None
 
 
-def _remedy_for_exploding(recording: Recording, step: Step) -> str:
+def _remedy_for_exploding(recording: Recording, step: GraphStep) -> str:
     for later in recording.graph.after(step):
         if later.normalizes and recording.gradient(later.inputs[0]) > 30 * recording.gradient(later.at):
             return (
@@ -78,7 +78,7 @@ def _remedy_for_exploding(recording: Recording, step: Step) -> str:
     return "add skip connections, or start the weights after it smaller; until then, clip the gradients"
 
 
-def _is_faint(recording: Recording, step: Step, ratio: float, gates: list[Step]) -> bool:
+def _is_faint(recording: Recording, step: GraphStep, ratio: float, gates: list[GraphStep]) -> bool:
     graph = recording.graph
     on_trunk = graph.is_on_trunk(step)
     if not 0 < ratio < (FADING if on_trunk else _FADING_IN_BRANCH):

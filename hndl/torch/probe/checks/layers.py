@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ....errors import count
 from ...findings import Finding
-from ..calls import Layer
-from ..graph import Graph, Step
+from ..calls import LayerCall
 from ..recording import Recording
+from ..wiring import GraphStep, Wiring
 from .symptom import Symptom, percent
 
 HEAVY_DROPOUT = 0.85
@@ -50,7 +50,7 @@ def missing_activations(recording: Recording) -> Iterator[Finding]:
         yield Finding("linear", first.at, message, "put relu() or gelu() after each layer but the last")
 
 
-def _first_without_any_activation(graph: Graph) -> Step | None:
+def _first_without_any_activation(graph: Wiring) -> GraphStep | None:
     """The first layer of a chain that has nothing but layers, pools and changes of shape."""
     layers = [step for step in graph.steps if step.layer and step.trains and not step.is_custom]
     others = (step for step in graph.steps if step not in layers)
@@ -74,7 +74,7 @@ def blame(recording: Recording, symptom: Symptom) -> list[Finding]:
     return []
 
 
-def _redundant_after(graph: Graph, step: Step) -> Step | None:
+def _redundant_after(graph: Wiring, step: GraphStep) -> GraphStep | None:
     """The next layer, if one layer could do all that the two do."""
     if step.layer is None or step.is_custom or not step.trains:
         return None
@@ -91,12 +91,12 @@ def _redundant_after(graph: Graph, step: Step) -> Step | None:
     return None if _is_factorization(step.layer, following.layer) else following
 
 
-def _is_affine(step: Step) -> bool:
+def _is_affine(step: GraphStep) -> bool:
     is_batch_norm = bool(step.batch_norms) and step.category == "normalization"
     return is_batch_norm or step.category == "regularization"
 
 
-def _is_factorization(first: Layer, second: Layer) -> bool:
+def _is_factorization(first: LayerCall, second: LayerCall) -> bool:
     """Whether two layers are one that was split on purpose, to save parameters or to make a bottleneck."""
     if first.function != second.function or first.groups > 1 or second.groups > 1:
         return True

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from ...findings import Finding
-from ..loss_trace import CRITERIA, Use
+from ..loss_trace import CRITERIA, LossCall
 from ..recording import Recording
 from . import predictions, targets
 
@@ -32,10 +32,10 @@ def faults(recording: Recording) -> Iterator[Finding]:
         yield Finding("leak", at, message, remedy)
 
 
-def scoring_uses(recording: Recording) -> list[Use]:
+def scoring_uses(recording: Recording) -> list[LossCall]:
     """The calls of PyTorch's losses or, if there is none, the steps that look most like a hand-written one."""
 
-    def calls_of(*functions: str) -> list[Use]:
+    def calls_of(*functions: str) -> list[LossCall]:
         return [use for use in recording.trace.uses if use.function in functions]
 
     logarithms = [
@@ -47,7 +47,7 @@ def scoring_uses(recording: Recording) -> list[Use]:
     return calls_of(*CRITERIA) or calls_of("log_softmax") or logarithms or differences or calls_of("cosine_similarity")
 
 
-def _fault_of(recording: Recording, use: Use) -> Finding | None:
+def _fault_of(recording: Recording, use: LossCall) -> Finding | None:
     finding = predictions.too_few_classes(recording, use) or targets.wrong_labels(recording, use)
     if finding or use.prediction.isnan().any():
         return finding
@@ -57,7 +57,7 @@ def _fault_of(recording: Recording, use: Use) -> Finding | None:
     return predictions.mismatch(recording, use) or wrong_values
 
 
-def _wrong_direction(recording: Recording, scoring: list[Use]) -> Finding | None:
+def _wrong_direction(recording: Recording, scoring: list[LossCall]) -> Finding | None:
     """One term may be maximized on purpose, as an adversary's is, so it is a fault only if all are."""
     used = [use for use in scoring if use.slope is not None and use.slope.any()]
     if not used:
@@ -72,7 +72,7 @@ def _wrong_direction(recording: Recording, scoring: list[Use]) -> Finding | None
     return None
 
 
-def _is_reversed(use: Use) -> bool:
+def _is_reversed(use: LossCall) -> bool:
     assert use.slope is not None
     slopes = use.slope[use.slope != 0]
     if use.function in CRITERIA:
@@ -83,7 +83,7 @@ def _is_reversed(use: Use) -> bool:
     return bool(slopes[0] > 0) and bool((slopes == slopes[0]).all())
 
 
-def _is_unsigned(use: Use) -> bool:
+def _is_unsigned(use: LossCall) -> bool:
     if use.function not in ("sub", "rsub") or use.slope is None:
         return False
     difference = _difference(use)
@@ -91,7 +91,7 @@ def _is_unsigned(use: Use) -> bool:
     return has_both_signs and bool((use.slope == use.slope.flatten()[0]).all())
 
 
-def _difference(use: Use) -> torch.Tensor:
+def _difference(use: LossCall) -> torch.Tensor:
     assert use.target is not None
     difference = use.prediction - use.target.to(use.prediction)
     return difference if use.function == "sub" else -difference

@@ -9,9 +9,9 @@ import torch
 
 from ...findings import Finding
 from ...readings import widened
-from ..graph import Step
-from ..loss_trace import REGRESSING, Use, within
+from ..loss_trace import REGRESSING, LossCall, within
 from ..recording import Recording
+from ..wiring import GraphStep
 from .symptom import figure
 
 _TAKE_LOGITS = ("cross_entropy", "log_softmax", "binary_cross_entropy_with_logits")
@@ -36,14 +36,14 @@ class LastStep(NamedTuple):
 
     function: str | None
     where: str
-    node: Step | None = None
+    node: GraphStep | None = None
 
     @property
     def at(self) -> str | None:
         return self.node.at if self.node else None
 
 
-def last_step(recording: Recording, use: Use) -> LastStep:
+def last_step(recording: Recording, use: LossCall) -> LastStep:
     if use.origin.step is not None:
         return LastStep(use.origin.step, f"the {use.origin.step} in the loss")
     graph = recording.graph
@@ -54,13 +54,13 @@ def last_step(recording: Recording, use: Use) -> LastStep:
     return LastStep(function, recording.where(at), step)
 
 
-def _only_moves(recording: Recording, step: Step) -> bool:
+def _only_moves(recording: Recording, step: GraphStep) -> bool:
     if step.category != "shape" or len(step.inputs) != 1:
         return False
     return sum(map(recording.numel, step.outputs)) == recording.numel(step.inputs[0])
 
 
-def too_few_classes(recording: Recording, use: Use) -> Finding | None:
+def too_few_classes(recording: Recording, use: LossCall) -> Finding | None:
     if use.function not in ("cross_entropy", "nll_loss", "log_softmax"):
         return None
     remedy = "for two classes, use binary_cross_entropy_with_logits, or give the last layer 2 outputs"
@@ -74,7 +74,7 @@ def too_few_classes(recording: Recording, use: Use) -> Finding | None:
     return None
 
 
-def mismatch(recording: Recording, use: Use) -> Finding | None:
+def mismatch(recording: Recording, use: LossCall) -> Finding | None:
     last = last_step(recording, use)
     if use.function in _TAKE_LOGITS:
         return _not_logits(use, last)
@@ -87,7 +87,7 @@ def mismatch(recording: Recording, use: Use) -> Finding | None:
     return None
 
 
-def _not_logits(use: Use, last: LastStep) -> Finding | None:
+def _not_logits(use: LossCall, last: LastStep) -> Finding | None:
     if last.function in ("softmax", "sigmoid") or _are_probabilities(use):
         own = "sigmoid" if use.function.startswith("binary") else "softmax"
         message = f"{use.function} takes logits and applies its own {own}, but gets probabilities from {last.where}"
@@ -102,7 +102,7 @@ def _not_logits(use: Use, last: LastStep) -> Finding | None:
     return None
 
 
-def _not_log_probabilities(use: Use, last: LastStep) -> Finding | None:
+def _not_log_probabilities(use: LossCall, last: LastStep) -> Finding | None:
     if last.node is None and last.function not in (*_RANGES, "log_softmax"):
         return None  # weighted on purpose, as in a focal loss
     values = widened(use.prediction)
@@ -121,7 +121,7 @@ def _not_log_probabilities(use: Use, last: LastStep) -> Finding | None:
     return Finding("loss", None, f"{use.function} takes log-probabilities, but gets logits from {last.where}", remedy)
 
 
-def _not_probabilities(use: Use, last: LastStep) -> Finding | None:
+def _not_probabilities(use: LossCall, last: LastStep) -> Finding | None:
     comes_from_layer = last.node is not None and last.node.layer is not None
     if within(use.prediction, 0, 1) and not comes_from_layer:
         return None
@@ -130,7 +130,7 @@ def _not_probabilities(use: Use, last: LastStep) -> Finding | None:
     return Finding("loss", None, message, "use binary_cross_entropy_with_logits, with no activation before it")
 
 
-def _out_of_reach(use: Use, last: LastStep) -> Finding | None:
+def _out_of_reach(use: LossCall, last: LastStep) -> Finding | None:
     if last.function not in _RANGES or use.target is None or use.target.shape != use.prediction.shape:
         return None
     low, high = _RANGES[last.function]
@@ -144,7 +144,7 @@ def _out_of_reach(use: Use, last: LastStep) -> Finding | None:
     return Finding("loss", last.at, message, f"remove the {last.function}, or scale the targets to its range")
 
 
-def _are_probabilities(use: Use) -> bool:
+def _are_probabilities(use: LossCall) -> bool:
     values = widened(use.prediction)
     if values.dim() < 2 or not within(values, 0, 1):
         return False

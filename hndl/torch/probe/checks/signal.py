@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...findings import Finding
-from ..graph import Step
 from ..recording import Recording
+from ..wiring import GraphStep
 from .fit import fits
 from .symptom import Symptom, figure
 from .weights import is_gate
@@ -64,7 +64,7 @@ def _ordinary_sizes(recording: Recording) -> dict[str, float]:
     return ordinary
 
 
-def _has_grown(recording: Recording, step: Step, at: str, ordinary: float) -> bool:
+def _has_grown(recording: Recording, step: GraphStep, at: str, ordinary: float) -> bool:
     graph = recording.graph
     # A softmax ignores what all logits share, and a language model's can share a lot.
     size = recording.readings[at].std if at in graph.outputs.values() else recording.size(at)
@@ -85,13 +85,13 @@ def _is_scaled_back(recording: Recording, at: str, ordinary: float) -> bool:
     return all(recording.size(reader.at) < _LEAP * ordinary for reader in readers)
 
 
-def _is_masked(recording: Recording, step: Step) -> bool:
+def _is_masked(recording: Recording, step: GraphStep) -> bool:
     """Whether its values are large only because some are filled with a number such as -1e9, for a softmax to ignore."""
     reading = recording.readings[step.at]
     return reading.minimum <= -1e4 and abs(reading.maximum) < GROWTH
 
 
-def _grown(recording: Recording, step: Step, at: str) -> Symptom:
+def _grown(recording: Recording, step: GraphStep, at: str) -> Symptom:
     size = figure(recording.size(at))
     effect = f"the values of {recording.where(at)} have grown to about {size}"
     before = recording.size(recording.largest_input(step)) if step.inputs else 0
@@ -149,7 +149,7 @@ def _strength(recording: Recording, at: str) -> tuple[bool, float]:
     return recording.dtypes[at].is_floating_point, recording.variation[at]
 
 
-def _passed(recording: Recording, step: Step, source: str, at: str) -> float:
+def _passed(recording: Recording, step: GraphStep, source: str, at: str) -> float:
     """The share of the differences between examples that a node passes on."""
     share = recording.variation[at] / recording.variation[source]
     # The data, a checkpoint and ids each have a scale of their own, and dropout adds differences that say nothing.
@@ -163,7 +163,7 @@ def _passed(recording: Recording, step: Step, source: str, at: str) -> float:
     return share
 
 
-def _is_switched_off(recording: Recording, step: Step) -> bool:
+def _is_switched_off(recording: Recording, step: GraphStep) -> bool:
     """Whether it is a gate or dropout, or has its values from a gate with no layer between."""
     waiting = [step]
     seen = {step}

@@ -11,7 +11,7 @@ from ....errors import count
 from ....shapes import format_shape
 from ...findings import Finding, Kind
 from ..lookahead import labels_repeat
-from ..loss_trace import BINARY, REGRESSING, Use, within
+from ..loss_trace import BINARY, REGRESSING, LossCall, within
 from ..measures import largest_feature
 from ..recording import Recording
 from .symptom import figure
@@ -21,7 +21,7 @@ _ENOUGH_EXAMPLES = 16
 """Fewer can all be of one class by chance."""
 
 
-def broadcast(use: Use) -> Finding | None:
+def broadcast(use: LossCall) -> Finding | None:
     """Whether each prediction is compared with every example's target, and not with its own alone."""
     if use.target is None or use.function not in (*REGRESSING, "sub", "rsub", "mul"):
         return None
@@ -50,7 +50,7 @@ def _same_shape(own: torch.Size, other: torch.Size) -> str:
     return "give both one shape; for class numbers, use cross_entropy"
 
 
-def wrong_labels(recording: Recording, use: Use) -> Finding | None:
+def wrong_labels(recording: Recording, use: LossCall) -> Finding | None:
     if use.has_float_labels:
         return Finding("labels", None, f"{use.function} gets class numbers as floats", "pass labels.long()")
     if use.function in BINARY and use.target is not None and use.target.shape != use.prediction.shape:
@@ -88,7 +88,7 @@ def wrong_labels(recording: Recording, use: Use) -> Finding | None:
     return None
 
 
-def _misshapen(use: Use, target: torch.Tensor) -> Finding:
+def _misshapen(use: LossCall, target: torch.Tensor) -> Finding:
     shape = use.prediction.shape
     message = (
         f"{use.function} reads axis {use.dim} of {format_shape(shape)} as the classes, so it needs labels "
@@ -105,7 +105,7 @@ def _misshapen(use: Use, target: torch.Tensor) -> Finding:
     return Finding("labels", None, message, remedy)
 
 
-def wrong_values(use: Use) -> Finding | None:
+def wrong_values(use: LossCall) -> Finding | None:
     """For a target of numbers or probabilities."""
     target = use.target
     if target is None or use.labels is not None or not target.numel():

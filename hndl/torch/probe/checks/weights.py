@@ -10,10 +10,10 @@ from collections.abc import Iterator
 import torch
 
 from ...findings import Finding
-from ..calls import Layer
-from ..graph import Step
+from ..calls import LayerCall
 from ..measures import looks_random, rms
 from ..recording import Recording
+from ..wiring import GraphStep
 from .fit import fits
 from .symptom import Symptom, figure
 
@@ -38,7 +38,7 @@ def faults(recording: Recording) -> Iterator[Finding]:
     # In narrow layers the same mistake gives a smaller gain, which does harm by adding up.
     large = [step for step in others if _is_large(recording, step) and is_new(step)]
     huge = [step for step in others if _is_huge(recording, step)]
-    if huge or len(large) >= _SEVERAL:
+    if huge or sum(map(_is_beyond_training, large)) >= _SEVERAL:
         yield from (_too_large(recording, step) for step in others if step in large or step in huge)
 
 
@@ -54,7 +54,7 @@ def blame(recording: Recording, symptom: Symptom) -> list[Finding]:
     return []
 
 
-def is_gate(recording: Recording, step: Step) -> bool:
+def is_gate(recording: Recording, step: GraphStep) -> bool:
     """Whether it starts at or near zero on purpose, to switch a branch off. It passes gradients once it has trained."""
     if step.is_checkpoint or not step.trains:
         return False
@@ -68,7 +68,7 @@ def is_gate(recording: Recording, step: Step) -> bool:
     return not step.calls.layers and any(rms(parameter) <= 0.02 for parameter in scales)
 
 
-def _alike(recording: Recording, step: Step) -> Finding | None:
+def _alike(recording: Recording, step: GraphStep) -> Finding | None:
     where = recording.where(step.at)
     if not any(layer.gain != 0 for layer in step.calls.layers):
         # A last layer has a gradient at once, and many networks start theirs or a branch's at zero.
@@ -85,23 +85,23 @@ def _alike(recording: Recording, step: Step) -> Finding | None:
     return None
 
 
-def _largest(step: Step) -> Layer:
+def _largest(step: GraphStep) -> LayerCall:
     return max(step.calls.layers, key=lambda layer: layer.gain)
 
 
-def is_new(step: Step) -> bool:
+def is_new(step: GraphStep) -> bool:
     """Whether its weights are as an initializer left them."""
     return looks_random(_largest(step).matrix)
 
 
-def _is_small(recording: Recording, step: Step) -> bool:
+def _is_small(recording: Recording, step: GraphStep) -> bool:
     if not step.calls.layers or not 0 < _largest(step).gain < USUAL_GAIN[0]:
         return False
     graph = recording.graph
     return not (graph.is_last_layer(step) or graph.is_normalized(step) or _has_shortcut(recording, step))
 
 
-def _has_shortcut(recording: Recording, step: Step) -> bool:
+def _has_shortcut(recording: Recording, step: GraphStep) -> bool:
     """Whether a node whose weights are small passes its input on all the same, as a residual block does."""
     if step.layer and not step.is_custom:
         return False
@@ -110,19 +110,25 @@ def _has_shortcut(recording: Recording, step: Step) -> bool:
     )
 
 
-def _is_tiny(recording: Recording, step: Step) -> bool:
+def _is_tiny(recording: Recording, step: GraphStep) -> bool:
     if not _is_small(recording, step) or _largest(step).gain >= HARMFUL_GAIN[0]:
         return False
     return _largest(step).gain * recording.size(recording.largest_input(step)) < HARMFUL_GAIN[0] * 10
 
 
-def _is_large(recording: Recording, step: Step) -> bool:
+def _is_large(recording: Recording, step: GraphStep) -> bool:
     if not step.calls.layers or recording.graph.is_normalized(step):
         return False
     return _largest(step).gain > USUAL_GAIN[1]
 
 
-def _is_huge(recording: Recording, step: Step) -> bool:
+def _is_beyond_training(step: GraphStep) -> bool:
+    """Whether an initializer made the weights large. A high learning rate takes random ones to a gain of about 3."""
+    scheme = getattr(step.node.options.init.get("weight"), "scheme", None)
+    return scheme in ("normal", "truncated_normal", "uniform") or _largest(step).gain > 3.5
+
+
+def _is_huge(recording: Recording, step: GraphStep) -> bool:
     graph = recording.graph
     gain = _largest(step).gain
     if not gain > HARMFUL_GAIN[1]:
@@ -136,7 +142,7 @@ def _is_huge(recording: Recording, step: Step) -> bool:
     return is_new(step)
 
 
-def _run_up_to(recording: Recording, at: str) -> list[Step]:
+def _run_up_to(recording: Recording, at: str) -> list[GraphStep]:
     """The nodes that set the size of a reading's values: those since the last norm, in order."""
     run = []
     step = recording.graph.makers.get(at)
@@ -148,7 +154,7 @@ def _run_up_to(recording: Recording, at: str) -> list[Step]:
     return run[::-1]
 
 
-def _too_large(recording: Recording, step: Step) -> Finding:
+def _too_large(recording: Recording, step: GraphStep) -> Finding:
     gain = figure(_largest(step).gain)
     message = f"The weights of {recording.where(step.at)} are too large: they multiply the size of its input by {gain}"
     if tied_to := step.node.options.tie.get("weight"):
@@ -161,7 +167,7 @@ def _too_large(recording: Recording, step: Step) -> Finding:
     return Finding("exploding", step.at, message, remedy)
 
 
-def _too_small(recording: Recording, step: Step) -> Finding:
+def _too_small(recording: Recording, step: GraphStep) -> Finding:
     gain = figure(_largest(step).gain)
     message = f"The weights of {recording.where(step.at)} are too small: they multiply the size of its input by {gain}"
     return Finding("vanishing", step.at, message, f"{_DEFAULT}, which keeps the size")

@@ -14,12 +14,12 @@ from ...graph import Ref
 from ...plan.regraph import operator_of
 from ...solver import Node
 from ..model import Model
-from .calls import Activation, Calls, Layer
+from .calls import ActivationCall, Calls, LayerCall
 from .hooks import output_ids
 
 
 @dataclass(eq=False)
-class Step:
+class GraphStep:
     """A node, its module and what it called. `inputs` and `outputs` are the ids of readings."""
 
     node: Node
@@ -67,18 +67,18 @@ class Step:
         return not self.has_idle_batch_norm
 
     @property
-    def layer(self) -> Layer | None:
+    def layer(self) -> LayerCall | None:
         """The layer, if the node is one linear map or convolution and no more."""
         is_plain = len(self.calls.layers) == 1 and not self.calls.activations and len(self.inputs) == 1
         return self.calls.layers[0] if is_plain else None
 
     @property
-    def activation(self) -> Activation | None:
+    def activation(self) -> ActivationCall | None:
         """The activation whose result the node returns."""
         return next((activation for activation in self.calls.activations if activation.is_result), None)
 
 
-class Graph:
+class Wiring:
     """`steps` in the order that they run. Sets of readings are integers with a bit for each."""
 
     def __init__(self, model: Model) -> None:
@@ -87,11 +87,11 @@ class Graph:
         self.inputs = {port.name: f"input {port.name}" if port.name in taken else port.name for port in plan.inputs}
         """The id of each input's reading."""
         ids: dict[Ref | None, str] = {Ref(None, name): at for name, at in self.inputs.items()}
-        self.steps: list[Step] = []
+        self.steps: list[GraphStep] = []
         for node in plan.nodes:
             declared = operator_of(node, plan.registry)
             ids.update(zip((Ref(node.id, port) for port in node.output_shapes), output_ids(node)))
-            step = Step(
+            step = GraphStep(
                 node=node,
                 module=model[node.id],
                 category=declared.category,
@@ -104,7 +104,7 @@ class Graph:
         self.outputs = {port.name: ids[port.ref] for port in plan.outputs}
         """The id of each output's reading."""
         self.makers = {at: step for step in self.steps for at in step.outputs}
-        self.readers: dict[str, list[Step]] = {at: [] for at in ids.values()}
+        self.readers: dict[str, list[GraphStep]] = {at: [] for at in ids.values()}
         for step in self.steps:
             for at in dict.fromkeys(step.inputs):
                 self.readers[at].append(step)
@@ -137,17 +137,17 @@ class Graph:
         """Whether a reading is the later one, or is among what that is computed from."""
         return bool(self._upstream.get(later, 0) & self._bits[earlier])
 
-    def leads_to(self, step: Step, later: str) -> bool:
+    def leads_to(self, step: GraphStep, later: str) -> bool:
         return any(self.feeds(at, later) for at in step.outputs)
 
-    def is_on_trunk(self, step: Step) -> bool:
+    def is_on_trunk(self, step: GraphStep) -> bool:
         """Whether no skip connection goes round it."""
         return any(self._trunk & self._bits[at] for at in step.outputs)
 
-    def next_steps(self, step: Step) -> list[Step]:
+    def next_steps(self, step: GraphStep) -> list[GraphStep]:
         return [reader for at in step.outputs for reader in self.readers[at]]
 
-    def after(self, step: Step, stop: Callable[[Step], bool] = lambda step: False) -> Iterator[Step]:
+    def after(self, step: GraphStep, stop: Callable[[GraphStep], bool] = lambda step: False) -> Iterator[GraphStep]:
         """The steps that follow, as far as the first on each path for which `stop` holds."""
         waiting = self.next_steps(step)
         seen = set(waiting)
@@ -158,16 +158,16 @@ class Graph:
                 waiting += [reader for reader in self.next_steps(current) if reader not in seen]
                 seen.update(waiting)
 
-    def is_last_layer(self, step: Step) -> bool:
+    def is_last_layer(self, step: GraphStep) -> bool:
         """Whether no other layer follows before the output, or before its branch joins another."""
         following = self.after(step, stop=lambda later: len(later.inputs) > 1)
         return not any(later.mixes and len(later.inputs) == 1 for later in following)
 
-    def is_normalized(self, step: Step) -> bool:
+    def is_normalized(self, step: GraphStep) -> bool:
         """Whether only norms read it, which undo whatever size its values have."""
         readers = self.next_steps(step)
         return bool(readers) and all(reader.normalizes for reader in readers)
 
-    def is_head(self, step: Step) -> bool:
+    def is_head(self, step: GraphStep) -> bool:
         """Whether no layer at all follows."""
         return not any(later.mixes for later in self.after(step))
