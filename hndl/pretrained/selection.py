@@ -198,8 +198,11 @@ def _with_outputs(checkpoint: Checkpoint, sizes: Sequence[int], message: str, ab
     names, request = list(outputs(checkpoint, sizes, absent)), checkpoint.request
     if not names:
         return refuse(message, "check that the configuration and the weights belong together", "source")
-    match = None if request.field in checkpoint.description.routes else closest(request.output, names)
-    likely = [match] if match else names[:2]
+    if request.field in checkpoint.description.routes:  # a real output, which this checkpoint cannot give
+        likely = names[:2]
+    else:
+        match = closest(request.output, names)
+        likely = [match] if match else []
     advice = [Advice(f"write output={literal(name)}", arguments={"output": name}) for name in likely]
     remedy = f"the outputs that it has: {listing([literal(name) for name in names], most=_MOST_LISTED)}"
     return refuse(message, remedy, _chooser(checkpoint), *(() if request.taps else advice))

@@ -194,7 +194,7 @@ def test_a_bare_file_with_its_configuration(tiny, tmp_path, refusal):
         ("model.safetensors", lambda data: b"<html>Sign in</html>", "is not a safetensors file"),
         ("model.safetensors", lambda data: b"version https://git-lfs", "Git LFS pointer"),
         ("model.safetensors", None, "has no safetensors weights"),
-        ("config.json", lambda data: data[:50], "is not a file with a JSON object"),
+        ("config.json", lambda data: data[:50], "is not valid JSON at line"),
         ("config.json", lambda data: b"{}", "no model_type (transformers) and no architecture (timm)"),
         ("config.json", None, "has no config.json"),
     ],
@@ -310,3 +310,9 @@ def test_nothing_global_changes(tiny):
     with torch.inference_mode():
         model = network(text + "\nrelu()")
     assert state() == before and not any(parameter.is_inference() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(("word", "fixes"), [("poolde", ['write output="pooled"']), ("attentions", []), ("cls", [])])
+def test_an_unknown_output_is_only_guessed_from_a_slip(tiny, refusal, word, fixes):
+    error = refusal("E_PRETRAINED", resolve, f'pretrained("{tiny("BertModel").path}", output="{word}")')
+    assert [fix.title for fix in error.fixes] == fixes and '"features" and "pooled"' in error.help
