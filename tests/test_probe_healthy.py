@@ -106,6 +106,7 @@ CASES = {
     "a recurrent layer": ("lstm(32); pool_tokens('last'); linear(10)", X.view(-1, 8, 8), entropy),
     "one example": ("linear(8); relu(); linear(10)", X[:1], lambda out: F.cross_entropy(out, Y[:1])),
     "a linear autoencoder": ("linear(4); linear(64)", X, lambda out: F.mse_loss(out, X)),
+    "scaled up and back": ("linear(64); scale(500); flatten(); scale(0.002); relu(); linear(10)", X, entropy),
     "a soft cap": (f"{MLP}; scale(0.1); tanh(); scale(10)", X, entropy),
     "counts to 16": (MLP, 16 * X, entropy),
     "its own normalize": ("normalize(78, 96); conv(8, 3); relu(); flatten(); linear(10)", 255 * IMAGES, entropy),

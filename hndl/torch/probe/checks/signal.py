@@ -69,7 +69,7 @@ def _has_grown(recording: Recording, step: GraphStep, at: str, ordinary: float) 
     # A softmax ignores what all logits share, and a language model's can share a lot.
     size = recording.readings[at].std if at in graph.outputs.values() else recording.size(at)
     growth = size / ordinary
-    if not growth > _LEAP or _is_masked(recording, step) or _is_scaled_back(recording, at, ordinary):
+    if not growth > _LEAP or _is_masked(recording, step) or _is_scaled_back(recording, step, ordinary):
         return False
     if any(later.normalizes for later in graph.after(step)):
         return growth > _GROWTH_BEFORE_NORM
@@ -77,12 +77,17 @@ def _has_grown(recording: Recording, step: GraphStep, at: str, ordinary: float) 
     return growth > GROWTH or (is_leap and not graph.is_head(step))
 
 
-def _is_scaled_back(recording: Recording, at: str, ordinary: float) -> bool:
-    """Whether plain arithmetic undoes it at once, as it does for the scores of attention."""
-    readers = recording.graph.readers[at]
-    if not readers or any(reader.has_parameters or reader.calls.activations for reader in readers):
+def _is_scaled_back(recording: Recording, step: GraphStep, ordinary: float) -> bool:
+    """Whether plain arithmetic undoes it before any layer or activation, as it does for the scores of attention."""
+    graph = recording.graph
+
+    def is_back(later: GraphStep) -> bool:
+        return recording.size(later.at) < _LEAP * ordinary
+
+    following = list(graph.after(step, stop=is_back))
+    if any(later.has_parameters or later.calls.activations for later in following):
         return False
-    return all(recording.size(reader.at) < _LEAP * ordinary for reader in readers)
+    return all(is_back(later) or graph.next_steps(later) for later in (step, *following))
 
 
 def _is_masked(recording: Recording, step: GraphStep) -> bool:
