@@ -3,7 +3,7 @@
 import nbformat
 import pytest
 from editing import expect
-from widget_input import retype
+from widget_input import open_and_run, retype
 
 pytestmark = pytest.mark.browser
 
@@ -32,10 +32,7 @@ KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 
 @pytest.fixture(scope="module")
 def notebook(lab):
-    lab.open(NAME, CELLS)
-    for index in range(len(CELLS)):
-        lab.run(index)
-    return lab
+    return open_and_run(lab, NAME, CELLS)
 
 
 def widget(lab, index):

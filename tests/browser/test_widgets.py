@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 from editing import Editor, expect
+from widget_input import open_and_run
 
 pytestmark = pytest.mark.browser
 
@@ -16,10 +17,7 @@ CELLS = [
 
 @pytest.fixture(scope="module")
 def notebook(lab):
-    lab.open("widgets.ipynb", CELLS)
-    for index in range(3):
-        lab.run(index)
-    return lab
+    return open_and_run(lab, "widgets.ipynb", CELLS)
 
 
 def printed(lab, code):

@@ -1,4 +1,12 @@
-"""Input to a widget, as a user gives it."""
+"""What a user does to get a widget, and types into it."""
+
+
+def open_and_run(lab, name, cells):
+    lab.open(name, cells)
+    for index, cell in enumerate(cells):
+        if cell:
+            lab.run(index)
+    return lab
 
 
 def retype(box, text):
