@@ -225,7 +225,7 @@ def from_gallery(name, source):
 
 
 def with_kaiming(vgg):
-    """VGG-16 with torchvision's initializer for the convolutions, if it has none."""
+    """VGG-16 with torchvision's initializer for the convolutions, as its comment advises."""
     return vgg.replace('name="conv")', 'name="conv", init={"weight": kaiming_normal()})')
 
 
@@ -234,6 +234,12 @@ def test_the_gallery(name):
     source = gallery.source(name)
     model, batch, loss = from_gallery(name, with_kaiming(source) if name == "vgg16" else source)
     assert probe(model, batch, loss).findings == ()
+
+
+def test_vgg_with_default_weights_is_the_gallerys_one_true_finding():
+    """benchmarks/probe_training.py shows that it does not train."""
+    (finding,) = probe(*from_gallery("vgg16", gallery.source("vgg16"))).findings
+    assert finding.kind == "vanishing" and "kaiming_normal()" in finding.help
 
 
 @pytest.mark.parametrize("name", ["resnet18", "unet"])

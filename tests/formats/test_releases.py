@@ -13,7 +13,7 @@ from helpers import need_torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from hndl import ResolvedPlan, analyze
+from hndl import ResolvedPlan, analyze, gallery, resolve
 from hndl.torch import build, load, save
 
 # Other processors and releases of PyTorch round differently.
@@ -79,6 +79,11 @@ def test_a_published_config_keeps_its_digest(row):
     analysis = analyze(**row["config"], registry=user_code.make_registry())
     assert analysis.errors == ()
     assert analysis.plan.semantic_digest == row["digest"]
+
+
+@pytest.mark.parametrize("row", [row for row in published_configs() if row.values[0]["place"].startswith("gallery/")])
+def test_the_gallery_gives_the_networks_that_it_gave(row):
+    assert resolve(gallery.source(row["place"].removeprefix("gallery/"))).semantic_digest == row["digest"]
 
 
 @each_sample
