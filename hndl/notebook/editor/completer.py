@@ -42,7 +42,7 @@ def _add_matcher(shell: Any) -> None:
         if matches is None:
             return {"completions": []}
         # IPython falls back on Python's names unless there is a match, so the word itself stands in for none.
-        types = matches.types or {matches.word: None}
+        types = matches.types or {matches.word: "text"}
         return {
             "completions": [ipython.SimpleCompletion(text, type=kind) for text, kind in types.items()],
             "matched_fragment": matches.word,
