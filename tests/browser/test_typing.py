@@ -166,6 +166,10 @@ class Typist:
 
     def select(self):
         """By mouse or by keys. Both ends are often at the end of a line, beside its hint."""
+        # A list or a card that is open would take the click.
+        self.lab.page.mouse.move(0, 0)
+        self.editor.press("ArrowLeft")
+        expect(self.lab.page.locator(".hndl-completions, .cm-tooltip-hover")).to_have_count(0)
         lines = self.text.count("\n") + 1
         first, last = self.chance.randint(2, lines), self.chance.randint(2, lines)
         if self.chance.random() < 0.4:
@@ -220,10 +224,24 @@ class Typist:
             self.editor.press(self.chance.choice(["Backspace", "Delete"]))
             self.replace("")
 
+    def delete_natively(self):
+        """As a key does that CodeMirror has no binding for. Without a selection it joins two lines."""
+        if self.chance.random() < 0.5:
+            self.editor.press("ArrowRight", "End", "ArrowRight")
+            self.start, self.end = self.lab.page.evaluate(self.SELECTION)
+        if self.start == self.end:
+            self.start -= 1
+        self.lab.devtools.send("Input.dispatchKeyEvent", {"type": "rawKeyDown", "commands": ["deleteBackward"]})
+        self.replace("")
+
     def type_and_undo(self):
         """How much one undo takes back depends on the clock, but it gives a text that there has been."""
         self.type()
+        self.editor.type("q")  # which is nowhere else, so the undo must show
+        self.replace("q")
         self.editor.press("ControlOrMeta+z")
+        text = "jupyterapp.shell.currentWidget.model.cells.get(1).sharedModel.getSource()"
+        self.lab.page.wait_for_function(f"typed => {text} !== typed", arg=self.text)
         self.text = source(self.lab, 1)
         assert self.text in self.history
 
@@ -231,7 +249,8 @@ class Typist:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_editing_over_hints_leaves_exactly_what_was_typed(slow, seed):
     typist = Typist(slow, seed)
-    actions = [typist.type, typist.type, typist.compose, typist.cut, typist.paste, typist.delete, typist.type_and_undo]
+    actions = [typist.type, typist.type, typist.type_and_undo, typist.compose]
+    actions += [typist.cut, typist.paste, typist.delete, typist.delete_natively]
     typist.chance.shuffle(actions)
     for count, action in enumerate(actions):
         if count % 3 == 0 or typist.text.count("\n") < 4 or not typist.text.startswith("%%hndl -i B,T,4\n"):

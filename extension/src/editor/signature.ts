@@ -1,7 +1,17 @@
 /** The signature of the call being typed, on a card that keeps clear of the shapes. */
 
 import { Prec, StateEffect, StateField } from "@codemirror/state";
-import { EditorView, keymap, Rect, showTooltip, Tooltip, TooltipView, ViewPlugin, ViewUpdate } from "@codemirror/view";
+import {
+  EditorView,
+  keymap,
+  Rect,
+  repositionTooltips,
+  showTooltip,
+  Tooltip,
+  TooltipView,
+  ViewPlugin,
+  ViewUpdate,
+} from "@codemirror/view";
 
 import { element, prose } from "./dom";
 import { askAt } from "./host";
@@ -37,8 +47,8 @@ function shapesEnd(view: EditorView, { top, bottom }: { top: number; bottom: num
 }
 
 /**
- * The box that the card hangs from: the last line, or if there is no room under that, a place to the right of the shapes.
- * In a long and narrow editor there is neither, and it lies along the edge of the view that is farther from the cursor.
+ * Where the card hangs: under the last line or, if there is no room there, to the right of the shapes. A long and
+ * narrow editor has neither place, and the card lies along the edge of the view that is farther from the cursor.
  */
 function anchor(view: EditorView, card: HTMLElement, position: number): Rect | null {
   const call = view.coordsAtPos(position);
@@ -69,7 +79,13 @@ function anchor(view: EditorView, card: HTMLElement, position: number): Rect | n
 function tooltip(pos: number, signature: Signature): Tooltip {
   function create(view: EditorView): TooltipView {
     const dom = draw(signature);
-    return { dom, overlap: true, resize: false, getCoords: (position) => anchor(view, dom, position)! };
+    return {
+      dom,
+      overlap: true,
+      resize: false,
+      getCoords: (position) => anchor(view, dom, position)!, // CodeMirror hides a tooltip that has none
+      update: ({ transactions }) => transactions.length && repositionTooltips(view), // new shapes may be wider
+    };
   }
   return { pos, create, strictSide: true, clip: false };
 }

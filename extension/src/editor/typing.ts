@@ -13,27 +13,46 @@ export function write(view: EditorView, text: string): void {
   }
 }
 
-function selectsLines({ doc, selection, readOnly }: EditorState): boolean {
-  return !readOnly && doc.lineAt(selection.main.from).to < selection.main.to;
+function selectsLines({ doc, selection }: EditorState): boolean {
+  return doc.lineAt(selection.main.from).to < selection.main.to;
+}
+
+/** What a deletion of this input type would take, if that includes a line break. */
+function deletedLines(state: EditorState, inputType: string): { from: number; to: number } | null {
+  const { from, to, empty } = state.selection.main;
+  const line = state.doc.lineAt(from);
+  if (!empty) {
+    return selectsLines(state) ? { from, to } : null;
+  } else if (inputType.endsWith("Backward") && from === line.from && from > 0) {
+    return { from: from - 1, to };
+  } else if (inputType.endsWith("Forward") && to === line.to && to < state.doc.length) {
+    return { from, to: to + 1 };
+  }
+  return null;
+}
+
+function deleteLines(view: EditorView, inputType: string): boolean {
+  const changes = view.state.readOnly ? null : deletedLines(view.state, inputType);
+  if (changes) {
+    view.dispatch({ changes, userEvent: "delete", scrollIntoView: true });
+  }
+  return !!changes;
 }
 
 /**
  * To join two lines, a browser copies the rest of the last one, its note included, and CodeMirror reads the copy as
  * source. CodeMirror's own guard against that lapses after 50 ms, which a slow machine exceeds. So the browser is never
- * left to replace a selection of several lines. The keymap and the clipboard's handlers already keep it from the rest.
+ * left to join lines. CodeMirror itself takes care of Enter, the clipboard and dropping.
  */
 export const typingOverLines = EditorView.domEventHandlers({
-  beforeinput(event, view) {
-    const handled = event.inputType === "insertText" && event.cancelable && selectsLines(view.state);
-    if (handled) {
-      write(view, event.data ?? "");
+  beforeinput({ cancelable, inputType, data }, view) {
+    if (cancelable && inputType === "insertText" && selectsLines(view.state)) {
+      write(view, data ?? "");
+      return true;
     }
-    return handled;
+    return cancelable && inputType.startsWith("delete") && deleteLines(view, inputType);
   },
   compositionstart(_, view) {
-    // An input method cannot be cancelled, but it can be handed an empty selection.
-    if (selectsLines(view.state)) {
-      view.dispatch(view.state.replaceSelection(""), { userEvent: "delete.selection" });
-    }
+    deleteLines(view, "deleteContent"); // an input method cannot be cancelled, but it can be handed an empty selection
   },
 });
