@@ -274,6 +274,8 @@ IN_THE_LOSS = {
     "swapped": (MLP, X, lambda out: F.cross_entropy(F.one_hot(Y).float(), out), "loss", None, "(out, labels)"),
     "a tiny factor": (MLP, X, lambda out: 1e-12 * entropy(out), "loss", None, "tiny factor"),
     "the sum of a softmax": (MLP + 'softmax(name="s")', X, torch.sum, "vanishing", "s", "sum of a softmax"),
+    "a loss that sums a softmax": (MLP, X, lambda out: out.softmax(1).sum(), "loss", None, "just normalized"),
+    "a loss that sums unit vectors": (MLP, X, lambda out: F.normalize(out).square().sum(), "loss", None, "normalized"),
     "against itself": (MLP, X, lambda out: F.mse_loss(out, out), "loss", None, "with itself"),
     "a clamp": (MLP, X, lambda out: entropy(out).clamp(max=1), "loss", None, "clamp"),
     "the log of logits": (MLP, X, lambda out: -out.log().mean(), "nan", None, "logarithm"),

@@ -58,7 +58,14 @@ class Document:
     def analysis(self) -> Analysis:
         if self._refusal:
             return failed(self._refusal)
-        return analyze_with(self.body, self.flags, constants=self.constants, registry=self.registry, watch=self._watch)
+        return analyze_with(
+            self.body,
+            self.flags,
+            constants=self.constants,
+            registry=self.registry,
+            watch=self._watch,
+            is_file=self.is_file,
+        )
 
     def _watch(self, span: Span, value: Any) -> None:
         self.values.setdefault(span, []).append(value)

@@ -15,6 +15,7 @@ from .weights import is_gate
 
 EXPLODING = 1e4
 _FAINT_LOSS = 1e-9
+_ROUNDING = 1e-5
 _FADING_IN_BRANCH = 1e-9
 """A branch that a skip connection goes round can wait: the rest trains, and its gradient grows meanwhile.
 
@@ -30,6 +31,11 @@ def symptoms(recording: Recording) -> Iterator[Symptom]:
     if reference < _FAINT_LOSS:
         effect = f"the gradient at the output is only {reference:.0e}"
         remedy = "look in the loss for a tiny factor; Adam's eps of 1e-8 swamps such a gradient, and SGD stands still"
+        yield Symptom(Finding("loss", None, f"T{effect[1:]}", remedy), graph.steps[-1].at, effect)
+        return
+    if _most_change_in_loss(recording, reference) < _ROUNDING * abs(recording.loss or 0):
+        effect = f"the loss is {recording.loss:.4g} whatever the output is, so its gradient is only rounding error"
+        remedy = "look in the loss for a sum or mean of something that was just normalized, such as a softmax"
         yield Symptom(Finding("loss", None, f"T{effect[1:]}", remedy), graph.steps[-1].at, effect)
         return
     spread = _spread_by_pooling(recording)
@@ -85,6 +91,12 @@ def _is_faint(recording: Recording, step: GraphStep, ratio: float, gates: list[G
         return False
     in_the_way = (gate for gate in gates if gate is not step and graph.leads_to(step, gate.at))
     return not any(graph.is_on_trunk(gate) or not on_trunk for gate in in_the_way)
+
+
+def _most_change_in_loss(recording: Recording, gradient: float) -> float:
+    """If each output value moved by its own size, or by 1. The largest reading stands in for the outputs."""
+    norms = (max(1, recording.size(at)) * math.sqrt(recording.numel(at)) for at in recording.readings)
+    return gradient * max(norms)
 
 
 def _spread_by_pooling(recording: Recording) -> dict[str, float]:
