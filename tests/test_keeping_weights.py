@@ -252,7 +252,7 @@ def test_the_report_prints_as_a_summary_and_pickles():
 def test_a_cell_says_when_the_match_is_in_doubt(notebook):
     notebook.ok("%%hndl net -i B,8\n" + "linear(8); relu()\n" * 3)
     notebook.ok("%%hndl net -i B,8 --keep-weights --quiet\n" + "linear(8); relu()\n" * 2)
-    assert "In doubt: the weights of n0 (from n0) and n2 (from n2)" in notebook.shown
+    assert "In doubt: n0 and n2 may have another layer's weights" in notebook.shown
 
 
 def test_a_compiled_model_gives_its_weights():

@@ -28,7 +28,7 @@ def test_a_chain_can_be_indexed_and_sliced():
     model, x = network('linear(8, name="fc"); relu(); linear(2)', X), torch.randn(3, 4)
     assert isinstance(model, Model) and len(model) == 3 and model[0] is model["fc"] is list(model)[0] is model[-3]
     torch.testing.assert_close(model[2:](model[:2](x)), model(x))
-    with pytest.raises(KeyError, match="did you mean fc"):
+    with pytest.raises(KeyError, match="no node fc1; nodes: fc, n1 and n2"):
         model["fc1"]
     branching = network(BRANCHING, ("B", 1, 4, 4))
     with pytest.raises(TypeError, match="by name"):

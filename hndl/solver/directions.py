@@ -44,10 +44,8 @@ def _keeps_tokens_apart(node: NodeState) -> bool:
 
 def _warn(node: NodeState, end: str, source: NodeState) -> None:
     pool = node.call.alias
-    message = (
-        f"{pool} takes the {end} token, where the {_STARTING_HALF[end]} half of the bidirectional {source} has read "
-        "only that one token"
-    )
+    half = _STARTING_HALF[end]
+    message = f"at the {end} token, the {half} half of the bidirectional {source} has read only one token"
     remedy = (
         f"for the final state of both directions, follow {source.call.alias} with: ahead, back = chunk(2, dim=2); "
         f'concat({pool}(ahead, "last"{_mask(node)}), {pool}(back, "first"{_mask(node)})); or pool with "mean" or "max"'

@@ -56,8 +56,8 @@ class Copied(_Tensors):
             lines.append(f"Moved with their layers: the weights of {_origins(certain)}.")
         if self.doubtful:
             lines.append(
-                f"In doubt: the weights of {_origins(self.doubtful)}, since the edit can be read in more than one way. "
-                'A layer with name="..." is always matched by its name.'
+                f"In doubt: {_origins(self.doubtful)} may have another layer's weights, since the edit can be read in "
+                'more than one way. A layer with name="..." is always matched by its name.'
             )
         return lines
 
@@ -69,7 +69,8 @@ class Copied(_Tensors):
 
 
 def _origins(layers: Mapping[str, str]) -> str:
-    return listing([f"{new} (from {old})" for new, old in layers.items()], most=_MOST_LISTED)
+    named = [new if new == old else f"{new} (from {old})" for new, old in layers.items()]
+    return listing(named, most=_MOST_LISTED)
 
 
 def align_layers(old: ResolvedPlan, new: ResolvedPlan) -> Alignment:

@@ -128,7 +128,7 @@ def test_too_few_positions():
         "E_CONSTRAINT: pos_embed has positions for 16 tokens, but [B, 17, 8] has 17\n"
         "  2 | pos_embed(16)\n"
         "    |           ^^\n"
-        "  note: axis 1 goes 16 (input x) → 17 (cls_token, line 1)\n"
+        "  note: the length goes 16 (input x) → 17 (cls_token, line 1)\n"
         "  help: raise max_len to 17\n"
         "  help: write pos_embed() to have max_len inferred"
     )

@@ -114,7 +114,11 @@ def test_an_output_that_is_not_there(tiny, refusal, name, output, expected, exis
     given = {} if name.startswith("GPT2") else FIVE
     problem = refusal("E_PRETRAINED", resolve, text, **given)
     assert expected in problem.message and problem.help == f"the outputs that it has: {exist}"
-    assert analyze(problem.fixes[0].apply(text), **given).plan and problem.column == text.index(f'"{output}"') + 1
+    assert problem.column == text.index(f'"{output}"') + 1
+    if output == "hidden_states":  # no output means the same
+        assert problem.fixes == ()
+    else:
+        assert analyze(problem.fixes[0].apply(text), **given).plan
 
 
 @pytest.mark.parametrize("early", [True, False])

@@ -48,9 +48,9 @@ def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str
 
 @contextlib.contextmanager
 def _patient() -> Iterator[list[str]]:
-    from ...pretrained.randomness import random_state_kept  # loads PyTorch
+    from ...isolation.randomness import own_randomness  # loads PyTorch
 
-    with random_state_kept():
+    with own_randomness():
         yield []
 
 
