@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hndl import HNDLError
 from hndl.language.parsing import _parse_cached
-from hndl.solver import precedents
+from hndl.solver import memo as precedents
 from hndl.torch import network
 
-RUNAWAYS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "runaways.py"))["RUNAWAYS"]
+RUNAWAYS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "support" / "runaways.py"))["RUNAWAYS"]
 
 
 def seconds(source: str) -> float:

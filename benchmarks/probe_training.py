@@ -21,7 +21,7 @@ from hndl.notebook import probe
 from hndl.torch import Model
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from probing import DIGITS, FAULTS, LABELS, built, healthy_design, plant, summary, train
+from support.probing import DIGITS, FAULTS, LABELS, built, healthy_design, plant, summary, train
 
 STEPS = 300
 OPTIMIZERS: dict[str, Callable[[Model], torch.optim.Optimizer]] = {

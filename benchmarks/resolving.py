@@ -17,7 +17,7 @@ import torch
 
 from hndl import ResolvedPlan, analyze, resolve
 from hndl.language.parsing import _parse_cached
-from hndl.solver import precedents
+from hndl.solver import memo as precedents
 
 from .measuring import Pair, Result, Work, python_peak, timed, weighed
 from .running import CHECKPOINT

@@ -11,7 +11,7 @@ from ._version import __version__
 from .api import analyze, resolve, resolve_callable, resolve_file
 from .errors import Diagnostic, HNDLError, HNDLWarning
 from .language.capture import ops
-from .operator import Advice, Arg, Example, NodeView, Policy
+from .operator import Advice, Arg, Capabilities, Example, NodeView, Policy
 from .plan import ResolvedPlan
 from .registry import Registry
 from .solver import Analysis
@@ -20,9 +20,26 @@ if _TYPE_CHECKING:  # at run time `hndl.operator` is the subpackage, which can b
     from .operator import operator
 
 __all__ = [
-    "Advice", "Analysis", "Arg", "Diagnostic", "Example", "HNDLError", "HNDLWarning", "NodeView", "Policy", "Registry",
-    "ResolvedPlan", "__version__", "analyze", "operator", "ops", "resolve", "resolve_callable", "resolve_file",
-]  # fmt: skip
+    "Advice",
+    "Analysis",
+    "Arg",
+    "Capabilities",
+    "Diagnostic",
+    "Example",
+    "HNDLError",
+    "HNDLWarning",
+    "NodeView",
+    "Policy",
+    "Registry",
+    "ResolvedPlan",
+    "__version__",
+    "analyze",
+    "operator",
+    "ops",
+    "resolve",
+    "resolve_callable",
+    "resolve_file",
+]
 
 
 def __getattr__(name: str) -> _Any:

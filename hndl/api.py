@@ -20,7 +20,7 @@ from .language.venues import Venue, reworded
 from .limits import Limits
 from .plan import ResolvedPlan
 from .registry import Registry, registry_or_default
-from .repairs import Trials, Workshop
+from .repairs import FixSearch, Trials
 from .solver import Analysis, Solution, solve
 from .values import FrozenDict
 
@@ -211,7 +211,7 @@ def _analysis(
         return solve(lower(edited, contract, constants, registry, limits), registry, limits), edited
 
     solution = solve(graph, registry, limits)
-    finished = Workshop(Trials(solution, source, rerun), output_flags).diagnostics()
+    finished = FixSearch(Trials(solution, source, rerun), output_flags).diagnostics()
     for problem, diagnostic in zip(solution.problems, finished):
         problem.diagnostic = diagnostic
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)

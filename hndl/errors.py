@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from .spelling import closest
+from .text import display_width, printable, shorten, with_unix_lines
 
 CODES = (
     "E_SYNTAX", "E_NAME", "E_OPERATOR", "E_ARGUMENT", "E_CURRENT", "E_OUTPUT", "E_OUTPUT_ARITY", "E_BINDING",
@@ -19,7 +17,6 @@ CODES = (
 
 MAX_PROBLEMS = 25
 _QUOTED_WIDTH = 110
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Span(NamedTuple):
@@ -153,48 +150,3 @@ def excerpt(span: Span) -> tuple[str, str, str]:
         before = "…" + before[-30:] if len(before) > 31 else before
         marked, after = (marked[:60], "…") if len(marked) > 60 else (marked, shorten(after, 20))
     return printable(before), printable(marked), printable(after)
-
-
-def with_unix_lines(text: str) -> str:
-    """Source as spans count it: without a byte order mark, and with one kind of line end."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def printable(text: str) -> str:
-    """Neutralise control characters, so that quoted text cannot steer a terminal."""
-    if text.isprintable():
-        return text
-    spaced = text.replace("\t", "    ")
-    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "\ufffd" for c in spaced)
-
-
-def display_width(text: str) -> int:
-    """The number of terminal columns that `text` takes."""
-    if text.isascii():
-        return len(text)
-    odd = _NOT_ASCII.findall(text)
-    return len(text) + sum(-1 if unicodedata.combining(c) else unicodedata.east_asian_width(c) in "WF" for c in odd)
-
-
-def shorten(text: str, width: int = 60) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def did_you_mean(word: str, candidates: Iterable[str], what: str) -> str:
-    """Help for an unknown word: the likely one, or else what there is to choose from."""
-    choices = list(candidates)
-    if match := closest(word, choices):
-        return f"did you mean {match}?"
-    return f"{what}: {listing(choices, most=16)}" if choices else f"there are no {what}"
-
-
-def listing(items: Sequence[object], joiner: str = "and", most: int = 8) -> str:
-    """Join items as prose: `a, b and c`."""
-    words = [str(item) for item in items[:most]]
-    if len(items) > most:
-        words.append(f"{len(items) - most} more")
-    return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else "".join(words)
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
-from .errors import HNDLError, Span, did_you_mean
+from .errors import HNDLError, Span
+from .text import did_you_mean
 from .values import brief
 
 

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .errors import HNDLError, did_you_mean
+from .errors import HNDLError
 from .operator.declaration import ModuleClass, Operator, declaration_of, operator
+from .text import did_you_mean
 from .values import FrozenDict
 
 # Only these built-ins are reserved words. One added later must not break a config that uses its alias for a variable,

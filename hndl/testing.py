@@ -20,9 +20,9 @@ from .registry import Registry
 from .shapes.conditions import Conditions
 from .solver import Node
 from .torch import Model, build
-from .torch.forward import in_port_order
-from .torch.samples import as_list, random_inputs
-from .torch.sizes import batch_axes, bind, concrete, free_axes
+from .torch.exporters.sample_inputs import as_list, random_inputs
+from .torch.runtime.codegen import in_port_order
+from .torch.runtime.free_axes import batch_axes, bind, concrete, free_axes
 
 __all__ = ["available_devices", "check_operator", "example_inputs"]
 

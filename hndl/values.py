@@ -6,7 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from .errors import HNDLError, did_you_mean, listing, shorten
+from .errors import HNDLError
+from .text import did_you_mean, listing, shorten
 
 K = TypeVar("K")
 V = TypeVar("V")

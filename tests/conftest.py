@@ -1,12 +1,12 @@
 import pytest
 import torch
-from shell import new_notebook
+from support.shell import new_notebook
 
 from hndl import Registry
 from hndl.testing import available_devices
 
 torch.set_num_threads(1)
-collect_ignore = ["ranks.py"]  # only torchrun imports it, where PyTorch is new enough
+collect_ignore = ["support/ranks.py"]  # only torchrun imports it, where PyTorch is new enough
 
 
 @pytest.fixture(params=available_devices())

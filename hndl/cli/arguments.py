@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._version import __version__
-from ..errors import HNDLError, did_you_mean, printable, shorten
+from ..errors import HNDLError
+from ..text import did_you_mean, printable, shorten
 
 FORMATS = ("python", "svg", "dot", "mermaid", "json", "onnx")
 _FILE = "a .hndl config, a saved plan (.json) or a saved model (.safetensors)"

@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import Diagnostic, count, printable, shorten
+from ..errors import Diagnostic
 from ..shapes import format_shape
+from ..text import count, printable, shorten
 from .arguments import misuse
 from .files import Opened, open_file
 from .settings import Settings

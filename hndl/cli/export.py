@@ -7,14 +7,14 @@ import contextlib
 import os
 import sys
 
+from ..atomic_write import path_of, replacing
 from ..errors import HNDLError
 from ..language.flags import header_flags
 from ..language.source import Source
 from ..plan import ResolvedPlan
 from ..render import to_svg
-from ..render.layout import LayoutError
+from ..render.graphviz_runner import LayoutError
 from ..torch import build, to_onnx
-from ..torch.drafts import path_of, replacing
 from .arguments import misuse
 from .files import Opened, open_file
 from .settings import Settings

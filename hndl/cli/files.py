@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..api import analyze_with
-from ..errors import Diagnostic, HNDLError, printable, shorten
+from ..errors import Diagnostic, HNDLError
 from ..language.source import decode, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
 from ..solver.results import Network
+from ..text import printable, shorten
 from ..torch import Model, load
 from ..torch.costs import Survey
 from .settings import Settings

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import listing, shorten
+from ..text import listing, shorten
 from .installation import command_line, install_command, unmet_minimum, version_of
 
 EXTENSION = "jupyterlab-hndl"
@@ -57,7 +57,7 @@ def pytorch() -> Finding:
 def graphviz() -> Finding:
     try:
         importlib.import_module("graphviz")
-        importlib.import_module("hndl.render.layout").lay_out("digraph { a -> b }")
+        importlib.import_module("hndl.render.graphviz_runner").lay_out("digraph { a -> b }")
     except Exception:
         return Finding("Diagrams", False, "Graphviz cannot lay out a graph", install_command(), required=True)
     ways = [f"dot ({shutil.which('dot')})"] * bool(shutil.which("dot"))

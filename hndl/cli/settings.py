@@ -14,10 +14,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import HNDLError, did_you_mean, shorten
+from ..errors import HNDLError
 from ..language.flags import Flags, parse_flags
 from ..operator.checks import is_name
 from ..registry import Registry
+from ..text import did_you_mean, shorten
 from .arguments import UsageError, misuse
 
 

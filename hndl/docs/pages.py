@@ -9,7 +9,7 @@ from ..api import analyze
 from ..language.flags import port_flags
 from ..operator.declaration import Example, Operator
 from ..registry import Registry
-from ..render import figures
+from ..render import numbers as figures
 from ..render.report import Report
 from ..values import literal
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import resources as _resources
 
 from .. import errors as _errors
+from .. import text as _text
 
 __all__ = ["names", "source"]
 
@@ -27,8 +28,6 @@ def source(name: str) -> str:
     ('B', 1000)
     """
     if name not in names():
-        remedy = _errors.did_you_mean(str(name).lower(), names(), "it has")
-        raise _errors.HNDLError(
-            "E_NAME", f"the gallery has no network called {_errors.shorten(str(name))}", help=remedy
-        )
+        remedy = _text.did_you_mean(str(name).lower(), names(), "it has")
+        raise _errors.HNDLError("E_NAME", f"the gallery has no network called {_text.shorten(str(name))}", help=remedy)
     return (_resources.files(__name__) / f"{name}.hndl").read_text(encoding="utf-8")

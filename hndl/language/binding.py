@@ -8,19 +8,20 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, count, did_you_mean, listing, shorten
+from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..graph import Options, Site, Written
 from ..limits import Limits
 from ..operator.arguments import BadValue
 from ..operator.declaration import Operator
 from ..spelling import closest
+from ..text import count, did_you_mean, listing, shorten
 from ..values import literal
 from . import edits
-from .floats import Calculation, integer_remedy
-from .habits import keyword_meant
+from .mistakes.extra_arguments import Surplus, room
+from .mistakes.floats import Calculation, integer_remedy
+from .mistakes.other_libraries import keyword_meant
 from .options import READERS
 from .source import Source
-from .surplus import Surplus, room
 from .tensors import Tensor, describe, is_tensor
 
 _LITERAL = re.compile(r"""["'].*["']|[\d.]+(?:[eE]\d+)?""")

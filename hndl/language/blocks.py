@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import HNDLError, count, listing
+from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
 from ..registry import Registry
-from . import syntax as s
+from ..text import count, listing
+from . import syntax_tree as s
 from .expressions import Environment
-from .surplus import room
+from .mistakes.extra_arguments import room
 from .tensors import UNKNOWN, describe, is_tensor
 
 REQUIRED = object()

@@ -10,15 +10,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, did_you_mean, listing
+from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..graph import Call, Contract, Graph, Group, Ref, Site, whereabouts
 from ..limits import Limits
 from ..operator.declaration import Operator
 from ..registry import Registry
+from ..text import did_you_mean, listing
 from ..values import FrozenDict
 from . import venues
 from .binding import Binding, Passed
-from .habits import operator_meant
+from .mistakes.other_libraries import operator_meant
 from .source import Source
 from .tensors import UNKNOWN, Tensor, describe, is_tensor
 

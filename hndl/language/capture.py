@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..errors import HNDLError, Span, did_you_mean, listing
+from ..errors import HNDLError, Span
 from ..graph import Contract, Graph, Site
 from ..limits import Limits
 from ..operator.checks import INITIALIZERS, OPTIONS
 from ..operator.declaration import Operator
 from ..registry import Registry
+from ..text import did_you_mean, listing
 from .binding import Passed
 from .builder import GraphBuilder
 from .options import initializer

@@ -8,13 +8,14 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import HNDLError, did_you_mean, listing, shorten
+from ..errors import HNDLError
 from ..graph import Contract
 from ..limits import Limits
 from ..operator.checks import is_name
 from ..registry import Registry
 from ..shapes import Dim, Size, format_shape, names_in, parse_size
 from ..shapes.text import MAX_RANK, MIN_RANK
+from ..text import did_you_mean, listing, shorten
 from ..values import COMPUTE_DTYPES, brief, dtype_name
 from . import venues
 from .arithmetic import host_constant

@@ -7,16 +7,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span, count, listing, shorten
+from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..operator.checks import INITIALIZERS
 from ..shapes import names_in
 from ..spelling import closest
+from ..text import count, listing, shorten
 from ..values import FrozenDict, Initializer
-from . import syntax as s
+from . import syntax_tree as s
 from . import venues
 from .arithmetic import MAX_INTEGER, bounded, bounded_container, calculate
 from .builder import GraphBuilder
-from .foreign import tensor_arithmetic
+from .mistakes.foreign_calls import tensor_arithmetic
 from .options import initializer
 from .source import Source
 from .tensors import UNKNOWN, describe, is_tensor

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ..errors import Edit, HNDLError, Span, did_you_mean, shorten
+from ..errors import Edit, HNDLError, Span
 from ..operator.checks import is_name
+from ..text import did_you_mean, shorten
 from ..values import COMPUTE_DTYPES, dtype_name
 from .contract import split_shape
 from .source import Source

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ..errors import Diagnostic, HNDLError, Span, count, listing, shorten
+from ..errors import Diagnostic, HNDLError, Span
 from ..graph import Group, Site, Written
 from ..operator.checks import INITIALIZERS
 from ..spelling import closest
-from . import syntax as s
+from ..text import count, listing, shorten
+from . import syntax_tree as s
 from .binding import Passed
 from .blocks import REQUIRED, Binder, Block, Use
 from .builder import GraphBuilder
 from .expressions import Environment, Evaluator
-from .floats import Calculation
-from .foreign import foreign_call, without_batch
-from .habits import words_for
+from .mistakes.floats import Calculation
+from .mistakes.foreign_calls import foreign_call, without_batch
+from .mistakes.other_libraries import words_for
 from .options import initializer
 from .source import Source
 from .tensors import UNKNOWN, describe, is_tensor

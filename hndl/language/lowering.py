@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import MAX_PROBLEMS, Diagnostic, did_you_mean
+from ..errors import MAX_PROBLEMS, Diagnostic
 from ..graph import Contract, Graph
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import names_in
-from . import syntax as s
+from ..text import did_you_mean
+from . import syntax_tree as s
 from .binding import Passed
 from .blocks import Block
 from .builder import GraphBuilder

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..errors import HNDLError, did_you_mean, listing
+from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
+from ..text import did_you_mean, listing
 from ..values import FrozenDict, Initializer
 from .tensors import describe
 

@@ -16,9 +16,9 @@ import lark
 
 from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix
 from ..limits import Limits
-from . import syntax as s
+from . import syntax_tree as s
+from .mistakes.syntax import Slip, bad_name, bad_number, explain
 from .scanning import Line, logical_lines
-from .slips import Slip, bad_name, bad_number, explain
 from .source import Source
 
 _CONSTANTS = {"True": True, "False": False, "None": None}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..limits import Limits
-from .slips import Slip
+from .mistakes.syntax import Slip
 from .source import Source
 
 _INDENT = re.compile(r"(?:[^\S\n]|[\u200b\u2060\ufeff])*")

@@ -9,8 +9,9 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import HNDLError, Span, shorten, with_unix_lines
+from ..errors import HNDLError, Span
 from ..limits import Limits
+from ..text import shorten, with_unix_lines
 
 _PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
 _MARKS = (

@@ -9,16 +9,17 @@ from typing import Any
 from IPython.display import display
 
 from ..api import analyze_with
-from ..errors import Diagnostic, HNDLError, listing
+from ..editor.variables import read_magic
+from ..errors import Diagnostic, HNDLError
 from ..language.flags import USAGE, Flags, header_flags
 from ..language.source import Source
 from ..render import to_bundle
 from ..solver import Analysis
+from ..text import listing
 from ..torch import Model, build, copy_weights
 from ..torch.costs import Survey
 from ..torch.wrappers import inside_wrappers
 from .origins import remember_flags
-from .variables import read_magic
 
 _EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
 

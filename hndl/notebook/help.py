@@ -10,15 +10,16 @@ from IPython.display import display
 
 from .. import gallery
 from ..docs.pages import index_page, operator_page
-from ..errors import HNDLError, listing, shorten
+from ..editor.variables import chosen_registry
+from ..errors import HNDLError
 from ..language.flags import USAGE, Flags, parse_flags
-from ..language.habits import operator_meant
+from ..language.mistakes.other_libraries import operator_meant
 from ..language.venues import reworded
 from ..registry import Registry
 from ..spelling import closest
+from ..text import listing, shorten
 from .cell import CellError
 from .gallery import show_gallery
-from .variables import chosen_registry
 
 _USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
        %hndl browse [SOURCE] [--registry VAR]

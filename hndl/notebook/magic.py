@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from .editor.document import magic_line
+from ..editor.document import magic_line
 
 
 def load_ipython_extension(shell: Any) -> None:
     # The package must import without IPython, so that asking for a widget can name the extra.
     from IPython.core.magic import no_var_expand
 
-    from .editor.completer import add_completer
-    from .editor.service import serve
+    from .completer import add_completer
+    from .editor_comm import serve
 
     # The imports below wait for the first use, so that loading the extension does not load PyTorch.
     @no_var_expand

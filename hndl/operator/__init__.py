@@ -4,10 +4,22 @@ import sys
 from types import ModuleType
 
 from .arguments import Arg
+from .capabilities import STANDARD, STANDARD_WITH_MASK, Capabilities
 from .declaration import Example, Operator, Policy, operator
 from .view import Advice, NodeView
 
-__all__ = ["Advice", "Arg", "Example", "NodeView", "Operator", "Policy", "operator"]
+__all__ = [
+    "STANDARD",
+    "STANDARD_WITH_MASK",
+    "Advice",
+    "Arg",
+    "Capabilities",
+    "Example",
+    "NodeView",
+    "Operator",
+    "Policy",
+    "operator",
+]
 
 
 class _CallableModule(ModuleType):

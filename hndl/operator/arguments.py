@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..errors import listing
 from ..spelling import closest
+from ..text import listing
 from ..values import brief, literal
 
 

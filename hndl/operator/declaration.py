@@ -12,6 +12,7 @@ from ..errors import Diagnostic, HNDLError
 from ..shapes.pattern import Pattern, PortPattern, parse_pattern
 from ..values import FrozenDict
 from .arguments import REQUIRED, Arg
+from .capabilities import Capabilities
 from .checks import INJECTED, find_fault
 from .view import Advice, NodeView
 
@@ -69,6 +70,8 @@ class Operator:
     hints: Mapping[str, str]
     trainable: bool
     traced: bool
+    capabilities: Capabilities = Capabilities()
+    """The default is for operators that were pickled before there were capabilities."""
 
     @property
     def doc(self) -> str:
@@ -172,6 +175,7 @@ def operator(
     hints: Mapping[str, str] = FrozenDict(),
     trainable: bool = True,
     traced: bool = False,
+    capabilities: Capabilities | None = None,
     **unknown: Any,
 ) -> Callable[[ModuleClass], ModuleClass]:
     """Declare an `nn.Module` subclass as an operator; `Registry.add` then makes it callable as `alias(...)`.
@@ -209,6 +213,7 @@ def operator(
             layer, a keyword with its `=`, `"*"` for too much by position, or `","` for unpacking a single result.
         trainable: Whether parameters train when the call does not say.
         traced: The relation learns shapes by running the module, so it is not repeated for each new input size.
+        capabilities: What the operator promises, which lets HNDL cache it, check it less, and export its source.
     """
 
     def refuse(problem: str) -> HNDLError:
@@ -235,7 +240,7 @@ def operator(
         declared = Operator(
             alias, cls, summary, pattern, dict(args or {}), identity or alias, version, category, tuple(examples),
             relation, shape_text, batch, outputs_from, positional_rest, dict(policies or {}), validate, finalize,
-            reference, advice, tuple(known_as), hints, trainable, traced,
+            reference, advice, tuple(known_as), hints, trainable, traced, capabilities or Capabilities(),
         )  # fmt: skip
         if fault := find_fault(declared):
             raise refuse(fault)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..errors import listing
 from ..operator import Advice, NodeView
 from ..shapes import axis_noun, names_in, same
+from ..text import listing
 
 
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._normalization import epsilon, several_features, standardized
 
 
@@ -51,6 +51,7 @@ def _reference(module: AdaLNZero) -> Callable[..., Any]:
         ),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("AdaLayerNormZero", "AdaLayerNorm", "adaLN"),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import image, image_advice
 
 
@@ -44,6 +44,7 @@ def _reference(module: AdaptiveAvgPool) -> Callable[..., torch.Tensor]:
         Example("adaptive_avg_pool()", ("B", 3, 10, 9), ("B", 3, 4, 2), "The output fixes the size."),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("AdaptiveAvgPool2d", "AdaptiveAveragePooling2D"),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, NodeView, operator
+from ..operator import STANDARD, Example, NodeView, operator
 from ._normalization import enough_values, epsilon, standardized
 from ._relations import image, image_advice
 
@@ -39,6 +39,7 @@ def _reference(module: AdaptiveNorm) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("AdaIN", "AdaptiveInstanceNorm", "AdaptiveInstanceNorm2d"),

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._elementwise import same_shape_advice
 
 
@@ -15,6 +15,7 @@ from ._elementwise import same_shape_advice
         Example("h = linear(24)\nlinear(96); relu()\nadd(h, linear())", ("B", 8), note="The join fixes the last width.")
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     advice=same_shape_advice("broadcast_add"),
     reference=lambda module: lambda a, b: torch.stack([a, b]).sum(0),
     known_as=("residual", "skip", "plus"),

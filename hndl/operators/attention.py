@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD_WITH_MASK, Arg, Example, NodeView, operator
 from . import _heads, _rotary
 from . import _sequence_references as plain
 from ._attention import SelfAttention
@@ -109,6 +109,7 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     validate=_validate,
     advice=_heads.attention_advice,
     reference=_reference,

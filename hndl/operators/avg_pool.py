@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
 
 
@@ -20,6 +20,7 @@ from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps,
         Example("avg_pool(3, stride=1, padding=1, count_include_pad=False)", ("B", 3, 8, 8), note="Smooth."),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("AvgPool2d", "AveragePooling2D", "AveragePool2d"),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ..shapes import same
 from ._normalization import affine, channel_advice, channel_count, epsilon, scaled, standardized
 from ._relations import image
@@ -57,6 +57,7 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
         Example("linear(16)\nbatch_norm(track_running_stats=False)", ("B", 8), note="The same call suits every rank."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=channel_advice,
     reference=_reference,
     known_as=("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm2d", "BatchNormalization", "bn"),

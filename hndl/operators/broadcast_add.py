@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._elementwise import broadcast, broadcast_advice
 
 
@@ -22,6 +22,7 @@ from ._elementwise import broadcast, broadcast_advice
         )
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     advice=broadcast_advice,
     reference=lambda module: lambda a, b: torch.stack(torch.broadcast_tensors(a, b)).sum(0),
 )

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 
 _DTYPES = ("compute", "float32", "float16", "bfloat16", "float64", "int64", "int32", "bool")
 
@@ -24,6 +24,7 @@ def _relation(s: NodeView) -> None:
         Example('linear(4)\ncast("float32")', ("B", 8), note="The output is float32 in a half-precision plan too."),
     ],
     category="core",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: torch.empty_like(x, dtype=module.dtype).copy_(x),
     known_as=("to", "astype", "type"),
     hints={

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, same_except, same_rank
 from ._token_axis import cut_advice
 
@@ -47,6 +47,7 @@ def _relation(s: NodeView) -> None:
         ),
     ],
     category="shape",
+    capabilities=STANDARD,
     advice=cut_advice,
     reference=lambda module: lambda x: x.tensor_split(module.chunks, module.dim),
     known_as=("tensor_split",),

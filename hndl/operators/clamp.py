@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._numbers import must_fit
 
 _FLOAT16_MAX = torch.finfo(torch.float16).max
@@ -42,6 +42,7 @@ def _relation(s: NodeView) -> None:
         Example("clamp(-0.5, 1e9)", ("B", 8), note="A very large bound leaves one side open."),
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     reference=lambda module: (
         lambda x: torch.where(x < module.min, module.min, torch.where(x > module.max, module.max, x))
     ),

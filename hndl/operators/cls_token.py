@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._token_axis import lengthen, sequence_advice
 
 
@@ -15,6 +15,7 @@ from ._token_axis import lengthen, sequence_advice
     shape_text="T_plus = T + 1.",
     examples=[Example('cls_token()\npos_embed(65)\npool_tokens("first")', ("B", "T", 16))],
     category="sequence",
+    capabilities=STANDARD,
     advice=sequence_advice,
     reference=lambda module: lambda x: torch.stack([torch.vstack([module.token[0], row]) for row in x]),
     known_as=("ClassToken", "class_token"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, parts_of_sum, resize_advice, same_except, same_rank
 
 
@@ -45,6 +45,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         Example("concat(left, right, axis=0)", {"left": ("B", 7), "right": ("B", 7)}, note="Two batches become one."),
     ],
     category="shape",
+    capabilities=STANDARD,
     advice=_advice,
     reference=lambda module: lambda *xs: torch.vstack([x.movedim(module.axis, 0) for x in xs]).movedim(0, module.axis),
     known_as=("cat", "Concatenate"),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Dim
 from ._numbers import must_fit
 
@@ -47,6 +47,7 @@ def _relation(s: NodeView) -> None:
         Example("sub(constant(value=1), x)", ("B", 8), note="The shape is inferred."),
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: torch.ones(len(x), *module.shape, device=x.device) * module.value,
     known_as=("full", "zeros"),
 )

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._convolution import DOWN2, HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
@@ -39,6 +39,7 @@ from ._convolving import extras, reference, set_up
         ),
     ],
     category="convolution",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("Conv2d", "LazyConv2d", "Convolution2D", "convolution"),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._convolution import HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
@@ -33,6 +33,7 @@ from ._convolving import extras, reference, set_up
         ),
     ],
     category="convolution",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("LazyConv1d", "Convolution1D"),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._convolution import DOWN2, HINTS, SAME3, advice, arguments, relation, validate
 from ._convolving import extras, reference, set_up
 
@@ -25,6 +25,7 @@ from ._convolving import extras, reference, set_up
         Example("conv3d(4, (1, 3, 3), stride=(1, 2, 2))", ("B", 3, "T", 9, 9), note="Each frame on its own."),
     ],
     category="convolution",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("LazyConv3d", "Convolution3D"),

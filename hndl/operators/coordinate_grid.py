@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 def _reference(module: CoordinateGrid) -> Callable[..., torch.Tensor]:
@@ -29,6 +29,7 @@ def _reference(module: CoordinateGrid) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="spatial",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("meshgrid",),
     hints={

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..operator import Example, operator
+from ..operator import STANDARD_WITH_MASK, Example, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import Projected, attend, without_padding
@@ -47,6 +47,7 @@ def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("EncoderDecoderAttention",),

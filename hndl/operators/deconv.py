@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._convolution import UP2, advice, arguments, relation, validate
 from ._convolving import reference, set_up
 
@@ -33,6 +33,7 @@ from ._convolving import reference, set_up
         Example("deconv(6, 3, stride=2, padding=1, output_padding=1, groups=2)", ("B", 4, "H", "W")),
     ],
     category="convolution",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("ConvTranspose2d", "LazyConvTranspose2d", "Conv2DTranspose", "ConvTranspose", "Deconv2d"),

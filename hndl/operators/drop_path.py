@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from ..shapes import Shape
 
 
@@ -30,6 +30,7 @@ def _reference(module: DropPath) -> Callable[..., torch.Tensor]:
     },
     examples=[Example("linear(32); gelu(); linear()\nadd(x, drop_path(0.1))", ("B", "T", 8))],
     category="regularization",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("StochasticDepth",),
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 def _reference(module: DyTanh) -> Callable[..., torch.Tensor]:
@@ -42,6 +42,7 @@ def _reference(module: DyTanh) -> Callable[..., torch.Tensor]:
         Example("dy_tanh(affine=False)", ("B", 8)),
     ],
     category="activation",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("DyT", "DynamicTanh"),
 )

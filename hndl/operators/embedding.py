@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 @operator(
@@ -22,6 +22,7 @@ from ..operator import Arg, Example, operator
         Example("embedding(100)\npool_tokens()", ("B", 12), ("B", 8), "The width is inferred.", input_dtype="int64"),
     ],
     category="sequence",
+    capabilities=STANDARD,
     reference=lambda module: lambda ids: F.one_hot(ids, module.num_embeddings).to(module.weight) @ module.weight,
     known_as=("embed", "token_embedding"),
 )

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from . import _sequence_references as plain
 from ._token_layers import ACTIVATION, HIDDEN, MLP
 
@@ -27,6 +27,7 @@ from ._token_layers import ACTIVATION, HIDDEN, MLP
         Example('feed_forward(24, activation="relu", equalized=True)', ("B", 8)),
     ],
     category="sequence",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: plain.mlp(module, x),
     known_as=("MLP", "FFN", "PositionwiseFeedForward"),
 )  # fmt: skip

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -13,6 +13,7 @@ from ..operator import Example, operator
     shape_text="F is the product of the other axes.",
     examples=[Example("conv(8, 3)\nflatten()\nlinear()", ("B", 1, 8, 8), ("B", 10))],
     category="shape",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x.reshape(len(x), -1),
     hints=dict.fromkeys(
         ("*", "start_dim=", "end_dim="),

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 def _reference(module: FourierFeatures) -> Callable[..., torch.Tensor]:
@@ -42,6 +42,7 @@ def _reference(module: FourierFeatures) -> Callable[..., torch.Tensor]:
         )
     ],
     category="sequence",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("RandomFourierFeatures", "GaussianFourierProjection"),
 )

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import split_heads
@@ -72,6 +72,7 @@ def _reference(module: GatedDeltaAttention) -> Callable[..., torch.Tensor]:
         Example('gated_delta_attention(3, head_dim=8, decay_kind="head")', ("B", 10, 16), note="Gated DeltaNet."),
     ],
     category="sequence",
+    capabilities=STANDARD,
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("GatedDeltaNet", "KimiDeltaAttention", "KDA"),

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from ._token_axis import sequence_advice
 
 
@@ -18,6 +18,7 @@ def _reference(x: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
     args={"mode": Arg(str, "argmax", choices=("argmax",), positional=False, help="How the token is found.")},
     examples=[Example("embedding(100, 16)\ngather_token(ids=x)", ("B", "T"), input_dtype="int64")],
     category="sequence",
+    capabilities=STANDARD,
     advice=sequence_advice,
     reference=lambda module: _reference,
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 def _reference(module: GELU) -> Callable[..., torch.Tensor]:
@@ -22,6 +22,7 @@ def _reference(module: GELU) -> Callable[..., torch.Tensor]:
     args={"approximate": Arg(str, "none", choices=("none", "tanh"), help='"tanh" is the form that GPT-2 uses.')},
     examples=[Example("linear(16)\ngelu()", ("B", 8)), Example('gelu("tanh")', ("B", "T", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=_reference,
 )
 class GELU(nn.GELU):

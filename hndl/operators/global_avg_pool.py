@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Example, NodeView, operator
 from ._relations import image, image_advice
 
 
@@ -29,6 +29,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     shape_text="An input that looks channels-last gets a warning.",
     examples=[Example("conv(8, 3)\nglobal_avg_pool()\nlinear()", ("B", 3, "H", "W"), ("B", 5), "A head for any size.")],
     category="spatial",
+    capabilities=STANDARD,
     advice=_advice,
     reference=lambda module: lambda x: x.flatten(2).sum(2) / (x.shape[2] * x.shape[3]),
     known_as=("GlobalAveragePooling2D", "GlobalAvgPool2D", "GlobalAveragePooling", "gap"),

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._interpolation import neighbours
 from ._normalization import widened
 from ._relations import image, image_advice
@@ -71,6 +71,7 @@ def _reference(module: GridSample) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("grid_sampler",),

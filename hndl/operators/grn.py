@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Example, NodeView, operator
+from ..operator import STANDARD, Example, NodeView, operator
 from ._normalization import epsilon, widened
 from ._relations import fixed_axis, image, image_advice
 
@@ -34,6 +34,7 @@ def _reference(module: GRN) -> Callable[..., torch.Tensor]:
     args={"eps": epsilon(1e-6, "Added to the mean strength.")},
     examples=[Example("conv(16, 1)\ngelu()\ngrn()\nconv(4, 1)", ("B", 4, "H", "W"))],
     category="normalization",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("GlobalResponseNorm", "GlobalResponseNormalization"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._normalization import affine, channel_advice, channel_count, enough_values, epsilon, scaled, standardized
 from ._relations import divisor_advice, image
 
@@ -45,6 +45,7 @@ def _reference(module: GroupNorm) -> Callable[..., torch.Tensor]:
         Example("group_norm(1, affine=False)", ("B", 4, 10), note="One group is the whole example."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("GroupNormalization", "gn"),

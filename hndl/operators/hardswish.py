@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -11,6 +11,7 @@ from ..operator import Example, operator
     shape="x[B, ...] -> out[B, ...]",
     examples=[Example("linear(16)\nhardswish()", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x * (x + 3).clamp(0, 6) / 6,
     known_as=("hard_silu", "hswish"),
 )

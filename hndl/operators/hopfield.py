@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._normalization import several_features
 
 
@@ -59,6 +59,7 @@ def _reference(module: Hopfield) -> Callable[..., torch.Tensor]:
         Example("hopfield(10, beta=4.0, steps=3, normalize=False)", ("B", "T", 8), note="Each token is its own query."),
     ],
     category="memory",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("HopfieldLayer",),
     hints={

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -11,6 +11,7 @@ from ..operator import Example, operator
     shape="x[B, ...]:any -> out[B, ...]:any",
     examples=[Example('linear(16)\nidentity(name="features")\nlinear(2)', ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x.clone(),
     known_as=("noop",),
 )

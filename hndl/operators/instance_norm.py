@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, NodeView, operator
+from ..operator import STANDARD, Example, NodeView, operator
 from ._normalization import affine, channel_advice, channel_count, enough_values, epsilon, scaled, standardized
 from ._relations import image
 
@@ -32,6 +32,7 @@ def _reference(module: InstanceNorm) -> Callable[..., torch.Tensor]:
         Example("instance_norm(affine=True)", ("B", 4, 20), note="A signal, with a learned scale and offset."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=channel_advice,
     reference=_reference,
     known_as=("InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "InstanceNormalization"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import attend, head_norm, split_heads
@@ -52,6 +52,7 @@ def _reference(module: JointAttention) -> Callable[..., tuple[torch.Tensor, torc
         )
     ],
     category="sequence",
+    capabilities=STANDARD,
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("MMDiTAttention", "DoubleStreamAttention"),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._normalization import epsilon, several_features, widened
 from ._relations import chosen_axis
 
@@ -34,6 +34,7 @@ def _reference(module: L2Norm) -> Callable[..., torch.Tensor]:
         Example("l2_norm(1)", ("B", 4, "H", "W"), note="The channels of each pixel."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("UnitNormalization", "l2_normalize", "unit_norm"),
 )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from . import _heads, _rotary
 from . import _sequence_references as plain
 from ._attention import attend, split_heads
@@ -95,6 +95,7 @@ def _reference(module: LatentAttention) -> Callable[..., torch.Tensor]:
         Example("latent_attention(2, 8, causal=False)", ("B", 10, 16), note="With no positions, in both directions."),
     ],
     category="sequence",
+    capabilities=STANDARD,
     validate=_validate,
     advice=functools.partial(_heads.attention_advice, override="qk_nope_head_dim"),
     reference=_reference,

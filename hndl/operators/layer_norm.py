@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Shape
 from ._normalization import affine, epsilon, last_axis, scaled, several_features, standardized
 from ._relations import chosen_axis, fixed_axis
@@ -42,6 +42,7 @@ def _relation(s: NodeView) -> None:
         Example("layer_norm(axis=1)", ("B", 8, "H", "W"), note="The channels of each pixel, as in ConvNeXt."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: scaled(standardized(x, module.axis, module.eps), module, module.axis),
     known_as=("LayerNormalization", "ln"),
     hints={

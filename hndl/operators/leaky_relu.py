@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 @operator(
@@ -15,6 +15,7 @@ from ..operator import Arg, Example, operator
     },
     examples=[Example("linear(16)\nleaky_relu(0.2)", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: torch.where(x > 0, x, module.negative_slope * x),
     known_as=("LeakyReLU", "lrelu"),
 )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import fixed_axis
 
 
@@ -44,6 +44,7 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
         Example("learned_scale(per_channel=True, init_value=0.1)", ("B", 4, "H", "W"), note="ConvNeXt's layer scale."),
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     reference=_reference,
     hints={
         "ReZero": "write add(skip, learned_scale()): learned_scale is the gate alone, without the sum",

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._spectral import apply_spectral_norm
 
 
@@ -56,6 +56,7 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
         Example("linear(16, equalized=True)", ("B", "T", 8), note="Each token of a sequence is mapped alike."),
     ],
     category="core",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("Dense", "LazyLinear", "fc", "FullyConnected"),

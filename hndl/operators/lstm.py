@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import operator
+from ..operator import STANDARD_WITH_MASK, operator
 from ._recurrent import ARGS, SHAPE, SHAPE_TEXT, Recurrent, advice, examples, relation, stepwise
 
 
@@ -24,6 +24,7 @@ def _step(
     args=ARGS,
     examples=examples("lstm"),
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     advice=advice,
     reference=lambda module: stepwise(module, _step),
     hints={

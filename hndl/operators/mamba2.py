@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import split_heads
@@ -92,6 +92,7 @@ def _reference(module: Mamba2) -> Callable[..., torch.Tensor]:
         Example("linear()\nmamba2(heads=2, head_dim=12, d_state=4)", ("B", 10, 5), note="The heads fix the width."),
     ],
     category="sequence",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("Mamba2Mixer", "Mamba2Block", "SSD"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Example, NodeView, operator
 from ..shapes import same
 
 
@@ -30,6 +30,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         )
     ],
     category="arithmetic",
+    capabilities=STANDARD,
     advice=_advice,
     reference=lambda module: lambda a, b: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2),
     known_as=("bmm", "mm", "Dot"),

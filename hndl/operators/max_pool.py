@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
 
 
@@ -19,6 +19,7 @@ from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps,
         Example("max_pool(3, stride=2, padding=1, ceil_mode=True)", ("B", 3, "H", "W"), note="Overlapping windows."),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("MaxPool2d", "MaxPooling2D"),

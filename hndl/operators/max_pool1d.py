@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
 
 
@@ -21,6 +21,7 @@ from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps,
         Example("max_pool1d(3, stride=2, padding=1, ceil_mode=True)", ("B", 3, "L"), note="Overlapping windows."),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=advice,
     reference=reference,
     known_as=("MaxPool1d", "MaxPooling1D"),

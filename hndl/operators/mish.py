@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -12,6 +12,7 @@ from ..operator import Example, operator
     shape="x[B, ...] -> out[B, ...]",
     examples=[Example("linear(16)\nmish()", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x * torch.tanh(torch.log1p(torch.exp(x))),
 )
 class Mish(nn.Mish):

@@ -9,7 +9,7 @@ from torch import nn
 from torch._subclasses import FakeTensor
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from . import _sequence_references as plain
 from ._normalization import widened
 from ._token_layers import ACTIVATION, HIDDEN, MLP, check_gated_activation
@@ -71,6 +71,7 @@ def _reference(module: MixtureOfExperts) -> Callable[..., torch.Tensor]:
         Example('moe(8, 12, 3, expert_kind="swiglu", scoring="sigmoid", routed_scaling_factor=2.5)', ("B", 16)),
     ],
     category="sequence",
+    capabilities=STANDARD,
     validate=_validate,
     reference=_reference,
     known_as=("MixtureOfExperts", "SparseMoeBlock", "MoELayer"),

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._elementwise import same_shape_advice
 
 
@@ -13,6 +13,7 @@ from ._elementwise import same_shape_advice
     shape="a[B, ...], b[B, ...] -> out[B, ...]",
     examples=[Example("mul(linear(x, 16), sigmoid(linear(x)))", ("B", 8), note="A gate; the join fixes its width.")],
     category="arithmetic",
+    capabilities=STANDARD,
     advice=same_shape_advice("broadcast_mul"),
     reference=lambda module: lambda a, b: torch.stack([a, b]).prod(0),
     known_as=("Multiply", "times", "hadamard"),

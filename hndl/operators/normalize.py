@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Shape
 from ._normalization import channel_advice
 from ._relations import as_written
@@ -57,6 +57,7 @@ def _reference(module: Normalize) -> Callable[..., torch.Tensor]:
         Example("normalize(0.5, 0.5)", ("B", 1, 8, 8), note="From [0, 1] to [-1, 1]."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     advice=channel_advice,
     reference=_reference,
     known_as=("Normalization", "standardize"),

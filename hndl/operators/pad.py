@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..errors import count
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Shape, axis_noun
+from ..text import count
 from ._numbers import must_fit
 from ._relations import same_rank
 from ._token_axis import lengthen
@@ -113,6 +113,7 @@ def _reference(module: Pad) -> Callable[..., torch.Tensor]:
         Example("pad(0, 0, 1, -1)", ("B", 6, 4), note="Shift a sequence by one token."),
     ],
     category="shape",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d"),
     hints={

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import image, image_advice
 
 
@@ -65,6 +65,7 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
         Example("patch_embed(patch_size=(2, 4))", ("B", 1, 8, 8), ("B", 8, 16), "The output fixes the width."),
     ],
     category="vision",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("PatchEmbedding", "PatchEmbeddings", "patchify"),

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 
 
 def _order(dims: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,6 +62,7 @@ def _relation(s: NodeView) -> None:
         Example("linear()\npermute(2, 1)", ("B", 5, 4), ("B", 7, 5), "Sizes are inferred through it."),
     ],
     category="shape",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x.movedim(module.order, tuple(range(x.dim()))),
     hints={
         "Rearrange": "reorder axes with permute(3, 1, 2), and merge or split them with reshape",

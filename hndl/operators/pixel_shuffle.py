@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import image, image_advice, stretch
 
 
@@ -42,6 +42,7 @@ def _reference(module: PixelShuffle) -> Callable[..., torch.Tensor]:
         Example("pixel_shuffle(2)", ("B", 8, "H", "W")),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("depth_to_space", "subpixel"),

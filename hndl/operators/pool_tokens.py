@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD_WITH_MASK, Advice, Arg, Example, NodeView, operator
 from ._sequence_references import real_rows
 from ._token_axis import sequence_advice
 
@@ -42,6 +42,7 @@ def _reference(module: PoolTokens) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     advice=_advice,
     reference=_reference,
     known_as=("GlobalAveragePooling1D", "GlobalAvgPool1D", "mean_pool"),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD_WITH_MASK, Advice, Arg, Example, NodeView, operator
 from ._relations import fixed_axis
 from ._sequence_references import row_by_row
 from ._token_axis import sequence_advice
@@ -60,6 +60,7 @@ def _reference(module: PosEmbed) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     advice=_advice,
     reference=_reference,
     known_as=("PositionEmbedding", "PositionalEmbedding"),

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD_WITH_MASK, Advice, Arg, Example, NodeView, operator
+from ..pretrained.backends.backend import READS
 from ..pretrained.checkpoint import Checkpoint, find, recorded
-from ..pretrained.library import READS
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal, Request, refuse
 from ..pretrained.selection import Selection, check_layers, is_channels_last, samples, select, token_axes
@@ -212,6 +212,7 @@ def _text(help: str, default: str = "", **options: Any) -> Arg:
         ),
     ],
     category="pretrained",
+    capabilities=STANDARD_WITH_MASK,
     outputs_from="layers",
     validate=lambda args: Request.of(args).check(),
     advice=_advice,

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -11,6 +11,7 @@ from ..operator import Example, operator
     shape="x[B, ...] -> out[B, ...]",
     examples=[Example("linear(16)\nrelu()", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x * (x > 0),
 )
 class ReLU(nn.ReLU):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._normalization import enough_values, scaled, standardized
 from ._relations import divisor_advice, image, image_advice, window
 
@@ -109,6 +109,7 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="vision",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("BasicBlock", "ResidualBlock", "ResnetBlock"),

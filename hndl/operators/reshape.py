@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ..shapes import Shape, same
 
 
@@ -68,6 +68,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         ),
     ],
     category="shape",
+    capabilities=STANDARD,
     advice=_advice,
     reference=lambda module: lambda x: torch.stack([example.reshape(module.shape) for example in x]),
     known_as=("view",),

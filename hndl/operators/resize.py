@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..errors import listing
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import names_in
+from ..text import listing
 from ._interpolation import MODES, resampled
 from ._relations import image, image_advice
 
@@ -68,6 +68,7 @@ def _reference(module: Resize) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("interpolate", "Resizing"),

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Shape
 from ._normalization import affine, epsilon, last_axis, last_size, several_features
 
@@ -43,6 +43,7 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
         Example("rms_norm(zero_centered=True)", ("B", 16), note="As in Gemma."),
     ],
     category="normalization",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("RMSNormalization", "LlamaRMSNorm"),
 )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Advice, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Example, NodeView, operator
 from ..shapes import Shape
 from . import _heads, _rotary
 from . import _sequence_references as plain
@@ -72,6 +72,7 @@ def _reference(module: Rope) -> Callable[..., torch.Tensor]:
         Example("rope(2, spatial_shape=(3, 4))", ("B", 12, 16), note="Positions on a grid of patches."),
     ],
     category="sequence",
+    capabilities=STANDARD,
     validate=_validate,
     advice=_advice,
     reference=_reference,

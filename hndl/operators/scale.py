@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from ._numbers import LARGEST
 
 
@@ -16,6 +16,7 @@ from ._numbers import LARGEST
     },
     examples=[Example("embedding(100, 16)\nscale(16 ** 0.5)", ("B", "T"), input_dtype="int64")],
     category="arithmetic",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: torch.full_like(x, module.factor) * x,
     known_as=("Rescaling",),
 )

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 
 
 @operator(
@@ -12,6 +12,7 @@ from ..operator import Example, operator
     shape="x[B, ...] -> out[B, ...]",
     examples=[Example("linear(16)\nsigmoid()", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: 1 / (1 + torch.exp(-x)),
     known_as=("logistic", "expit"),
 )

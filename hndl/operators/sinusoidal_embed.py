@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 
 
 def _validate(args: Mapping[str, Any]) -> None:
@@ -65,6 +65,7 @@ def _reference(module: SinusoidalEmbed) -> Callable[..., torch.Tensor]:
         Example("sinusoidal_embed()", ("B", 2), ("B", 16), "Two values get 4 frequencies each."),
     ],
     category="sequence",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("Timesteps", "timestep_embedding", "SinusoidalPosEmb"),
 )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Dim, Shape
 
 
@@ -53,6 +53,7 @@ def _reference(module: Snake) -> Callable[..., torch.Tensor]:
     finalize=lambda args, input_shapes, output_shapes: {"channels": input_shapes["x"][1]},
     examples=[Example("snake()", ("B", 4, "L")), Example("linear()\nsnake(16, alpha=0.5)", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=_reference,
     known_as=("Snake1d",),
 )

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, warn_of_one_value
 
 
@@ -23,6 +23,7 @@ def _relation(s: NodeView) -> None:
         Example("softmax(1)", ("B", 5, "H", "W"), note="One distribution over the channels for each pixel."),
     ],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: (x - x.logsumexp(module.dim, keepdim=True)).exp(),
 )
 class Softmax(nn.Softmax):

@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 
 
 @operator(
@@ -23,6 +23,7 @@ from ..operator import Arg, Example, operator
     },
     examples=[Example("linear(16)\nsoftplus(2.0)", ("B", 8))],
     category="activation",
+    capabilities=STANDARD,
     reference=lambda module: (
         lambda x: torch.where(
             module.beta * x > module.threshold, x, torch.logaddexp(module.beta * x, torch.zeros_like(x)) / module.beta

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Advice, Arg, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ._relations import divisor_advice, fixed_axis, image, image_advice
 
 
@@ -40,6 +40,7 @@ def _reference(module: SpatialAttention) -> Callable[..., torch.Tensor]:
     args={"reduction": Arg(int, 8, min=1, known_as=("ratio",), help="Keys and queries have `C / reduction` channels.")},
     examples=[Example('conv(16, policy="down2")\nspatial_attention()', ("B", 3, "H", "W"))],
     category="spatial",
+    capabilities=STANDARD,
     advice=_advice,
     reference=_reference,
     known_as=("SelfAttention2d", "NonLocalBlock"),

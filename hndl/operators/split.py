@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, parts_of_sum, same_except, same_rank
 from ._token_axis import cut_advice
 
@@ -34,6 +34,7 @@ def _relation(s: NodeView) -> None:
         Example("first, out = split(1)", ("B", "T", 8), note="Drop the first token."),
     ],
     category="shape",
+    capabilities=STANDARD,
     advice=cut_advice,
     reference=lambda module: lambda x: x.split([module.size, x.shape[module.dim] - module.size], module.dim),
     hints={

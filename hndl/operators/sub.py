@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._elementwise import same_shape_advice
 
 
@@ -13,6 +13,7 @@ from ._elementwise import same_shape_advice
     shape="a[B, ...], b[B, ...] -> out[B, ...]",
     examples=[Example("linear(32); relu()\nsub(x, linear())", ("B", 8), note="Take a predicted noise away.")],
     category="arithmetic",
+    capabilities=STANDARD,
     advice=same_shape_advice("broadcast_add(a, scale(b, -1))"),
     reference=lambda module: lambda a, b: torch.stack([a, -b]).sum(0),
     known_as=("Subtract", "minus"),

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import torch
 
-from ..operator import Example, operator
+from ..operator import STANDARD, Example, operator
 from ._reduction import ARGS, SHAPE_TEXT, Reduction, reduction, reduction_advice
 
 
@@ -20,6 +20,7 @@ from ._reduction import ARGS, SHAPE_TEXT, Reduction, reduction, reduction_advice
         ),
     ],
     category="shape",
+    capabilities=STANDARD,
     advice=reduction_advice,
     reference=lambda module: lambda x: x.mean(module.dim, module.keepdim) * x.shape[module.dim],
     known_as=("reduce_sum",),

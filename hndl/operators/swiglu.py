@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..operator import Arg, Example, operator
+from ..operator import STANDARD, Arg, Example, operator
 from . import _sequence_references as plain
 from ._token_layers import HIDDEN, MLP
 
@@ -15,6 +15,7 @@ from ._token_layers import HIDDEN, MLP
     },
     examples=[Example("add(x, swiglu(x, 48))", ("B", "T", 16), note="With a residual connection.")],
     category="sequence",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: plain.mlp(module, x),
     known_as=("GatedMLP", "LlamaMLP"),
 )

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD_WITH_MASK, Arg, Example, NodeView, operator
 from . import _heads, _rotary
 from . import _sequence_references as plain
 from ._attention import SelfAttention, without_padding
@@ -121,6 +121,7 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
         ),
     ],
     category="sequence",
+    capabilities=STANDARD_WITH_MASK,
     validate=_validate,
     advice=_heads.attention_advice,
     reference=_reference,

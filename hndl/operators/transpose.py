@@ -3,7 +3,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._relations import chosen_axis, same_rank
 
 
@@ -27,6 +27,7 @@ def _relation(s: NodeView) -> None:
     },
     examples=[Example("transpose(1, 2)\nlinear(16)", ("B", 4, "L"), note="A signal `[B, C, L]` becomes a sequence.")],
     category="shape",
+    capabilities=STANDARD,
     reference=lambda module: lambda x: x.movedim((module.dim0, module.dim1), (module.dim1, module.dim0)),
     known_as=("swapaxes", "swapdims"),
 )

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import Arg, Example, NodeView, operator
+from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ._interpolation import MODES, resampled
 from ._relations import as_written, image, image_advice, stretch
 
@@ -50,6 +50,7 @@ def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
         Example('upsample((1, 2), mode="bicubic", align_corners=True)', ("B", 3, 5, 6), note="Only the width grows."),
     ],
     category="spatial",
+    capabilities=STANDARD,
     advice=image_advice,
     reference=_reference,
     known_as=("UpSampling2D", "UpsamplingNearest2d"),

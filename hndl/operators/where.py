@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from ..operator import Advice, Example, NodeView, operator
+from ..operator import STANDARD, Advice, Example, NodeView, operator
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
@@ -28,6 +28,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
         )
     ],
     category="core",
+    capabilities=STANDARD,
     advice=_advice,
     reference=lambda module: lambda cond, a, b: cond * a + ~cond * b,
     hints={

@@ -11,7 +11,7 @@ from ..graph import Options
 from ..registry import Registry
 from ..solver import Node, Port
 from ..values import Initializer
-from .regraph import operator_of
+from .to_graph import operator_of
 
 _NO_OPTIONS = Options()
 

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..errors import HNDLError, did_you_mean
+from ..errors import HNDLError
 from ..limits import Limits
 from ..registry import Registry, registry_or_default
 from ..solver import Node, Solution, solve
 from ..solver.results import Network, late
+from ..text import did_you_mean
 from ..values import FrozenDict
 from .diff import PlanDiff, diff
 from .digest import semantic_digest
-from .reading import read_plan
-from .regraph import graph_of
-from .writing import write_plan
+from .from_json import read_plan
+from .to_graph import graph_of
+from .to_json import write_plan
 
 if TYPE_CHECKING:
     from ..torch.costs import Profile

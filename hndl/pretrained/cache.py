@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..haste import unhurried
+from ..deferral import before_slow_work
 
 
 def folder() -> Path:
@@ -53,8 +53,8 @@ def write(key: Any, value: Any) -> None:
 @functools.cache
 def versions() -> tuple[str, ...]:
     """All the code that a trace depends on, found without importing it. A checkout changes between releases too."""
-    unhurried("looking up the libraries' versions")
-    own = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py*"))))
+    before_slow_work("looking up the libraries' versions")
+    own = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
     return own.hexdigest(), *map(_version, ("torch", "transformers", "timm"))
 
 

@@ -11,21 +11,23 @@ from typing import Any
 
 import torch
 
+from ..deferral import before_slow_work
 from ..errors import HNDLError
-from ..haste import unhurried
 from ..isolation.randomness import own_randomness
 from ..registry import Provider, Registry
 from ..shapes import format_shape
-from . import cache, sources, weights
-from .imports import CONSTRUCTING, quiet
-from .library import Absent, Assembly, Description, Library
-from .outcomes import Outcomes
-from .providers import Provided, provider_of, verify
+from . import cache
+from .backends.backend import Absent, Assembly, Description, Library
+from .backends.providers import Provided, provider_of, verify
+from .backends.timm import Timm
+from .backends.transformers import Transformers
+from .optional_imports import CONSTRUCTING, quiet
 from .request import Refusal, Request, gist, refuse
-from .sources import Source
-from .timm import Timm
+from .sources import locations as sources
+from .sources import weights
+from .sources.last_results import Outcomes
+from .sources.locations import Source
 from .tracing import Trace, stretch, trace
-from .transformers import Transformers
 
 _USUAL_SIZES = {"H": 224, "W": 224, "L": 16000}
 USUAL_LENGTH = 37
@@ -56,7 +58,7 @@ class Checkpoint:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Run the library's code without a trace in the user's output or random state."""
-        unhurried(f"reading {self._label}")
+        before_slow_work(f"reading {self._label}")
         self.library.prepare()
         with quiet(), own_randomness(), torch.inference_mode(False):
             yield

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 
 from ..registry import Registry, copy_of
-from . import sources
+from .backends.backend import Assembly
+from .backends.providers import provider_of
 from .checkpoint import EMBEDDED, Checkpoint, open_provided, open_published
-from .library import Assembly
-from .providers import provider_of
 from .request import Request
-from .sources import Source
-from .spelling import hub_address
-from .weights import Header
+from .sources import locations as sources
+from .sources.locations import Source
+from .sources.source_names import hub_address
+from .sources.weights import Header
 
 Key = tuple[str, str]
 """A call's `source` and `revision`."""

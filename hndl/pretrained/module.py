@@ -12,16 +12,16 @@ import torch
 from torch import nn
 
 from ..errors import HNDLWarning
-from . import masks
+from . import padding as masks
+from .backends.backend import CPU, META, Assembly
+from .backends.transformers import without_recorders
 from .checkpoint import Checkpoint
-from .imports import quiet
-from .library import CPU, META, Assembly
+from .optional_imports import quiet
 from .progress import bar_class
 from .request import refuse
 from .selection import check_weights, samples, token_axes
 from .taps import Taps
 from .tracing import PlainAttention, RealMasks, fake_weights, some_ids, without_values
-from .transformers import without_recorders
 
 
 class Wrapper(nn.Module):

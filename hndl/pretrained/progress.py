@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from .imports import need
+from .optional_imports import need
 
 DELAY = 0.5
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ..errors import HNDLError, shorten
+from ..errors import HNDLError
 from ..operator import Advice
+from ..text import shorten
 from ..values import brief
 
 FIELD_NAMES = {

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..errors import closest, listing
 from ..operator import Advice
 from ..shapes import format_shape
+from ..spelling import closest
+from ..text import listing
 from ..values import brief, literal
+from .backends.backend import OTHER, TAPS, Absent
 from .checkpoint import Checkpoint
-from .library import OTHER, TAPS, Absent
 from .request import Refusal, refuse
 from .tracing import Call, Result, Trace
 

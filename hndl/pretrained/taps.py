@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..errors import HNDLError
-from .library import first_tensor
+from .backends.backend import first_tensor
 
 
 class _Stop(Exception):

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ..isolation.modes import DispatchMode, FakeTensors
-from .library import CPU, META, Assembly, first_tensor, replace_tensors
+from .backends.backend import CPU, META, Assembly, first_tensor, replace_tensors
 
 
 class Call(NamedTuple):

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..solver.results import Network
-from .data import MIME_TYPE, write_data
 from .diagram import Diagram
 from .html import write_html
 from .naming import file_name
+from .payload import MIME_TYPE, write_data
 from .report import Report
 from .svg import Drawing
 from .text import profile_text, write_text

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import display_width, shorten
 from ..graph import Group, Ref
 from ..shapes import shown_shape
 from ..solver import Node
-from . import figures
+from ..text import display_width, shorten
+from . import numbers as figures
 from .outline import Item, Section
 from .report import Report
 

@@ -15,11 +15,12 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from ..errors import Diagnostic, excerpt, printable
+from ..errors import Diagnostic, excerpt
 from ..solver import Port
-from . import figures
+from ..text import printable
+from . import numbers as figures
 from .diagram import STYLE, Diagram, colour_of
-from .layout import LayoutError
+from .graphviz_runner import LayoutError
 from .outline import Section
 from .report import Argument, Report, Row
 from .svg import Drawing

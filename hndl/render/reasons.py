@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..errors import HNDLError, printable, shorten
+from ..errors import HNDLError
 from ..plan import ResolvedPlan
-from ..plan.regraph import call_of, graph_of
+from ..plan.to_graph import call_of, graph_of
 from ..solver import Node, solve
 from ..solver.facts import Fact, NodeState
 from ..solver.nouns import noun
 from ..solver.reasons import measure, sentence, shown
 from ..solver.results import Analysis, Network
+from ..text import printable, shorten
 
 _MOST_SIZES = 16
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import HNDLError, printable, shorten
+from ..errors import HNDLError
 from ..graph import Ref
-from ..plan.regraph import sizes_of
+from ..plan.to_graph import sizes_of
 from ..shapes import names_in, shown_shape
 from ..shapes.conditions import Conditions
 from ..solver import Node, Port
 from ..solver.results import Network
+from ..text import printable, shorten
 from ..torch.costs import Cost, Profile, Survey, profile, total
-from ..torch.sizes import batch_axes
+from ..torch.runtime.free_axes import batch_axes
 from ..values import literal
-from . import figures
+from . import numbers as figures
 from .outline import COMFORTABLE_ROWS, Item, Section, outline, with_repeated_calls
 
 _TYPICAL_SIZE = {4: 224, 5: 32}

@@ -7,9 +7,9 @@ import math
 from html import escape
 from typing import Any
 
-from ..errors import display_width, printable
+from ..text import display_width, printable
 from .diagram import CHARACTER_WIDTH, COLOURS, FONT_SIZE, Box, Diagram, Frame
-from .layout import lay_out
+from .graphviz_runner import lay_out
 
 _MARGIN = 6
 _HEIGHT = 22

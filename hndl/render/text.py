@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ..errors import count, display_width, printable
+from ..text import count, display_width, printable
 from ..torch.costs import Profile
-from . import figures
+from . import numbers as figures
 from .outline import Section
 from .report import Argument, Report, Row
 

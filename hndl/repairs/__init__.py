@@ -1,6 +1,6 @@
 """Try likely remedies on a copy of the network, and offer only those that work."""
 
+from .search import FixSearch
 from .trials import Trials
-from .workshop import Workshop
 
-__all__ = ["Trials", "Workshop"]
+__all__ = ["Trials", "FixSearch"]

@@ -6,12 +6,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import Edit, Fix, listing
+from ..errors import Edit, Fix
 from ..graph import Call
 from ..language import edits
 from ..language.source import Source
 from ..operator.view import Advice
 from ..solver.problems import Problem
+from ..text import listing
 from .trials import Candidate
 
 

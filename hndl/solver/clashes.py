@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from .facts import Fact, Mismatch, NodeState, Tensor
 from .matching import apply
+from .node_view import View
 from .store import Store
-from .view import View
 
 
 class _Lenient(Store):

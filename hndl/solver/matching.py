@@ -9,7 +9,7 @@ from ..operator.declaration import Operator
 from ..shapes import Dim, axis_noun, simplest
 from ..shapes.pattern import Axis, PortPattern
 from .facts import DTYPE, RANK, Fact, Failure
-from .view import View
+from .node_view import View
 
 _MAX_ROUNDS = 64
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..errors import Diagnostic, listing
+from ..errors import Diagnostic
 from ..graph import Call, whereabouts
 from ..language import venues
 from ..operator.view import Advice
 from ..shapes import axis_noun, names_in
+from ..text import listing
 from .facts import DTYPE, RANK, Fact, Failure, NodeState, Tensor
+from .node_view import View
 from .nouns import noun
 from .reasons import derivation, keepers, trace
 from .store import Store
-from .view import View
 
 _MOST_NOTES = 4
 _MOST_ADVISERS = 6

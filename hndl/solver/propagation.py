@@ -14,13 +14,14 @@ from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Dim, Undecidable, format_shape, names_in
-from . import clashes, precedents
+from . import clashes
+from . import memo as precedents
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import apply
-from .probing import probe
+from .node_view import View
 from .problems import Problem, node_problem, output_problem
+from .size_sampling import probe
 from .store import Store
-from .view import View
 from .wording import describe_mismatch, describe_output
 
 _SOLVER = Path(__file__).parent

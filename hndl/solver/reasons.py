@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..errors import listing
 from ..shapes import format_shape
+from ..text import listing
 from .facts import DTYPE, RANK, Fact, NodeState, Tensor
 from .nouns import noun
 

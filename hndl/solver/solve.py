@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import MAX_PROBLEMS, Diagnostic, listing
+from ..errors import MAX_PROBLEMS, Diagnostic
 from ..graph import Graph, Ref, whereabouts
 from ..language import venues
 from ..limits import Limits
@@ -14,16 +14,17 @@ from ..operator.checks import INJECTED
 from ..registry import Registry
 from ..shapes import Dim, Shape, names_in, public
 from ..shapes.conditions import Condition
+from ..text import listing
 from ..values import FrozenDict
+from .axis_warnings import warn_of_layouts
 from .directions import warn_of_directions
 from .facts import DTYPE, RANK, Failure, NodeState, Tensor
-from .layouts import warn_of_layouts
 from .matching import bind, layout_of
+from .node_view import View, depends_on_free_axis
 from .problems import Problem, open_problem
 from .propagation import Propagator, as_failure
 from .reasons import explain
 from .results import Node, Port
-from .view import View, depends_on_free_axis
 
 _MADE_UP_SIZE = 64
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import listing, shorten
 from ..graph import Contract
 from ..language import venues
 from ..operator.view import Advice
 from ..shapes import format_shape
+from ..text import listing, shorten
 from ..values import FLOAT_DTYPES
 from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
 from .matching import port_patterns

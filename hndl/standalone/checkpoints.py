@@ -10,24 +10,25 @@ from typing import Any
 import torch
 
 from ..isolation.randomness import own_randomness
-from ..pretrained import configs, sources
+from ..pretrained.backends import configs
+from ..pretrained.backends.backend import CPU, Assembly
+from ..pretrained.backends.timm import Timm
+from ..pretrained.backends.transformers import Transformers
 from ..pretrained.checkpoint import Checkpoint, recorded
 from ..pretrained.embedded import EmbeddedSource
-from ..pretrained.library import CPU, Assembly
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal
 from ..pretrained.selection import samples, token_axes
-from ..pretrained.spelling import hub_address
-from ..pretrained.timm import Timm
-from ..pretrained.transformers import Transformers
-from ..pretrained.weights import file_digest
-from ..torch.construction import construct
-from ..torch.inventory import Recipe
+from ..pretrained.sources import locations as sources
+from ..pretrained.sources.source_names import hub_address
+from ..pretrained.sources.weights import file_digest
+from ..torch.state.construct import construct
+from ..torch.state.inventory import Recipe
 from . import loading
-from .bundle import Bundle
+from .codegen import Bracketed, Code, call
+from .copy_definitions import Bundle
 from .host import Host
 from .paths import covering
-from .spelling import Bracketed, Code, call
 
 _LABELS = ("id2label", "label2id", "label_names", "label_descriptions")
 

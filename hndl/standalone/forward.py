@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from ..graph import Ref
 from ..plan import ResolvedPlan
-from ..plan.regraph import sizes_of
+from ..plan.to_graph import sizes_of
 from ..pretrained.module import Wrapper
 from ..shapes import Dim, format_shape, names_in
-from ..torch.forward import in_port_order
+from ..torch.runtime.codegen import in_port_order
 from . import support
-from .bundle import Bundle
+from .codegen import Bracketed, Code, Names, after, call, comment, flat, lines_of, quoted
+from .copy_definitions import Bundle
 from .layers import Layer
-from .spelling import Bracketed, Code, Names, after, call, comment, flat, lines_of, quoted
 from .state import place_of
 
 _COMMENT_COLUMN = 56

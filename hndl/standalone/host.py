@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..plan import ResolvedPlan
-from ..plan.regraph import operator_of
+from ..plan.to_graph import operator_of
 from ..pretrained.module import Wrapper
-from .spelling import Names
+from .codegen import Names
 
 
 class Host:

@@ -13,9 +13,9 @@ from typing import Any
 
 from torch import nn
 
-from .bundle import Bundle
-from .reading import Imported, read
-from .spelling import flat, literal
+from .codegen import flat, literal
+from .copy_definitions import Bundle
+from .source_index import Imported, read
 
 _LONGEST = 100
 _PURE = {"max": max, "min": min, "len": len, "abs": abs, "tuple": tuple, "list": list}

@@ -10,14 +10,14 @@ from ..operator.declaration import Operator
 from ..plan import ResolvedPlan
 from ..pretrained.module import Wrapper
 from ..solver import Node
-from ..torch.construction import META, construct, injected
-from ..torch.inventory import Recipe
-from .bundle import Bundle
+from ..torch.state.construct import META, construct, injected
+from ..torch.state.inventory import Recipe
 from .checkpoints import checkpoint_code
+from .codegen import Bracketed, Code, call, flat
+from .copy_definitions import Bundle
 from .host import Host
 from .inlining import Expression, inlined
-from .plain import plain_form
-from .spelling import Bracketed, Code, call, flat
+from .torch_nn_match import plain_form
 
 _WORTH_SHARING = 6
 

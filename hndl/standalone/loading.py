@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..pretrained.library import cast
-from ..pretrained.masks import move_back, to_front
+from ..pretrained.backends.backend import cast
+from ..pretrained.padding import move_back, to_front
 from ..pretrained.taps import Taps
 
 

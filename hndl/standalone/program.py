@@ -11,11 +11,11 @@ from ..shapes import format_shape
 from ..solver import Port
 from ..torch.costs import Survey
 from ..values import brief
-from .bundle import Bundle
+from .codegen import INDENT, Bracketed, Names, is_plain, lines_of
+from .copy_definitions import Bundle
 from .forward import Forward
 from .host import Host
 from .layers import layers_of
-from .spelling import INDENT, Bracketed, Names, is_plain, lines_of
 from .state import State
 
 _BODY = 2 * INDENT

@@ -10,13 +10,13 @@ from torch.nn.utils import parametrize
 from ..plan import ResolvedPlan
 from ..torch.costs import Survey
 from ..torch.freezing import frozen_nodes, keep_frozen_parts_in_eval
-from ..torch.parameters import refresh_estimates, replaces_weights
+from ..torch.state.options import refresh_estimates, replaces_weights
 from ..values import Initializer
 from . import support
-from .bundle import Bundle
+from .codegen import INDENT, Code, after, call, is_plain, member, quoted
+from .copy_definitions import Bundle
 from .layers import Layer
 from .paths import covering, is_under
-from .spelling import INDENT, Code, after, call, is_plain, member, quoted
 
 
 def place_of(key: str, nodes: str = "self.nodes") -> str:

@@ -15,9 +15,10 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from ..errors import HNDLError, HNDLWarning, listing
+from ..errors import HNDLError, HNDLWarning
+from ..text import listing
 from .freezing import in_eval_mode
-from .layout import slots_of
+from .state.slots import slots_of
 
 
 def watch(module: Any, model: nn.Module) -> None:

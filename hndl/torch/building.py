@@ -17,14 +17,14 @@ from ..language.source import Source, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
 from ..registry import Registry, registry_or_default
-from .construction import META
 from .costs import Survey
-from .devices import check_seed, choose_device
-from .inventory import inventory_of
 from .memory import allocating
 from .model import Model
-from .parameters import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
-from .recomputing import Recompute, stretches
+from .runtime.recompute import Recompute, stretches
+from .state.construct import META
+from .state.devices import check_seed, choose_device
+from .state.inventory import inventory_of
+from .state.options import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
 
 
 def build(

@@ -18,11 +18,11 @@ from ..shapes.conditions import Conditions
 from ..solver import Node
 from ..solver.results import Network, late
 from ..values import FrozenDict
-from .inventory import Inventory, Recipe, planned_inventory
 from .macs import measure
 from .model import Model
-from .parameters import Arrangement, arrange
-from .sizes import batch_axes, bind, check_conditions, concrete, given_size
+from .runtime.free_axes import batch_axes, bind, check_conditions, concrete, given_size
+from .state.inventory import Inventory, Recipe, planned_inventory
+from .state.options import Arrangement, arrange
 from .wrappers import inside_wrappers
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")

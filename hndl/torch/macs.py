@@ -14,10 +14,10 @@ from torch.utils.flop_counter import flop_registry
 
 from ..isolation.modes import DispatchMode
 from ..isolation.silence import warnings_ignored
-from .construction import META
-from .forward import in_port_order
 from .freezing import in_eval_mode
-from .inventory import Recipe, specimen
+from .runtime.codegen import in_port_order
+from .state.construct import META
+from .state.inventory import Recipe, specimen
 
 aten = torch.ops.aten
 

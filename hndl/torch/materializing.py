@@ -13,13 +13,13 @@ from ..errors import HNDLError
 from ..isolation.randomness import seeded
 from ..plan import ResolvedPlan
 from ..solver import Node
-from .construction import META, node_error
 from .costs import Survey
-from .devices import check_seed, choose_device
-from .layout import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
 from .memory import allocating
 from .model import Model
-from .parameters import apply_arrangement, initialized, refresh_estimates, replaces_weights
+from .state.construct import META, node_error
+from .state.devices import check_seed, choose_device
+from .state.options import apply_arrangement, initialized, refresh_estimates, replaces_weights
+from .state.slots import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
 from .wrappers import unwrapped
 
 _CHANGED = "the model is no longer what its plan builds"

@@ -12,8 +12,8 @@ from torch import nn
 from ..errors import HNDLError
 from ..plan import ResolvedPlan
 from ..solver import Node
-from .construction import node_error
 from .costs import Survey
+from .state.construct import node_error
 
 # Only CUDA's allocator has an exception of its own. The CPU's and MPS's raise a plain RuntimeError.
 _SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "Invalid buffer size", "std::bad_alloc")

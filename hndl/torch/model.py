@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..errors import did_you_mean
 from ..graph import Ref
 from ..isolation.randomness import seeded
 from ..operator.declaration import declaration_of
 from ..plan import ResolvedPlan
-from ..plan.regraph import operator_of
+from ..plan.to_graph import operator_of
 from ..solver.results import late
+from ..text import did_you_mean
 from ..values import FrozenDict
 from .adapters import watch
-from .construction import cast, construct
-from .forward import Program, generate
 from .freezing import Frozen, frozen_nodes, hold_frozen
-from .guard import Guard
-from .layout import DERIVED, PARAMETER, sharing, slots_of
-from .optimizing import param_groups
+from .runtime.codegen import Program, generate
+from .runtime.input_checks import Guard
+from .state.construct import cast, construct
+from .state.param_groups import param_groups
+from .state.slots import DERIVED, PARAMETER, sharing, slots_of
 
 
 class Model(nn.Module):

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..errors import HNDLError, HNDLWarning, count, listing
+from ..errors import HNDLError, HNDLWarning
 from ..shapes import format_shape
 from ..solver import Node
+from ..text import count, listing
 from .model import Model
 
 if TYPE_CHECKING:
@@ -71,8 +72,8 @@ def _readers(model: Model) -> dict[str, Node]:
 
 
 def _prepare(model: Model, name: str, node: Node, data: Any) -> dict[str, torch.Tensor]:
-    from ..pretrained import processors  # slow to import, and most models have no checkpoint
     from ..pretrained.checkpoint import recorded
+    from ..pretrained.preprocessing import processors  # slow to import, and most models have no checkpoint
 
     checkpoint = recorded(model[node.id].request, model.plan.registry, node.args["revision"])
     kind, shape = checkpoint.description.kind, node.input_shapes["x"]
@@ -111,7 +112,7 @@ def _items(data: Any, kind: str) -> list[Any]:
 
 
 def _text(model: Model, name: str, node: Node, checkpoint: Checkpoint, texts: list[Any]) -> dict[str, torch.Tensor]:
-    from ..pretrained import processors
+    from ..pretrained.preprocessing import processors
 
     if odd := [text for text in texts if not isinstance(text, str)]:
         message = f"{checkpoint.name} reads text, but got a {type(odd[0]).__name__}"

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import HNDLError, count, listing
+from ..errors import HNDLError
 from ..operator.declaration import Operator
 from ..plan import ResolvedPlan
 from ..plan.alignment import Alignment
-from ..plan.regraph import operator_of
+from ..plan.to_graph import operator_of
 from ..shapes import format_shape
 from ..solver import Node
+from ..text import count, listing
 from ..values import FrozenDict
-from .inventory import Recipe, planned_inventory
 from .model import Model
+from .state.inventory import Recipe, planned_inventory
 from .wrappers import inside_wrappers
 
 _MOST_LISTED = 12

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
-from pictures import assert_plainly_painted
 from playwright.sync_api import expect
+from support.pictures import assert_plainly_painted
 
 from hndl.torch import network
 

@@ -25,7 +25,7 @@ import torch
 import transformers
 from formats import samples, user_code
 from formats.surface import surface
-from shell import new_notebook
+from support.shell import new_notebook
 from timm.models._hub import save_for_hf
 
 import hndl

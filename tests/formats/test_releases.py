@@ -9,8 +9,8 @@ import pytest
 import torch
 from formats import samples, user_code
 from formats.surface import surface
-from helpers import need_torch
 from safetensors.torch import load_file
+from support.helpers import need_torch
 from torch.testing import assert_close
 
 from hndl import ResolvedPlan, analyze, gallery, resolve

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import need_torch
+from support.helpers import need_torch
 
 from hndl.testing import example_inputs
 from hndl.torch import network

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import need_torch
+from support.helpers import need_torch
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 

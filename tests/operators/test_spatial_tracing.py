@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import need_torch
+from support.helpers import need_torch
 
 from tests.operators.spatial_support import shaken
 

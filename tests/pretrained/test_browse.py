@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 
 import pytest
 import torch
-from browsing import PHOTO, Net, opened, planned, rows, tell
+from support.browsing import PHOTO, Net, opened, planned, rows, tell
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 

@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 import torch
-from browsing import PHOTO, Net, opened, tell
+from support.browsing import PHOTO, Net, opened, tell
 from torch import nn
 
 from hndl import Registry

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from browsing import PHOTO, Net, opened, tell
+from support.browsing import PHOTO, Net, opened, tell
 from torch import nn
 
 from hndl.notebook import browse, explore
@@ -96,7 +96,7 @@ def test_a_search_that_hangs_can_be_cancelled(silent_hub):
 
 
 def test_a_search_that_hangs_ends_by_itself(silent_hub, monkeypatch):
-    monkeypatch.setattr("hndl.pretrained.hub._SEARCH_WAIT", 0.1)
+    monkeypatch.setattr("hndl.pretrained.sources.hub._SEARCH_WAIT", 0.1)
     widget = browse()
     tell(widget, "search", "net")
     assert "Hub search is unavailable here (ReadTimeout" in widget._status["places"]["error"]

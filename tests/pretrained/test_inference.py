@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hndl import analyze, resolve
-from hndl.haste import hurried
+from hndl.deferral import deferring_slow_work
 from hndl.pretrained import checkpoint, tracing
 from hndl.torch import network
 
@@ -45,7 +45,7 @@ def test_a_conflict_takes_few_traces(tiny, tiny_timm, tmp_path, monkeypatch, ref
     problem = refusal("E_CONSTRAINT", resolve, text, None, output)
     assert expected in problem.message and not any("seen at" in note for note in problem.notes)
     assert 1 <= len(traced) <= 2
-    with hurried() as put_off:
+    with deferring_slow_work() as put_off:
         assert analyze(text, None, output).errors[0].message == problem.message and put_off == []
 
 

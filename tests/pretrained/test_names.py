@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from hndl import analyze, resolve
-from hndl.haste import Deferred, hurried
-from hndl.pretrained.names import choices, known_sources
+from hndl.deferral import Deferred, deferring_slow_work
+from hndl.pretrained.completion import choices, known_sources
 from hndl.shapes import format_shape
 
 
@@ -79,11 +79,11 @@ def test_a_provider_whose_input_cannot_be_guessed(provide):
 def test_haste(hub, tiny, registry, keyword):
     hub.publish("acme/clip", tiny("CLIPModel").path)
     question = ("hf://acme/clip", keyword, {"component": "text"}, registry)
-    with hurried(), pytest.raises(Deferred, match="reading hf://acme/clip"):
+    with deferring_slow_work(), pytest.raises(Deferred, match="reading hf://acme/clip"):
         choices(*question)
     assert hub.requests == []
     found = choices(*question)
-    with hurried():
+    with deferring_slow_work():
         assert found and choices(*question) == found
 
 

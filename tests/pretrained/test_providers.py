@@ -80,7 +80,7 @@ def test_the_error_gives_the_missing_digest(provide, refusal):
 
 @pytest.mark.parametrize("clock_step", [2.0, 0.0])
 def test_a_changed_file_is_never_loaded(provide, refusal, monkeypatch, clock_step):
-    monkeypatch.setattr("hndl.pretrained.weights._CLOCK_STEP", clock_step)
+    monkeypatch.setattr("hndl.pretrained.sources.weights._CLOCK_STEP", clock_step)
     saved = provide(Net)
     plan, before = resolve(saved.call(), SHAPE, registry=saved.registry), saved.path.stat()
     torch.save(Net().state_dict(), saved.path)

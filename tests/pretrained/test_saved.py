@@ -5,7 +5,7 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
-from networks import assert_same, inputs, make, scramble, write_trunk
+from support.networks import assert_same, inputs, make, scramble, write_trunk
 from torch import nn
 from torch.testing import assert_close
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torchvision
-from helpers import need_torch
+from support.helpers import need_torch
 from torch import nn
 
 from hndl import HNDLWarning, Registry, analyze, resolve
+from hndl.pretrained.backends.backend import TAPS
 from hndl.pretrained.checkpoint import find
-from hndl.pretrained.library import TAPS
 from hndl.pretrained.request import Request
 from hndl.pretrained.selection import outputs
 from hndl.torch import network

@@ -132,7 +132,7 @@ def test_no_random_weights(tiny, tmp_path, refusal, monkeypatch, fault, early):
     save_file({"w": torch.ones(3)} if fault == "unrelated" else tensors, path / "model.safetensors")
     if not early:
         monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
-        monkeypatch.setattr("hndl.pretrained.sources.LocalSource.header", lambda self: None)
+        monkeypatch.setattr("hndl.pretrained.sources.locations.LocalSource.header", lambda self: None)
     text = f'pretrained("{path}", output="{"logits" if fault == "declared head" else "features"}")'
     problem = (
         refusal("E_PRETRAINED", resolve, text, **FIVE)

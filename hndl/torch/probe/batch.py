@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ...errors import HNDLError, count, listing
+from ...errors import HNDLError
+from ...text import count, listing
 from ..model import Model
 
 

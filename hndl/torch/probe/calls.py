@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..readings import widened
 from .measures import rms
+from .statistics import widened
 
 _LAYERS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}
 _DROPOUTS = {"dropout", "dropout1d", "dropout2d", "dropout3d"}

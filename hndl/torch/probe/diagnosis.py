@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...errors import listing
-from ..findings import Finding
+from ...text import listing
 from .checks import activations, data, fit, flow, gradients, layers, loss, nonfinite, signal, weights
 from .checks.symptom import Symptom
+from .findings import Finding
 from .recording import Recording
 
 

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from ..readings import widened
+from .statistics import widened
 
 _MOST_ROWS = 4096
 """Of a larger weight, such as a language model's head, these tell enough."""

@@ -20,13 +20,13 @@ from ...errors import HNDLError
 from ...isolation.randomness import own_randomness
 from ...solver import Node
 from ..model import Model
-from ..readings import Reading, read
 from . import measures
 from .batch import named_inputs
 from .calls import CallWatcher, LayerCall
 from .hooks import by_id, map_tensors, node_hooks
 from .lookahead import first_to_look_ahead
 from .loss_trace import LossHalted, LossTrace, LossTracer
+from .statistics import Reading, read
 from .timing import time_nodes
 from .wiring import GraphStep, Wiring
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...errors import listing
+from ...text import listing
 from .checks.fit import fits
 from .checks.loss import scoring_uses
 from .checks.weights import is_gate

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...graph import Ref
-from ...plan.regraph import operator_of
+from ...plan.to_graph import operator_of
 from ...solver import Node
 from ..model import Model
 from .calls import ActivationCall, Calls, LayerCall

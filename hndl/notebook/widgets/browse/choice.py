@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ....api import analyze
-from ....errors import HNDLError, listing
-from ....haste import hurried
+from ....deferral import deferring_slow_work
+from ....errors import HNDLError
 from ....pretrained.checkpoint import find
 from ....pretrained.progress import announce
 from ....pretrained.request import Request, refuse
 from ....pretrained.selection import check_layers, select
 from ....registry import Registry
+from ....text import listing
 from ....values import brief, literal
 from .naming import variable_names
-from .opened import Opened, identify, usual_inputs
+from .session import Opened, identify, usual_inputs
 from .tree import Sizes
 
 _WIDTH = 100
@@ -112,7 +113,7 @@ class Choice:
 
     def _well_formed(self) -> Choice:
         """Have the language check all of the cell that needs no new trace."""
-        with hurried() as put_off:
+        with deferring_slow_work() as put_off:
             errors = analyze(self.cell(), registry=self.opened.registry).errors
         if errors := tuple(error for error in errors if error.message not in put_off):
             raise HNDLError.of(errors)

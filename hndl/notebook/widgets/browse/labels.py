@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ....errors import HNDLError
-from ....pretrained import processors
-from ....pretrained.imports import need
+from ....pretrained.optional_imports import need
+from ....pretrained.preprocessing import processors
 from .choice import Choice
 
 

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 
 from ....errors import HNDLError
-from ....pretrained import processors
+from ....pretrained.backends.backend import CPU, READS, Assembly, first_tensor
 from ....pretrained.checkpoint import Checkpoint, find
-from ....pretrained.library import CPU, READS, Assembly, first_tensor
 from ....pretrained.module import settle
+from ....pretrained.preprocessing import processors
 from ....pretrained.progress import announce
 from ....pretrained.request import gist, refuse
 from ....pretrained.selection import check_weights, select
 from ....shapes import format_shape
 from .choice import Choice
-from .opened import Opened
+from .session import Opened
 from .uploads import Upload
 
 

@@ -9,8 +9,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ....pretrained.backends.backend import TAPS
 from ....pretrained.checkpoint import Checkpoint
-from ....pretrained.library import TAPS
 from ....pretrained.request import Refusal
 from ....pretrained.selection import BATCH, is_channels_last, tappable
 from .watching import Grid, Watch

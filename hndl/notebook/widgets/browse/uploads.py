@@ -6,9 +6,10 @@ import functools
 import io
 from typing import Any
 
-from ....errors import HNDLError, shorten
-from ....pretrained.imports import need
+from ....errors import HNDLError
+from ....pretrained.optional_imports import need
 from ....pretrained.request import gist
+from ....text import shorten
 
 
 class Upload:

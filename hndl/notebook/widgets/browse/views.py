@@ -5,12 +5,12 @@ from __future__ import annotations
 from html import escape
 from typing import Any
 
-from ....errors import printable
-from ....render import figures
+from ....render import numbers as figures
 from ....shapes import format_shape
+from ....text import printable
 from .choice import Choice
-from .opened import Opened
 from .preview import takes
+from .session import Opened
 from .tree import Layer
 
 _TITLES = ("Layer", "Class", "Output", "Stride", "Parameters", "Compute so far")

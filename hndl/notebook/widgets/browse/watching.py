@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....pretrained.library import Assembly
+from ....pretrained.backends.backend import Assembly
 from ....torch.macs import MacCounter
 
 aten = torch.ops.aten

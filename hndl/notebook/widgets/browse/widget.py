@@ -18,12 +18,13 @@ from ....limits import Limits
 from ....pretrained.request import Refusal
 from ....registry import Registry, registry_or_default
 from ....values import brief
-from ..base import Panel, script, styles
-from ..cells import registry_name
-from . import places, views
+from ..common.panel import Panel, script, styles
+from ..common.variables import registry_name
+from . import locations as places
+from . import views
+from .activation_images import paint
+from .background import Lane, shown_in_cell
 from .choice import Choice
-from .jobs import Lane, shown_in_cell
-from .painting import paint
 from .preview import Runner
 from .tree import Sizes
 from .uploads import Upload

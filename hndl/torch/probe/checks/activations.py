@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ...findings import Finding
 from ..calls import ActivationCall
+from ..findings import Finding
 from ..recording import Recording
 from ..wiring import GraphStep
 from .fit import fits, has_score

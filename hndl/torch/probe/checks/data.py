@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ...findings import Finding
+from ..findings import Finding
 from ..recording import Recording
 from ..wiring import GraphStep
 from .symptom import figure

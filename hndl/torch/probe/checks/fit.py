@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import torch
 from torch.nn import functional as F
 
-from ...findings import Finding
-from ...readings import widened
+from ..findings import Finding
 from ..loss_trace import BINARY, REGRESSING, LossCall
 from ..recording import Recording
+from ..statistics import widened
 from .symptom import Symptom, figure
 
 _SURE_AND_WRONG = 5.0

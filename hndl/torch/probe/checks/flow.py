@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....errors import count, listing
-from ...findings import Finding
+from ....text import count, listing
+from ..findings import Finding
 from ..loss_trace import CRITERIA, STEPS
 from ..recording import Recording
 from ..wiring import GraphStep

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....errors import count
-from ...findings import Finding
+from ....text import count
 from ..calls import LayerCall
+from ..findings import Finding
 from ..recording import Recording
 from ..wiring import GraphStep, Wiring
 from .symptom import Symptom, percent

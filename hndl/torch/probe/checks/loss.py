@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from ...findings import Finding
+from ..findings import Finding
 from ..loss_trace import CRITERIA, LossCall
 from ..recording import Recording
 from . import predictions, targets

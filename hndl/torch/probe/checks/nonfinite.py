@@ -6,10 +6,10 @@ import math
 
 import torch
 
-from ....errors import count, listing
-from ...findings import Finding, Kind
-from ...readings import Reading
+from ....text import count, listing
+from ..findings import Finding, Kind
 from ..recording import Recording
+from ..statistics import Reading
 
 _HALF = "float16 ends at 65,504, so use bfloat16 or float32, or keep the values smaller"
 

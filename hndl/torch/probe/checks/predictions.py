@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import torch
 
-from ...findings import Finding
-from ...readings import widened
+from ..findings import Finding
 from ..loss_trace import REGRESSING, LossCall, within
 from ..recording import Recording
+from ..statistics import widened
 from ..wiring import GraphStep
 from .symptom import figure
 

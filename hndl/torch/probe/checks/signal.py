@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...findings import Finding
+from ..findings import Finding
 from ..recording import Recording
 from ..wiring import GraphStep
 from .fit import fits

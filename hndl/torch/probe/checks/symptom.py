@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from ...findings import Finding
+from ..findings import Finding
 
 
 class Symptom(NamedTuple):

@@ -7,9 +7,9 @@ import math
 import numpy
 import torch
 
-from ....errors import count
 from ....shapes import format_shape
-from ...findings import Finding, Kind
+from ....text import count
+from ..findings import Finding, Kind
 from ..lookahead import labels_repeat
 from ..loss_trace import BINARY, REGRESSING, LossCall, within
 from ..measures import largest_feature

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import torch
 
-from ...findings import Finding
 from ..calls import LayerCall
+from ..findings import Finding
 from ..measures import looks_random, rms
 from ..recording import Recording
 from ..wiring import GraphStep

@@ -1,0 +1,5 @@
+"""Where released pickles look for these."""
+
+from hndl.torch.probe.statistics import Reading
+
+__all__ = ["Reading"]

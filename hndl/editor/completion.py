@@ -1,0 +1,180 @@
+"""What can be typed at the cursor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..language.flags import header_start
+from ..operator.checks import INITIALIZERS
+from ..operator.declaration import Operator
+from .choices import value_items
+from .cursor import Call, Cursor, locate
+from .document import Document
+from .flag_completion import complete_flags
+from .scope import Scope
+from .vocabulary import OPTIONS, Item
+
+_NEW_NAME = re.compile(r"\b(def\s+\w*(\([^)=]*)?|for\s+[\w\s,()]*)$")
+_AFTER_ARITHMETIC = re.compile(r"[-+*/%]\s*$")
+
+
+def complete(document: Document, before: str) -> tuple[str, list[Item]]:
+    """The text just before the cursor that a completion replaces, and all that could stand there, likeliest first."""
+    line = before.rpartition("\n")[2]
+    if header_start(line) is not None:
+        return complete_flags(document, line)
+    cursor = locate(before)
+    in_new_name = _NEW_NAME.search(cursor.line) and " in " not in cursor.line
+    in_number = not cursor.quote and (cursor.word[:1].isdigit() or cursor.line.endswith("."))
+    if cursor.in_comment or in_new_name or in_number:
+        return cursor.word, []
+    items = _Candidates(document, Scope(document, len(before)), cursor).all()
+    return cursor.word, list(dict.fromkeys(items))
+
+
+class _Candidates:
+    """The language's rules for what may stand where, in the order of what a writer most likely means."""
+
+    def __init__(self, document: Document, scope: Scope, cursor: Cursor) -> None:
+        self.registry = document.registry
+        self.scope = scope
+        self.cursor = cursor
+
+    def all(self) -> Iterator[Item]:
+        call = self.cursor.call
+        operator = self.registry.get(call.name) if call and call.name not in self.scope else None
+        if call and operator:
+            yield from value_items(self.registry, self.scope, call, operator, quoted=bool(self.cursor.quote))
+        if self.cursor.quote:
+            return
+        if _AFTER_ARITHMETIC.search(self.cursor.line):
+            yield from self._variables("constant")
+        elif not call:
+            yield from self._outside_calls()
+        elif call.name in ("range", *INITIALIZERS):
+            yield from self._variables("constant")
+        elif operator:
+            yield from self._in_operator(call, operator)
+        else:
+            yield from self._in_block(call)
+
+    def _outside_calls(self) -> Iterator[Item]:
+        line = self.cursor.line
+        if not line.rpartition(";")[2].strip():
+            # A statement is nearly always a call. A variable can begin one only to be assigned again.
+            yield from self._calls()
+            yield from self._variables("tensor", "constant")
+            if not line.strip():
+                yield Item("for", "keyword")
+                yield Item("def", "keyword")
+            if line[:1].isspace():
+                yield Item("return", "keyword")
+        elif re.search(r"\bin\s+$", line):
+            yield Item("range", "operator", "Repeat a number of times.", needs_arguments=True)
+            yield from self._variables("constant", "tensor")
+        else:
+            yield from self._variables("tensor", "constant")
+            yield from self._calls()
+
+    def _in_operator(self, call: Call, operator: Operator) -> Iterator[Item]:
+        if call.keyword:
+            yield from self._after_keyword(call.keyword, operator)
+            return
+        keywords = list(self._operator_keywords(call, operator)) if self._starts_argument(call) else []
+        earlier = call.arguments[:-1]
+        if any(keyword for keyword, _ in earlier):
+            yield from keywords
+            return
+
+        # Tensors come first in a call, then values by position, then keywords.
+        texts = [text for _, text in earlier]
+        unsure = any(self.scope.is_guessed(text) for text in texts)
+        only_tensors = all(self.scope.is_tensor(text) or self.scope.is_guessed(text) for text in texts)
+        required = [port for port in operator.pattern.inputs if not port.optional]
+        variadic = operator.pattern.inputs[0].variadic
+        takes_tensor = only_tensors and (variadic or len(earlier) < len(required))
+        needs_tensor = takes_tensor and (len(earlier) < 2 if variadic else len(required) > 1)
+        filled = self.scope.parameters(Call(call.name, [*earlier, (None, "")]), operator)[-1]
+        takes_value = filled is not None or unsure
+
+        if needs_tensor:
+            yield from self._variables("tensor")
+            yield from self._calls()
+        if takes_value:
+            yield from self._variables("constant")
+        if takes_tensor:
+            yield from self._variables("tensor")
+        yield from keywords
+        if takes_tensor:
+            yield from self._calls()
+            yield from self._variables("constant")  # after a mistake, `b = a` looks like a constant whatever `a` is
+
+    def _after_keyword(self, keyword: str, operator: Operator) -> Iterator[Item]:
+        if keyword == "init":
+            yield from (Item(name, "operator", "An initializer.") for name in INITIALIZERS)
+        if keyword in operator.args or keyword in OPTIONS:
+            yield from self._variables("constant")
+        else:
+            yield from self._variables("tensor")
+            yield from self._calls()
+
+    def _in_block(self, call: Call) -> Iterator[Item]:
+        """A block's parameters have no types, and a misspelled name has no parameters, so anything may be passed."""
+        keywords = list(self._block_keywords(call)) if self._starts_argument(call) else []
+        if not call.keyword and any(keyword for keyword, _ in call.arguments):
+            yield from keywords
+            return
+        yield from self._variables("tensor", "constant")
+        yield from keywords
+        yield from self._calls()
+
+    def _starts_argument(self, call: Call) -> bool:
+        return not call.keyword and not call.nested and call.arguments[-1][1] == self.cursor.word
+
+    def _variables(self, *kinds: str) -> Iterator[Item]:
+        """The latest first."""
+        for name, variable in reversed(self.scope.items()):
+            if variable.kind in kinds or variable.guessed:
+                yield Item(name, variable.kind, variable.detail)
+
+    def _calls(self) -> Iterator[Item]:
+        for name, variable in reversed(self.scope.items()):
+            if variable.kind == "block":
+                required = [text for text in variable.parameters if "=" not in text]
+                yield Item(name, "block", variable.detail, needs_arguments=len(required) > 1)
+        aliases = [alias for alias in self.registry if alias not in self.scope]
+        if self.cursor.word:
+            aliases.sort(key=len)  # the plain operator has the shortest name of its family: conv before conv1d
+        for alias in aliases:
+            operator = self.registry[alias]
+            yield Item(alias, "operator", operator.summary, _needs_arguments(operator))
+
+    def _operator_keywords(self, call: Call, operator: Operator) -> Iterator[Item]:
+        given = set(self.scope.parameters(call, operator)[:-1])
+        for name, arg in operator.args.items():
+            if name not in (*given, "input_count"):
+                yield Item(f"{name}=", "argument", arg.help)
+        for port in operator.pattern.inputs[1:]:
+            if port.name not in given:
+                yield Item(f"{port.name}=", "argument", f"A tensor {port.layout}".strip() + ".")
+        for name, meaning in OPTIONS.items():
+            if name not in given and (name != "policy" or operator.policies):
+                yield Item(f"{name}=", "option", meaning)
+
+    def _block_keywords(self, call: Call) -> Iterator[Item]:
+        if call.name not in self.scope or self.scope[call.name].kind != "block":
+            return
+        given = {keyword for keyword, _ in call.arguments}
+        own = {text.partition("=")[0].strip(): text for text in self.scope[call.name].parameters}
+        for name, text in own.items():
+            if name not in given:
+                yield Item(f"{name}=", "argument", text)
+        for name in ("name", "trainable"):
+            if name not in given and name not in own:
+                yield Item(f"{name}=", "option", OPTIONS[name])
+
+
+def _needs_arguments(operator: Operator) -> bool:
+    ports = [port for port in operator.pattern.inputs if not port.optional]
+    return len(ports) > 1 or any(port.variadic for port in ports) or any(arg.required for arg in operator.args.values())

@@ -1,0 +1,78 @@
+"""The notebook variables that a `%%hndl` line names."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..errors import HNDLError, Span
+from ..language.flags import Flags, parse_flags
+from ..registry import Registry, registry_or_default
+from ..text import did_you_mean, shorten
+from ..values import dtype_name
+
+MAGIC = "%%hndl"
+
+
+def read_magic(line: str, number: int, namespace: Mapping[str, Any]) -> tuple[Flags, dict[str, Any], Registry]:
+    """The flags on a cell's magic line, with the constants and the registry that they name."""
+    flags = parse_flags(line, line.index(MAGIC) + len(MAGIC), number, lambda name: example_tensor(name, namespace))
+    constants = {}
+    for name in flags.use:
+        with _blaming(line, number, rf"--use\b.*?\b({re.escape(name)})(?!\w)"):
+            constants[name] = variable(name, "--use", namespace)
+    with _blaming(line, number, r"--registry[\s=]*(\S+)"):
+        registry = chosen_registry(flags, namespace)
+    if flags.keep_weights and not flags.name:
+        raise HNDLError("E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl")
+    return flags, constants, registry
+
+
+@contextlib.contextmanager
+def _blaming(line: str, number: int, pattern: str) -> Iterator[None]:
+    try:
+        yield
+    except HNDLError as error:
+        start, end = match.span(1) if (match := re.search(pattern, line)) else (0, len(line))
+        span = Span(number, start + 1, number, end + 1, line)
+        raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
+
+
+def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:
+    """A notebook variable, or an attribute of one. Nothing is evaluated, not even a property."""
+    name, *attributes = path.split(".")
+    if name not in namespace:
+        remedy = did_you_mean(name, (key for key in list(namespace) if not key.startswith("_")), "variables")
+        remedy = remedy if remedy.startswith("did") else "run the cell that defines it first"
+        raise HNDLError("E_NAME", f"{flag} names {shorten(name)}, which is not defined", help=remedy)
+    if attributes and flag == "--use":
+        raise HNDLError(
+            "E_NAME",
+            f"--use takes plain names, not {shorten(path)}",
+            help=f"assign it first: {attributes[-1]} = {path}",
+        )
+    value = namespace[name]
+    for attribute in attributes:
+        try:
+            value = inspect.getattr_static(value, attribute)
+        except AttributeError:
+            raise HNDLError(
+                "E_NAME", f"{flag} names {shorten(path)}, which is not defined", help="assign it to a variable"
+            ) from None
+    return value
+
+
+def chosen_registry(flags: Flags, namespace: Mapping[str, Any]) -> Registry:
+    return registry_or_default(variable(flags.registry, "--registry", namespace) if flags.registry else None)
+
+
+def example_tensor(name: str, namespace: Mapping[str, Any]) -> tuple[tuple[Any, ...], str]:
+    value = variable(name, "@", namespace)
+    if not isinstance(getattr(value, "shape", None), tuple) or not hasattr(value, "dtype"):
+        remedy = "name a variable that holds one batch, such as images in: images, labels = next(iter(loader))"
+        raise HNDLError("E_ARGUMENT", f"@{name} is a {type(value).__name__}, not a tensor", help=remedy)
+    return ("B", *value.shape[1:]), dtype_name(value.dtype)

@@ -1,0 +1,1 @@
+"""Recognise common mistakes in a config, and say how to mend them."""

@@ -1,0 +1,95 @@
+"""Where checkpoints are to be found. Each entry has a `source` to open or a `folder` to enter, a label and a note."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from ....pretrained.completion import known_sources
+from ....pretrained.request import Refusal
+from ....pretrained.sources import hub
+from ....pretrained.sources.source_names import SCHEME, hub_address, local_path
+from ....pretrained.sources.weights import unreadable
+from ....render import numbers as figures
+
+Entry = dict[str, str]
+
+STARTERS = {
+    "Image features": {
+        "timm/resnet18.a1_in1k": "A small, quick CNN",
+        "timm/resnet50.a1_in1k": "The usual trunk for detection and segmentation",
+        "facebook/dinov2-small": "A self-supervised ViT, good when frozen",
+    },
+    "Image labels and boxes": {
+        "google/vit-base-patch16-224": "A ViT with an ImageNet head",
+        "facebook/detr-resnet-50": "Object detection",
+    },
+    "Text features": {
+        "sentence-transformers/all-MiniLM-L6-v2": "Sentence embeddings",
+        "google-bert/bert-base-uncased": "An encoder to fine-tune",
+    },
+    "Text generation": {
+        "openai-community/gpt2": "The classic decoder",
+        "HuggingFaceTB/SmolLM2-135M-Instruct": "A small Llama that follows instructions",
+    },
+    "Speech": {
+        "openai/whisper-tiny": "An encoder of spectrograms",
+        "facebook/wav2vec2-base-960h": "Reads raw samples",
+    },
+}
+_WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+_MOST_RESULTS, _MOST_FILES = 40, 500
+
+
+def starters() -> list[Entry]:
+    return [
+        {"source": SCHEME + repo, "label": repo, "note": note, "group": task}
+        for task, repos in STARTERS.items()
+        for repo, note in repos.items()
+    ]
+
+
+def cached() -> list[Entry]:
+    return [{"source": source, "label": source.removeprefix(SCHEME), "note": ""} for source in known_sources()]
+
+
+def search(words: str) -> list[Entry]:
+    entries = []
+    for repo, task, downloads in hub.search(words, _MOST_RESULTS):
+        notes = (str(task), f"{figures.rounded(downloads)} downloads" if isinstance(downloads, int) else "")
+        entries.append({"source": f"{SCHEME}{repo}", "label": str(repo), "note": ", ".join(filter(None, notes))})
+    return entries
+
+
+def files(folder: str) -> list[Entry]:
+    """The checkpoints in a folder, and then the folders in it."""
+    try:
+        paths = sorted(path for path in local_path(folder).iterdir() if not path.name.startswith((".", "__")))
+    except OSError as error:
+        raise unreadable(Path(folder), error) from None
+    found, folders = [], [{"folder": os.path.normpath(Path(folder, "..")), "label": "../", "note": ""}]
+    for path in paths:
+        place = os.path.normpath(Path(folder, path.name))
+        with contextlib.suppress(OSError, UnicodeError):
+            place.encode()  # a name that is not text cannot be written in a cell
+            if (path / "config.json").is_file():
+                found.append({"source": place, "label": f"{path.name}/", "note": "checkpoint folder"})
+            elif path.is_dir():
+                folders.append({"folder": place, "label": f"{path.name}/", "note": ""})
+            elif path.suffix in _WEIGHTS:
+                found.append({"source": place, "label": path.name, "note": figures.size(path.stat().st_size)})
+    return [*found, *folders][:_MOST_FILES]
+
+
+def is_source(word: str) -> bool:
+    return respelled(word) != word or os.path.exists(os.path.expanduser(word))
+
+
+def respelled(text: str) -> str:
+    """What was typed, or the `hf://` name for a pasted address or a bare `owner/repo`."""
+    try:
+        _ = hub_address(text) or local_path(text)
+    except Refusal as refusal:
+        return next((advice.arguments["source"] for advice in refusal.advice if advice.likely), text)
+    return text

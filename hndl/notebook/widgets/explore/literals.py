@@ -1,0 +1,133 @@
+"""Find the numbers that a config writes in place, as in `linear(64)` or `range(3)`, and give each a label."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ....errors import Span
+from ....language import syntax_tree as s
+from ....solver import Analysis
+from ....text import shorten
+from .config import Config, assignments, plain_value
+
+_MAGIC_LINES = 1
+"""The `%%hndl` line stands above the config, and counts in the cell's line numbers."""
+_TENSOR_PARAMETERS = ("h", "x")
+
+
+class Number(NamedTuple):
+    """A number, a bool or a tuple of them, and where the config has it."""
+
+    span: Span
+    value: Any
+
+
+def find_numbers(config: Config, analysis: Analysis) -> dict[str, Number]:
+    """The numbers by label, such as `line 2: linear out_features`. `analysis` is that of the config's cell."""
+    constants = {config.places[name] for name in config.constants}
+    found: dict[str, Number] = {}
+    seen: Counter[str] = Counter()
+    for role, number in _Finder(config, analysis).in_body(config.statements):
+        if number.span in constants:
+            continue
+        label = f"line {number.span.line + _MAGIC_LINES}: {role}"
+        seen[label] += 1
+        found[label if seen[label] == 1 else f"{label} ({seen[label]})"] = number
+    return found
+
+
+class _Finder:
+    """Walks the statements in the order of the text, and yields each number with its role."""
+
+    def __init__(self, config: Config, analysis: Analysis) -> None:
+        self._config = config
+        self._registry = analysis.registry
+        self._nodes = {(node.span.line, node.span.column): node for node in analysis.nodes if node.span}
+        self._blocks: dict[str, list[str]] = {}
+
+    def in_body(self, statements: list[s.Statement]) -> Iterator[tuple[str, Number]]:
+        for statement in statements:
+            if isinstance(block := statement.node, s.Def):
+                self._blocks[block.name.name] = [name.name for name, _ in block.parameters]
+            for role, expression in _expressions(statement.node):
+                yield from self._in_expression(statement, expression, role)
+            yield from self.in_body(statement.body)
+
+    def _in_expression(self, statement: s.Statement, node: s.Node, role: str) -> Iterator[tuple[str, Number]]:
+        if _is_numeric(value := plain_value(node)):
+            yield role, Number(self._config.span(statement, node), value)
+            return
+        for part_role, part in self._parts(statement, node, role):
+            yield from self._in_expression(statement, part, part_role)
+
+    def _parts(self, statement: s.Statement, node: s.Node, role: str) -> list[tuple[str, s.Node]]:
+        """The expressions inside one. A mapping, as in `init={...}`, and the position in `t[0]` hold no sizes."""
+        match node:
+            case s.Tuple(items=items):
+                return [(f"{role}[{index}]", item) for index, item in enumerate(items)]
+            case s.Unary(operand=inner) | s.Index(value=inner):
+                return [(role, inner)]
+            case s.Binary(left=left, operator=operator, right=right):
+                owner = role.partition(" ")[0]  # an operand is not the argument, so it does not get that name
+                return [
+                    (f"{owner} … {operator} {self._quote(statement, right)}", left),
+                    (f"{owner} {self._quote(statement, left)} {operator} …", right),
+                ]
+            case s.Call(callee=s.Name(name=callee), arguments=arguments):
+                names = iter(self._positional_names(statement, node, callee))
+                return [
+                    (f"{callee} {keyword.name if keyword else next(names)}".rstrip(), value)
+                    for keyword, value in arguments
+                ]
+        return []
+
+    def _quote(self, statement: s.Statement, node: s.Node) -> str:
+        return shorten(self._config.source.covered(self._config.span(statement, node)), 16)
+
+    def _positional_names(self, statement: s.Statement, call: s.Call, callee: str) -> list[str]:
+        """The name of each argument that is passed by position, or its place where the name is not certain."""
+        passed = [value for keyword, value in call.arguments if keyword is None]
+        keywords = {keyword.name for keyword, _ in call.arguments if keyword}
+        span = self._config.span(statement, call)
+        node = self._nodes.get((span.line + _MAGIC_LINES, span.column))
+        names: list[str] = []
+        if callee == "range":
+            names = [""] if len(passed) == 1 else ["start", "stop", "step"]
+        elif callee in self._blocks and passed:
+            names = _parameters_filled(self._blocks[callee], passed)
+        elif node and callee in self._registry and not self._registry[callee].positional_rest:
+            by_position = set(node.written) - keywords
+            names = [name for name in self._registry[callee].positional if name in by_position]
+            names = ["input"] * (len(passed) - len(names)) + names  # the tensors come first
+        return names + [f"argument {place + 1}" for place in range(len(names), len(passed))]
+
+
+def _expressions(node: s.Node) -> list[tuple[str, s.Node]]:
+    """What a statement evaluates, each with the name that it goes to."""
+    match node:
+        case s.Assign(value=value):
+            return list(assignments(node)) or [("value", value)]
+        case s.For(target=target, values=values):
+            return [(f"for {', '.join(reversed(s.names_in(target)))}", values)]
+        case s.Def(name=block, parameters=parameters):
+            return [(f"{block.name} default {name.name}", default) for name, default in parameters if default]
+        case s.Return(value=value) if value:
+            return [("return", value)]
+    return []
+
+
+def _parameters_filled(parameters: list[str], passed: list[s.Node]) -> list[str]:
+    """The parameters of a block that these arguments go to. Its first may take the current tensor without one."""
+    if len(passed) == len(parameters):
+        return parameters
+    if parameters and parameters[0] in _TENSOR_PARAMETERS and isinstance(passed[0], s.Literal | s.Binary):
+        return parameters[1:]
+    return []
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_numeric, value))
+    return isinstance(value, int | float)

@@ -1,0 +1,42 @@
+"""What an operator promises about itself, so that HNDL can cache, check less, warn and export."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """Promises that an operator makes with `@operator(..., capabilities=Capabilities(...))`. None is made by default.
+
+    >>> Capabilities(pure=True, mask_ports=("mask",)).exact_outputs
+    False
+    """
+
+    pure: bool = False
+    """Its relation and its module depend on nothing but the node's arguments, shapes and dtypes.
+
+    HNDL then solves, constructs on the meta device and measures equal nodes once, and reuses the result.
+    """
+
+    exact_outputs: bool = False
+    """`forward` returns the declared shapes and dtypes, several as a tuple in port order, so they are not checked."""
+
+    standard_names: bool = False
+    """Its axes and arguments are named as the built-in operators' are, so a doubtful use of it gets a warning.
+
+    `T` is tokens, `D` features, `C` channels and `W` an image's width. `bidirectional=True` reads the tokens both ways,
+    and `mode="first"` or `"last"` takes one end of them.
+    """
+
+    portable: bool = False
+    """`to_python_source` may copy its class into the exported file, in place of asking the caller for it."""
+
+    mask_ports: tuple[str, ...] = ()
+    """The input ports that take a padding mask, in which nonzero marks a real token."""
+
+
+STANDARD = Capabilities(pure=True, exact_outputs=True, standard_names=True, portable=True)
+"""What the built-in operators promise."""
+
+STANDARD_WITH_MASK = replace(STANDARD, mask_ports=("mask",))

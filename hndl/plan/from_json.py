@@ -1,0 +1,228 @@
+"""Read a saved plan. The checksum catches accidents; the rest is checked as if it had been forged."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..errors import HNDLError, Span
+from ..graph import Group, Options, Ref
+from ..language.contract import make_contract
+from ..language.options import READERS, initializer
+from ..language.source import decode
+from ..limits import Limits
+from ..operator.arguments import BadValue
+from ..registry import Registry
+from ..shapes import format_shape
+from ..solver import Node, Port, Solution, solve
+from ..text import shorten
+from ..values import brief
+from .digest import checksum, semantic_digest
+from .to_graph import graph_of, operator_of
+from .to_json import FORMAT, FORMAT_VERSION
+
+T = TypeVar("T")
+
+_AGAIN = "restore the file from a copy, or resolve its source again"
+
+
+def read_plan(text: str | bytes, registry: Registry, limits: Limits) -> Solution:
+    data = _load(text)
+    if len(_field(data, "nodes", list)) > limits.max_nodes:
+        raise limits.exceeded("max_nodes", "the plan has too many nodes")
+    inputs, outputs = ([_port(item) for item in _field(data, side, list)] for side in ("inputs", "outputs"))
+    dtype, source = _field(data, "dtype", str), _field(data, "source", str, optional=True)
+    _check_ports(inputs, outputs, dtype, limits)
+    nodes: list[Node] = []
+    known, lines = {Ref(None, port.name) for port in inputs}, _field(data, "lines", list)
+    for item in data["nodes"]:
+        nodes.append(node := _node(item, lines, registry, limits))
+        if not known.issuperset(node.inputs.values()):
+            raise _malformed(f"the node {node.id} reads a tensor that nothing before it gives")
+        known.update(Ref(node.id, port) for port in node.output_shapes)
+    ids = {node.id for node in nodes}
+    tied = {target.partition(".")[0] for node in nodes for target in node.options.tie.values()}
+    if len(ids) < len(nodes) or not tied <= ids or not known.issuperset(port.ref for port in outputs):
+        raise _malformed("its nodes and outputs do not connect")
+    if semantic_digest(inputs, outputs, nodes, dtype, registry) != data.get("semantic_digest"):
+        message = "the plan does not match its semantic digest: it was edited, or an operator's default has changed"
+        raise HNDLError("E_INTEGRITY", message, help=_AGAIN)
+
+    solution = solve(replace(graph_of(inputs, outputs, nodes, dtype, registry), source=source), registry, limits)
+    if solution.errors:
+        raise HNDLError.of(solution.errors)
+    for saved, found in zip(nodes, solution.nodes):
+        for port, shape in saved.output_shapes.items():
+            if not _alike(shape, now := found.output_shapes[port]):
+                message = (
+                    f"the plan has {format_shape(shape)} for {saved.id}, but {found.op} now gives {format_shape(now)}"
+                )
+                raise HNDLError("E_INTEGRITY", message, saved.span, help=_AGAIN)
+    solution.nodes = tuple(replace(found, inferred=saved.inferred) for saved, found in zip(nodes, solution.nodes))
+    return solution
+
+
+def _load(text: object) -> dict[str, Any]:
+    if not isinstance(text, str | bytes):
+        raise HNDLError("E_SCHEMA", f"from_json takes text, not a {type(text).__name__}", help="pass path.read_bytes()")
+    text = (decode(text) if isinstance(text, bytes) else text).removeprefix("\ufeff")
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        if not text.lstrip().startswith("{"):
+            remedy = "from_json takes what to_json returns, not a path or a config"
+            if FORMAT in text:
+                remedy = "remove what stands before the first { and after the last }"
+            found = repr(shorten(text.strip(), 30)) if text.strip() else "the text is empty"
+            raise HNDLError("E_SCHEMA", f"this is not a saved plan: {found}", help=remedy) from None
+        span = Span(error.lineno, error.colno, error.lineno, error.colno + 1, text.split("\n")[error.lineno - 1])
+        raise HNDLError(
+            "E_SCHEMA", "the plan is not valid JSON: it is damaged or cut short", span, help=_AGAIN
+        ) from None
+    except (ValueError, RecursionError):
+        raise _malformed("its JSON is too large or too deeply nested") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise HNDLError("E_SCHEMA", "this JSON is not a saved plan", help="from_json takes what to_json returns")
+    version = _field(data, "format_version", int)
+    if version > FORMAT_VERSION:
+        message = f"the plan has format version {brief(version)}, but this HNDL reads up to {FORMAT_VERSION}"
+        raise HNDLError("E_STATE_VERSION", message, help="upgrade HNDL")
+    if version < 1:
+        raise _malformed(f"there is no format version {brief(version)}")
+    try:
+        intact = data.pop("checksum", None) == checksum(data)
+    except RecursionError:
+        intact = False
+    if not intact:
+        raise HNDLError("E_INTEGRITY", "the plan does not match its checksum: it was edited or damaged", help=_AGAIN)
+    return data
+
+
+def _malformed(what: str) -> HNDLError:
+    return HNDLError("E_SCHEMA", f"the plan is malformed: {what}", help=_AGAIN)
+
+
+def _field(data: Any, name: str, kind: type[T], optional: bool = False) -> Any:
+    value = data.get(name) if isinstance(data, dict) else ...
+    if type(value) is not kind and not (optional and value is None):
+        raise _malformed(f"{name} is missing, or is not of type {kind.__name__}")
+    return value
+
+
+def _row(what: str, value: Any, *kinds: Any) -> tuple[Any, ...]:
+    if not isinstance(value, list) or len(value) != len(kinds) or not all(map(isinstance, value, kinds)):
+        raise _malformed(f"a {what} has the wrong form")
+    return tuple(value)
+
+
+def _list_of(what: str, value: Any, kind: Any) -> tuple[Any, ...]:
+    return _row(what, value, *[kind] * (len(value) if isinstance(value, list) else 1))
+
+
+def _ref(value: Any) -> Ref:
+    return Ref(*_row("connection", value, str | None, str))
+
+
+def _port(data: Any) -> Port:
+    declared = _field(data, "declared", list, optional=True)
+    declared = None if declared is None else _list_of("shape", declared, int | str | None)
+    shape = _list_of("shape", data.get("shape"), int | str)
+    return Port(_field(data, "name", str), _ref(data.get("from")), shape, _field(data, "dtype", str), declared)
+
+
+def _check_ports(inputs: list[Port], outputs: list[Port], dtype: str, limits: Limits) -> None:
+    shapes = [{port.name: port.declared for port in side} for side in (inputs, outputs)]
+    # An empty registry reserves no names: a port may have taken one before the host's operator did.
+    contract = make_contract(
+        shapes[0], shapes[1], dtype, {port.name: port.dtype for port in inputs}, Registry(), limits
+    )
+    expected = [(name, kind) for name, kind in contract.input_dtypes.items()], list(contract.outputs), contract.dtype
+    if expected != ([(port.name, port.dtype) for port in inputs], [port.name for port in outputs], dtype):
+        raise _malformed("its ports are not in their standard form")
+
+
+def _options(data: dict[str, Any]) -> Options:
+    if not data.keys() <= READERS.keys():
+        raise _malformed("a node has an unknown option")
+    init = dict(_field(data, "init", dict, optional=True) or {})
+    for path, value in init.items():
+        if isinstance(value, dict):
+            init[path] = initializer(_field(value, "scheme", str), **{k: v for k, v in value.items() if k != "scheme"})
+    return Options(**{name: READERS[name](value) for name, value in {**data, "init": init}.items()})
+
+
+def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> Node:
+    node_id, span = _field(data, "id", str), None
+    if not node_id or not f"_{node_id}".isidentifier() or not unicodedata.is_normalized("NFKC", node_id):
+        raise _malformed(f"{brief(node_id)} is not a node id")
+    if data.get("span") is not None:
+        *place, line = _row("span", data["span"], int, int, int, int, int)
+        if not 0 <= line < len(lines) or not isinstance(lines[line], str) or min(place) < 1:
+            raise _malformed(f"the span of {node_id} has no line")
+        span = Span._make([*place, lines[line]])
+    shapes, groups = _field(data, "output_shapes", dict), _field(data, "groups", list)
+    node = Node(
+        id=node_id,
+        op=_field(data, "op", str),
+        identity=_field(data, "identity", str),
+        version=_field(data, "version", int),
+        args={},
+        inputs={port: _ref(ref) for port, ref in _field(data, "inputs", dict).items()},
+        input_shapes={},
+        output_shapes={port: _list_of("shape", shape, int | str) for port, shape in shapes.items()},
+        input_dtypes={},
+        output_dtypes=_field(data, "output_dtypes", dict),
+        options=_options(_field(data, "options", dict)),
+        policy=_field(data, "policy", str, optional=True),
+        written=_list_of("list of names", data.get("written"), str),
+        inferred=_list_of("list of names", data.get("inferred"), str),
+        span=span,
+        groups=tuple(Group(*_row("group", group, str, str, int, int, int, int | None, str)) for group in groups),
+    )
+    return _fitted(node, _field(data, "args", dict), registry, limits)
+
+
+def _fitted(node: Node, saved: dict[str, Any], registry: Registry, limits: Limits) -> Node:
+    """Hold a node's arguments and ports to its operator. An argument that is newer than the plan takes its default."""
+    operator, span = operator_of(node, registry), node.span
+    if unknown := [name for name in saved if name not in operator.args]:
+        message = f"the node {node.id} sets {shorten(unknown[0])}, which this version of {operator.alias} does not have"
+        raise HNDLError(
+            "E_STATE_VERSION", message, span, help="upgrade HNDL, or the package that provides the operator"
+        )
+    args = dict(operator.defaults)
+    for name, arg in operator.args.items():
+        try:
+            args[name] = arg.convert(saved[name]) if name in saved else args[name]
+        except (BadValue, KeyError):
+            raise _malformed(f"{name} of the node {node.id} must be {arg.describe()}") from None
+        numbers = args[name] if isinstance(args[name], tuple) else (args[name],)
+        if any(type(number) is int and abs(number) > limits.max_dimension for number in numbers):
+            raise limits.exceeded("max_dimension", f"{name} of the node {node.id} is too large", span)
+    if args.get("input_count", 0) > len(node.inputs) and operator.pattern.inputs[0].variadic:
+        raise _malformed(f"the node {node.id} lacks inputs")
+    # The order of the ports is the operator's, since a tool may have sorted the file's keys.
+    inputs = [
+        port for port, pattern in operator.input_ports(args).items() if port in node.inputs or not pattern.optional
+    ]
+    outputs = list(operator.output_ports(args))
+    if (
+        {*inputs} != node.inputs.keys()
+        or {*outputs} != node.output_shapes.keys()
+        or node.policy not in (None, *operator.policies)
+    ):
+        raise _malformed(f"the ports or the policy of the node {node.id} are not those of {operator.alias}")
+    if objection := operator.objection(args):
+        raise HNDLError.of([replace(objection, span=span)])
+    wiring = {
+        "inputs": {p: node.inputs[p] for p in inputs},
+        "output_shapes": {p: node.output_shapes[p] for p in outputs},
+    }
+    return replace(node, args=args, inferred=tuple(name for name in node.inferred if name in args), **wiring)  # type: ignore[arg-type]
+
+
+def _alike(saved: tuple[Any, ...], found: tuple[Any, ...]) -> bool:
+    """Fixed sizes must be equal. A free size may be spelled differently by another release."""
+    return len(saved) == len(found) and all(a == b or (type(a) is type(b) is str) for a, b in zip(saved, found))

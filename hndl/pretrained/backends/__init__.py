@@ -1,0 +1,1 @@
+"""The libraries that construct a checkpoint's module: transformers, timm, and registered providers."""

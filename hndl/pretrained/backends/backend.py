@@ -1,0 +1,147 @@
+"""What transformers, timm and providers each have to supply."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...shapes import format_shape
+
+META, CPU = torch.device("meta"), torch.device("cpu")
+TAPS, OTHER = "<layers>", "<other>"
+READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
+
+Absent = dict[str, str]
+"""The tensors that a checkpoint does not supply, each with a remark if it is there in another shape."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What is known of a checkpoint before any input shape is. It is plain data, so that it can be cached."""
+
+    kind: str
+    """What it reads: `"text"`, `"image"`, `"video"`, `"audio"`, or `"tensor"` for a provider."""
+    axes: Sequence[int | str] | None
+    """The input's axes after the batch: a size, or a name for a free one. `None` if even the rank is open."""
+    modules: Mapping[str, str]
+    """The paths that `layer=` takes, each with its class's name."""
+    routes: Mapping[str, Sequence[str]]
+    """For each output, and for `TAPS` and `OTHER`, the ways to run the checkpoint that may give it."""
+    native: Sequence[int] | None = None
+    """The height and width that it was trained at."""
+    patch: Sequence[int] | None = None
+    """What any other height and width must be multiples of."""
+    max_length: int | None = None
+    vocabulary: int | None = None
+    """How many token ids it has."""
+    pad_id: int | None = None
+    channels_last: bool = False
+    recurrent: bool = False
+    """Whether it steps through the tokens in Python, so that tracing a long text would take minutes."""
+    has_decoder: bool = False
+    """Whether it is an encoder-decoder, whose head may need ids for the decoder too."""
+    guessed_sizes: Sequence[int] | None = None
+    """For a provider, an input without the batch that its first weight suggests. It serves only to order layers."""
+
+
+@dataclass
+class Assembly:
+    """A module, and one way to run it."""
+
+    model: nn.Module
+    run: Callable[[Any, torch.Tensor, torch.Tensor | None], Mapping[str, torch.Tensor]]
+    """From the model, its input and a mask to the outputs by name. It must pickle."""
+    root: str = ""
+    """The submodule that layer paths start from."""
+    absent: Absent = field(default_factory=dict)
+    reads_values: bool = False
+    """Whether it looks at its input's values unless they are fake tensors, so that meta tensors will not do."""
+    closing_id: int | None = None
+    """The token that ends a text, which some heads look for."""
+
+
+class Library(ABC):
+    name: str
+    """The checkpoint, as messages call it."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Import the library. Its logs can be silenced only once it is imported."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module on the meta device."""
+
+    @abstractmethod
+    def load(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module with the weights, which may still be mapped from their file. The CPU must be the default."""
+
+    def absent(self, route: str) -> Absent | None:
+        """What `load` will find absent, if that can be told without the weights."""
+        return None
+
+
+def submodules(model: nn.Module) -> dict[str, str]:
+    return {path: type(module).__name__ for path, module in model.named_modules() if path}
+
+
+def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:
+    return f"stored as {format_shape(tuple(stored))}, not {format_shape(tuple(wanted))}"
+
+
+def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """`model.to(dtype)`, which would also make complex buffers real."""
+    return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def to_meta(model: nn.Module) -> nn.Module:
+    """Move what a constructor made elsewhere to the meta device."""
+    return replace_tensors(model, lambda tensor: tensor.to(META))
+
+
+def meta_copy(model: nn.Module) -> nn.Module:
+    """A copy on the meta device that can be cast, hooked and put in eval mode without changing `model`."""
+    copies = {module: type(module).__new__(type(module)) for module in model.modules()}
+    for module, copied in copies.items():
+        # Not deepcopy, which would copy the weights and fail on an attribute such as a lock.
+        for name, value in vars(module).items():
+            vars(copied)[name] = copy.copy(value) if isinstance(value, dict | set | list) else value
+        copied._modules = {name: copies.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
+    return to_meta(copies[model])
+
+
+def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
+    """Unlike `Module.to`, this keeps shared parameters shared, and reaches tensors that are plain attributes."""
+    moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    for module in model.modules():
+        for holder in (module._parameters, module._buffers, vars(module)):
+            for name, tensor in holder.items():
+                if isinstance(tensor, torch.Tensor) and (new := make(tensor)) is not tensor:
+                    new = nn.Parameter(new, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else new
+                    holder[name] = moved.setdefault(id(tensor), (tensor, new))[1]  # type: ignore[assignment]
+    return model
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, (torch.Tensor, torch.fx.Proxy))
+
+
+def first_tensor(value: Any) -> torch.Tensor | None:
+    """A tensor itself, or the first one in a tuple, list or mapping."""
+    if is_tensor(value):
+        return value
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            if (found := first_tensor(item)) is not None:
+                return found
+    return None

@@ -1,0 +1,110 @@
+"""Read a transformers configuration: which classes it names, and what its model takes as input."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from typing import Any
+
+from ...values import brief
+from ..optional_imports import need
+from ..request import gist, refuse
+from ..sources.locations import Source
+
+KINDS = {
+    "input_ids": "text", "pixel_values": "image", "pixel_values_videos": "video", "input_values": "audio",
+    "input_features": "audio",
+}  # fmt: skip
+
+# These can name kernels to download and run, fetch another checkpoint, or change what a forward pass returns.
+_IGNORED = (
+    "attn_implementation", "experts_implementation", "use_pretrained_backbone", "return_dict", "torchscript",
+    "output_attentions", "output_hidden_states", "gradient_checkpointing", "auto_map",
+)  # fmt: skip
+
+
+def read_config(source: Source) -> Any:
+    transformers, model_type = need("transformers"), source.config["model_type"]
+    if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
+        if "auto_map" in source.config:
+            message = f"{source.name} needs Python code from its own repository, and a checkpoint's code is never run"
+            raise refuse(message, "if you trust that code, build the module yourself and register a provider", "source")
+        message = f"transformers {transformers.__version__} does not know the model type {brief(model_type)}"
+        raise refuse(f"{message} of {source.name}", "upgrade transformers", "source")
+    if source.config.get("quantization_config"):
+        message = f"{source.name} is quantized, so its tensors are not the weights that its architecture expects"
+        raise refuse(message, "use the checkpoint that it was made from", "source")
+    try:
+        return transformers.CONFIG_MAPPING[model_type].from_dict(cleaned(copy.deepcopy(source.config)))
+    except Exception as error:
+        message = f"transformers cannot read the configuration of {source.name} ({gist(error)})"
+        raise refuse(message, "check config.json, or upgrade transformers", "source") from error
+
+
+def cleaned(data: dict[str, Any]) -> Any:
+    """A configuration without the settings that are ignored."""
+    if data.keys() == {"__float__"}:  # how transformers writes infinity
+        return float(data["__float__"])
+
+    def clean(value: Any) -> Any:
+        return cleaned(value) if isinstance(value, dict) else [*map(clean, value)] if isinstance(value, list) else value
+
+    return {key: clean(value) for key, value in data.items() if not key.lstrip("_").startswith(_IGNORED)}
+
+
+def classes_of(config: Any) -> tuple[Any, Any]:
+    """The base model's class, and that of the head which the checkpoint declares. Either may be `None`."""
+    transformers, declared = need("transformers"), None
+    for name in config.architectures or ():
+        found = getattr(transformers, name, None) if isinstance(name, str) and name[:1].isupper() else None
+        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
+            declared = declared or found
+    bases = transformers.MODEL_MAPPING.get(type(config), declared)
+    bases = bases if isinstance(bases, tuple | list) else (bases,)
+    return (declared, None) if declared in bases else (bases[0], declared)
+
+
+def input_axes(name: str, config: Any) -> dict[str, Any]:
+    """The `kind`, `axes` and `native` of the `Description` of a model whose main input is called `name`."""
+    kind, mels = KINDS[name], _number(config, "num_mel_bins")
+    if kind == "text":
+        return {"kind": kind, "axes": ["T"]}
+    if kind == "audio":
+        axes: list[int | str] | None = None
+        if name == "input_values":
+            axes = [_number(config, "max_length") or "T", mels] if mels else ["L"]
+        elif mels and config.model_type == "whisper":
+            axes = [mels, 2 * config.max_source_positions]
+        elif width := _number(config, "feature_projection_input_dim", "input_feat_per_channel"):
+            axes = ["T", width]
+        return {"kind": kind, "axes": axes}
+    # Old files carry an image_size that their architecture never had, and that is not the size they were trained at.
+    size = config.image_size if "image_size" in inspect.signature(type(config)).parameters else None
+    native = [size, size] if isinstance(size, int) else list(size) if isinstance(size, list | tuple) else None
+    backbone = getattr(config, "backbone_config", None)
+    axes = [_number(config, "num_channels", "in_channels") or _number(backbone, "num_channels") or 3, "H", "W"]
+    if kind == "video" or _number(config, "num_frames"):
+        kind, axes = "video", [_number(config, "num_frames") or "T", *axes]
+    return {"kind": kind, "axes": axes, "native": native if native and len(native) == 2 else None}
+
+
+def max_length(model: Any) -> int | None:
+    """The most tokens that a text model has positions for. Tracing cannot find it, since it reads no indices."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    if isinstance(getattr(table, "padding_idx", None), int) and table is not None:
+        return table.weight.shape[0] - table.padding_idx - 1  # RoBERTa's positions start after the padding id
+    return _number(model.config, "max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+
+
+def vocabulary(config: Any) -> int | None:
+    return _number(config, "vocab_size")
+
+
+def token_id(config: Any, role: str) -> int | None:
+    """The id of the `pad` or `eos` token, if it has one that is in the vocabulary."""
+    found, size = getattr(config, f"{role}_token_id", None), vocabulary(config)
+    return found if isinstance(found, int) and found >= 0 and (size is None or found < size) else None
+
+
+def _number(config: Any, *names: str) -> int | None:
+    return next((value for name in names if type(value := getattr(config, name, None)) is int and value > 0), None)

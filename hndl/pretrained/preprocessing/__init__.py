@@ -1,0 +1,1 @@
+"""Turn texts, images and waveforms into the tensors that a checkpoint takes."""

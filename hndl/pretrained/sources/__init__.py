@@ -1,0 +1,1 @@
+"""Find and read the files of a checkpoint, on the Hub or on disk."""

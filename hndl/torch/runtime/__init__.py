@@ -1,0 +1,1 @@
+"""What runs when a model is called: the generated `forward`, and the checks around it."""

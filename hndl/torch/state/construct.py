@@ -1,0 +1,85 @@
+"""Construct one node's module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...errors import Diagnostic, HNDLError
+from ...graph import whereabouts
+from ...operator.declaration import Operator
+from ...registry import Registry
+from ...solver import Node
+
+META = torch.device("meta")
+
+
+def dtype_text(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def node_error(node: Node, code: str, message: str, remedy: str) -> HNDLError:
+    return HNDLError.of(
+        [Diagnostic(code, message, node.span, notes=whereabouts(node.groups), help=remedy, node=node.id)]
+    )
+
+
+def add_note(error: BaseException, node: Node, doing: str) -> None:
+    """Say which node an exception came from, without changing its type."""
+    note = f"while {doing} {node.id} ({node.op})"
+    if node.span and node.span.text:
+        note += f", line {node.span.line}: {node.span.text.strip()[:200]}"
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]
+
+
+def injected(node: Node, operator: Operator, dtype: str, registry: Registry) -> dict[str, Any]:
+    """What the operator's constructor asks for besides its arguments."""
+    offered = {
+        "input_shapes": node.input_shapes,
+        "output_shapes": node.output_shapes,
+        "compute_dtype": getattr(torch, dtype),
+        "registry": registry,
+        **node.symbols,
+    }
+    return {name: offered.get(name) for name in operator.injected}
+
+
+def construct(node: Node, operator: Operator, device: torch.device, dtype: str, registry: Registry) -> nn.Module:
+    """The node's module, made directly on `device`. `cast` then gives it the plan's dtype."""
+    try:
+        # A model that is built under inference mode could never be trained.
+        with device, torch.inference_mode(False):
+            return operator.module(**node.args, **injected(node, operator, dtype, registry))
+    except HNDLError as error:
+        if error.line is None:
+            first = error.diagnostics[0]
+            placed = Diagnostic(first.code, first.message, node.span, notes=first.notes, help=first.help, node=node.id)
+            raise HNDLError.of([placed]) from error.__cause__
+        raise
+    except Exception as error:
+        if device == META and "overflow" in str(error).lower():
+            message = f"the parameters of {node.op} are too large to count, far past the limit max_state_bytes"
+            raise node_error(node, "E_RESOURCE", message, "make its sizes smaller") from None
+        add_note(error, node, "building")
+        raise
+
+
+def cast(module: nn.Module, operator: Operator, dtype: str) -> None:
+    """Cast floating-point state, unless the constructor asked for `compute_dtype` and so has chosen its own."""
+    if "compute_dtype" in operator.injected:
+        return
+    target, done = getattr(torch, dtype), dict[int, Any]()
+    # Module.to would do, but it cannot convert the fake tensors that stand in for CUDA in the tests.
+    for part in module.modules():
+        for name, tensor in (*part._parameters.items(), *part._buffers.items()):
+            if tensor is not None and tensor.is_floating_point() and tensor.dtype != target:
+                if id(tensor) not in done:
+                    with torch.inference_mode(False):
+                        new = tensor.detach().to(target)
+                        done[id(tensor)] = (
+                            tensor,
+                            nn.Parameter(new, tensor.requires_grad) if name in part._parameters else new,
+                        )
+                setattr(part, name, done[id(tensor)][1])

@@ -1,0 +1,1 @@
+"""Save a model with its plan as one safetensors file, and load it again."""
