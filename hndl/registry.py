@@ -90,6 +90,19 @@ class Registry:
     def get(self, alias: str) -> Operator | None:
         return self._operators.get(alias) or (_load_builtin(alias) if alias in self._builtins else None)
 
+    @staticmethod
+    def is_builtin(operator: Operator) -> bool:
+        """Whether an operator came with HNDL. For what an operator can do, read its `capabilities` instead.
+
+        >>> registry = Registry.builtins()
+        >>> registry.is_builtin(registry["conv"])
+        True
+        """
+        if operator.alias not in _builtin_aliases():
+            return False
+        # Compare the classes, because unpickling a registry copies its declarations.
+        return operator.module is _load_builtin(operator.alias).module
+
     def reserves(self, name: str) -> bool:
         """Whether `name` is an alias that a config cannot use for anything else."""
         return name in self._operators or (name in self._builtins and name in RESERVED)

@@ -300,7 +300,9 @@ def test_a_later_built_in_breaks_no_config(registry, monkeypatch):
     monkeypatch.setattr("hndl.registry.RESERVED", hndl.registry.RESERVED - {"mish"})
     assert resolve("mish = relu(); add(mish, mish())", X).nodes[1].op == "mish"
     assert resolve("def mish(h): tanh()\nmish()", X).nodes[0].op == "tanh"
+    assert registry.is_builtin(registry["mish"])
     assert declare(registry, alias="mish") is registry["mish"].module
+    assert not registry.is_builtin(registry["mish"])
 
 
 def test_plug_ins_load_only_on_request(tmp_path):
