@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..deferral import Deferred
-from ..errors import HNDLError
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..values import literal
 from .cursor import Call
 from .scope import Scope
 from .vocabulary import Item
-
-_CHECKPOINT_NAMES = ("layer", "layers", "output", "component", "readout")
 
 
 def value_items(registry: Registry, scope: Scope, call: Call, operator: Operator, quoted: bool) -> Iterator[Item]:
@@ -39,28 +35,15 @@ def _values(registry: Registry, scope: Scope, call: Call, operator: Operator) ->
             (key, ", ".join(f"{arg}={literal(value)}" for arg, value in policy.requires.items()))
             for key, policy in operator.policies.items()
         ]
-    if operator.builtin and operator.alias == "pretrained" and name in (*_CHECKPOINT_NAMES, "source", "provider"):
-        given = {key: scope.value_of(text) for key, (_, text) in zip(names[:-1], call.arguments) if key}
-        return _of_checkpoint(registry, name, {key: value for key, value in given.items() if value is not None})
+    checkpoint = operator.capabilities.checkpoint
+    if checkpoint and name:
+        written = {key: scope.value_of(text) for key, (_, text) in zip(names[:-1], call.arguments) if key}
+        given = {key: value for key, value in written.items() if value is not None}
+        offered = checkpoint.completions(name, given, registry)
+        if offered is not None:
+            return offered
     arg = operator.args.get(name or "")
     if (arg and arg.type is bool) or (name == "trainable" and not call.nested):
         return [(True, ""), (False, "")]
     default = operator.defaults.get(name or "")
     return [(value, "the default" if value == default else "") for value in (*arg.choices, *arg.words)] if arg else []
-
-
-def _of_checkpoint(registry: Registry, name: str, given: dict[str, Any]) -> Iterable[tuple[str, str]]:
-    from ..pretrained.completion import choices, known_sources
-
-    if name == "source":
-        return [(source, "in the local cache") for source in known_sources()]
-    if name == "provider":
-        return [(provider, "") for provider in registry.providers]
-    if not isinstance(source := given.pop("source", None), str):
-        return []
-    try:
-        return choices(source, name, given, registry)
-    except Deferred:
-        raise
-    except HNDLError:  # the line's own diagnostic tells why
-        return []

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from .arguments import Arg
 from .capabilities import STANDARD, STANDARD_WITH_MASK, Capabilities
+from .checkpoints import CheckpointSupport
 from .declaration import Example, Operator, Policy, operator
 from .view import Advice, NodeView
 
@@ -14,6 +15,7 @@ __all__ = [
     "Advice",
     "Arg",
     "Capabilities",
+    "CheckpointSupport",
     "Example",
     "NodeView",
     "Operator",

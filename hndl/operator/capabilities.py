@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from .checkpoints import CheckpointSupport
+
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
@@ -34,6 +36,9 @@ class Capabilities:
 
     mask_ports: tuple[str, ...] = ()
     """The input ports that take a padding mask, in which nonzero marks a real token."""
+
+    checkpoint: CheckpointSupport | None = None
+    """Its weights come from a checkpoint. This tells the editor, `save`, `preprocess` and the exporter about it."""
 
 
 STANDARD = Capabilities(pure=True, exact_outputs=True, standard_names=True, portable=True)

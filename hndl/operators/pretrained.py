@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..pretrained.checkpoint import Checkpoint, find, recorded
 from ..pretrained.module import Wrapper
 from ..pretrained.request import Refusal, Request, refuse
 from ..pretrained.selection import Selection, check_layers, is_channels_last, samples, select, token_axes
+from ..pretrained.support import PretrainedSupport
 from ..registry import Registry
 from ..shapes import axis_noun, format_shape, names_in, same
 from ._relations import image_advice
@@ -212,7 +214,7 @@ def _text(help: str, default: str = "", **options: Any) -> Arg:
         ),
     ],
     category="pretrained",
-    capabilities=STANDARD_WITH_MASK,
+    capabilities=replace(STANDARD_WITH_MASK, checkpoint=PretrainedSupport()),
     outputs_from="layers",
     validate=lambda args: Request.of(args).check(),
     advice=_advice,

@@ -35,7 +35,9 @@ def sizes_of(shape: Any) -> Any:
 
 def derived(node: Node, operator: Operator) -> list[str]:
     """The inferred arguments that follow from the graph. A checkpoint's revision does not: its source can move."""
-    return [name for name in node.inferred if not (operator.traced and name == "revision")]
+    checkpoint = operator.capabilities.checkpoint
+    pinned = checkpoint.pinned_args if checkpoint else ()
+    return [name for name in node.inferred if name not in pinned]
 
 
 def call_of(node: Node, operator: Operator, infer_again: bool = False) -> Call:
