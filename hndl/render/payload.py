@@ -7,10 +7,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..description import FIGURES
 from ..graph import Ref
 from ..solver import Node
 from ..text import printable, shorten, with_unix_lines
-from ..torch.costs import FIGURES
 from ..torch.state.inventory import inventory_of
 from .diagram import colour_of
 from .outline import alike, passes_of

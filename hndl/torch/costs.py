@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from ..description import Cost, total
 from ..errors import Diagnostic, HNDLError
 from ..registry import Registry
 from ..shapes.conditions import Conditions
@@ -25,24 +25,6 @@ from .state.inventory import Inventory, Recipe, planned_inventory
 from .state.options import Arrangement, arrange
 from .wrappers import inside_wrappers
 
-FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The cost of one node, or a total. A figure that could not be measured is `None`, never 0.
-
-    A shared parameter counts once, at the node that owns it. MACs are those of matrix products and convolutions in
-    one forward pass, and `activation_bytes` is the size of the node's outputs.
-    """
-
-    id: str
-    parameters: int | None = None
-    trainable_parameters: int | None = None
-    macs: int | None = None
-    parameter_bytes: int | None = None
-    activation_bytes: int | None = None
-
 
 class Weights(NamedTuple):
     """The parameters that a node owns."""
@@ -50,11 +32,6 @@ class Weights(NamedTuple):
     parameters: int | None
     trainable: int | None
     bytes: int | None
-
-
-def total(costs: Iterable[Cost]) -> Cost:
-    columns = list(zip(*map(operator.attrgetter(*FIGURES), costs))) or [()] * len(FIGURES)
-    return Cost("total", *(None if None in column else sum(column) for column in columns))
 
 
 @dataclass(frozen=True, repr=False)

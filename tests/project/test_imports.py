@@ -25,6 +25,7 @@ LAYERS = [
     "language",
     "solver",
     "plan",
+    "description",
     "tracing",
     "pretrained",
     "operators",

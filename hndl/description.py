@@ -1,0 +1,222 @@
+"""A network and its costs as plain data. Every display is drawn from a `Description`, whoever made it.
+
+`hndl.torch.describe` makes one from a plan, an analysis or a model. Nothing here needs a plan, or PyTorch:
+
+>>> fc = NodeInfo(
+...     id="fc",
+...     op="Linear",
+...     inputs={"x": Ref(None, "x")},
+...     outputs=(TensorInfo("out", ("B", 8)),),
+...     cost=Cost(parameters=40),
+... )
+>>> description = Description(
+...     inputs=(TensorInfo("x", ("B", 4)),),
+...     body=(BlockInfo(label="Head", name="head", body=(fc,)),),
+...     outputs=(TensorInfo("out", ("B", 8), source=Ref("fc", "out")),),
+... )
+>>> [node.id for node in description.nodes], description.cost.parameters
+(['fc'], 40)
+
+Texts are stored as they are. Each display escapes and shortens them for itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from .errors import Diagnostic
+from .graph import Ref
+from .shapes import Shape
+
+FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
+"""The fields of `Cost` that add up over nodes."""
+
+Origin: TypeAlias = Literal["written", "inferred", "open", "default"]
+Status: TypeAlias = Literal["resolved", "open", "warned", "failed"]
+Part: TypeAlias = "NodeInfo | BlockInfo | LoopInfo"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cost of one node, or a total. A figure that could not be measured is `None`, never 0.
+
+    A shared parameter counts once, at the node that owns it. MACs are those of matrix products and convolutions in
+    one forward pass, and `activation_bytes` is the size of the node's outputs.
+    """
+
+    id: str = ""
+    parameters: int | None = None
+    trainable_parameters: int | None = None
+    macs: int | None = None
+    parameter_bytes: int | None = None
+    activation_bytes: int | None = None
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
+    costs = list(costs)
+    sums: dict[str, int | None] = {}
+    for figure in FIGURES:
+        values = list(map(operator.attrgetter(figure), costs))
+        sums[figure] = None if None in values else sum(values)
+    return Cost("total", **sums)
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output of the network, or an output of a node. What is unknown is `None`."""
+
+    name: str
+    """The port's name. A node's only output is called `out`."""
+    shape: Shape | None
+    dtype: str | None = None
+    source: Ref | None = None
+    """For an output of the network, the tensor that it is."""
+
+
+class ArgumentInfo(NamedTuple):
+    name: str
+    value: str
+    """As a config would write it, or `?` if it is still open."""
+    origin: Origin = "written"
+
+
+class ParameterInfo(NamedTuple):
+    path: str
+    shape: tuple[int, ...]
+    trainable: bool = True
+    tied_to: str = ""
+    """The `node.parameter` that it shares its values with, if any."""
+
+
+class ReasonInfo(NamedTuple):
+    """One step in explaining a size. Nodes share their steps, so that their number grows only as the network does."""
+
+    sentence: str
+    node: int | None = None
+    """The position in `Description.nodes` of the node that the sentence is about."""
+    causes: tuple[int, ...] = ()
+    """The positions in `Description.reasons` of the earlier steps that it follows from."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeInfo:
+    """One call of a layer or a function."""
+
+    id: str
+    """Unique in the network, so a module that runs twice has two ids."""
+    op: str
+    inputs: Mapping[str, Ref | None] = field(default_factory=dict)
+    """By port: an earlier node's output, `Ref(None, name)` for an input of the network, or `None` if unknown."""
+    outputs: tuple[TensorInfo, ...] = ()
+    arguments: tuple[ArgumentInfo, ...] = ()
+    cost: Cost = Cost()
+    parameters: tuple[ParameterInfo, ...] = ()
+    status: Literal["resolved", "open", "failed"] = "resolved"
+    """`open` means that some of its sizes are unknown."""
+    category: str = ""
+    """One of the operators' categories, such as `convolution`. It chooses the colour."""
+    summary: str = ""
+    """What the operation does, in a sentence."""
+    line: int | None = None
+    """Its line in `Description.source`, counted from 1."""
+    auto_named: bool = False
+    """Whether its id is just a running number, which the diagram leaves out."""
+    reasons: Mapping[str, int] = field(default_factory=dict)
+    """For each size, by a title such as `in_features = 8`: the position of its last step in `Description.reasons`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockInfo:
+    """One call of a block, or of a module that has others inside it."""
+
+    label: str
+    """The name of its definition or class."""
+    name: str
+    """The name of this call. The diagram leaves it off the front of the names inside."""
+    body: tuple[Part, ...]
+    line: int | None = None
+    auto_named: bool = False
+    """Whether `name` is just a running number. Several such calls in a row that are alike are shown as a loop."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopInfo:
+    """A loop, with what each of its passes did."""
+
+    label: str
+    """Its heading, such as `for _ in range(12)`."""
+    passes: tuple[tuple[Part, ...], ...]
+    repeats: int
+    """How often it ran. A pass that made no node is not in `passes`."""
+    line: int | None = None
+
+    @property
+    def body(self) -> tuple[Part, ...]:
+        """All the passes, one after another."""
+        return tuple(part for one_pass in self.passes for part in one_pass)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Description:
+    """All that a display shows of a network. One with no inputs has only its remarks and diagnostics to show."""
+
+    inputs: tuple[TensorInfo, ...] = ()
+    body: tuple[Part, ...] = ()
+    """The nodes in the order in which they run, nested in their blocks and loops."""
+    outputs: tuple[TensorInfo, ...] = ()
+    name: str = ""
+    dtype: str = "float32"
+    """The network's usual dtype, which is not written beside each shape."""
+    weight_dtype: str | None = None
+    """The dtype of the weights, if that is not `dtype`: a model may have been cast."""
+    device: str | None = None
+    conditions: tuple[str, ...] = ()
+    """What the free axes must meet, such as `H % 16 == 0`."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The size of each free axis at which MACs and activations were measured."""
+    macs_skipped: bool = False
+    """Whether MACs were left uncounted to save time."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    remarks: tuple[str, ...] = ()
+    """Sentences to show under the header."""
+    reasons: tuple[ReasonInfo, ...] = ()
+    source: str = ""
+
+    @functools.cached_property
+    def nodes(self) -> tuple[NodeInfo, ...]:
+        """Every node, in the order in which they run."""
+        return tuple(nodes_in(self.body))
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        """The total over all nodes."""
+        return total(node.cost for node in self.nodes)
+
+    def status(self, node: NodeInfo) -> Status:
+        """A node's own status, unless a diagnostic names it."""
+        if node.status == "failed":
+            return "failed"
+        return self._diagnosed.get(node.id, node.status)
+
+    @functools.cached_property
+    def _diagnosed(self) -> dict[str | None, Status]:
+        found: dict[str | None, Status] = {}
+        for diagnostic in self.diagnostics:
+            if diagnostic.severity == "error":
+                found[diagnostic.node] = "failed"
+            else:
+                found.setdefault(diagnostic.node, "warned")
+        return found
+
+
+def nodes_in(parts: Iterable[Part]) -> Iterator[NodeInfo]:
+    """The nodes among these parts, and inside them at any depth."""
+    for part in parts:
+        if isinstance(part, NodeInfo):
+            yield part
+        else:
+            yield from nodes_in(part.body)

@@ -1,0 +1,259 @@
+"""Measure a plan, an analysis or a model, and describe it for the displays."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from torch import nn
+
+from ..description import (
+    ArgumentInfo,
+    BlockInfo,
+    Cost,
+    Description,
+    LoopInfo,
+    NodeInfo,
+    Origin,
+    ParameterInfo,
+    Part,
+    TensorInfo,
+)
+from ..errors import HNDLError
+from ..graph import Group
+from ..operator.declaration import Operator
+from ..plan.to_graph import sizes_of
+from ..shapes import names_in
+from ..shapes.conditions import Conditions
+from ..solver import Node
+from ..solver.results import Network
+from ..values import literal
+from .costs import Profile, Survey, profile
+from .describe_reasons import SizeReasons
+from .model import Model
+from .runtime.free_axes import batch_axes
+from .state.inventory import Entry, inventory_of
+
+# The size at which a free axis is measured, by the rank of the input: images, volumes, and anything else.
+_TYPICAL_SIZE_BY_RANK = {4: 224, 5: 32}
+_TYPICAL_LENGTH = 128
+
+_MOST_MEASURED = 1_000
+"""Counting MACs runs each different layer once, which for thousands of them would hold the display up."""
+
+_LONGEST_INFERRED_TEXT = 28
+"""An inferred text that is longer than this is a hash, such as a checkpoint's revision."""
+
+_AUTOMATIC_ID = re.compile(r"(^|_)n\d+$")
+
+
+def describe(
+    network: Network, model: Model | None = None, *, macs: bool | None = None, details: bool = True
+) -> Description:
+    """Describe a network with its costs, for one example at `typical_sizes`.
+
+    >>> from hndl import resolve
+    >>> description = describe(resolve('linear(8, name="fc"); relu()', ("B", 4)))
+    >>> [(node.id, node.cost.parameters, node.cost.macs) for node in description.nodes]
+    [('fc', 40, 32), ('n1', 0, 0)]
+
+    Args:
+        network: A plan or an analysis. For a model, pass `model.plan, model`.
+        model: A model built from it. Its device, dtype and parameters are then described as they are now.
+        macs: Whether to count MACs. By default they are counted unless there are over 1,000 different layers.
+        details: Whether to list each node's parameters and explain its sizes. For that, a plan is solved again.
+    """
+    if macs is None:
+        macs = _count_different(network.nodes) <= _MOST_MEASURED
+    modules = None
+    if model is not None:
+        modules = {node.id: model[node.id] for node in network.nodes}
+    survey = Survey.of(network, network.registry)
+    measured = _typical_profile(network, modules, survey, macs)
+
+    describer = _NodeDescriber(network, modules, survey, details)
+    described = [describer.describe(index, cost) for index, cost in enumerate(measured.rows)]
+    return Description(
+        inputs=tuple(TensorInfo(port.name, port.shape, port.dtype) for port in network.inputs),
+        body=_nest(network.nodes, described, range(len(described)), depth=0),
+        outputs=tuple(TensorInfo(port.name, port.shape, port.dtype, port.ref) for port in network.outputs),
+        dtype=network.dtype,
+        weight_dtype=None if model is None else str(model._marker.dtype).removeprefix("torch."),
+        device=None if model is None else str(model.device),
+        conditions=network.conditions,
+        sizes=measured.sizes,
+        macs_skipped=not macs,
+        diagnostics=network.diagnostics,
+        reasons=tuple(describer.reasons.steps) if describer.reasons else (),
+        source=network.source or "",
+    )
+
+
+def typical_sizes(network: Network) -> dict[str, int]:
+    """One example, with each free axis at a size that is usual for its kind and meets the network's conditions."""
+    conditions = Conditions(network.requirements)
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
+    for port in network.inputs:
+        if port.shape is None:
+            continue
+        typical = _TYPICAL_SIZE_BY_RANK.get(len(port.shape), _TYPICAL_LENGTH)
+        for name in names_in(*sizes_of(port.shape)):
+            sizes.setdefault(name, conditions.nearest(name, typical))
+    return sizes
+
+
+def _typical_profile(network: Network, modules: Mapping[str, nn.Module] | None, survey: Survey, macs: bool) -> Profile:
+    try:
+        return profile(network, typical_sizes(network), modules=modules, survey=survey, macs=macs)
+    except HNDLError:
+        # Sizes that fit one by one may break a condition on several. What depends on them is then unknown.
+        return profile(network, {}, modules=modules, survey=survey, macs=macs)
+
+
+def _count_different(nodes: Sequence[Node]) -> int:
+    if len(nodes) <= _MOST_MEASURED:
+        return len(nodes)  # an upper bound is enough, and saves hashing every node
+    return len({(node.op, node.args, node.input_shapes) for node in nodes})
+
+
+class _NodeDescriber:
+    """Describes the nodes of one network. Equal nodes share the work, so that thousands of them stay quick."""
+
+    def __init__(
+        self, network: Network, modules: Mapping[str, nn.Module] | None, survey: Survey, details: bool
+    ) -> None:
+        self._network = network
+        self._modules = modules
+        self._survey = survey
+        self._details = details
+        self.reasons = SizeReasons(network) if details else None
+        self._operators = {op: network.registry.get(op) for op in {node.op for node in network.nodes}}
+        self._arguments: dict[Hashable, tuple[ArgumentInfo, ...]] = {}
+
+    def describe(self, index: int, cost: Cost) -> NodeInfo:
+        node = self._network.nodes[index]
+        operator = self._operators[node.op]
+        outputs = [TensorInfo(port, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items()]
+        return NodeInfo(
+            id=node.id,
+            op=node.op,
+            inputs=node.inputs,
+            outputs=tuple(outputs),
+            arguments=self._cached_arguments(node, operator),
+            cost=cost,
+            parameters=self._parameters(node) if self._details else (),
+            status=node.status,
+            category=operator.category if operator else "",
+            summary=operator.summary if operator else "",
+            line=node.line,
+            auto_named=bool(_AUTOMATIC_ID.search(node.id)),
+            reasons=self.reasons.explain(index, node) if self.reasons else {},
+        )
+
+    def _cached_arguments(self, node: Node, operator: Operator | None) -> tuple[ArgumentInfo, ...]:
+        # The solver gives equal nodes the very same `args`. Comparing by value would take `1` for `True`.
+        key = (id(node.args), node.op, node.written, node.inferred, node.policy, node.options)
+        if key not in self._arguments:
+            self._arguments[key] = (*_arguments(node, operator), *_options(node))
+        return self._arguments[key]
+
+    def _parameters(self, node: Node) -> tuple[ParameterInfo, ...]:
+        """A model's parameters as they are now, or else those that building would make."""
+        if self._modules is not None:
+            paths = inventory_of(self._modules[node.id]).paths
+        elif node.id in self._survey.inventories:
+            paths = self._survey.inventories[node.id].paths
+        else:
+            return ()
+
+        # A parameter that the module holds under several paths is listed under the first.
+        listed: dict[Entry, ParameterInfo] = {}
+        for path, entry in paths.items():
+            if entry not in listed:
+                tied_to = node.options.tie.get(path, "")
+                listed[entry] = ParameterInfo(path, entry.shape, self._trains(node, entry), tied_to)
+        return tuple(listed.values())
+
+    def _trains(self, node: Node, entry: Entry) -> bool:
+        if self._modules is not None:
+            return entry.requires_grad
+        arrangement = self._survey.arrangement
+        parameter = (node.id, entry)
+        owner = arrangement.owners.get(parameter, parameter)
+        return arrangement.trainable[owner]
+
+
+def _arguments(node: Node, operator: Operator | None) -> Iterator[ArgumentInfo]:
+    for name, value in node.args.items():
+        # The wiring shows how many inputs there are.
+        if name == "input_count" or _is_looked_up_text(node, operator, name):
+            continue
+        if value is None:
+            text = "?"
+        elif operator and name in operator.args:
+            text = operator.args[name].show(value)
+        else:
+            text = literal(value)
+        yield ArgumentInfo(name, text, _origin(node, name))
+
+
+def _origin(node: Node, name: str) -> Origin:
+    if name in node.inferred:
+        return "inferred"
+    if name in node.written:
+        return "written"
+    return "open" if node.args[name] is None else "default"
+
+
+def _is_looked_up_text(node: Node, operator: Operator | None, name: str) -> bool:
+    """Whether an argument is a text such as a checkpoint's revision, found or not.
+
+    That is of no use to a reader, and would change the output whenever the checkpoint's repository changes.
+    """
+    declared = operator.args.get(name) if operator else None
+    if declared is None or declared.type is not str or name in node.written:
+        return False
+    value = node.args[name]
+    if value is None:
+        return declared.inferable
+    return name in node.inferred and len(value) > _LONGEST_INFERRED_TEXT
+
+
+def _options(node: Node) -> Iterator[ArgumentInfo]:
+    """The keywords that any call may have, such as `trainable`."""
+    for name, value in {"policy": node.policy, **node.options._asdict()}.items():
+        if value is not None and value != {}:
+            yield ArgumentInfo(name, literal(value), "written")
+
+
+def _nest(nodes: Sequence[Node], described: Sequence[NodeInfo], span: Sequence[int], depth: int) -> tuple[Part, ...]:
+    """Put the nodes at the positions `span` into the loops and blocks that they were called in, from `depth` down."""
+
+    def group_key(index: int) -> int | None:
+        groups = nodes[index].groups
+        return groups[depth].key if depth < len(groups) else None
+
+    def pass_number(index: int) -> int:
+        return nodes[index].groups[depth].position
+
+    parts: list[Part] = []
+    for key, run in itertools.groupby(span, group_key):
+        members = list(run)
+        if key is None:
+            parts += [described[index] for index in members]
+            continue
+        group = nodes[members[0]].groups[depth]
+        if group.kind == "loop":
+            passes = [list(one_pass) for _, one_pass in itertools.groupby(members, pass_number)]
+            nested = tuple(_nest(nodes, described, one_pass, depth + 1) for one_pass in passes)
+            parts.append(LoopInfo(label=group.label, passes=nested, repeats=group.repeats, line=group.line))
+        else:
+            parts.append(_block(group, _nest(nodes, described, members, depth + 1)))
+    return tuple(parts)
+
+
+def _block(group: Group, body: tuple[Part, ...]) -> BlockInfo:
+    # A call without `name=` is numbered after its block, as in `bottleneck_3`.
+    auto_named = re.search(rf"(^|_){re.escape(group.label)}_\d+$", group.name) is not None
+    return BlockInfo(label=group.label, name=group.name, body=body, line=group.line, auto_named=auto_named)
