@@ -98,12 +98,13 @@ def test_a_plan_without_source_has_its_sizes_inferred_again():
 
 @pytest.mark.parametrize("alias", [alias for alias in Registry.builtins() if alias != "pretrained"])
 def test_any_plan_can_be_spelled_out(alias):
-    from hndl.notebook.widgets.explore.cell import Ports, spell_out
+    from hndl.notebook.widgets.explore.plan_source import config_for
+    from hndl.notebook.widgets.explore.ports import Ports
 
     for example in Registry.builtins()[alias].examples:
         plan = resolve(example.source, example.input_shape, example.output_shape, input_dtype=example.input_dtype)
         restored = ResolvedPlan.from_json(plan.to_json())
-        assert resolve(f"{Ports(restored).magic()}\n{spell_out(restored)}") == plan
+        assert resolve(f"{Ports(restored).magic()}\n{config_for(restored)}") == plan
 
 
 @pytest.mark.parametrize(

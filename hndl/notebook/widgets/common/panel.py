@@ -1,81 +1,97 @@
-"""What the widgets share: their life in a notebook, and what is saved in their place."""
+"""The base class of the widgets: how long one lives in a notebook, and what is saved in its place."""
 
 from __future__ import annotations
 
 import uuid
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import anywidget
 import traitlets
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
-_COMMON = Path(__file__).parent
-_by_cell: dict[str, tuple[str, list[Panel]]] = {}
-"""The latest run of each cell that made widgets, and those widgets."""
+from .assets import script as script
+from .assets import styles as styles
+
+Json: TypeAlias = "dict[str, Any]"
+"""A message or a piece of state, as it travels between the kernel and the page."""
+
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_MOST_SNAPSHOT_OUTPUTS = 4
+"""A widget may be displayed many times. Each of its outputs costs a message at every change, so only the last do."""
 
 
-def script(name: str) -> str:
-    """A widget's module: the shared scripts, its `NAME-*.js` parts, and `NAME.js`.
+@dataclass
+class _CellRun:
+    """One execution of a cell, and the widgets that it made."""
 
-    It is sent as one text, so no file needs an import. What `NAME.js` exports is wrapped by `life.js`.
-    """
-    main = _COMMON.parent / name / "widget.js"
-    parts = sorted(set(main.parent.glob("*.js")) - {main})
-    shared = [_read(path) for path in (*sorted(_COMMON.glob("*.js")), *parts)]
-    own = _read(main).replace("export default ", "const ownWidget = ")
-    return "\n".join([*shared, own, "export default withLifeCycle(ownWidget);"])
+    request_id: str
+    widgets: list[Panel] = field(default_factory=list)
 
 
-def styles(name: str) -> str:
-    return "\n".join(_read(path) for path in (_COMMON / "base.css", _COMMON.parent / name / "widget.css"))
-
-
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
+_latest_runs: dict[str, _CellRun] = {}
+"""By cell id, or by the cell's code where the front end sends no ids."""
 
 
 class Panel(anywidget.AnyWidget):
-    """A widget that replaces those of its cell's previous run, and leaves a picture of its state in the notebook.
+    """A widget that closes those of its cell's previous run, and leaves a static snapshot of itself in the notebook.
 
-    A reopened notebook shows an error in a widget's place, whatever else its output holds. So the picture is a second
+    A reopened notebook shows an error in a widget's place, whatever else that output holds. So the snapshot is a second
     output, and `base.css` shows whichever of the two works.
+
+    A subclass implements `_receive` and `_html`, and calls `_repaint` after each change.
     """
 
-    _pictures: tuple[DisplayHandle, ...] = ()
+    _snapshot_outputs: tuple[DisplayHandle, ...] = ()
+
     _own_id = traitlets.Unicode().tag(sync=True)
     """The model's id, which anywidget does not give to a widget's script."""
-    _snapshot = traitlets.Dict().tag(sync=True)
-    """The latest picture, which the page needs after a reload and after the kernel has stopped. See `life.js`."""
-    _answer = traitlets.Dict().tag(sync=True)
-    """Tells `queue.js` which of its messages was the last to be dealt with, and whether it was refused."""
 
-    def __init__(self, **traits: Any) -> None:
+    _snapshot = traitlets.Dict().tag(sync=True)
+    """The latest snapshot, which the page needs after a reload and after the kernel has stopped. See `life.js`."""
+
+    _answer = traitlets.Dict().tag(sync=True)
+    """Tells `queue.js` which of its messages was handled last, and whether it was refused."""
+
+    def __init__(self, **traits: object) -> None:
         model_id = uuid.uuid4().hex
         super().__init__(model_id=model_id, _own_id=model_id, **traits)
         self.on_msg(lambda _, message, buffers: self._receive(message, buffers))
-        request: dict[str, Any] = getattr(get_ipython(), "get_parent", dict)() or {}
-        if cell := request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code"):
-            run, (last_run, made) = request["header"]["msg_id"], _by_cell.get(cell, ("", []))
-            if last_run != run:
-                while made:
-                    made.pop().close()
-            _by_cell[cell] = (run, [*made, self])
+        self._replace_previous_run()
 
-    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
-        """Handle what the page sends."""
+    def _replace_previous_run(self) -> None:
+        """Close the widgets that the running cell made last time. ipywidgets would keep them and their models alive."""
+        shell = get_ipython()
+        request = shell.get_parent() if hasattr(shell, "get_parent") else None
+        if not request:
+            return
+        cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code")
+        if not cell:
+            return
+
+        request_id = request["header"]["msg_id"]
+        run = _latest_runs.setdefault(cell, _CellRun(request_id))
+        if run.request_id != request_id:
+            run.request_id = request_id
+            while run.widgets:
+                run.widgets.pop().close()
+        run.widgets.append(self)
+
+    def _receive(self, message: Json, buffers: list[memoryview]) -> None:
+        """Handle a message from the page."""
         raise NotImplementedError
-
-    def _acknowledge(self, message: dict[str, Any], refused: bool = False) -> None:
-        """Let the page send its next message. All that this one changed must have been published."""
-        self._answer = {"token": message.get("token"), "refused": refused}
 
     def _html(self) -> str:
-        """The state as markup that needs no script."""
+        """The widget's state as HTML that needs no script."""
         raise NotImplementedError
 
+    def _acknowledge(self, message: Json, refused: bool = False) -> None:
+        """Let the page send its next message. Publish all that this one changed first."""
+        self._answer = {"token": message.get("token"), "refused": refused}
+
     def _picture(self, alone: bool = False) -> dict[str, str]:
+        """The snapshot as a MIME bundle. Unless it is displayed `alone`, it is hidden while the live widget works."""
         sheet = " ".join(str(self._css).split())
         classes = "hndl-widget" if alone else "hndl-widget hndl-saved"
         advice = '<p class="hndl-quiet hndl-advice">Run the cell for the controls.</p>'
@@ -83,29 +99,31 @@ class Panel(anywidget.AnyWidget):
         return {"text/plain": str(self), "text/html": markup}
 
     def _repaint(self) -> None:
-        """Bring the saved pictures up to date."""
+        """Bring the snapshot up to date, in the notebook's outputs and in the page."""
         if self.comm is None:
             return
         picture = self._picture()
-        for handle in self._pictures:
-            handle.update(picture, raw=True)
+        for output in self._snapshot_outputs:
+            output.update(picture, raw=True)
         self._snapshot = {"picture": picture, "cell": getattr(self, "cell", "")}
 
     def _ipython_display_(self) -> None:
-        if self.comm is not None and getattr(get_ipython(), "kernel", None):
-            self._repaint()
-            view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
-            display({"application/vnd.jupyter.widget-view+json": view, "text/html": "", "text/plain": ""}, raw=True)
-            handle = display(self._snapshot["picture"], raw=True, display_id=True)
-            self._pictures = (*self._pictures[-3:], handle)
-        else:
+        in_kernel = getattr(get_ipython(), "kernel", None)
+        if self.comm is None or not in_kernel:
             display(self._picture(alone=True), raw=True)
+            return
+
+        self._repaint()
+        view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
+        display({_WIDGET_VIEW: view, "text/html": "", "text/plain": ""}, raw=True)
+        output = display(self._snapshot["picture"], raw=True, display_id=True)
+        self._snapshot_outputs = (*self._snapshot_outputs, output)[-_MOST_SNAPSHOT_OUTPUTS:]
 
     def close(self) -> None:
         """End the widget. Its state can still be read."""
         if self.comm is not None:
-            self.layout.close()
-        self._pictures = ()
+            self.layout.close()  # a widget of its own, which ipywidgets leaves open
+        self._snapshot_outputs = ()
         super().close()
 
     def __repr__(self) -> str:

@@ -1,9 +1,8 @@
-"""The notebook's variables, as a cell that a widget hands over names them."""
+"""Find the notebook's variables that a widget's cell must name, after `--registry` and `--use`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from IPython import get_ipython
 
@@ -14,26 +13,29 @@ from ....registry import Registry, in_use
 from ....values import literal
 
 
-def notebook_variables() -> dict[str, Any]:
-    """The user's own variables, without IPython's `_` and `_7`. It is a copy, since a running cell may add to them."""
-    variables = dict(getattr(get_ipython(), "user_ns", {}))
+def notebook_variables() -> dict[str, object]:
+    """The user's own variables, without IPython's `_` and `_7`."""
+    variables = dict(getattr(get_ipython(), "user_ns", {}))  # a copy, since a running cell may add to them
     return {name: value for name, value in variables.items() if is_name(name) and not name.startswith("_")}
 
 
 def variable_holding(wanted: object) -> str | None:
     """The name of the first variable that holds this very object."""
-    return next((name for name, value in notebook_variables().items() if value is wanted), None)
+    for name, value in notebook_variables().items():
+        if value is wanted:
+            return name
+    return None
 
 
 def registry_name(registry: Registry) -> str | None:
-    """What to write after `--registry`, or `None` for a registry with nothing of its own."""
+    """What to write after `--registry`, or `None` for a registry with only the built-in operators."""
     if not registry.providers and registry.aliases == Registry.builtins().aliases:
         return None
     return variable_holding(in_use(registry)) or "registry"
 
 
-def still_usable(names: Iterable[str], constants: Mapping[str, Any]) -> list[str]:
-    """Those of the names whose variables hold these constants. `--use` of any other would override the cell's value."""
+def still_usable(names: Iterable[str], constants: Mapping[str, object]) -> list[str]:
+    """The names whose variables still equal these constants. `--use` of any other would override the cell's value."""
     variables = notebook_variables()
     usable = []
     for name in names:

@@ -1,5 +1,5 @@
-"""`explore`: move a network's constants and sizes, and watch its shapes and costs."""
+"""`explore`: change a network's constants and sizes, and watch its shapes and costs."""
 
-from .widget import explore
+from .entry import explore
 
 __all__ = ["explore"]

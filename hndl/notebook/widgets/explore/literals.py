@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ....errors import Span
 from ....language import syntax_tree as s
@@ -21,20 +21,22 @@ class Number(NamedTuple):
     """A number, a bool or a tuple of them, and where the config has it."""
 
     span: Span
-    value: Any
+    value: object
 
 
 def find_numbers(config: Config, analysis: Analysis) -> dict[str, Number]:
     """The numbers by label, such as `line 2: linear out_features`. `analysis` is that of the config's cell."""
-    constants = {config.places[name] for name in config.constants}
+    constant_spans = {config.spans[name] for name in config.constants}
     found: dict[str, Number] = {}
     seen: Counter[str] = Counter()
     for role, number in _Finder(config, analysis).in_body(config.statements):
-        if number.span in constants:
-            continue
+        if number.span in constant_spans:
+            continue  # it has a control under its own name
         label = f"line {number.span.line + _MAGIC_LINES}: {role}"
         seen[label] += 1
-        found[label if seen[label] == 1 else f"{label} ({seen[label]})"] = number
+        if seen[label] > 1:
+            label += f" ({seen[label]})"
+        found[label] = number
     return found
 
 
@@ -44,19 +46,21 @@ class _Finder:
     def __init__(self, config: Config, analysis: Analysis) -> None:
         self._config = config
         self._registry = analysis.registry
-        self._nodes = {(node.span.line, node.span.column): node for node in analysis.nodes if node.span}
-        self._blocks: dict[str, list[str]] = {}
+        self._nodes_by_position = {(node.span.line, node.span.column): node for node in analysis.nodes if node.span}
+        self._block_parameters: dict[str, list[str]] = {}
 
     def in_body(self, statements: list[s.Statement]) -> Iterator[tuple[str, Number]]:
         for statement in statements:
-            if isinstance(block := statement.node, s.Def):
-                self._blocks[block.name.name] = [name.name for name, _ in block.parameters]
-            for role, expression in _expressions(statement.node):
+            node = statement.node
+            if isinstance(node, s.Def):
+                self._block_parameters[node.name.name] = [parameter.name for parameter, _ in node.parameters]
+            for role, expression in _expressions(node):
                 yield from self._in_expression(statement, expression, role)
             yield from self.in_body(statement.body)
 
     def _in_expression(self, statement: s.Statement, node: s.Node, role: str) -> Iterator[tuple[str, Number]]:
-        if _is_numeric(value := plain_value(node)):
+        value = plain_value(node)
+        if _is_numeric(value):
             yield role, Number(self._config.span(statement, node), value)
             return
         for part_role, part in self._parts(statement, node, role):
@@ -76,32 +80,34 @@ class _Finder:
                     (f"{owner} {self._quote(statement, left)} {operator} …", right),
                 ]
             case s.Call(callee=s.Name(name=callee), arguments=arguments):
-                names = iter(self._positional_names(statement, node, callee))
-                return [
-                    (f"{callee} {keyword.name if keyword else next(names)}".rstrip(), value)
-                    for keyword, value in arguments
-                ]
+                positional_names = iter(self._positional_names(statement, node, callee))
+                parts = []
+                for keyword, value in arguments:
+                    name = keyword.name if keyword else next(positional_names)
+                    parts.append((f"{callee} {name}".rstrip(), value))
+                return parts
         return []
 
     def _quote(self, statement: s.Statement, node: s.Node) -> str:
         return shorten(self._config.source.covered(self._config.span(statement, node)), 16)
 
     def _positional_names(self, statement: s.Statement, call: s.Call, callee: str) -> list[str]:
-        """The name of each argument that is passed by position, or its place where the name is not certain."""
+        """The name of each argument that is passed by position, or its number where the name is not certain."""
         passed = [value for keyword, value in call.arguments if keyword is None]
         keywords = {keyword.name for keyword, _ in call.arguments if keyword}
         span = self._config.span(statement, call)
-        node = self._nodes.get((span.line + _MAGIC_LINES, span.column))
+        node = self._nodes_by_position.get((span.line + _MAGIC_LINES, span.column))
         names: list[str] = []
         if callee == "range":
             names = [""] if len(passed) == 1 else ["start", "stop", "step"]
-        elif callee in self._blocks and passed:
-            names = _parameters_filled(self._blocks[callee], passed)
+        elif callee in self._block_parameters and passed:
+            names = _parameters_filled(self._block_parameters[callee], passed)
         elif node and callee in self._registry and not self._registry[callee].positional_rest:
             by_position = set(node.written) - keywords
             names = [name for name in self._registry[callee].positional if name in by_position]
             names = ["input"] * (len(passed) - len(names)) + names  # the tensors come first
-        return names + [f"argument {place + 1}" for place in range(len(names), len(passed))]
+        unnamed = [f"argument {index + 1}" for index in range(len(names), len(passed))]
+        return names + unnamed
 
 
 def _expressions(node: s.Node) -> list[tuple[str, s.Node]]:
@@ -127,7 +133,7 @@ def _parameters_filled(parameters: list[str], passed: list[s.Node]) -> list[str]
     return []
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(_is_numeric, value))
     return isinstance(value, int | float)

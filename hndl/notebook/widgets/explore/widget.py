@@ -1,111 +1,43 @@
-"""`explore`: move a network's constants and sizes, and watch its shapes and costs."""
+"""The state of the `explore` widget, which assignments in Python and messages from the page both change."""
 
 from __future__ import annotations
 
-import ast
-import os
-import re
 import threading
 from collections.abc import Mapping
 from html import escape
-from types import FunctionType, MappingProxyType
-from typing import Any, NamedTuple
+from types import MappingProxyType
 
 import traitlets
 
-from ....api import analyze
 from ....errors import Diagnostic, Edit, HNDLError
 from ....language.arithmetic import host_constant
-from ....language.contract import make_constants, make_contract
-from ....language.source import read_file
-from ....limits import Limits
 from ....plan import ResolvedPlan
-from ....registry import Registry
 from ....render.report import typical_sizes
+from ....shapes import Shape
 from ....solver.results import Network
-from ....text import did_you_mean, shorten
-from ....torch import Model
+from ....text import did_you_mean
 from ....torch.costs import Profile
-from ....torch.wrappers import inside_wrappers
-from ....values import COMPUTE_DTYPES, brief, literal
-from ..common.panel import Panel, script, styles
-from ..common.variables import still_usable, variable_holding
-from .cell import Ports, slider, spell_out
+from ....values import brief, literal
+from ..common.assets import script, styles
+from ..common.panel import Json, Panel
+from ..common.variables import still_usable
+from . import comparison
 from .config import Config
+from .controls import Control, RefusedText, as_size, control_view, parse_value
 from .literals import Number, find_numbers
-from .results import Outcome
+from .plan_source import config_for
+from .ports import AxisGroup, Ports
+from .results import CellResults
 
-
-def explore(
-    source_or_plan: Any,
-    input_shape: Any = None,
-    output_shape: Any = None,
-    *,
-    dtype: Any = None,
-    input_dtype: Any = None,
-    constants: Mapping[str, Any] | None = None,
-    registry: Registry | None = None,
-) -> Explorer:
-    """A widget with a control for each constant, number and input size. No weights are allocated.
-
-    >>> widget = explore("width = 8\\nlinear(width)", ("B", 4))
-    >>> widget.constants = {"width": 16}
-    >>> widget.profile.parameters, widget.code
-    (80, 'width = 16\\nlinear(width)')
-
-    It takes a config or a `Path` with the arguments of `resolve`, or else a plan or a model alone.
-    """
-    model = inside_wrappers(source_or_plan)
-    network = getattr(model, "plan", None) or model
-    if isinstance(network, ResolvedPlan):
-        if any(value is not None for value in (input_shape, output_shape, dtype, input_dtype, constants, registry)):
-            remedy = "set the widget's .input_shape or .constants afterwards, or pass plan.source"
-            raise HNDLError("E_ARGUMENT", "a plan brings its own shapes, constants and registry", help=remedy)
-        if not isinstance(model, Model):
-            return Explorer(network, network.constants)
-        cast = str(model._marker.dtype).removeprefix("torch.")
-        return Explorer(network, network.constants, cast if cast in COMPUTE_DTYPES else None, variable_holding(model))
-    _check_config(network)
-    if isinstance(network, os.PathLike):
-        network = read_file(network, Limits.of(None))
-    options: dict[str, Any] = {"dtype": dtype, "input_dtype": input_dtype, "registry": registry}
-    analysis = analyze(network, input_shape, output_shape, constants=constants, **options)
-    if not analysis.inputs or (analysis.errors and not all(port.shape for port in analysis.inputs)):
-        raise HNDLError.of(analysis.errors)
-    contract = make_contract(None, None, None, None, analysis.registry, Limits.of(None))
-    return Explorer(analysis.plan or analysis, make_constants(constants, contract, analysis.registry))
-
-
-def _check_config(given: Any) -> None:
-    if not isinstance(given, str | bytes | os.PathLike):
-        message = f"explore takes a config, a plan or a whole HNDL model, not the {type(given).__name__} it was given"
-        remedy = "pass resolve_callable(function, shape)" if isinstance(given, FunctionType) else "pass one of these"
-        raise HNDLError("E_ARGUMENT", message, help=remedy)
-    word = os.fsdecode(given).strip() if isinstance(given, str | os.PathLike) else ""
-    if isinstance(given, str) and (len(word) > 1000 or re.search(r"[(\n=#]", word)):
-        return
-    if word.startswith("hf://") or (isinstance(given, os.PathLike) and os.path.isdir(word)):
-        remedy = f"for a checkpoint, write explore({f'pretrained({literal(word)})'!r})"
-    elif word.endswith(".safetensors"):
-        remedy = f"for a saved model, write explore(hndl.torch.load({literal(word)}))"
-    elif isinstance(given, str) and word.endswith(".hndl"):
-        remedy = f"to read the file, write explore(Path({literal(word)}))"
-    else:
-        return
-    raise HNDLError("E_ARGUMENT", f"{shorten(word, 200)} is not a config", help=remedy)
-
-
-class _Refused(NamedTuple):
-    """Text that is no value for its control. It stays in the box until it is corrected."""
-
-    text: str
-    error: HNDLError
+_ASSIGNABLE = ("constants", "numbers", "sizes", "input_shape")
+_TRAIT_OF_CONTROL = {"constant": "constants", "number": "numbers", "size": "sizes"}
 
 
 class Explorer(Panel):
-    """Assign to `constants`, `numbers`, `input_shape` or `sizes`; a mapping need only hold what changes."""
+    """Assign to `constants`, `numbers`, `input_shape` or `sizes`. A mapping need only hold what changes."""
 
-    _esm, _css = script("explore"), styles("explore")
+    _esm = script("explore")
+    _css = styles("explore")
     _view = traitlets.Dict().tag(sync=True)
 
     constants = traitlets.Any(help="The config's constants.")
@@ -114,184 +46,154 @@ class Explorer(Panel):
     sizes = traitlets.Any(help="The sizes of the free axes, the batch included, at which costs are measured.")
 
     def __init__(
-        self, network: Network, constants: Mapping[str, Any], dtype: str | None = None, variable: str | None = None
+        self, network: Network, constants: Mapping[str, object], dtype: str | None = None, variable: str | None = None
     ) -> None:
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # the page's messages can arrive on another thread while a cell runs
         self._network = network
         self._dtype = dtype
         self._variable = variable
-        self._refused: dict[tuple[str, str], _Refused] = {}
+        self._refused: dict[Control, RefusedText] = {}
         self._sizes = typical_sizes(network)
-        self._numbers: dict[str, Any] = {}
-        self._places: dict[str, Number] = {}
+        self._first_sizes = dict(self._sizes)
+        self._numbers: dict[str, object] = {}
+        self._first_numbers: dict[str, Number] = {}
 
         self._ports = Ports(network, None, variable)
         self._start_from(Config(network.source or "", constants))
-        if isinstance(network, ResolvedPlan) and self._start.analysis.plan != network:
-            self._start_from(Config(spell_out(network), {}))
-            if self._start.analysis.plan != network:
-                if self._start.errors:
-                    raise HNDLError.of(self._start.errors)
-                raise HNDLError("E_ARGUMENT", "this plan cannot be written as a cell", help="pass its source instead")
+        if isinstance(network, ResolvedPlan):
+            self._make_config_match(network)
         if dtype not in (None, network.dtype):
+            # Only now, since the plan that the config had to match is that of before the cast.
             self._ports = Ports(network, dtype, variable)
             self._start_from(self._config)
 
-        self._places = find_numbers(self._config, self._start.analysis)
-        self._first_sizes = dict(self._sizes)
+        self._first_numbers = find_numbers(self._config, self._start.analysis)
         super().__init__()
         self.reset()
 
     def _start_from(self, config: Config) -> None:
         self._config = config
-        self._values = dict(config.constants)
+        self._constants = dict(config.constants)
         self._start = self._evaluate()
+
+    def _make_config_match(self, plan: ResolvedPlan) -> None:
+        """If the plan has no source, or one that does not give this plan, start from a config written for it."""
+        if self._start.analysis.plan == plan:
+            return
+        self._start_from(Config(config_for(plan), {}))
+        if self._start.analysis.plan == plan:
+            return
+        if self._start.errors:
+            raise HNDLError.of(self._start.errors)
+        raise HNDLError("E_ARGUMENT", "this plan cannot be written as a cell", help="pass its source instead")
+
+    # What can be read
 
     @property
     def code(self) -> str:
         """The config with the chosen constants and numbers."""
-        edits = [
-            Edit(self._places[label].span, literal(value))
-            for label, value in self._numbers.items()
-            if repr(value) != repr(self._places[label].value)
-        ]
-        return self._config.written(self._values, *edits)
+        edits = []
+        for label, value in self._numbers.items():
+            first = self._first_numbers[label]
+            if repr(value) != repr(first.value):  # as text, so that 1, 1.0 and True differ
+                edits.append(Edit(first.span, literal(value)))
+        return self._config.written(self._constants, *edits)
 
     @property
     def cell(self) -> str:
         """`code` under a `%%hndl` line with the chosen shapes, and the name and flags that the network came with."""
         return f"{self._magic()}\n{self.code}"
 
-    def _magic(self) -> str:
-        return self._ports.magic(still_usable(self._ports.flags.use, self._values))
-
     @property
     def plan(self) -> ResolvedPlan | None:
-        """`None` while the values do not fit."""
-        return None if self._outcome.errors else self._outcome.analysis.plan
+        """The plan for the chosen values, or `None` while they do not fit."""
+        if self._results.errors:
+            return None
+        return self._results.analysis.plan
 
     @property
     def profile(self) -> Profile | None:
         """The costs at `sizes`, or `None` while the values do not fit."""
-        return self._outcome.profile
+        return self._results.profile
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return tuple(self._outcome.diagnostics)
+        """The errors and warnings for the chosen values."""
+        return tuple(self._results.diagnostics)
+
+    def __str__(self) -> str:
+        return comparison.as_text(self._results, self._start)
+
+    def _magic(self) -> str:
+        return self._ports.magic(use=still_usable(self._ports.flags.use, self._constants))
+
+    def _evaluate(self) -> CellResults:
+        cell = f"{self._ports.shape_flags()}\n{self.code}"
+        return CellResults(cell, self._magic(), self._network.registry, self._sizes)
+
+    # Changes from Python
 
     def reset(self) -> None:
-        """Go back to the starting point."""
+        """Go back to the starting values."""
         with self._lock:
-            self._values = dict(self._config.constants)
-            self._numbers = {label: number.value for label, number in self._places.items()}
+            self._constants = dict(self._config.constants)
+            self._numbers = {label: number.value for label, number in self._first_numbers.items()}
             self._sizes = dict(self._first_sizes)
             self._ports = Ports(self._network, self._dtype, self._variable)
-            self._outcome = self._start
+            self._results = self._start
             self._refused.clear()
             self._group_axes()
             self._publish()
 
-    def __str__(self) -> str:
-        return self._outcome.text(self._start)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in ("constants", "numbers", "sizes", "input_shape"):
-            return super().__setattr__(name, value)
+    def __setattr__(self, name: str, value: object) -> None:
+        """Check an assignment before any trait changes, so that a wrong one changes nothing."""
+        if name not in _ASSIGNABLE:
+            super().__setattr__(name, value)
+            return
         with self._lock:
             self._assign(name, value)
             self._refused.clear()
             self._refresh()
 
-    def _assign(self, name: str, value: Any) -> None:
-        if name == "input_shape":
+    def _assign(self, trait: str, value: object) -> None:
+        if trait == "input_shape":
             self._reshape(value)
-            return
-        held = {"constants": self._values, "numbers": self._numbers, "sizes": self._sizes}[name]
-        convert = _size if name == "sizes" else host_constant
-        held.update({key: convert(key, item) for key, item in _known(name, value, held).items()})
+        elif trait == "sizes":
+            changes = _known_entries(trait, value, self._sizes)
+            self._sizes |= {name: as_size(name, size) for name, size in changes.items()}
+        else:
+            values = self._constants if trait == "constants" else self._numbers
+            changes = _known_entries(trait, value, values)
+            values |= {name: host_constant(name, item) for name, item in changes.items()}
 
-    def _refresh(self) -> None:
-        self._outcome = self._evaluate()
-        self._publish()
+    def _reshape(self, value: object) -> None:
+        inputs = self._ports.inputs
+        if not isinstance(value, Mapping):
+            value = {next(iter(inputs)): value}
+        changes = _known_entries("inputs", value, inputs)
+        wanted = inputs | {name: _new_shape(name, inputs[name], shape) for name, shape in changes.items()}
 
-    def _group_axes(self) -> None:
-        """Decide which sizes move together, and take their present values as the start."""
-        self._axes = {axis: self._ports.size(axis) for axis in self._ports.axes()}
-
-    def _reshape(self, value: Any) -> None:
-        ports = self._ports
-        given = _known(
-            "inputs", value if isinstance(value, Mapping) else {next(iter(ports.inputs)): value}, ports.inputs
-        )
-        for name, shape in given.items():
-            old = ports.inputs[name]
-            fixed = [
-                [isinstance(size, str) and size for size in s] for s in (old, shape) if isinstance(s, tuple | list)
-            ]
-            if fixed[:1] != fixed[1:] or not all(isinstance(size, str) or _size(name, size) for size in shape):
-                message = f"{name} is {literal(old)}, and only its numbers can change"
-                raise HNDLError("E_ARGUMENT", message, help="set free axes through .sizes, or call explore again")
-        wanted = ports.inputs | {
-            name: tuple(s if isinstance(s, str) else int(s) for s in given[name]) for name in given
-        }
-        for axis in self._axes:  # the outputs that go with a size follow it
-            if len(sizes := {wanted[name][index] for name, index in axis.inputs}) == 1:
-                ports.resize(axis, int(sizes.pop()))
-        ports.inputs = wanted
-        if any(len({wanted[name][index] for name, index in axis.inputs}) > 1 for axis in self._axes):
+        # A declared output follows the group that it belongs to, unless that group's sizes now differ.
+        is_split = False
+        for group in self._first_axis_sizes:
+            sizes = {wanted[name][position] for name, position in group.inputs}
+            size = sizes.pop()
+            if sizes:
+                is_split = True
+            elif isinstance(size, int):
+                self._ports.resize(group, size)
+        self._ports.inputs = wanted
+        if is_split:
             self._group_axes()
 
-    def _evaluate(self) -> Outcome:
-        cell = f"{self._ports.shape_flags()}\n{self.code}"
-        return Outcome(cell, self._magic(), self._network.registry, self._sizes)
+    def _group_axes(self) -> None:
+        """Decide which axes move together, and take their present sizes as the start."""
+        groups = self._ports.axis_groups()
+        self._first_axis_sizes: dict[AxisGroup, int] = {group: self._ports.size(group) for group in groups}
 
-    def _controls(self) -> list[dict[str, Any]]:
-        controls = []
-        for name, start in self._config.constants.items():
-            controls.append(self._control("constant", name, self._values[name], start))
-        for axis, start in self._axes.items():
-            controls.append(self._control("axis", axis.label, self._ports.size(axis), start))
-        for name, start in self._first_sizes.items():
-            controls.append(self._control("size", name, self._sizes[name], start))
-        for label, number in self._places.items():
-            controls.append(self._control("number", label, self._numbers[label], number.value))
-        return controls
+    # Changes from the page
 
-    def _control(self, kind: str, key: str, value: Any, start: Any) -> dict[str, Any]:
-        refused = self._refused.get((kind, key))
-        return {
-            "kind": kind,
-            "key": key,
-            "label": f"costs at {key}" if kind == "size" else key,
-            "value": refused.text if refused else literal(value),
-            "refused": refused is not None,
-            "start": literal(start),
-            "slider": slider(start),
-            "position": value if type(value) in (int, float) else 0,
-            "switch": type(start) is bool,
-        }
-
-    def _publish(self) -> None:
-        shapes = self._ports.inputs
-        state = {
-            "constants": MappingProxyType(dict(self._values)),
-            "numbers": MappingProxyType(dict(self._numbers)),
-            "sizes": MappingProxyType(dict(self._sizes)),
-            "input_shape": MappingProxyType(dict(shapes)) if len(shapes) > 1 else next(iter(shapes.values())),
-        }
-        errors = [f'<pre class="hndl-error">{escape(str(refused.error))}</pre>' for refused in self._refused.values()]
-        self._view = {
-            "controls": self._controls(),
-            "html": "".join(errors) + self._outcome.html(self._start),
-            "cell": self.cell,
-            "reads_variables": bool(self._ports.flags.use),
-        }
-        with self.hold_trait_notifications():
-            for name, value in state.items():
-                super().__setattr__(name, value)
-        self._repaint()
-
-    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
+    def _receive(self, message: Json, buffers: list[memoryview]) -> None:
         with self._lock:
             try:
                 if message["kind"] == "reset":
@@ -299,51 +201,97 @@ class Explorer(Panel):
                 elif message["kind"] == "refresh":
                     self._publish()
                 else:
-                    self._move(message["kind"], message["key"], message["text"])
+                    self._set_control(Control(message["kind"], message["key"]), message["text"])
             finally:
                 self._acknowledge(message)
 
-    def _move(self, kind: str, key: str, text: str) -> None:
-        """Give one control the value that the page has in it."""
+    def _set_control(self, control: Control, text: str) -> None:
         try:
-            value = _typed(key, text)
-            if kind == "axis":
-                for axis in (axis for axis in self._axes if axis.label == key):
-                    self._ports.resize(axis, _size(key, value))
+            value = parse_value(control.key, text)
+            if control.kind == "axis":
+                self._resize_group(control.key, value)
             else:
-                self._assign(f"{kind}s", {key: value})
+                self._assign(_TRAIT_OF_CONTROL[control.kind], {control.key: value})
         except HNDLError as error:
-            self._refused[kind, key] = _Refused(text, error)
+            self._refused[control] = RefusedText(text, error)
             self._publish()
         else:
-            self._refused.pop((kind, key), None)
+            self._refused.pop(control, None)
             self._refresh()
+
+    def _resize_group(self, label: str, size: object) -> None:
+        for group in self._first_axis_sizes:
+            if group.label == label:
+                self._ports.resize(group, as_size(label, size))
+
+    # What is shown
+
+    def _refresh(self) -> None:
+        self._results = self._evaluate()
+        self._publish()
+
+    def _publish(self) -> None:
+        """Send the state to the page, to the public traits and their observers, and to the saved snapshot."""
+        errors = [f'<pre class="hndl-error">{escape(str(refused.error))}</pre>' for refused in self._refused.values()]
+        self._view = {
+            "controls": self._controls(),
+            "html": "".join(errors) + comparison.as_html(self._results, self._start),
+            "cell": self.cell,
+            "reads_variables": bool(self._ports.flags.use),
+        }
+
+        # Read-only copies, since `widget.constants["width"] = 8` would otherwise do nothing without a word.
+        shapes = self._ports.inputs
+        traits = {
+            "constants": MappingProxyType(dict(self._constants)),
+            "numbers": MappingProxyType(dict(self._numbers)),
+            "sizes": MappingProxyType(dict(self._sizes)),
+            "input_shape": MappingProxyType(dict(shapes)) if len(shapes) > 1 else next(iter(shapes.values())),
+        }
+        with self.hold_trait_notifications():
+            for name, value in traits.items():
+                super().__setattr__(name, value)
+        self._repaint()
+
+    def _controls(self) -> list[Json]:
+        views = []
+
+        def add(control: Control, value: object, start: object) -> None:
+            views.append(control_view(control, value, start, self._refused.get(control)))
+
+        for name, start in self._config.constants.items():
+            add(Control("constant", name), self._constants[name], start)
+        for group, start in self._first_axis_sizes.items():
+            add(Control("axis", group.label), self._ports.size(group), start)
+        for name, start in self._first_sizes.items():
+            add(Control("size", name), self._sizes[name], start)
+        for label, number in self._first_numbers.items():
+            add(Control("number", label), self._numbers[label], number.value)
+        return views
 
     def _html(self) -> str:
         sizes = escape(", ".join(f"{name}={size}" for name, size in self._sizes.items()))
-        return f'{self._outcome.html(self._start)}<p class="hndl-quiet">The costs are at {sizes}.</p>'
+        return f'{comparison.as_html(self._results, self._start)}<p class="hndl-quiet">The costs are at {sizes}.</p>'
 
 
-def _known(what: str, given: Any, known: Mapping[str, Any]) -> Mapping[str, Any]:
+def _known_entries(what: str, given: object, known: Mapping[str, object]) -> Mapping[str, object]:
+    """`given`, once it is seen to be a mapping that has only known names."""
     if not isinstance(given, Mapping):
         raise HNDLError("E_ARGUMENT", f"{what} takes a mapping by name", help=f"it is now {brief(dict(known))}")
-    for name in given.keys() - known.keys():
-        raise HNDLError("E_NAME", f"{brief(name)} is not among the {what}", help=did_you_mean(str(name), known, what))
+    for name in given:
+        if name not in known:
+            remedy = did_you_mean(str(name), known, what)
+            raise HNDLError("E_NAME", f"{brief(name)} is not among the {what}", help=remedy)
     return given
 
 
-def _size(name: str, value: Any) -> int:
-    size = host_constant(name, value)
-    if type(size) is not int or size < 1:
-        raise HNDLError("E_ARGUMENT", f"{brief(size)} is not a size, for {name}", help="use a positive integer")
-    return size
+def _new_shape(name: str, old: Shape, given: object) -> Shape:
+    """The shape assigned to an input. It must keep the rank and the free axes, on which the controls are built."""
+    if not isinstance(given, tuple | list) or _free_axes(given) != _free_axes(old):
+        message = f"{name} is {literal(old)}, and only its numbers can change"
+        raise HNDLError("E_ARGUMENT", message, help="set free axes through .sizes, or call explore again")
+    return tuple(size if isinstance(size, str) else as_size(name, size) for size in given)
 
 
-def _typed(name: str, text: str) -> Any:
-    try:
-        if len(text) <= 1000:
-            return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        pass
-    remedy = 'write a number, True or False, a "string" or a tuple'
-    raise HNDLError("E_SYNTAX", f"{shorten(text) or 'nothing'} is not a value for {name}", help=remedy)
+def _free_axes(shape: Shape | list[object]) -> list[str | None]:
+    return [size if isinstance(size, str) else None for size in shape]
