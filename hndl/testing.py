@@ -23,6 +23,7 @@ from .torch import Model, build
 from .torch.exporters.sample_inputs import as_list, random_inputs
 from .torch.runtime.codegen import in_port_order
 from .torch.runtime.free_axes import batch_axes, bind, concrete, free_axes
+from .tracing.recorder import ModuleCall, Recorder
 
 __all__ = ["available_devices", "check_operator", "example_inputs"]
 
@@ -155,18 +156,17 @@ def _watching(model: Model, nodes: Sequence[Node]) -> Iterator[Seen]:
     seen: Seen = []
     copies: list[Any] = []
 
-    def before(module: nn.Module, arguments: Any) -> None:
+    def before(call: ModuleCall) -> None:
+        arguments: Any = call.args
         copies[:] = [None if tensor is None else tensor.detach().clone() for tensor in arguments]
 
-    def after(module: nn.Module, arguments: Any, result: Any) -> None:
+    def after(call: ModuleCall) -> None:
+        arguments: Any = call.args
         intact = all(a is None or torch.equal(a, b) for a, b in zip(arguments, copies))
         _insist(intact, "forward changes its input in place, which would corrupt any other reader of it")
-        seen.append((tuple(copies), result))
+        seen.append((tuple(copies), call.output))
 
-    with contextlib.ExitStack() as hooks:
-        for node in nodes:
-            hooks.enter_context(model[node.id].register_forward_pre_hook(before))
-            hooks.enter_context(model[node.id].register_forward_hook(after))
+    with Recorder({node.id: model[node.id] for node in nodes}, before=before, after=after):
         yield seen
 
 

@@ -54,7 +54,9 @@ def write(key: Any, value: Any) -> None:
 def versions() -> tuple[str, ...]:
     """All the code that a trace depends on, found without importing it. A checkout changes between releases too."""
     before_slow_work("looking up the libraries' versions")
-    own = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+    package = Path(__file__).parents[1]
+    files = [*(package / "pretrained").rglob("*.py"), *(package / "tracing").rglob("*.py")]
+    own = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files)))
     return own.hexdigest(), *map(_version, ("torch", "transformers", "timm"))
 
 

@@ -12,6 +12,8 @@ import torch
 from torch import nn
 
 from ..errors import HNDLWarning
+from ..tracing.meta import PlainAttention, RealMasks, fake_weights, without_values
+from ..tracing.taps import Taps
 from . import padding as masks
 from .backends.backend import CPU, META, Assembly
 from .backends.transformers import without_recorders
@@ -20,8 +22,7 @@ from .optional_imports import quiet
 from .progress import bar_class
 from .request import refuse
 from .selection import check_weights, samples, token_axes
-from .taps import Taps
-from .tracing import PlainAttention, RealMasks, fake_weights, some_ids, without_values
+from .tracing import some_ids
 
 
 class Wrapper(nn.Module):

@@ -15,7 +15,7 @@ from torch import nn
 
 from ..pretrained.backends.backend import cast
 from ..pretrained.padding import move_back, to_front
-from ..pretrained.taps import Taps
+from ..tracing.taps import Taps
 
 
 def hub_weights(repo: str, revision: str, files: Sequence[str]) -> dict[str, torch.Tensor]:

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from ..isolation.randomness import own_randomness
 from ..solver import Node
 from ..torch.state.construct import META
+from ..tracing.recorder import ModuleCall, Recorder
 from .codegen import Code, call
 from .copy_definitions import Bundle
 
@@ -141,9 +142,9 @@ class _Recorder(fx.proxy.GraphAppendingTracer):
         super().__init__(fx.Graph())
         self.state = {getattr(module, name, None): name for name in ("weight", "bias")}
 
-    def note_weight(self, parametrization: nn.Module, args: Any, weight: torch.Tensor) -> None:
+    def note_weight(self, parametrization: ModuleCall) -> None:
         """A parametrized weight is a new tensor at each use. `parametrize.cached` would hold all threads' weights."""
-        self.state[weight] = "weight"
+        self.state[parametrization.output] = "weight"
 
     def create_arg(self, a: Any) -> Any:
         if isinstance(a, torch.Tensor):
@@ -158,7 +159,7 @@ def _calls(module: nn.Module) -> list[Any] | None:
             recorder = _Recorder(module)
             if parametrize.is_parametrized(module, "weight"):
                 parametrization = module.get_submodule("parametrizations.weight")
-                hooks.enter_context(parametrization.register_forward_hook(recorder.note_weight))
+                hooks.enter_context(Recorder({"weight": parametrization}, after=recorder.note_weight))
             result = module.forward(fx.Proxy(recorder.graph.placeholder("x"), recorder))
             recorder.graph.output(result.node)
     except Exception:  # it looks at its input, or uses state that PyTorch's class would not

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -100,48 +99,3 @@ def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:
 def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
     """`model.to(dtype)`, which would also make complex buffers real."""
     return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
-
-
-def to_meta(model: nn.Module) -> nn.Module:
-    """Move what a constructor made elsewhere to the meta device."""
-    return replace_tensors(model, lambda tensor: tensor.to(META))
-
-
-def meta_copy(model: nn.Module) -> nn.Module:
-    """A copy on the meta device that can be cast, hooked and put in eval mode without changing `model`."""
-    copies = {module: type(module).__new__(type(module)) for module in model.modules()}
-    for module, copied in copies.items():
-        # Not deepcopy, which would copy the weights and fail on an attribute such as a lock.
-        for name, value in vars(module).items():
-            vars(copied)[name] = copy.copy(value) if isinstance(value, dict | set | list) else value
-        copied._modules = {name: copies.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
-    return to_meta(copies[model])
-
-
-def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
-    """Unlike `Module.to`, this keeps shared parameters shared, and reaches tensors that are plain attributes."""
-    moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-    for module in model.modules():
-        for holder in (module._parameters, module._buffers, vars(module)):
-            for name, tensor in holder.items():
-                if isinstance(tensor, torch.Tensor) and (new := make(tensor)) is not tensor:
-                    new = nn.Parameter(new, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else new
-                    holder[name] = moved.setdefault(id(tensor), (tensor, new))[1]  # type: ignore[assignment]
-    return model
-
-
-def is_tensor(value: Any) -> bool:
-    return isinstance(value, (torch.Tensor, torch.fx.Proxy))
-
-
-def first_tensor(value: Any) -> torch.Tensor | None:
-    """A tensor itself, or the first one in a tuple, list or mapping."""
-    if is_tensor(value):
-        return value
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, (tuple, list)):
-        for item in value:
-            if (found := first_tensor(item)) is not None:
-                return found
-    return None

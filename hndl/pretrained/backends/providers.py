@@ -16,6 +16,8 @@ from ...operator import Advice
 from ...registry import Provider, Registry
 from ...spelling import closest
 from ...text import did_you_mean, listing
+from ...tracing.meta import to_meta
+from ...tracing.tensors import first_tensor, is_tensor
 from ...values import brief, literal
 from ..request import Refusal, Request, gist, refuse
 from ..sources.source_names import SCHEME, local_path
@@ -29,11 +31,8 @@ from .backend import (
     Description,
     Library,
     cast,
-    first_tensor,
-    is_tensor,
     misshapen,
     submodules,
-    to_meta,
 )
 
 _ROUTE = "forward"

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from ...text import listing
+from ...tracing.tensors import first_tensor, is_tensor
 from ..optional_imports import CONSTRUCTING, need
 from ..request import Request, gist, refuse
 from ..sources.locations import Source
@@ -28,8 +29,6 @@ from .backend import (
     Description,
     Library,
     cast,
-    first_tensor,
-    is_tensor,
     misshapen,
     submodules,
 )

@@ -15,6 +15,7 @@ from torch import nn
 
 from ...operator import Advice
 from ...text import listing
+from ...tracing.meta import replace_tensors, to_meta
 from ..optional_imports import CONSTRUCTING, need
 from ..request import FIELD_NAMES, Request, gist, refuse
 from ..sources.locations import Source
@@ -28,9 +29,7 @@ from .backend import (
     Description,
     Library,
     misshapen,
-    replace_tensors,
     submodules,
-    to_meta,
 )
 
 _TOWERS = {

@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from ...solver import Node
+from ...tracing.recorder import ModuleCall, Recorder
 from ..model import Model
 
 
-@contextlib.contextmanager
 def node_hooks(
     model: Model, after: Callable[[Node, Any], Any], before: Callable[[Node], None] | None = None
-) -> Iterator[None]:
+) -> Recorder:
     """`after` gets a node's result, and may return another in its place."""
     users: dict[nn.Module, list[Node]] = {}  # a module that was assigned to several nodes runs for each in turn
     for node in model.plan.nodes:
         users.setdefault(model[node.id], []).append(node)
-    with contextlib.ExitStack() as stack:
-        for module, nodes in users.items():
-            ends = itertools.cycle(nodes)
-            stack.enter_context(module.register_forward_hook(lambda _, __, out, ends=ends: after(next(ends), out)))
-            if before:
-                starts = itertools.cycle(nodes)
-                stack.enter_context(module.register_forward_pre_hook(lambda *_, starts=starts: before(next(starts))))
-        yield
+    turns = {module: itertools.cycle(nodes) for module, nodes in users.items()}
+    running: dict[ModuleCall, Node] = {}
+
+    def start(call: ModuleCall) -> None:
+        running[call] = next(turns[call.module])
+        if before:
+            before(running[call])
+
+    def finish(call: ModuleCall) -> None:
+        replacement = after(running.pop(call), call.output)
+        if replacement is not None:
+            call.output = replacement
+
+    modules = {node.id: model[node.id] for node in model.plan.nodes}
+    return Recorder(modules, before=start, after=finish, keep_values=False)
 
 
 def output_ids(node: Node) -> list[str]:
@@ -46,12 +52,3 @@ def by_id(node: Node, result: Any) -> dict[str, torch.Tensor]:
     elif isinstance(result, Mapping):
         result = [result[port] for port in node.output_shapes]
     return dict(zip(output_ids(node), result))
-
-
-def map_tensors(result: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A result of the same form, with each tensor changed."""
-    if isinstance(result, Mapping):
-        return {name: map_tensors(part, change) for name, part in result.items()}
-    if isinstance(result, tuple | list):
-        return tuple(map_tensors(part, change) for part in result)
-    return change(result) if isinstance(result, torch.Tensor) else result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import math
 import random
 import threading
@@ -19,11 +18,13 @@ from torch import nn
 from ...errors import HNDLError
 from ...isolation.randomness import own_randomness
 from ...solver import Node
+from ...tracing.recorder import ModuleCall, Recorder
+from ...tracing.tensors import map_tensors
 from ..model import Model
 from . import measures
 from .batch import named_inputs
 from .calls import CallWatcher, LayerCall
-from .hooks import by_id, map_tensors, node_hooks
+from .hooks import by_id, node_hooks
 from .lookahead import first_to_look_ahead
 from .loss_trace import LossHalted, LossTrace, LossTracer
 from .statistics import Reading, read
@@ -106,31 +107,36 @@ def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recor
         twin = _copy_of(model)
         graph = Wiring(twin)
         recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
-        _watch_batch_norms(recording)
-        _read_nodes(recording, twin, model, inputs, loss)
-        for at, seconds in time_nodes(twin, graph, inputs).items():
-            recording.amend(at, seconds=seconds)
+        with _watch_batch_norms(recording):
+            _read_nodes(recording, twin, model, inputs, loss)
+            for at, seconds in time_nodes(twin, graph, inputs).items():
+                recording.amend(at, seconds=seconds)
         recording.looks_ahead = first_to_look_ahead(twin, graph, inputs, recording.trace.uses)
     return recording
 
 
-def _watch_batch_norms(recording: Recording) -> None:
-    """Note how many values each batch norm has for its statistics. The hooks stay, since the copy is thrown away."""
+def _watch_batch_norms(recording: Recording) -> Recorder:
+    """Note how many values each batch norm has for its statistics."""
+    owners: dict[nn.Module, list[GraphStep]] = {}
+    for step in recording.graph.steps:
+        for module in step.batch_norms:
+            owners.setdefault(module, []).append(step)
 
-    def before(step: GraphStep, module: Any, args: tuple[torch.Tensor, ...]) -> None:
+    def before(call: ModuleCall) -> None:
+        module: Any = call.module
+        args: Any = call.args
         if not args or (not module.training and module.running_mean is not None):
             return
         values = args[0].numel() // module.num_features
-        recording.batch_norm_values[step.at] = min(values, recording.batch_norm_values.get(step.at, values))
+        for step in owners[module]:
+            recording.batch_norm_values[step.at] = min(values, recording.batch_norm_values.get(step.at, values))
         if values == 1:  # PyTorch would raise; this lets the other nodes be read, and a finding says what is wrong
             module.training = False
             if module.running_mean is None:
                 module.running_mean = args[0].new_zeros(module.num_features)
                 module.running_var = args[0].new_ones(module.num_features)
 
-    for step in recording.graph.steps:
-        for module in step.batch_norms:
-            module.register_forward_pre_hook(functools.partial(before, step))
+    return Recorder({str(index): module for index, module in enumerate(owners)}, before=before, keep_values=False)
 
 
 def _read_nodes(

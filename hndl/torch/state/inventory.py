@@ -16,9 +16,9 @@ from torch import nn
 from ...isolation.randomness import own_randomness
 from ...operator.declaration import Operator
 from ...plan.to_graph import operator_of
-from ...pretrained.backends.backend import meta_copy
 from ...registry import Registry
 from ...solver import Node
+from ...tracing.meta import meta_copy
 from ...values import FrozenDict
 from .construct import META, cast, construct
 from .slots import slots_of

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 
 from ....errors import HNDLError
-from ....pretrained.backends.backend import CPU, READS, Assembly, first_tensor
+from ....pretrained.backends.backend import CPU, READS, Assembly
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.module import settle
 from ....pretrained.preprocessing import processors
@@ -19,6 +20,8 @@ from ....pretrained.progress import announce
 from ....pretrained.request import gist, refuse
 from ....pretrained.selection import check_weights, select
 from ....shapes import format_shape
+from ....tracing.recorder import ModuleCall, Recorder
+from ....tracing.tensors import first_tensor
 from .choice import Choice
 from .session import Opened
 from .uploads import Upload
@@ -81,20 +84,14 @@ def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: s
     root, caught = assembly.model.get_submodule(assembly.root), dict[Any, Any]()
     modules = [root.get_submodule(path) for path in paths]
 
-    def catch(module: Any, args: Any, result: Any) -> None:
-        if module not in caught and (tensor := first_tensor(result)) is not None:
-            caught[module] = tensor.clone()  # a later in-place ReLU would change the tensor itself
+    def catch(call: ModuleCall) -> None:
+        if call.module not in caught and (tensor := first_tensor(call.output)) is not None:
+            caught[call.module] = tensor.clone()  # a later in-place ReLU would change the tensor itself
         if len(caught) == len(modules):
             raise _Done
 
-    hooks = [module.register_forward_hook(catch) for module in modules]
-    try:
+    with Recorder(dict(zip(paths, modules)), after=catch, keep_values=False), contextlib.suppress(_Done):
         assembly.run(assembly.model, x, None)
-    except _Done:
-        pass
-    finally:
-        for hook in hooks:
-            hook.remove()
     return [caught[module] for module in modules]
 
 

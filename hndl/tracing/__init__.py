@@ -1,0 +1,13 @@
+"""Record what a running `nn.Module` does. This package knows plain modules only, not plans or checkpoints.
+
+It is the only place in HNDL that registers forward hooks.
+
+- `recorder`: the calls of submodules, in order, with their paths, nesting, inputs and outputs.
+- `functions`: the calls of PyTorch's functions.
+- `taps`: hooks that stay on a model, to return the outputs of chosen submodules.
+- `tree`: the submodules in the order in which they run, with their parameters and MACs.
+- `macs`, `strides` and `dependencies`: multiply-accumulates, the strides of feature maps, and the weights that a
+  tensor depends on.
+- `meta`: copies of a module that have shapes but no values, and the modes to run them in.
+- `tensors`: find the tensors in what a module takes or returns.
+"""

@@ -1,0 +1,120 @@
+"""Run a module without values: on the meta device, or on fake tensors, which also claim a real device."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch._ops import OpOverload
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from ..isolation.modes import DispatchMode, FakeTensors
+
+META = torch.device("meta")
+CPU = torch.device("cpu")
+
+
+def meta_copy(model: nn.Module) -> nn.Module:
+    """A copy on the meta device, which can be cast, hooked and put in eval mode without changing `model`.
+
+    >>> layer = nn.Linear(4, 2)
+    >>> meta_copy(layer).weight.is_meta, layer.weight.is_meta
+    (True, False)
+    """
+    # Not deepcopy, which would copy the weights and fail on an attribute such as a lock.
+    copies = {module: _shallow_copy(module) for module in model.modules()}
+    for module, copied in copies.items():
+        for name, child in module._modules.items():
+            if child is not None:
+                copied._modules[name] = copies[child]
+    return to_meta(copies[model])
+
+
+def _shallow_copy(module: nn.Module) -> nn.Module:
+    """A module with the same attributes, but its own containers for parameters, children, hooks and the like."""
+    copied = type(module).__new__(type(module))
+    for name, value in vars(module).items():
+        is_container = isinstance(value, dict | set | list)
+        vars(copied)[name] = copy.copy(value) if is_container else value
+    return copied
+
+
+def to_meta(model: nn.Module) -> nn.Module:
+    """Move all of a module's tensors to the meta device, in place."""
+    return replace_tensors(model, lambda tensor: tensor.to(META))
+
+
+def fake_weights(model: nn.Module) -> None:
+    """Replace a module's tensors by fake ones on the CPU, in place, so that it can take real inputs."""
+    with FakeTensors(allow_non_fake_inputs=True):
+        replace_tensors(model, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU))
+
+
+def replace_tensors(model: nn.Module, make: Callable[[torch.Tensor], torch.Tensor]) -> nn.Module:
+    """Replace each tensor of a module by `make(tensor)`, in place.
+
+    Unlike `Module.to`, this keeps shared parameters shared, and reaches tensors that are plain attributes.
+    """
+    replacements: dict[torch.Tensor, torch.Tensor] = {}  # tensors hash by identity
+
+    def replacement(old: torch.Tensor) -> torch.Tensor:
+        if old not in replacements:
+            new = make(old)
+            if new is not old and isinstance(old, nn.Parameter):
+                new = nn.Parameter(new, old.requires_grad)
+            replacements[old] = new
+        return replacements[old]
+
+    for module in model.modules():
+        holders: list[dict[str, Any]] = [module._parameters, module._buffers, vars(module)]
+        for holder in holders:
+            for name, value in holder.items():
+                if isinstance(value, torch.Tensor):
+                    holder[name] = replacement(value)
+    return model
+
+
+@contextlib.contextmanager
+def without_values(fake: bool) -> Iterator[None]:
+    """Make new tensors on the meta device. With `fake` they are fake too, so transformers skips checking values."""
+    with contextlib.ExitStack() as modes:
+        if fake:
+            modes.enter_context(FakeTensors(allow_non_fake_inputs=True))
+        modes.enter_context(META)
+        yield
+
+
+class RealMasks(DispatchMode):
+    """Lets a real boolean mask index a fake tensor, by turning it into the positions that it picks."""
+
+    def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.index.Tensor:
+            tensor, indices = args
+            args = (tensor, _masks_as_positions(indices))
+        return func(*args, **(kwargs or {}))
+
+
+def _masks_as_positions(indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    positions: list[torch.Tensor | None] = []
+    for index in indices:
+        if type(index) is torch.Tensor and index.dtype == torch.bool and not index.is_meta:
+            positions += index.nonzero(as_tuple=True)
+        else:
+            positions.append(index)
+    return positions
+
+
+class PlainAttention(TorchFunctionMode):
+    """Runs attention as two matrix products, as the meta device does. The CPU's fused kernel hides its MACs."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.scaled_dot_product_attention:
+            output, _weights = torch.ops.aten._scaled_dot_product_attention_math(*args, **kwargs)
+            return output
+        return func(*args, **kwargs)
