@@ -17,6 +17,7 @@ from torchvision.models.resnet import Bottleneck, ResNet
 
 from hndl import analyze, gallery, resolve
 from hndl.render import to_svg
+from hndl.torch.describe import describe
 
 from .measuring import Pair, Result, Work, timed
 
@@ -68,7 +69,7 @@ def diagrams() -> Pair:
         svg = graph.pipe("svg") if shutil.which("dot") else pygraphviz.AGraph(graph.source).draw(None, "svg", "dot")
         return svg.decode()
 
-    return Pair(lambda: to_svg(analyze(_config(next(ours)))), by_torchview)
+    return Pair(lambda: to_svg(describe(analyze(_config(next(ours))), details=False)), by_torchview)
 
 
 def table(device: torch.device) -> Iterator[Result]:

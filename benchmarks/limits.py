@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from hndl import HNDLError
-from hndl.language.parsing import _parse_cached
-from hndl.solver import memo as precedents
+from hndl.language.line_parser import parse_line_cached
+from hndl.solver import memo
 from hndl.torch import network
 
 RUNAWAYS = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "support" / "runaways.py"))["RUNAWAYS"]
@@ -19,8 +19,8 @@ def seconds(source: str) -> float:
     """The best of three attempts to build a config."""
     times = []
     for _ in range(3):
-        _parse_cached.cache_clear()
-        precedents.known.clear()
+        parse_line_cached.cache_clear()
+        memo.cache.clear()
         start = time.process_time()
         with contextlib.suppress(HNDLError):
             network(source, ("B", 4))

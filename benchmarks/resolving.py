@@ -16,8 +16,8 @@ import lark
 import torch
 
 from hndl import ResolvedPlan, analyze, resolve
-from hndl.language.parsing import _parse_cached
-from hndl.solver import memo as precedents
+from hndl.language.line_parser import parse_line_cached
+from hndl.solver import memo
 
 from .measuring import Pair, Result, Work, python_peak, timed, weighed
 from .running import CHECKPOINT
@@ -40,8 +40,8 @@ def skips_of(nodes: int) -> str:
 
 
 def from_scratch(source: str) -> ResolvedPlan:
-    _parse_cached.cache_clear()  # type: ignore[attr-defined]
-    precedents.known.clear()
+    parse_line_cached.cache_clear()  # type: ignore[attr-defined]
+    memo.cache.clear()
     return resolve(source, ("B", 8))
 
 

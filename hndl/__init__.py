@@ -12,9 +12,8 @@ from .api import analyze, resolve, resolve_callable, resolve_file
 from .errors import Diagnostic, HNDLError, HNDLWarning
 from .language.capture import ops
 from .operator import Advice, Arg, Capabilities, Example, NodeView, Policy
-from .plan import ResolvedPlan
+from .plan import Analysis, ResolvedPlan
 from .registry import Registry
-from .solver import Analysis
 
 if _TYPE_CHECKING:  # at run time `hndl.operator` is the subpackage, which can be called as this function
     from .operator import operator

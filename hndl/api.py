@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import os
-import sys
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .errors import HNDLError, HNDLWarning
+from .errors import HNDLError, warn_caller
 from .graph import Contract, Graph
 from .language.capture import capture
-from .language.contract import make_constants, make_contract
+from .language.contract import DTypeArgument, ShapeArgument, make_constants, make_contract
+from .language.declared import NOTHING_DECLARED, Declared, merged_contract
 from .language.flags import Flags, header_flags
 from .language.lowering import Watch, lower
 from .language.source import Source, read_file
 from .language.venues import Venue, reworded
 from .limits import Limits
-from .plan import ResolvedPlan
+from .plan import Analysis, ResolvedPlan
 from .registry import Registry, registry_or_default
 from .repairs import FixSearch, Trials
-from .solver import Analysis, Solution, solve
+from .solver import Solution, solve
 from .values import FrozenDict
 
 
 def analyze(
     source: str | bytes,
-    input_shape: Any = None,
-    output_shape: Any = None,
+    input_shape: ShapeArgument = None,
+    output_shape: ShapeArgument = None,
     *,
-    dtype: Any = None,
-    input_dtype: Any = None,
+    dtype: DTypeArgument = None,
+    input_dtype: DTypeArgument = None,
     constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
@@ -42,16 +41,17 @@ def analyze(
     >>> analysis.nodes[0].output_shapes["out"], analysis.diagnostics[0].code, analysis.plan
     (('B', 8), 'E_OPERATOR', None)
     """
-    return analyze_with(source, Flags(), input_shape, output_shape, dtype, input_dtype, constants, registry, limits)
+    declared = Declared(input_shape, output_shape, dtype, input_dtype)
+    return analyze_with(source, Flags(), declared, constants=constants, registry=registry, limits=limits)
 
 
 def resolve(
     source: str | bytes,
-    input_shape: Any = None,
-    output_shape: Any = None,
+    input_shape: ShapeArgument = None,
+    output_shape: ShapeArgument = None,
     *,
-    dtype: Any = None,
-    input_dtype: Any = None,
+    dtype: DTypeArgument = None,
+    input_dtype: DTypeArgument = None,
     constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
@@ -72,13 +72,12 @@ def resolve(
         registry: The operators and providers to use; the built-in ones by default.
         limits: Overrides such as `{"max_nodes": 100_000}`.
     """
-    return plan_of(
-        analyze_with(source, Flags(), input_shape, output_shape, dtype, input_dtype, constants, registry, limits)
-    )
+    declared = Declared(input_shape, output_shape, dtype, input_dtype)
+    return plan_of(analyze_with(source, Flags(), declared, constants=constants, registry=registry, limits=limits))
 
 
 def resolve_file(
-    path: str | os.PathLike[str], input_shape: Any = None, output_shape: Any = None, **options: Any
+    path: str | os.PathLike[str], input_shape: ShapeArgument = None, output_shape: ShapeArgument = None, **options: Any
 ) -> ResolvedPlan:
     """Resolve a `.hndl` file, with the options of `resolve`. With a `# hndl: -i B,3,32,32` header it needs none."""
     return resolve(read_file(path, Limits.of(options.get("limits"))), input_shape, output_shape, **options)
@@ -86,11 +85,11 @@ def resolve_file(
 
 def resolve_callable(
     function: Callable[..., Any],
-    input_shape: Any = None,
-    output_shape: Any = None,
+    input_shape: ShapeArgument = None,
+    output_shape: ShapeArgument = None,
     *,
-    dtype: Any = None,
-    input_dtype: Any = None,
+    dtype: DTypeArgument = None,
+    input_dtype: DTypeArgument = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> ResolvedPlan:
@@ -103,7 +102,8 @@ def resolve_callable(
     The function is called once, with a stand-in for each input. It returns the output, a mapping of named outputs,
     or nothing for the current tensor.
     """
-    registry, bounds = registry_or_default(registry), Limits.of(limits)
+    registry = registry_or_default(registry)
+    bounds = Limits.of(limits)
     contract = make_contract(input_shape, output_shape, dtype, input_dtype, registry, bounds)
     return plan_of(_analysis(capture(function, contract, registry, bounds), None, {}, registry, bounds))
 
@@ -111,30 +111,32 @@ def resolve_callable(
 def analyze_with(
     text: str | bytes,
     flags: Flags,
-    input_shape: Any = None,
-    output_shape: Any = None,
-    dtype: Any = None,
-    input_dtype: Any = None,
-    constants: Any = None,
-    registry: Any = None,
-    limits: Any = None,
+    declared: Declared = NOTHING_DECLARED,
+    *,
+    constants: Mapping[str, Any] | None = None,
+    registry: Registry | None = None,
+    limits: Mapping[str, int] | None = None,
     watch: Watch | None = None,
     is_file: bool = False,
 ) -> Analysis:
-    """`analyze` under a cell's flags, or a command's. Arguments win over those, which win over the source's header.
+    """`analyze` under a cell's flags, or a command's.
 
+    What is `declared` wins over the flags, which win over the source's header.
     `is_file` says that the config is a file of its own, with no Python or cell around it for advice to refer to.
     """
-    venue: Venue = "file" if is_file else "cell" if flags.span else "python"
+    venue: Venue = "cell" if flags.span else "python"
+    if is_file:
+        venue = "file"
     try:
-        registry, bounds = registry_or_default(registry), Limits.of(limits)
+        registry = registry_or_default(registry)
+        bounds = Limits.of(limits)
         source = Source(text, bounds)
         header = header_flags(source)
-        contract = _contract((flags, header), input_shape, output_shape, dtype, input_dtype, registry, bounds)
+        contract = merged_contract(declared, (flags, header), registry, bounds)
         values = make_constants(constants, contract, registry)
         graph = lower(source, contract, values, registry, bounds, watch)
         output_flags = None
-        if output_shape is None:
+        if declared.output_shape is None:
             output_flags = next((layer for layer in (flags, header) if layer.outputs), None)
         analysis = _analysis(graph, source, values, registry, bounds, output_flags)
     except HNDLError as error:
@@ -150,50 +152,12 @@ def failed(error: HNDLError, source: str | None = None) -> Analysis:
 
 
 def plan_of(analysis: Analysis) -> ResolvedPlan:
+    """The plan, after issuing the analysis's warnings. Its errors are raised."""
     if analysis.plan is None:
         raise HNDLError.of(analysis.diagnostics)
-    frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hndl."):
-        frame, level = frame.f_back, level + 1
     for diagnostic in analysis.diagnostics:
-        warnings.warn(str(diagnostic), HNDLWarning, stacklevel=level)
+        warn_caller(str(diagnostic))
     return analysis.plan
-
-
-def _contract(
-    layers: tuple[Flags, Flags],
-    input_shape: Any,
-    output_shape: Any,
-    dtype: Any,
-    input_dtype: Any,
-    registry: Registry,
-    limits: Limits,
-) -> Contract:
-    input_span = output_span = output_dtype = None
-    for flags in layers:
-        if input_shape is None and flags.inputs:
-            input_shape, input_span = flags.inputs, flags.span
-        if output_shape is None and flags.outputs:
-            output_shape, output_dtype, output_span = flags.outputs, flags.output_dtypes, flags.span
-        if (
-            input_dtype is None
-            and flags.inputs
-            and flags.inputs.keys() == set(input_shape if isinstance(input_shape, Mapping) else "x")
-        ):
-            input_dtype = flags.input_dtypes
-        dtype = flags.dtype if dtype is None else dtype
-    try:
-        contract = make_contract(input_shape, output_shape, dtype, input_dtype, registry, limits, output_dtype)
-        return replace(contract, output_label="-o") if output_span else contract
-    except HNDLError as error:
-        failure, span = error, output_span or input_span
-    if input_span not in (None, span):  # the inputs and the outputs come from different lines of flags
-        try:
-            make_contract(input_shape, None, dtype, input_dtype, registry, limits)
-        except HNDLError:
-            span = input_span
-    raise HNDLError.of([replace(failure.diagnostics[0], span=span)])
 
 
 def _analysis(
@@ -204,6 +168,8 @@ def _analysis(
     limits: Limits,
     output_flags: Flags | None = None,
 ) -> Analysis:
+    """Solve a graph, and find the fixes for its problems."""
+
     def rerun(original: Graph, text: str | None, contract: Contract) -> tuple[Solution, Source | None]:
         if text is None:
             return solve(replace(original, contract=contract), registry, limits), None
@@ -215,6 +181,17 @@ def _analysis(
     for problem, diagnostic in zip(solution.problems, finished):
         problem.diagnostic = diagnostic
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)
-    plan = replace(plan, constants=FrozenDict(constants)) if plan and constants else plan
-    parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype, solution.conditions)
-    return Analysis(*parts, tuple(finished), graph.source, registry, plan, solution)
+    if plan and constants:
+        plan = replace(plan, constants=FrozenDict(constants))
+    return Analysis(
+        inputs=solution.inputs,
+        outputs=solution.outputs,
+        nodes=solution.nodes,
+        dtype=graph.contract.dtype,
+        requirements=solution.conditions,
+        diagnostics=tuple(finished),
+        source=graph.source,
+        registry=registry,
+        plan=plan,
+        _solution=solution,
+    )

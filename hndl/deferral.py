@@ -1,7 +1,7 @@
-"""Analysis between two keystrokes, which may share the process with a running cell.
+"""Defer slow work, so that the editor can analyze a cell between two keystrokes, even while another cell runs.
 
-In haste, nothing may wait for the network, import a large library, read a whole checkpoint, or touch state that the
-process shares, such as the random generators and the warning filters. Code that would calls `before_slow_work` first.
+Slow work is waiting for the network, importing a large library, reading a whole checkpoint, or changing state that the
+whole process shares, such as the warning filters. Code calls `before_slow_work` before it does any of these.
 """
 
 from __future__ import annotations
@@ -13,32 +13,32 @@ from contextvars import ContextVar
 
 from .errors import HNDLError
 
-_put_off: ContextVar[list[str] | None] = ContextVar("put_off", default=None)
+_deferred_work: ContextVar[list[str] | None] = ContextVar("deferred_work", default=None)
 
 
 class Deferred(HNDLError):
-    """Fails one node like any other error, so the rest still resolves. It must never be remembered as an answer."""
+    """Fails one node like any other error, so the rest still resolves. It must never be cached."""
 
 
 @contextlib.contextmanager
 def deferring_slow_work() -> Iterator[list[str]]:
-    """Put slow work off. The list fills with the messages of the errors that stand for it."""
-    put_off: list[str] = []
-    token = _put_off.set(put_off)
+    """Inside, slow work raises `Deferred`. The list collects the description of each piece of work."""
+    deferred: list[str] = []
+    token = _deferred_work.set(deferred)
     try:
-        yield put_off
+        yield deferred
     finally:
-        _put_off.reset(token)
+        _deferred_work.reset(token)
 
 
 def is_deferring() -> bool:
-    return _put_off.get() is not None
+    return _deferred_work.get() is not None
 
 
 def before_slow_work(work: str) -> None:
-    """Raise `Deferred` if in haste. `work` is shown to the author, as in "reading timm/resnet18.a1_in1k"."""
-    if (put_off := _put_off.get()) is not None:
-        put_off.append(work)
+    """Raise `Deferred` inside `deferring_slow_work`. `work` is shown to the author, as in "loading PyTorch"."""
+    if (deferred := _deferred_work.get()) is not None:
+        deferred.append(work)
         raise Deferred("E_PRETRAINED", work)
 
 

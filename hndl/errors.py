@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -9,11 +11,31 @@ from typing import Any, Literal, NamedTuple
 from .text import display_width, printable, shorten, with_unix_lines
 
 CODES = (
-    "E_SYNTAX", "E_NAME", "E_OPERATOR", "E_ARGUMENT", "E_CURRENT", "E_OUTPUT", "E_OUTPUT_ARITY", "E_BINDING",
-    "E_CONSTRAINT", "E_RESHAPE", "E_AMBIGUOUS", "E_UNRESOLVED", "E_DTYPE", "E_POLICY_CONFLICT", "E_PRETRAINED",
-    "E_INITIALIZATION", "E_TRAINABILITY", "E_CAPTURE", "E_REGISTRY", "E_SCHEMA", "E_INTEGRITY", "E_STATE_VERSION",
-    "E_RESOURCE", "E_RUNTIME",
-)  # fmt: skip
+    "E_SYNTAX",
+    "E_NAME",
+    "E_OPERATOR",
+    "E_ARGUMENT",
+    "E_CURRENT",
+    "E_OUTPUT",
+    "E_OUTPUT_ARITY",
+    "E_BINDING",
+    "E_CONSTRAINT",
+    "E_RESHAPE",
+    "E_AMBIGUOUS",
+    "E_UNRESOLVED",
+    "E_DTYPE",
+    "E_POLICY_CONFLICT",
+    "E_PRETRAINED",
+    "E_INITIALIZATION",
+    "E_TRAINABILITY",
+    "E_CAPTURE",
+    "E_REGISTRY",
+    "E_SCHEMA",
+    "E_INTEGRITY",
+    "E_STATE_VERSION",
+    "E_RESOURCE",
+    "E_RUNTIME",
+)
 
 MAX_PROBLEMS = 25
 _QUOTED_WIDTH = 110
@@ -49,8 +71,9 @@ class Fix:
     def apply(self, source: str) -> str:
         """Return `source` with the edits made."""
         lines = with_unix_lines(source).split("\n")
-        for span, text in sorted(self.edits, reverse=True):
-            head, tail = lines[span.line - 1][: span.column - 1], lines[span.end_line - 1][span.end_column - 1 :]
+        for span, text in sorted(self.edits, reverse=True):  # from the end, so that the other spans stay right
+            head = lines[span.line - 1][: span.column - 1]
+            tail = lines[span.end_line - 1][span.end_column - 1 :]
             lines[span.line - 1 : span.end_line] = [head + text + tail]
         return "\n".join(lines)
 
@@ -141,12 +164,28 @@ class HNDLWarning(UserWarning):
     """Something that resolves but is probably not what the author meant."""
 
 
+def warn_caller(message: str) -> None:
+    """Issue an `HNDLWarning` at the line of the user's code that called into HNDL."""
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hndl."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, HNDLWarning, stacklevel=level)
+
+
 def excerpt(span: Span) -> tuple[str, str, str]:
     """Split a span's first line into the text before, inside and after it, shortened to fit a screen."""
     start = span.column - 1
     end = span.end_column - 1 if span.end_line == span.line else len(span.text)
-    before, marked, after = span.text[:start], span.text[start:end], span.text[end:]
+    before = span.text[:start]
+    marked = span.text[start:end]
+    after = span.text[end:]
     if len(span.text) > _QUOTED_WIDTH:
-        before = "…" + before[-30:] if len(before) > 31 else before
-        marked, after = (marked[:60], "…") if len(marked) > 60 else (marked, shorten(after, 20))
+        if len(before) > 31:
+            before = "…" + before[-30:]
+        if len(marked) > 60:
+            marked = marked[:60]
+            after = "…"
+        after = shorten(after, 20)
     return printable(before), printable(marked), printable(after)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .errors import Diagnostic, Span
 from .operator.declaration import Operator
-from .shapes import Shape, Size
+from .shapes import Shape, Size, names_in
 from .values import FrozenDict, Initializer
 
 
@@ -19,7 +19,9 @@ class Ref(NamedTuple):
     port: str
 
     def __str__(self) -> str:
-        return self.port if self.node is None else self.node if self.port == "out" else f"{self.node}.{self.port}"
+        if self.node is None:
+            return self.port
+        return self.node if self.port == "out" else f"{self.node}.{self.port}"
 
 
 class Group(NamedTuple):
@@ -42,6 +44,10 @@ class Options(NamedTuple):
     tie: FrozenDict[str, str] = FrozenDict()
 
 
+NO_OPTIONS = Options()
+_NOTHING_WRITTEN: Mapping[str, range] = FrozenDict()
+
+
 class Written(NamedTuple):
     """Where one argument of a call stands: its value, and its keyword if it has one."""
 
@@ -49,15 +55,36 @@ class Written(NamedTuple):
     keyword: Span | None = None
 
 
-class Site(NamedTuple):
-    """Where a call stands. `parts` is keyed by argument, port or option, and is empty for calls made in Python."""
+class Site:
+    """Where a call stands. This class is for one made in Python; `language/sites.py` has that for a config's text.
 
-    call: Span
-    name: Span
-    parts: Mapping[str, Written] = FrozenDict()
-    statement: Span | None = None
-    """The statement, when this call is the first thing that it evaluates."""
-    editable: bool = False
+    Attributes:
+        statement: The statement, when this call is the first thing that it evaluates.
+        positions: For each argument, port and option, which of the written arguments it is.
+    """
+
+    __slots__ = ("call", "statement", "positions")
+    editable = False
+    """Whether a fix can change the call's text."""
+
+    def __init__(self, call: Span, statement: Span | None = None) -> None:
+        self.call = call
+        self.statement = statement
+        self.positions: Mapping[str, range] = _NOTHING_WRITTEN
+
+    @property
+    def name(self) -> Span:
+        """Where the operator's alias stands."""
+        return self.call
+
+    @property
+    def parts(self) -> Mapping[str, Written]:
+        """Where each argument, port and option stands."""
+        return {}
+
+    def place(self, positions: range) -> Written | None:
+        """Where these written arguments stand."""
+        return None
 
 
 @dataclass(slots=True)
@@ -67,12 +94,13 @@ class Call:
     id: str
     alias: str
     operator: Operator | None
-    args: dict[str, Any]
+    args: Mapping[str, Any]
+    """With the defaults, but without those that are to be inferred. Equal calls share it."""
     written: tuple[str, ...]
-    inputs: dict[str, Ref | None]
+    inputs: FrozenDict[str, Ref | None]
     outputs: tuple[str, ...]
     policy: str | None = None
-    options: Options = Options()
+    options: Options = NO_OPTIONS
     site: Site | None = None
     groups: tuple[Group, ...] = ()
     by_position: tuple[str, ...] = ()
@@ -80,7 +108,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Contract:
-    """What the host declared. A shape, or a size in it, is `None` where it was left open."""
+    """The inputs and outputs that the user declared. A shape, or a size in it, is `None` where it was left open."""
 
     inputs: Mapping[str, tuple[Size | None, ...] | None]
     input_dtypes: Mapping[str, str | None]
@@ -89,6 +117,11 @@ class Contract:
     output_dtypes: Mapping[str, str] = field(default_factory=dict)
     output_label: str = "output_shape"
     """What the author wrote to declare the outputs."""
+
+    @property
+    def free_axes(self) -> tuple[str, ...]:
+        """The names in the inputs' shapes."""
+        return names_in(*(size for shape in self.inputs.values() for size in shape or ()))
 
 
 @dataclass
@@ -108,11 +141,10 @@ class Graph:
 
 def whereabouts(groups: tuple[Group, ...]) -> tuple[str, ...]:
     """A note that says which pass of a loop, or which call of a block, a line was reached in."""
-    places = [
-        f"pass {group.position + 1} of the loop on line {group.line}"
-        if group.kind == "loop"
-        else f"{group.label}, called on line {group.line}"
-        for group in reversed(groups)
-        if group.kind == "block" or group.position
-    ]
+    places = []
+    for group in reversed(groups):
+        if group.kind == "block":
+            places.append(f"{group.label}, called on line {group.line}")
+        elif group.position > 0:  # the first pass goes without saying
+            places.append(f"pass {group.position + 1} of the loop on line {group.line}")
     return ("in " + ", in ".join(places),) if places else ()

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import HNDLError
-from .operator.declaration import ModuleClass, Operator, declaration_of, operator
+from .operator.declaration import Operator, declaration_of
+from .operator.decorator import ModuleClass, operator
 from .text import did_you_mean
 from .values import FrozenDict
 
@@ -117,7 +118,8 @@ class Registry:
         declared = declaration_of(cls)
         if declared is None:
             raise _refuse(f"{getattr(cls, '__name__', cls)} has no declaration", "decorate it with @hndl.operator(...)")
-        alias, identity = declared.alias, declared.identity
+        alias = declared.alias
+        identity = declared.identity
         if alias in self._builtins and alias in RESERVED:
             raise _refuse(f"{alias} is a built-in operator", f"choose another alias, such as my_{alias}")
         if alias in self._operators and not _called_interactively():
@@ -188,6 +190,7 @@ class Registry:
 
 
 def era_of(registry: Registry) -> Era:
+    """The registry's current era. It is made on first use, since a pickled registry may have none."""
     return vars(registry).setdefault("_era", Era())
 
 
@@ -208,9 +211,8 @@ def registry_or_default(registry: object) -> Registry:
     if registry is None:
         return Registry.builtins()
     if not isinstance(registry, Registry):
-        raise _refuse(
-            f"the registry is a {type(registry).__name__}, not a Registry", "make one with Registry.builtins()"
-        )
+        message = f"the registry is a {type(registry).__name__}, not a Registry"
+        raise _refuse(message, "make one with Registry.builtins()")
     return registry
 
 
@@ -228,7 +230,11 @@ def _check_entry(kind: str, name: object, function: object, taken: Mapping[str, 
 
 
 def _called_interactively() -> bool:
-    """Whether the caller is a notebook cell or a prompt, where running a definition again is normal."""
+    """Whether the caller is a notebook cell or a prompt, where running a definition again is normal.
+
+    Only the caller's frame tells. That the process has a kernel does not: two libraries that claim one alias must
+    get an error there too. Nor does the class's module: a cell may add a class that it has imported.
+    """
     frame: Any = sys._getframe()
     while frame.f_back and frame.f_globals is globals():
         frame = frame.f_back
@@ -243,6 +249,7 @@ def _builtin_aliases() -> frozenset[str]:
 
 @functools.cache
 def _load_builtin(alias: str) -> Operator:
+    """Built-ins are found by file name and loaded like plug-ins, so that listing them does not import PyTorch."""
     try:
         module = importlib.import_module(f"{__package__}.operators.{alias}")
     except HNDLError:

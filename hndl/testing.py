@@ -20,7 +20,8 @@ from .registry import Registry
 from .shapes.conditions import Conditions
 from .solver import Node
 from .torch import Model, build
-from .torch.exporters.sample_inputs import as_list, random_inputs
+from .torch.exporters.comparing import as_list
+from .torch.exporters.sample_inputs import random_inputs
 from .torch.runtime.codegen import in_port_order
 from .torch.runtime.free_axes import batch_axes, bind, concrete, free_axes
 from .tracing.recorder import ModuleCall, Recorder

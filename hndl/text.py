@@ -20,16 +20,26 @@ def printable(text: str) -> str:
     """Neutralise control characters, so that quoted text cannot steer a terminal."""
     if text.isprintable():
         return text
-    spaced = text.replace("\t", "    ")
-    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else "\ufffd" for c in spaced)
+    return "".join(map(_printable_character, text.replace("\t", "    ")))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return " " if character.isspace() else "\N{REPLACEMENT CHARACTER}"
 
 
 def display_width(text: str) -> int:
     """The number of terminal columns that `text` takes."""
     if text.isascii():
         return len(text)
-    odd = _NOT_ASCII.findall(text)
-    return len(text) + sum(-1 if unicodedata.combining(c) else unicodedata.east_asian_width(c) in "WF" for c in odd)
+    width = len(text)
+    for character in _NOT_ASCII.findall(text):
+        if unicodedata.combining(character):
+            width -= 1
+        elif unicodedata.east_asian_width(character) in "WF":  # wide or full-width
+            width += 1
+    return width
 
 
 def shorten(text: str, width: int = 60) -> str:
@@ -49,8 +59,13 @@ def listing(items: Sequence[object], joiner: str = "and", most: int = 8) -> str:
     words = [str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most} more")
-    return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else "".join(words)
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {joiner} {words[-1]}"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """A number with its noun: `1 node`, `1,000 nodes`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"

@@ -16,9 +16,14 @@ COMPUTE_DTYPES = ("float32", "float16", "bfloat16")
 FLOAT_DTYPES = (*COMPUTE_DTYPES, "float64")
 DTYPES = (*FLOAT_DTYPES, "int64", "int32", "int16", "int8", "uint8", "bool")
 _DTYPE_SPELLINGS = {
-    "float": "float32", "fp32": "float32", "half": "float16", "fp16": "float16", "bf16": "bfloat16",
-    "double": "float64", "long": "int64",
-}  # fmt: skip
+    "float": "float32",
+    "fp32": "float32",
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "double": "float64",
+    "long": "int64",
+}
 
 
 class FrozenDict(dict[K, V]):
@@ -57,12 +62,14 @@ def literal(value: Any) -> str:
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, Initializer):
-        return f"{value.scheme}({', '.join(f'{key}={literal(item)}' for key, item in value.keywords.items())})"
+        keywords = ", ".join(f"{key}={literal(item)}" for key, item in value.keywords.items())
+        return f"{value.scheme}({keywords})"
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
+        items = ", ".join(map(literal, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, int) and value.bit_length() > 256:
+    if isinstance(value, int) and value.bit_length() > 256:  # Python refuses to print the largest integers
         return "a huge number"
     return repr(value)
 

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 
 from ..atomic_write import path_of, replacing
 from ..errors import HNDLError
@@ -15,9 +16,31 @@ from ..plan import ResolvedPlan
 from ..render import to_svg
 from ..render.graphviz_runner import LayoutError
 from ..torch import build, to_onnx
+from ..torch.describe import describe
 from .arguments import misuse
 from .files import Opened, open_file
 from .settings import Settings
+
+
+def _svg(plan: ResolvedPlan, options: argparse.Namespace) -> str:
+    try:
+        return to_svg(describe(plan, details=False))
+    except LayoutError as error:
+        raise HNDLError("E_RUNTIME", str(error), help="hndl export dot needs no layout") from None
+
+
+def _python(plan: ResolvedPlan, options: argparse.Namespace) -> str:
+    return plan.to_python_source("Model" if options.class_name is None else options.class_name)
+
+
+TEXT_FORMATS: dict[str, Callable[[ResolvedPlan, argparse.Namespace], str]] = {
+    "python": _python,
+    "svg": _svg,
+    "dot": lambda plan, _: plan.to_graphviz().source,
+    "mermaid": lambda plan, _: plan.to_mermaid(),
+    "json": lambda plan, _: plan.to_json(),
+}
+"""What writes each format but ONNX. `arguments.FORMATS` has the names again, so that `--help` needs no PyTorch."""
 
 
 def run(options: argparse.Namespace) -> int:
@@ -31,16 +54,20 @@ def run(options: argparse.Namespace) -> int:
     if options.format == "onnx":
         _write_onnx(opened, opened.plan, settings, options.to)
         return 0
-    # UTF-8 and Unix line ends, whatever the terminal's: a redirected export is the same file as one from --to.
-    text = _text(opened.plan, options).rstrip("\n") + "\n"
-    if options.to is not None:
-        with replacing(path_of(options.to, "--to")) as draft:
+    text = TEXT_FORMATS[options.format](opened.plan, options)
+    _write_text(text.rstrip("\n") + "\n", options.to)
+    return 0
+
+
+def _write_text(text: str, path: str | None) -> None:
+    """As UTF-8 with Unix line ends, whatever the terminal's: a redirected export is the same file as one from --to."""
+    if path is not None:
+        with replacing(path_of(path, "--to")) as draft:
             draft.write_bytes(text.encode())
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.buffer.write(text.encode())
     else:
         sys.stdout.write(text)
-    return 0
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -54,23 +81,12 @@ def _check(options: argparse.Namespace) -> None:
             raise misuse(f"--to would replace {options.file}, which is being exported", "choose another path")
 
 
-def _text(plan: ResolvedPlan, options: argparse.Namespace) -> str:
-    if options.format == "python":
-        return plan.to_python_source("Model" if options.class_name is None else options.class_name)
-    if options.format == "svg":
-        try:
-            return to_svg(plan)
-        except LayoutError as error:
-            raise HNDLError("E_RUNTIME", str(error), help="hndl export dot needs no layout") from None
-    if options.format == "dot":
-        return plan.to_graphviz().source
-    return plan.to_mermaid() if options.format == "mermaid" else plan.to_json()
-
-
 def _write_onnx(opened: Opened, plan: ResolvedPlan, settings: Settings, path: str) -> None:
-    model, seed = opened.model, settings.flags.seed
+    model = opened.model
+    seed = settings.flags.seed
     if model is None:
-        seed = header_flags(Source(plan.source or "", plan.limits)).seed if seed is None else seed
+        if seed is None:
+            seed = header_flags(Source(plan.source or "", plan.limits)).seed
         model = build(plan, "cpu", initialization_seed=seed)
     elif seed is not None:
         raise misuse("a saved model has its weights already", "leave out --seed")

@@ -6,17 +6,17 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ..api import analyze_with
 from ..errors import Diagnostic, HNDLError
 from ..language.source import decode, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
-from ..solver.results import Network
+from ..plan.network import Network
+from ..solver import Node
 from ..text import printable, shorten
 from ..torch import Model, load
-from ..torch.costs import Survey
+from ..torch.state.survey import Survey
 from .settings import Settings
 
 _OTHER_KINDS = {
@@ -73,14 +73,17 @@ def _read(path: str) -> tuple[str, bytes]:
     """The content decides what a file is, and its suffix only if the content is damaged."""
     if os.path.isdir(path):
         raise HNDLError("E_ARGUMENT", "this is a folder", help="name one file in it")
-    start, suffix = read_file(path, limits := Limits()), Path(path).suffix.lower()
-    if start[6:9] == b"\0\0{" or suffix == ".safetensors":
+    limits = Limits()
+    start = read_file(path, limits)
+    suffix = Path(path).suffix.lower()
+    if start[6:9] == b"\0\0{" or suffix == ".safetensors":  # a header's length in 8 bytes, and then its JSON
         return "model", b""
     if suffix in _OTHER_KINDS:
         what, remedy = _OTHER_KINDS[suffix]
         raise HNDLError("E_ARGUMENT", f"this is {what}", help=remedy)
     if suffix == ".json" or re.match(r'\ufeff?\s*\{\s*"', decode(start[:400])):
-        return "plan", start if len(start) <= limits.max_source_bytes else Path(path).expanduser().read_bytes()
+        is_whole = len(start) <= limits.max_source_bytes  # a plan may be longer than a config
+        return "plan", start if is_whole else Path(path).expanduser().read_bytes()
     return "config", start
 
 
@@ -102,17 +105,19 @@ def _config(path: str, data: bytes, settings: Settings) -> Opened:
 def _surveyed(path: str, kind: str, network: Network, plan: ResolvedPlan | None) -> Opened:
     """Construct the layers on the meta device, which finds what is wrong with `init`, `tie` and `trainable`."""
     survey = Survey.of(network, network.registry)
-    crashes = [
-        Diagnostic(
-            "E_REGISTRY", f"the constructor of {node.op} raised {type(fault).__name__}: {shorten(str(fault), 200)}",
-            node.span, help="it must work on the meta device, where tensors have no values", node=node.id,
-        )
-        for node in network.nodes
-        if not isinstance(fault := survey.faults.get(node.id), HNDLError | None)
-    ]  # fmt: skip
-    problems = (*survey.problems, *crashes)
+    problems = list(survey.problems)
+    for node in network.nodes:
+        fault = survey.faults.get(node.id)
+        if fault is not None and not isinstance(fault, HNDLError):
+            problems.append(_crash(node, fault))
     diagnostics = tuple(sorted((*network.diagnostics, *problems), key=lambda found: found.severity != "error"))
     if problems or plan is None:
         return Opened(path, kind, diagnostics, network)
-    counts: list[Any] = [survey.weights(node).parameters for node in plan.nodes]
-    return Opened(path, kind, diagnostics, network, plan, parameters=None if None in counts else sum(counts))
+    parameters = sum(survey.weights(node).parameters or 0 for node in plan.nodes)
+    return Opened(path, kind, diagnostics, network, plan, parameters=parameters)
+
+
+def _crash(node: Node, error: Exception) -> Diagnostic:
+    message = f"the constructor of {node.op} raised {type(error).__name__}: {shorten(str(error), 200)}"
+    remedy = "it must work on the meta device, where tensors have no values"
+    return Diagnostic("E_REGISTRY", message, node.span, help=remedy, node=node.id)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ..api import analyze
 from ..language.flags import port_flags
 from ..operator.declaration import Example, Operator
 from ..registry import Registry
-from ..render import numbers as figures
+from ..render.numbers import exact
 from ..render.report import Report
+from ..torch.describe import describe
 from ..values import literal
 
 
@@ -42,15 +44,12 @@ def operator_page(operator: Operator, registry: Registry) -> str:
 
 def _arguments(operator: Operator) -> Iterator[Sequence[str]]:
     for name, arg in operator.args.items():
-        if name != "input_count":
-            default = (
-                f"`{arg.show(operator.defaults[name])}`"
-                if name in operator.defaults
-                else "inferred"
-                if arg.inferable
-                else "required"
-            )
-            yield f"`{name}`", default, arg.describe(), arg.help
+        if name == "input_count":
+            continue
+        default = "inferred" if arg.inferable else "required"
+        if name in operator.defaults:
+            default = f"`{arg.show(operator.defaults[name])}`"
+        yield f"`{name}`", default, arg.describe(), arg.help
 
 
 def _example(example: Example, registry: Registry) -> Iterator[str]:
@@ -64,24 +63,29 @@ def _example(example: Example, registry: Registry) -> Iterator[str]:
     if analysis.errors:
         yield _fenced("\n\n".join(map(str, analysis.errors)), "text")
         return
-    report = Report(analysis, whole=True)
-    rows = [
-        (f"`{node.id}`", f"`{node.op}`", _keywords((name, node.args[name]) for name in node.inferred),
-         f"`{report.shape(node)}`", figures.exact(report.cost(node).parameters))
-        for node in analysis.nodes
-    ]  # fmt: skip
+    description = describe(analysis, macs=False, details=False)
+    report = Report(description, whole=True)
+    rows = []
+    for node, described in zip(analysis.nodes, description.nodes):
+        inferred = _keywords((name, node.args[name]) for name in node.inferred)
+        output = report.output_text(described)
+        rows.append((f"`{node.id}`", f"`{node.op}`", inferred, f"`{output}`", exact(described.cost.parameters)))
     yield _table(("Node", "Operation", "Inferred", "Output", "Parameters"), rows)
-    yield f"It needs `{'`, `'.join(analysis.conditions)}`." if analysis.conditions else ""
+    if analysis.conditions:
+        yield f"It needs `{'`, `'.join(analysis.conditions)}`."
 
 
 def _flags(example: Example) -> str:
-    inputs = example.input_shape if isinstance(example.input_shape, Mapping) else {"x": example.input_shape}
-    outputs = example.output_shape if isinstance(example.output_shape, Mapping) else {"out": example.output_shape}
-    dtypes = (
-        example.input_dtype if isinstance(example.input_dtype, Mapping) else dict.fromkeys(inputs, example.input_dtype)
-    )
+    inputs = _by_name(example.input_shape, ["x"])
+    outputs = _by_name(example.output_shape, ["out"])
+    dtypes = _by_name(example.input_dtype, inputs)
     given = {name: dtype for name, dtype in dtypes.items() if dtype}
     return " ".join([*port_flags("-i", inputs, given), *port_flags("-o", outputs, {})])
+
+
+def _by_name(value: Any, names: Iterable[str]) -> Mapping[str, Any]:
+    """A shape or a dtype as a mapping by port, if it is not one already."""
+    return value if isinstance(value, Mapping) else dict.fromkeys(names, value)
 
 
 def _keywords(pairs: Iterable[tuple[str, object]]) -> str:
@@ -96,7 +100,8 @@ def _fenced(text: str, language: str) -> str:
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = (titles, ["---"] * len(titles), *rows)
-    return "\n".join(
-        "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in line) + " |" for line in lines
-    )
+    lines = []
+    for row in (titles, ["---"] * len(titles), *rows):
+        cells = [" ".join(cell.split()).replace("|", "\\|") for cell in row]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)

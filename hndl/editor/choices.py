@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..values import literal
 from .cursor import Call
+from .replies import Item
 from .scope import Scope
-from .vocabulary import Item
+from .signatures import policy_settings
 
 
 def value_items(registry: Registry, scope: Scope, call: Call, operator: Operator, quoted: bool) -> Iterator[Item]:
@@ -18,32 +18,35 @@ def value_items(registry: Registry, scope: Scope, call: Call, operator: Operator
     for value, detail in _values(registry, scope, call, operator):
         if not quoted:
             yield Item(literal(value), "value", detail)
-        elif _fits_in_quotes(value):
+        elif isinstance(value, str) and _fits_in_quotes(value):
             yield Item(value, "value", detail)
 
 
-def _fits_in_quotes(value: Any) -> bool:
+def _fits_in_quotes(text: str) -> bool:
     """A checkpoint's names are not ours, and must not be able to end the string that they are put in."""
-    return isinstance(value, str) and value.isprintable() and not set(value) & set("\"'\\")
+    return text.isprintable() and not set(text) & set("\"'\\")
 
 
-def _values(registry: Registry, scope: Scope, call: Call, operator: Operator) -> Iterable[tuple[Any, str]]:
-    names = scope.parameters(call, operator)
-    name = names[-1]
+def _values(registry: Registry, scope: Scope, call: Call, operator: Operator) -> Iterable[tuple[object, str]]:
+    """Each value with a few words about it."""
+    *earlier, name = scope.parameters(call, operator)
+    if name is None:
+        return []
     if name == "policy":
-        return [
-            (key, ", ".join(f"{arg}={literal(value)}" for arg, value in policy.requires.items()))
-            for key, policy in operator.policies.items()
-        ]
-    checkpoint = operator.capabilities.checkpoint
-    if checkpoint and name:
-        written = {key: scope.value_of(text) for key, (_, text) in zip(names[:-1], call.arguments) if key}
-        given = {key: value for key, value in written.items() if value is not None}
-        offered = checkpoint.completions(name, given, registry)
+        return [(policy, policy_settings(operator, policy)) for policy in operator.policies]
+
+    if checkpoint := operator.capabilities.checkpoint:
+        written = {key: scope.value_of(argument.text) for key, argument in zip(earlier, call.arguments) if key}
+        known = {key: value for key, value in written.items() if value is not None}
+        offered = checkpoint.completions(name, known, registry)
         if offered is not None:
             return offered
-    arg = operator.args.get(name or "")
-    if (arg and arg.type is bool) or (name == "trainable" and not call.nested):
+
+    arg = operator.args.get(name)
+    is_switch = (arg is not None and arg.type is bool) or (name == "trainable" and not call.nested)
+    if is_switch:
         return [(True, ""), (False, "")]
-    default = operator.defaults.get(name or "")
-    return [(value, "the default" if value == default else "") for value in (*arg.choices, *arg.words)] if arg else []
+    if arg is None:
+        return []
+    default = operator.defaults.get(name)
+    return [(value, "the default" if value == default else "") for value in (*arg.choices, *arg.words)]

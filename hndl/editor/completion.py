@@ -9,28 +9,28 @@ from ..language.flags import header_start
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
 from .choices import value_items
-from .cursor import Call, Cursor, locate
+from .cursor import Argument, Call, Cursor, locate
 from .document import Document
-from .flag_completion import complete_flags
+from .flag_completion import flag_completions
+from .replies import Completions, Item
 from .scope import Scope
-from .vocabulary import OPTIONS, Item
+from .vocabulary import OPTIONS
 
 _NEW_NAME = re.compile(r"\b(def\s+\w*(\([^)=]*)?|for\s+[\w\s,()]*)$")
 _AFTER_ARITHMETIC = re.compile(r"[-+*/%]\s*$")
 
 
-def complete(document: Document, before: str) -> tuple[str, list[Item]]:
-    """The text just before the cursor that a completion replaces, and all that could stand there, likeliest first."""
+def completions(document: Document, before: str) -> Completions:
     line = before.rpartition("\n")[2]
     if header_start(line) is not None:
-        return complete_flags(document, line)
+        return flag_completions(document, line)
     cursor = locate(before)
     in_new_name = _NEW_NAME.search(cursor.line) and " in " not in cursor.line
     in_number = not cursor.quote and (cursor.word[:1].isdigit() or cursor.line.endswith("."))
     if cursor.in_comment or in_new_name or in_number:
-        return cursor.word, []
+        return Completions(cursor.word)
     items = _Candidates(document, Scope(document, len(before)), cursor).all()
-    return cursor.word, list(dict.fromkeys(items))
+    return Completions(cursor.word, tuple(dict.fromkeys(items)))
 
 
 class _Candidates:
@@ -91,12 +91,15 @@ class _Candidates:
         texts = [text for _, text in earlier]
         unsure = any(self.scope.is_guessed(text) for text in texts)
         only_tensors = all(self.scope.is_tensor(text) or self.scope.is_guessed(text) for text in texts)
-        required = [port for port in operator.pattern.inputs if not port.optional]
-        variadic = operator.pattern.inputs[0].variadic
-        takes_tensor = only_tensors and (variadic or len(earlier) < len(required))
-        needs_tensor = takes_tensor and (len(earlier) < 2 if variadic else len(required) > 1)
-        filled = self.scope.parameters(Call(call.name, [*earlier, (None, "")]), operator)[-1]
-        takes_value = filled is not None or unsure
+        if operator.pattern.inputs[0].variadic:
+            takes_tensor = only_tensors
+            needs_tensor = takes_tensor and len(earlier) < 2
+        else:
+            required = [port for port in operator.pattern.inputs if not port.optional]
+            takes_tensor = only_tensors and len(earlier) < len(required)
+            needs_tensor = takes_tensor and len(required) > 1  # a lone input is the current tensor by default
+        with_a_value = Call(call.name, [*earlier, Argument(None, "")])
+        takes_value = unsure or self.scope.parameters(with_a_value, operator)[-1] is not None
 
         if needs_tensor:
             yield from self._variables("tensor")
@@ -130,7 +133,7 @@ class _Candidates:
         yield from self._calls()
 
     def _starts_argument(self, call: Call) -> bool:
-        return not call.keyword and not call.nested and call.arguments[-1][1] == self.cursor.word
+        return not call.keyword and not call.nested and call.arguments[-1].text == self.cursor.word
 
     def _variables(self, *kinds: str) -> Iterator[Item]:
         """The latest first."""
@@ -177,4 +180,5 @@ class _Candidates:
 
 def _needs_arguments(operator: Operator) -> bool:
     ports = [port for port in operator.pattern.inputs if not port.optional]
-    return len(ports) > 1 or any(port.variadic for port in ports) or any(arg.required for arg in operator.args.values())
+    needs_tensors = len(ports) > 1 or any(port.variadic for port in ports)
+    return needs_tensors or any(arg.required for arg in operator.args.values())

@@ -4,26 +4,44 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-_TOKEN = re.compile(r"""#[^\n]*|"(?:[^"\\\n]|\\.)*(")?|'(?:[^'\\\n]|\\.)*(')?|[()\[\]{},]|\n[ \t]*""")
-_CALLEE = re.compile(r"(\bdef\s+|\.)?\b([^\W\d]\w*)\s*$")
-_KEYWORD = re.compile(r"(?:\s|#[^\n]*\n)*(?:([^\W\d]\w*)\s*=(?!=))?\s*(.*)", re.DOTALL)
+_TOKEN = re.compile(
+    r"""
+      \#[^\n]*                                  # a comment
+    | "(?:[^"\\\n]|\\.)*(?P<double>")?          # a string, which may lack its closing quote
+    | '(?:[^'\\\n]|\\.)*(?P<single>')?
+    | [()\[\]{},]
+    | \n[ \t]*                                  # a new line with its indentation
+    """,
+    re.VERBOSE,
+)
+_NAME_BEFORE_BRACKET = re.compile(r"(?P<not_a_call>\bdef\s+|\.)?\b(?P<name>[^\W\d]\w*)\s*$")
+_ARGUMENT = re.compile(r"(?:\s|#[^\n]*\n)*(?:(?P<keyword>[^\W\d]\w*)\s*=(?!=))?\s*(?P<text>.*)", re.DOTALL)
+_PLAIN_LITERAL = re.compile(r"""r?"[^"\\\n]*"|r?'[^'\\\n]*'|r"[^"\n]*[^"\\\n]"|True|False|[1-9][0-9]{0,18}""")
+
+_LONGEST_NAME = 200
+"""Looking no further back than this keeps a very long line from taking quadratic time."""
+
+
+class Argument(NamedTuple):
+    keyword: str | None
+    text: str
 
 
 @dataclass
 class Call:
-    """A call whose closing bracket lies ahead. The last of its `(keyword, text)` arguments is being typed."""
+    """A call whose closing bracket lies ahead. Its last argument is being typed."""
 
     name: str
-    arguments: list[tuple[str | None, str]]
+    arguments: list[Argument]
     nested: str = ""
     """The brackets that are open inside the last argument."""
 
     @property
     def keyword(self) -> str | None:
-        return self.arguments[-1][0]
+        return self.arguments[-1].keyword
 
 
 @dataclass
@@ -37,53 +55,80 @@ class Cursor:
     """The cursor's line up to the word."""
 
 
-@dataclass
-class _Bracket:
+class _OpenBracket(NamedTuple):
     mark: str
     callee: str | None
-    cuts: list[int] = field(default_factory=list)
+    starts: list[int]
+    """The offset of each item inside it."""
 
 
 def locate(before: str) -> Cursor:
     """Read the text that precedes the cursor."""
-    cursor, indent = Cursor(word=re.split(r"\W", before[-200:])[-1]), 0
-    opened: list[_Bracket] = []
+    cursor = Cursor(word=re.split(r"\W", before[-_LONGEST_NAME:])[-1])
+    statement_indent = 0
+    opened: list[_OpenBracket] = []
     for match in _TOKEN.finditer(before):
-        token, at_end = match[0], match.end() == len(before)
+        token = match[0]
+        at_cursor = match.end() == len(before)
         if token[0] == "\n":
+            indent = len(token) - 1
             # As for the parser, a bracket left open ends with the next line that is not indented under it.
-            if not opened or (len(token) - 1 <= indent and before[match.end() : match.end() + 1] not in tuple(")]}\n")):
-                opened, indent = [], len(token) - 1
+            continues = indent > statement_indent or before.startswith(tuple(")]}\n"), match.end())
+            if not (opened and continues):
+                opened = []
+                statement_indent = indent
         elif token[0] == "#":
-            cursor.in_comment = at_end
+            cursor.in_comment = at_cursor
         elif token[0] in "\"'":
-            if at_end and not (match[1] or match[2]):
-                cursor.quote, cursor.word = token[0], token[1:]
+            is_closed = match["double"] or match["single"]
+            if at_cursor and not is_closed:
+                cursor.quote = token[0]
+                cursor.word = token[1:]
         elif token in "([{":
-            callee = _CALLEE.search(before[max(0, match.start() - 100) : match.start()].rpartition("\n")[2])
-            called = callee[2] if callee and token == "(" and not callee[1] and callee[2] != "in" else None
-            opened.append(_Bracket(token, called, [match.end()]))
+            callee = _callee(before, match.start()) if token == "(" else None
+            opened.append(_OpenBracket(token, callee, [match.end()]))
         elif opened and token == ",":
-            opened[-1].cuts.append(match.end())
+            opened[-1].starts.append(match.end())
         elif opened:
             opened.pop()
 
-    cursor.line = before[: len(before) - len(cursor.word)].rpartition("\n")[2]
-    for depth, bracket in reversed(list(enumerate(opened))):
-        if bracket.callee:
-            texts = [before[start : end - 1] for start, end in zip(bracket.cuts, [*bracket.cuts[1:], len(before) + 1])]
-            arguments = [(found[1], found[2]) for text in texts if (found := _KEYWORD.fullmatch(text))]
-            cursor.call = Call(bracket.callee, arguments, "".join(inner.mark for inner in opened[depth + 1 :]))
-            break
+    cursor.line = before.removesuffix(cursor.word).rpartition("\n")[2]
+    cursor.call = _innermost_call(before, opened)
     return cursor
 
 
-def plain_value(text: str) -> Any:
+def _callee(text: str, bracket: int) -> str | None:
+    """The name that the round bracket at this offset calls, if it is a call's."""
+    lead = text[max(0, bracket - _LONGEST_NAME) : bracket].rpartition("\n")[2]
+    match = _NAME_BEFORE_BRACKET.search(lead)
+    if match is None or match["not_a_call"] or match["name"] == "in":
+        return None
+    return match["name"]
+
+
+def _innermost_call(before: str, opened: list[_OpenBracket]) -> Call | None:
+    nested = ""
+    for bracket in reversed(opened):
+        if bracket.callee:
+            commas = [start - 1 for start in bracket.starts[1:]]
+            texts = [before[start:end] for start, end in zip(bracket.starts, [*commas, len(before)])]
+            return Call(bracket.callee, list(map(_argument, texts)), nested)
+        nested = bracket.mark + nested
+    return None
+
+
+def _argument(text: str) -> Argument:
+    match = _ARGUMENT.fullmatch(text)
+    assert match  # every part of the pattern is optional
+    return Argument(match["keyword"], match["text"])
+
+
+def plain_value(text: str) -> object:
     """The string, number or bool that `text` spells, or `None`."""
     text = text.strip()
-    if re.fullmatch(r"""r?"[^"\\\n]*"|r?'[^'\\\n]*'|r"[^"\n]*[^"\\\n]"|True|False|[1-9][0-9]{0,18}""", text):
-        try:
-            return ast.literal_eval(text)
-        except (SyntaxError, ValueError):
-            pass
-    return None
+    if not _PLAIN_LITERAL.fullmatch(text):
+        return None
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from ..api import analyze_with, failed
 from ..errors import HNDLError, Span
@@ -14,9 +13,9 @@ from ..language.flags import Flags, header_flags
 from ..language.source import Source
 from ..language.tensors import Tensor
 from ..limits import Limits
+from ..plan import Analysis
 from ..registry import Registry
-from ..shapes import shown_shape
-from ..solver import Analysis
+from ..shapes import Shape, shown_shape
 from ..values import Initializer, brief
 from .variables import MAGIC, read_magic
 
@@ -37,27 +36,32 @@ class Document:
     In a file a `%%hndl` line is a header, as for `hndl check`, and so names no variables.
     """
 
-    def __init__(self, text: str, namespace: Mapping[str, Any], is_file: bool = False) -> None:
-        self.lines, self.namespace, self.is_file = text.split("\n"), namespace, is_file
-        self.flags, self.registry = Flags(), Registry.builtins()
-        self.constants: dict[str, Any] = {}
-        self.values: dict[Span, list[Any]] = {}
+    def __init__(self, text: str, namespace: Mapping[str, object], is_file: bool = False) -> None:
+        self.text = text
+        self.lines = text.split("\n")
+        self.namespace = namespace
+        self.is_file = is_file
+        self.flags = Flags()
+        self.registry = Registry.builtins()
+        self.constants: dict[str, object] = {}
+        self.values: dict[Span, list[object]] = {}
         """What each statement gave, each time that it was reached. Filled by `analysis`."""
-        self._refusal: HNDLError | None = None
+        self._flags_error: HNDLError | None = None
 
-        body, index = list(self.lines), None if is_file else magic_line(self.lines)
+        body = list(self.lines)
+        index = None if is_file else magic_line(self.lines)
         if index is not None:
-            line, body[index] = body[index], ""
+            body[index] = ""  # not removed, so that line numbers stay the editor's
             try:
-                self.flags, self.constants, self.registry = read_magic(line, index + 1, namespace)
+                self.flags, self.constants, self.registry = read_magic(self.lines[index], index + 1, namespace)
             except HNDLError as error:
-                self._refusal = error
+                self._flags_error = error
         self.body = "\n".join(body)
 
     @cached_property
     def analysis(self) -> Analysis:
-        if self._refusal:
-            return failed(self._refusal)
+        if self._flags_error:
+            return failed(self._flags_error)
         return analyze_with(
             self.body,
             self.flags,
@@ -67,8 +71,16 @@ class Document:
             is_file=self.is_file,
         )
 
-    def _watch(self, span: Span, value: Any) -> None:
+    def _watch(self, span: Span, value: object) -> None:
         self.values.setdefault(span, []).append(value)
+
+    def values_at(self, line: int, column: int) -> list[object]:
+        """The values of the statement that starts here."""
+        return self._values_by_start.get((line, column), [])
+
+    @cached_property
+    def _values_by_start(self) -> dict[tuple[int, int], list[object]]:
+        return {(span.line, span.column): values for span, values in reversed(self.values.items())}
 
     @cached_property
     def header(self) -> Flags:
@@ -77,26 +89,33 @@ class Document:
         return Flags()
 
     @cached_property
-    def _shapes(self) -> dict[Ref | None, Any]:
-        shapes = {port.ref: port.shape for port in self.analysis.inputs}
-        for node in (node for node in self.analysis.nodes if node.status != "failed"):
-            shapes.update({Ref(node.id, port): shape for port, shape in node.output_shapes.items()})
-        return shapes | {None: None}
+    def _shapes(self) -> dict[Ref | None, Shape | None]:
+        shapes: dict[Ref | None, Shape | None] = {port.ref: port.shape for port in self.analysis.inputs if port.ref}
+        for node in self.analysis.nodes:
+            if node.status != "failed":
+                shapes.update({Ref(node.id, port): shape for port, shape in node.output_shapes.items()})
+        return shapes
 
-    def show(self, value: Any) -> str:
+    def show(self, value: object) -> str:
         """A statement's value in a few characters: a shape for a tensor, and nothing for what is unknown."""
         if isinstance(value, Tensor):
-            shape = self._shapes.get(value.ref)
-            return shown_shape(shape) if shape and any(size is not None for size in shape[1:]) else ""
+            shape = self._shapes.get(value.ref) or ()
+            says_something = any(size is not None for size in shape[1:])
+            return shown_shape(shape) if says_something else ""
         if type(value) is tuple and any(isinstance(item, Tensor) for item in value):
-            parts = [self.show(item) for item in value]
-            if len(parts) > 2 and len(set(parts)) == 1 and parts[0]:
-                return f"{len(parts)} × {parts[0]}"
-            return ", ".join(part or "?" for part in parts) if any(parts) else ""
+            return self._show_several(value)
         return brief(value) if is_constant(value) else ""
 
+    def _show_several(self, values: tuple[object, ...]) -> str:
+        parts = [self.show(value) for value in values]
+        if not any(parts):
+            return ""
+        if len(parts) > 2 and len(set(parts)) == 1:
+            return f"{len(parts)} × {parts[0]}"
+        return ", ".join(part or "?" for part in parts)
 
-def is_constant(value: Any) -> bool:
+
+def is_constant(value: object) -> bool:
     if type(value) is tuple:
         return all(map(is_constant, value))
     return isinstance(value, int | float | str | Initializer)

@@ -4,55 +4,69 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ..registry import Registry
 from ..values import COMPUTE_DTYPES, DTYPES
 from .document import Document, is_constant
-from .vocabulary import FLAGS, Item
+from .replies import Completions, Item
+from .vocabulary import FLAGS
 
 _PORT_FLAGS = ("-i", "-o", "--input", "--output")
 _REPEATABLE = ("-i", "-o", "--use")
 _CELL_ONLY = ("--registry", "--use", "--keep-weights", "--quiet")
+_CHOICES = {"--dtype": COMPUTE_DTYPES, "--device": ("auto", "cpu", "cuda", "mps")}
 
 
-def complete_flags(document: Document, line: str) -> tuple[str, list[Item]]:
-    """The word that `line` ends with, and what could replace it."""
+def flag_completions(document: Document, line: str) -> Completions:
+    """`line` ends at the cursor."""
     word = re.split(r"[^\w-]", line)[-1]
-    lead = line[: len(line) - len(word)]
+    return Completions(word, tuple(_items(document, line.removesuffix(word), word)))
+
+
+def _items(document: Document, lead: str, word: str) -> Iterable[Item]:
     given = re.findall(r"(?<=\s)--?[\w-]+", lead)
     flag = given[-1] if given else ""
     follows_flag = bool(flag) and lead.rstrip(" =").endswith(flag)
-    awaits_value = follows_flag and (flag in _PORT_FLAGS or _takes_value(flag))
-    variables = {name: value for name, value in list(document.namespace.items()) if not name.startswith("_")}
+    follows_space = lead[-1:].isspace()
 
-    items: Iterable[Item] = ()
     if word.startswith("-"):
-        items = _flags(document, given) if lead[-1:].isspace() else ()
-    elif lead.endswith("@"):
-        tensors = (name for name, value in variables.items() if type(value).__name__ in ("Tensor", "ndarray"))
-        items = (Item(name, "tensor", str(list(variables[name].shape))) for name in tensors)
-    elif lead.endswith(":") and flag in _PORT_FLAGS:
-        items = (Item(name, "value") for name in DTYPES)
-    elif flag == "--dtype" and follows_flag:
-        items = (Item(name, "value") for name in COMPUTE_DTYPES)
-    elif flag == "--device" and follows_flag:
-        items = (Item(name, "value") for name in ("auto", "cpu", "cuda", "mps"))
-    elif flag == "--registry" and follows_flag:
-        items = (Item(name, "constant") for name, value in variables.items() if type(value) is Registry)
-    elif flag == "--use":
-        constants = (name for name, value in variables.items() if is_constant(value))
-        items = (Item(name, "constant", document.show(variables[name])) for name in constants)
-    elif lead[-1:].isspace() and not word and not awaits_value:
-        items = _flags(document, given)
-    return word, list(items)
+        return _flags(document, given) if follows_space else ()
+    if lead.endswith("@"):
+        tensors = {name: value for name, value in _variables(document) if _is_array(value)}
+        return [Item(name, "tensor", str(list(tensor.shape))) for name, tensor in tensors.items()]
+    if lead.endswith(":") and flag in _PORT_FLAGS:
+        return [Item(name, "value") for name in DTYPES]
+    if flag in _CHOICES and follows_flag:
+        return [Item(name, "value") for name in _CHOICES[flag]]
+    if flag == "--registry" and follows_flag:
+        return [Item(name, "constant") for name, value in _variables(document) if type(value) is Registry]
+    if flag == "--use":
+        constants = {name: value for name, value in _variables(document) if is_constant(value)}
+        return [Item(name, "constant", document.show(value)) for name, value in constants.items()]
+    awaits_value = follows_flag and _takes_value(flag)
+    if follows_space and not word and not awaits_value:
+        return _flags(document, given)
+    return ()
+
+
+def _variables(document: Document) -> list[tuple[str, Any]]:
+    snapshot = list(document.namespace.items())  # a running cell may be adding more
+    return [(name, value) for name, value in snapshot if not name.startswith("_")]
+
+
+def _is_array(value: object) -> bool:
+    """By the class's name, since asking a stranger for its `shape` could run its code."""
+    return type(value).__name__ in ("Tensor", "ndarray")
 
 
 def _flags(document: Document, given: list[str]) -> Iterator[Item]:
-    for name, (_, meaning) in FLAGS.items():
+    for name, flag in FLAGS.items():
         used_up = name in given and name not in _REPEATABLE
-        if not used_up and not (document.is_file and name in _CELL_ONLY):
-            yield Item(name, "option", meaning, needs_arguments=_takes_value(name))
+        out_of_place = document.is_file and name in _CELL_ONLY
+        if not used_up and not out_of_place:
+            yield Item(name, "option", flag.meaning, needs_arguments=_takes_value(name))
 
 
 def _takes_value(flag: str) -> bool:
-    return flag in FLAGS and bool(FLAGS[flag][0])
+    return flag in _PORT_FLAGS or (flag in FLAGS and bool(FLAGS[flag].value))

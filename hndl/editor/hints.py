@@ -4,74 +4,118 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
 
 from ..errors import Span
 from ..shapes import format_shape
-from ..solver import Node
+from ..solver import Node, Port
 from ..text import listing
 from .document import Document, is_constant
+from .replies import Hint
 
-_ASSIGNMENT = re.compile(r"(\w+)\s*=\s*(.*)")
 _LONGEST_ARGUMENT = 24
 """A longer value, such as a checkpoint's revision, would crowd out the rest."""
+_MOST_PASSES = 50
+
+_ASSIGNMENT = re.compile(r"(\w+)\s*=\s*(.*)")
+_COMPUTED = re.compile(r"[\w)]\s*[-+*/%\[]|^[^\W\d]\w*$")
+"""Arithmetic, an index, or another name."""
+_NEGATIVE_EXPONENT = re.compile(r"\de-")
 
 
-def hints(document: Document) -> list[dict[str, Any]]:
-    """For each line: its `value`, its `inferred` arguments, and the values of all `passes` where they differ."""
-    analysis = document.analysis
-    found: dict[int, dict[str, Any]] = {}
-    last = {span.end_line: span for span in sorted(document.values, key=lambda span: span[2:4])}
-    for line, span in last.items():
-        values = document.values[span]
-        shown = [document.show(value) for value in values]
-        if any(shown) and not (is_constant(values[0]) and _needless(document, span, shown)):
-            shown = [text or "?" for text in shown]
-            found[line] = {"value": span_of(shown), "passes": shown[:50] if len(set(shown)) > 1 else []}
+def hints(document: Document) -> tuple[Hint, ...]:
+    analysis = document.analysis  # which fills `document.values`
+    by_line: dict[int, Hint] = {}
+
+    # A line shows the value of its last statement.
+    last_statements = {span.end_line: span for span in sorted(document.values, key=_end)}
+    for line, span in last_statements.items():
+        if hint := _value_hint(document, span):
+            by_line[line] = hint
 
     calls: dict[Span, list[Node]] = {}
     for node in analysis.nodes:
-        if node.span and node.inferred:
-            calls.setdefault(node.span, []).append(node)
-    for span in sorted(calls, key=lambda span: span[2:4]):
+        if node.inferred and (call := node.span):
+            calls.setdefault(call, []).append(node)
+    for span in sorted(calls, key=_end):
         if inferred := inferred_arguments(document, calls[span]):
-            found.setdefault(span.end_line, {}).setdefault("inferred", []).extend(inferred)
+            hint = by_line.get(span.end_line) or Hint(span.end_line)
+            by_line[hint.line] = replace(hint, inferred=(*hint.inferred, *inferred))
 
-    if (head := document.flags.span or document.header.span) and (summary := _inputs(document)):
-        found[head.line] = summary
-    return [{"line": line, "value": "", "inferred": [], "passes": [], **found[line]} for line in sorted(found)]
+    if hint := _flags_hint(document):
+        by_line[hint.line] = hint
+    return tuple(by_line[line] for line in sorted(by_line))
 
 
-def span_of(texts: Iterable[str], joint: str = " … ") -> str:
+def first_to_last(texts: Iterable[str], separator: str = " … ") -> str:
     """One value that never changes, or else the first and the last that differs from it."""
     first, *others = texts
-    return next((f"{first}{joint}{text}" for text in reversed(others) if text != first), first)
+    for text in reversed(others):
+        if text != first:
+            return f"{first}{separator}{text}"
+    return first
 
 
 def inferred_arguments(document: Document, nodes: list[Node]) -> list[str]:
     """`name=value` for the nodes of one call, which a loop or a block may have made several times."""
-    operator, found = document.registry[nodes[0].op], []
+    operator = document.registry[nodes[0].op]
+    found = []
     for name in dict.fromkeys(name for node in nodes for name in node.inferred):
-        values = [operator.args[name].show(node.args[name]) if name in node.args else "?" for node in nodes]
-        if max(map(len, values)) <= _LONGEST_ARGUMENT and values != ['""'] * len(values):
-            found.append(f"{name}={span_of(values, '…')}")
+        show = operator.args[name].show
+        values = [show(node.args[name]) if name in node.args else "?" for node in nodes]
+        is_empty_text = set(values) == {'""'}
+        if max(map(len, values)) <= _LONGEST_ARGUMENT and not is_empty_text:
+            found.append(f"{name}={first_to_last(values, '…')}")
     return found
 
 
-def _needless(document: Document, span: Span, shown: list[str]) -> bool:
-    """Whether a constant is written out anyway, or may have been replaced through `--use`."""
-    match = _ASSIGNMENT.fullmatch(span.text[span.column - 1 : span.end_column - 1])
-    if not match or document.constants.keys() & set(re.findall(r"\w+", match[0].rpartition("=")[0])):
-        return True
-    return len(set(shown)) == 1 and not re.search(r"[\w)]\s*[-+*/%\[]|^[^\W\d]\w*$", re.sub(r"\de-", "", match[2]))
+def _end(span: Span) -> tuple[int, int]:
+    return span.end_line, span.end_column
 
 
-def _inputs(document: Document) -> dict[str, Any]:
+def _value_hint(document: Document, statement: Span) -> Hint | None:
+    values = document.values[statement]
+    shown = [document.show(value) for value in values]
+    if not any(shown):
+        return None
+    varies = len(set(shown)) > 1
+    if is_constant(values[0]) and not _is_worth_showing(document, statement, varies):
+        return None
+    shown = [text or "?" for text in shown]
+    passes = tuple(shown[:_MOST_PASSES]) if varies else ()
+    return Hint(statement.end_line, first_to_last(shown), passes=passes)
+
+
+def _is_worth_showing(document: Document, statement: Span, varies: bool) -> bool:
+    """A constant is not, if it is written out anyway, or may have been replaced through `--use`."""
+    assignment = _ASSIGNMENT.fullmatch(statement.text[statement.column - 1 : statement.end_column - 1])
+    if assignment is None:
+        return False
+    targets = re.findall(r"\w+", assignment[0].rpartition("=")[0])
+    if any(name in document.constants for name in targets):
+        return False
+    expression = _NEGATIVE_EXPONENT.sub("", assignment[2])  # 1e-5 is no subtraction
+    return varies or _COMPUTED.search(expression) is not None
+
+
+def _flags_hint(document: Document) -> Hint | None:
     """The inputs that the flags do not spell out, and the conditions on free axes."""
-    analysis, span = document.analysis, document.flags.span
-    given = document.flags.inputs or document.header.inputs
-    copied = span is not None and "@" in span.text
-    ports = [port for port in analysis.inputs if port.shape and (copied or None in (given.get(port.name) or [None]))]
-    value = ", ".join(f"{port.name} {format_shape(port.shape)}" for port in ports)
-    needs = [f"needs {listing(analysis.conditions, most=3)}"] if analysis.conditions else []
-    return {"value": value, "inferred": needs} if value or needs else {}
+    span = document.flags.span or document.header.span
+    if span is None:
+        return None
+    analysis = document.analysis
+    inputs = [
+        f"{port.name} {format_shape(port.shape)}"
+        for port in analysis.inputs
+        if port.shape and not _is_spelled_out(document, port)
+    ]
+    needs = (f"needs {listing(analysis.conditions, most=3)}",) if analysis.conditions else ()
+    return Hint(span.line, ", ".join(inputs), needs) if inputs or needs else None
+
+
+def _is_spelled_out(document: Document, port: Port) -> bool:
+    magic = document.flags.span
+    if magic and "@" in magic.text:  # a shape is copied from a variable
+        return False
+    written = (document.flags.inputs or document.header.inputs).get(port.name)
+    return written is not None and None not in written

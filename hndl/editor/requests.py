@@ -1,72 +1,117 @@
-"""Answer one request from the editor.
+"""The five things that an editor can ask about a text.
 
-A request is hurried unless it says `patient`. A hurried one may run on a subshell while a cell trains, so it leaves
-slow work undone and lists that as `pending`. The editor then asks again, patiently, on the main shell.
+>>> request = Request(before="# hndl: -i B,4\\nlinear(8)")
+>>> annotate(request).value.hints
+(Hint(line=2, value='[B, 8]', inferred=('in_features=4',), passes=()),)
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ..deferral import Deferred, before_slow_work, deferring_slow_work, is_deferring, is_loaded
+from ..description import Description
 from ..errors import Diagnostic, HNDLError
 from ..graph import Options
-from .cards import hover, signature
-from .completion import complete
+from ..values import FrozenDict
+from .cards import hover_card
+from .completion import completions
 from .document import Document
 from .hints import hints
-from .problems import in_a_file, option_problems, problems
+from .problems import as_problem, for_a_file, option_problems
+from .replies import Annotations, Card, Completions, Reply, Signature, Wait
+from .signatures import call_signature
+
+T = TypeVar("T")
 
 
-def answer(request: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """`request` has a `kind`, the text `before` and `after` the cursor, and `file` unless that is a cell's."""
-    kind, before, after = request["kind"], request.get("before", ""), request.get("after", "")
-    reply: dict[str, Any] = {}
-    with _patient() if request.get("patient") else deferring_slow_work() as put_off, contextlib.suppress(Deferred):
-        if not is_loaded("torch"):  # operators import it, and two threads that do so at once can each see it half made
+@dataclass(frozen=True)
+class Request:
+    """A text, split at the cursor."""
+
+    before: str
+    after: str = ""
+    namespace: Mapping[str, object] = FrozenDict()
+    """The notebook's variables, which a cell's flags may name."""
+    is_file: bool = False
+    patient: bool = False
+    """Whether there is time for slow work, such as a download. If not, the reply lists that as pending."""
+
+
+def annotate(request: Request) -> Reply[Annotations]:
+    """The hints and the problems of the whole text."""
+    return _answer(request, _annotations)
+
+
+def complete(request: Request) -> Reply[Completions]:
+    """What can be typed at the cursor."""
+
+    def compose(document: Document, _: list[str]) -> Completions:
+        # Only the names of a checkpoint are worth waiting for, not the shapes beside the variables.
+        with deferring_slow_work():
+            document.analysis  # noqa: B018  (it is cached)
+        return completions(document, request.before)
+
+    return _answer(request, compose)
+
+
+def signature(request: Request) -> Reply[Signature]:
+    """The call around the cursor."""
+    return _answer(request, lambda document, _: call_signature(document, request.before))
+
+
+def hover(request: Request) -> Reply[Card]:
+    """The word that ends at the cursor."""
+    return _answer(request, lambda document, _: hover_card(document, request.before, request.after))
+
+
+def preview(request: Request) -> Reply[Description]:
+    """The network as running the text would show it, without building it."""
+    return _answer(request, _description)
+
+
+def _answer(request: Request, compose: Callable[[Document, list[str]], T | None]) -> Reply[T]:
+    """`compose` takes the document, and the list of the work that has been put off."""
+    value = None
+    pace = _patiently() if request.patient else deferring_slow_work()
+    with pace as put_off, contextlib.suppress(Deferred):
+        # Operators import PyTorch, and two threads that do so at once can each see it half made.
+        if not is_loaded("torch"):
             before_slow_work("loading PyTorch")
-        document = Document(before + after, namespace, bool(request.get("file")))
-        if kind == "analyze":
-            reply = _analyze(document, put_off)
-        elif kind == "complete":
-            # Only the names of a checkpoint are worth waiting for, not the shapes beside the variables.
-            with deferring_slow_work():
-                document.analysis  # noqa: B018
-            word, items = complete(document, before)
-            reply = {"word": word, "items": [item._asdict() for item in items]}
-        elif kind == "signature":
-            reply = {"card": signature(document, before)}
-        elif kind == "hover":
-            reply = {"card": hover(document, before, after)}
-        elif kind == "preview":
-            reply = {"bundle": _preview(document)}
-    return {**reply, "pending": list(dict.fromkeys(put_off))}
+        document = Document(request.before + request.after, request.namespace, request.is_file)
+        value = compose(document, put_off)
+    return Reply(value, pending=tuple(dict.fromkeys(put_off)))
 
 
 @contextlib.contextmanager
-def _patient() -> Iterator[list[str]]:
+def _patiently() -> Iterator[list[str]]:
+    """Slow work constructs layers, which must not advance the notebook's random generator."""
     from ..isolation.randomness import own_randomness  # loads PyTorch
 
     with own_randomness():
         yield []
 
 
-def _analyze(document: Document, put_off: list[str]) -> dict[str, Any]:
-    diagnostics = _diagnostics(document, put_off)
-    waits = [d for d in diagnostics if d.message in put_off]
-    return {
-        "hints": hints(document),
-        "problems": problems(document, (d for d in diagnostics if d not in waits)),
-        "waits": [{"line": d.span.end_line, "text": d.message} for d in waits if d.span],
-    }
+def _annotations(document: Document, put_off: list[str]) -> Annotations:
+    problems = []
+    waits = []
+    for diagnostic in _diagnostics(document, put_off):
+        if diagnostic.message not in put_off:
+            problems.append(as_problem(document, diagnostic))
+        elif diagnostic.span:
+            waits.append(Wait(diagnostic.span.end_line, diagnostic.message))
+    return Annotations(hints(document), tuple(problems), tuple(waits))
 
 
 def _diagnostics(document: Document, put_off: list[str]) -> list[Diagnostic]:
-    found = [in_a_file(d) if document.is_file else d for d in document.analysis.diagnostics]
-    if any(node.options != Options() for node in document.analysis.nodes):
+    found = list(document.analysis.diagnostics)
+    if document.is_file:
+        found = list(map(for_a_file, found))
+    no_options = Options()
+    if any(node.options != no_options for node in document.analysis.nodes):
         if is_deferring():
             put_off.append("checking the parameters' paths")
         else:
@@ -74,11 +119,13 @@ def _diagnostics(document: Document, put_off: list[str]) -> list[Diagnostic]:
     return found
 
 
-def _preview(document: Document) -> dict[str, Any]:
+def _description(document: Document, put_off: list[str]) -> Description:
     before_slow_work("drawing the network")
-    from ..render import to_bundle
+    from ..torch.describe import describe  # loads PyTorch
 
     analysis = document.analysis
-    if diagnostics := _diagnostics(document, []):
+    if diagnostics := _diagnostics(document, put_off):
         analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics)
-    return to_bundle(replace(analysis, plan=None) if analysis.errors else analysis)
+    if analysis.errors:
+        analysis = replace(analysis, plan=None)
+    return describe(analysis)

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import HNDLError, Span
 from ..language.flags import Flags, parse_flags
@@ -18,9 +18,17 @@ from ..values import dtype_name
 MAGIC = "%%hndl"
 
 
-def read_magic(line: str, number: int, namespace: Mapping[str, Any]) -> tuple[Flags, dict[str, Any], Registry]:
-    """The flags on a cell's magic line, with the constants and the registry that they name."""
-    flags = parse_flags(line, line.index(MAGIC) + len(MAGIC), number, lambda name: example_tensor(name, namespace))
+class MagicLine(NamedTuple):
+    """A cell's flags, with the constants and the registry that they name."""
+
+    flags: Flags
+    constants: dict[str, object]
+    registry: Registry
+
+
+def read_magic(line: str, number: int, namespace: Mapping[str, object]) -> MagicLine:
+    start = line.index(MAGIC) + len(MAGIC)
+    flags = parse_flags(line, start, number, lambda name: example_tensor(name, namespace))
     constants = {}
     for name in flags.use:
         with _blaming(line, number, rf"--use\b.*?\b({re.escape(name)})(?!\w)"):
@@ -29,25 +37,29 @@ def read_magic(line: str, number: int, namespace: Mapping[str, Any]) -> tuple[Fl
         registry = chosen_registry(flags, namespace)
     if flags.keep_weights and not flags.name:
         raise HNDLError("E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl")
-    return flags, constants, registry
+    return MagicLine(flags, constants, registry)
 
 
 @contextlib.contextmanager
 def _blaming(line: str, number: int, pattern: str) -> Iterator[None]:
+    """Place an error at the pattern's first group, or else on the whole line."""
     try:
         yield
     except HNDLError as error:
-        start, end = match.span(1) if (match := re.search(pattern, line)) else (0, len(line))
+        match = re.search(pattern, line)
+        start, end = match.span(1) if match else (0, len(line))
         span = Span(number, start + 1, number, end + 1, line)
         raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
 
 
-def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:
+def variable(path: str, flag: str, namespace: Mapping[str, object]) -> Any:
     """A notebook variable, or an attribute of one. Nothing is evaluated, not even a property."""
     name, *attributes = path.split(".")
     if name not in namespace:
-        remedy = did_you_mean(name, (key for key in list(namespace) if not key.startswith("_")), "variables")
-        remedy = remedy if remedy.startswith("did") else "run the cell that defines it first"
+        defined = [key for key in list(namespace) if not key.startswith("_")]
+        remedy = did_you_mean(name, defined, "variables")
+        if not remedy.startswith("did"):
+            remedy = "run the cell that defines it first"
         raise HNDLError("E_NAME", f"{flag} names {shorten(name)}, which is not defined", help=remedy)
     if attributes and flag == "--use":
         raise HNDLError(
@@ -66,11 +78,13 @@ def variable(path: str, flag: str, namespace: Mapping[str, Any]) -> Any:
     return value
 
 
-def chosen_registry(flags: Flags, namespace: Mapping[str, Any]) -> Registry:
-    return registry_or_default(variable(flags.registry, "--registry", namespace) if flags.registry else None)
+def chosen_registry(flags: Flags, namespace: Mapping[str, object]) -> Registry:
+    named = variable(flags.registry, "--registry", namespace) if flags.registry else None
+    return registry_or_default(named)
 
 
-def example_tensor(name: str, namespace: Mapping[str, Any]) -> tuple[tuple[Any, ...], str]:
+def example_tensor(name: str, namespace: Mapping[str, object]) -> tuple[tuple[int | str, ...], str]:
+    """The shape, with a free batch, and the dtype of the tensor that `@name` stands for."""
     value = variable(name, "@", namespace)
     if not isinstance(getattr(value, "shape", None), tuple) or not hasattr(value, "dtype"):
         remedy = "name a variable that holds one batch, such as images in: images, labels = next(iter(loader))"

@@ -1,17 +1,14 @@
-"""An entry of the completion list, and a line of help for each word that no operator declares."""
+"""A line of help for each word that no operator declares."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 
-class Item(NamedTuple):
-    text: str
-    kind: str
-    """`operator`, `block`, `tensor`, `constant`, `argument`, `option`, `value` or `keyword`."""
-    detail: str = ""
-    needs_arguments: bool = False
-    """Whether a call or a flag is incomplete until something follows its name."""
+class FlagHelp(NamedTuple):
+    value: str
+    """A placeholder for what follows the flag. It is empty for a switch."""
+    meaning: str
 
 
 OPTIONS = {
@@ -23,14 +20,13 @@ OPTIONS = {
 }
 
 FLAGS = {
-    "-i": ("SHAPE", "An input: `B,3,32,32`, `ids=B,T:int64` or `@batch`."),
-    "-o": ("SHAPE", "An output, to infer sizes from or to check."),
-    "--dtype": ("D", "What the layers compute in."),
-    "--device": ("D", "Where the model is built."),
-    "--seed": ("N", "Repeatable weights."),
-    "--registry": ("VAR", "A variable that holds custom operators or providers."),
-    "--use": ("VAR ...", "Variables to pass as constants."),
-    "--keep-weights": ("", "Copy what still fits from the previous model."),
-    "--quiet": ("", "Show only errors and warnings."),
+    "-i": FlagHelp("SHAPE", "An input: `B,3,32,32`, `ids=B,T:int64` or `@batch`."),
+    "-o": FlagHelp("SHAPE", "An output, to infer sizes from or to check."),
+    "--dtype": FlagHelp("D", "What the layers compute in."),
+    "--device": FlagHelp("D", "Where the model is built."),
+    "--seed": FlagHelp("N", "Repeatable weights."),
+    "--registry": FlagHelp("VAR", "A variable that holds custom operators or providers."),
+    "--use": FlagHelp("VAR ...", "Variables to pass as constants."),
+    "--keep-weights": FlagHelp("", "Copy what still fits from the previous model."),
+    "--quiet": FlagHelp("", "Show only errors and warnings."),
 }
-"""What follows each flag, and what it means."""

@@ -6,16 +6,16 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from ..errors import HNDLError
 from ..values import FrozenDict
-from .tensors import describe, is_tensor
+from .tensors import Value, describe, is_tensor
 
 MAX_INTEGER = 2**63
 MAX_ITEMS = 10_000
+_DEEPEST = 16
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -26,7 +26,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def calculate(left: Any, symbol: str, right: Any) -> int | float:
+def calculate(left: Value, symbol: str, right: Value) -> int | float:
     for value in (left, right):
         if type(value) not in (int, float) and not is_tensor(value):
             raise _not_a_number(value, symbol)
@@ -43,27 +43,31 @@ def calculate(left: Any, symbol: str, right: Any) -> int | float:
     return bounded(result)
 
 
-def bounded(number: Any) -> Any:
-    if abs(number) > MAX_INTEGER if isinstance(number, int) else not math.isfinite(number):
+def bounded(number: Value) -> Value:
+    fits = abs(number) <= MAX_INTEGER if isinstance(number, int) else math.isfinite(number)
+    if not fits:
         raise _too_large()
     return number
 
 
-def bounded_container(value: Any) -> Any:
+def bounded_container(value: Value) -> Value:
     """Refuse a tuple or mapping that holds too much, as `t = (t, t)` in a loop would."""
-    budget, level = MAX_ITEMS + len(value), [value]
-    for _ in range(16):
-        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
-        budget -= len(level)
-        level = [item for item in level if isinstance(item, tuple | dict)]
-        if not level:
+    budget = MAX_ITEMS + len(value)
+    containers = [value]
+    for _ in range(_DEEPEST):
+        items: list[Value] = []
+        for container in containers:
+            items += container.values() if isinstance(container, dict) else container
+        budget -= len(items)
+        containers = [item for item in items if isinstance(item, tuple | dict)]
+        if not containers:
             return value
-        if budget < sum(map(len, level)):
+        if budget < sum(map(len, containers)):
             break
     raise HNDLError("E_RESOURCE", "this tuple holds too many others", help="keep tuples small and shallow")
 
 
-def host_constant(name: str, value: Any, depth: int = 0) -> Any:
+def host_constant(name: str, value: Value, depth: int = 0) -> Value:
     """A Python value as a constant. NumPy's scalars and paths count; nothing that could run code does."""
     if getattr(value, "shape", None) == () and type(value).__module__ == "numpy":
         value = value.item()
@@ -82,11 +86,10 @@ def host_constant(name: str, value: Any, depth: int = 0) -> Any:
 
 
 def _too_large() -> HNDLError:
-    return HNDLError(
-        "E_RESOURCE", "this number is too large", help="integers go up to 2**63, and numbers must be finite"
-    )
+    remedy = "integers go up to 2**63, and numbers must be finite"
+    return HNDLError("E_RESOURCE", "this number is too large", help=remedy)
 
 
-def _not_a_number(value: Any, symbol: str) -> HNDLError:
+def _not_a_number(value: Value, symbol: str) -> HNDLError:
     remedy = 'in a loop, name="fc" already gives fc0, fc1, ...' if isinstance(value, str) else "write the values out"
     return HNDLError("E_ARGUMENT", f"{symbol} works on numbers, not on {describe(value)}", help=remedy)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
-from ..graph import Options, Site, Written
+from ..graph import NO_OPTIONS, Site, Written
 from ..limits import Limits
 from ..operator.arguments import BadValue
 from ..operator.declaration import Operator
@@ -22,7 +22,7 @@ from .mistakes.floats import Calculation, integer_remedy
 from .mistakes.other_libraries import keyword_meant
 from .options import READERS
 from .source import Source
-from .tensors import Tensor, describe, is_tensor
+from .tensors import Tensor, Value, describe, is_tensor
 
 _LITERAL = re.compile(r"""["'].*["']|[\d.]+(?:[eE]\d+)?""")
 _INTEGER_TYPES = (int, "pair", "triple", "ints")
@@ -32,32 +32,53 @@ class Passed(NamedTuple):
     """One thing between a call's parentheses."""
 
     keyword: str | None
-    value: Any
-    where: Written | None = None
+    value: Value
+    positions: range | None = None
+    """Which of the call's written arguments it is. It stands for several if they were gathered into a tuple."""
     calculation: Calculation | None = None
+
+    def place(self, site: Site) -> Written | None:
+        return site.place(self.positions) if self.positions else None
+
+
+class Ports(NamedTuple):
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    returns_tuple: bool
 
 
 class Binding:
-    """The outcome of matching. `problems` lists what is wrong; the rest holds whatever did fit."""
+    """The outcome of matching. `problems` lists what is wrong; the rest holds whatever did fit.
+
+    Attributes:
+        tensors: By port. The first port is missing if it is to get the current tensor.
+        args: With the defaults, but without those that are to be inferred.
+        written: The arguments that the call spells out.
+        positions: Where each port, argument and option is written. The site gets these too.
+        surplus: What to say about too many values by position.
+    """
 
     def __init__(
         self, operator: Operator, passed: list[Passed], site: Site, source: Source | None, limits: Limits
     ) -> None:
-        self.operator, self.source, self.limits = operator, source, limits
+        self._operator = operator
+        self._passed = passed
+        self._site = site
+        self._source = source
+        self._limits = limits
+        self._calculations: dict[str, Calculation] = {}
         self.problems: list[Diagnostic] = []
         self.tensors: dict[str, Tensor] = {}
-        self.args: dict[str, Any] = {}
+        self.args: dict[str, Value] = {}
         self.policy: str | None = None
-        self.options = Options()
+        self.options = NO_OPTIONS
         self.by_position: tuple[str, ...] = ()
         self.surplus: Surplus | None = None
-        self._parts: dict[str, Written] = {}
-        self._places = [item.where for item in passed if item.where]
-        self._calculations: dict[str, Calculation] = {}
-        self.site = Site(site.call, site.name, self._parts, site.statement, site.editable)
+        self.positions: dict[str, range] = {}
+        site.positions = self.positions
 
-        given = self._name_everything(passed)
-        self._ports(given)
+        given = self._name_everything()
+        self._take_tensors(given)
         policy = given.pop("policy", None)
         for name, value in given.items():
             if name in operator.args:
@@ -66,158 +87,212 @@ class Binding:
                 self._option(name, value)
             elif name != "name":
                 self._unknown_keyword(name, value, given)
-        self.written = tuple(name for name in operator.args if name in given)
+        self.written = tuple([name for name in operator.args if name in given])
         if policy is not None:
-            self._policy(policy)
+            self._apply_policy(policy)
         if not self.problems:
             self._complete()
 
     @cached_property
-    def ports(self) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-        """The call's inputs, its outputs, and whether it gives those as a tuple."""
-        operator, args = self.operator, self.args
-        return tuple(operator.input_ports(args)), tuple(operator.output_ports(args)), operator.returns_tuple(args)
+    def ports(self) -> Ports:
+        operator = self._operator
+        return Ports(
+            inputs=tuple(operator.input_ports(self.args)),
+            outputs=tuple(operator.output_ports(self.args)),
+            returns_tuple=operator.returns_tuple(self.args),
+        )
+
+    @cached_property
+    def tensor_indices(self) -> dict[str, int]:
+        """For each port, the index of its tensor among the things passed. Only for a call that passed no tuple."""
+        indices = {id(item.value): index for index, item in enumerate(self._passed)}
+        return {port: indices[id(tensor)] for port, tensor in self.tensors.items()}
 
     def _fail(
         self, code: str, message: str, remedy: str, span: Span | None, *changes: Edit, certain: bool = False
     ) -> None:
         kind = CertainFix if certain else Fix
         fixes = (kind(remedy, changes),) if changes else ()
-        self.problems.append(Diagnostic(code, message, span or self.site.call, help=remedy, fixes=fixes))
+        self.problems.append(Diagnostic(code, message, span or self._site.call, help=remedy, fixes=fixes))
 
     def _respell(self, message: str, name: str, better: str) -> None:
         """Put `better` in the place of a value. A variable stays, since other calls may pass other values in it."""
         span = self._value_span(name)
-        text = self.source.covered(span) if self.source and span else ""
+        text = self._text_at(span)
         if span and _LITERAL.fullmatch(text):
             self._fail("E_ARGUMENT", message, f"write {better}", span, Edit(span, better), certain=True)
+        elif text:
+            self._fail("E_ARGUMENT", message, f"make {shorten(text)} {better}", span)
         else:
-            self._fail("E_ARGUMENT", message, f"make {shorten(text)} {better}" if text else f"write {better}", span)
+            self._fail("E_ARGUMENT", message, f"write {better}", span)
 
     def _value_span(self, name: str) -> Span | None:
-        return self._parts[name].value if name in self._parts else None
+        place = self._site.place(self.positions[name]) if name in self.positions else None
+        return place.value if place else None
 
-    def _name_everything(self, passed: list[Passed]) -> dict[str, Any]:
-        """Give each positional value its name: leading tensors go to the ports, and the rest to arguments."""
-        operator, ports = self.operator, self.operator.pattern.inputs
-        positional = [item for item in passed if item.keyword is None]
-        first = positional[0].value if positional else None
-        if ports[0].variadic and isinstance(first, tuple | list) and first and all(map(is_tensor, first)):
-            positional[:1] = [Passed(None, tensor) for tensor in first]
-        leading = next((i for i, item in enumerate(positional) if not is_tensor(item.value)), len(positional))
-        tensors, values = positional[:leading], positional[leading:]
-        required = [f"{ports[0].name}{i}" for i in range(leading)] if ports[0].variadic else _required_ports(operator)
-        if leading > len(required):
-            self._too_many_tensors(tensors, len(required))
+    def _span_of(self, item: Passed) -> Span | None:
+        place = item.place(self._site)
+        return place.value if place else None
 
-        named = [*zip(required, tensors)]
-        keywords = [item.keyword for item in passed if item.keyword]
-        if operator.positional_rest:
-            if extra := values[len(operator.positional) :]:
-                named.append((operator.positional_rest, _gather(extra)))
-        elif len(values) > (most := room(operator, keywords)):
-            self._too_many_values(values, most, keywords, [name for name, _ in named])
-            values = values[:most]
-        named += zip(operator.positional, values)
-        self.by_position = tuple(name for name, _ in named if name in operator.args)
-        given: dict[str, Any] = {}
-        for name, item in (*named, *((item.keyword, item) for item in passed if item.keyword)):
+    def _text_at(self, span: Span | None) -> str:
+        return self._source.covered(span) if self._source and span else ""
+
+    def _removal(self, name: str) -> tuple[Edit, ...]:
+        if self._source is None:
+            return ()
+        return edits.set_arguments(self._source, self._site, {name: None}, self.tensors)
+
+    def _name_everything(self) -> dict[str, Value]:
+        """All that the call passes, by the name of its port, argument or option."""
+        named = self._name_positional_values()
+        self.by_position = tuple([name for name, _ in named if name in self._operator.args])
+        named += [(item.keyword, item) for item in self._passed if item.keyword]
+        given: dict[str, Value] = {}
+        for name, item in named:
             if name in given:
-                self._fail("E_ARGUMENT", f"{name} is given twice, by position and by keyword", "keep one", _span(item))
+                message = f"{name} is given twice, by position and by keyword"
+                self._fail("E_ARGUMENT", message, "keep one", self._span_of(item))
             given[name] = item.value
-            if item.where:
-                self._parts[name] = item.where
+            if item.positions:
+                self.positions[name] = item.positions
             if item.calculation:
                 self._calculations[name] = item.calculation
         return given
 
-    def _text(self, item: Passed) -> str:
-        return self.source.covered(item.where.value) if self.source and item.where else ""
+    def _name_positional_values(self) -> list[tuple[str, Passed]]:
+        """Leading tensors go to the ports, and the rest to the arguments."""
+        operator = self._operator
+        first_port = operator.pattern.inputs[0]
+        positional = [item for item in self._passed if item.keyword is None]
+        if first_port.variadic and positional and _is_tuple_of_tensors(positional[0].value):
+            positional[:1] = [Passed(None, tensor) for tensor in positional[0].value]
+        leading = next((index for index, item in enumerate(positional) if not is_tensor(item.value)), len(positional))
+        tensors = positional[:leading]
+        values = positional[leading:]
+
+        ports = _required_ports(operator)
+        if first_port.variadic:
+            ports = [f"{first_port.name}{index}" for index in range(leading)]
+        if len(tensors) > len(ports):
+            self._too_many_tensors(tensors, len(ports))
+        named = list(zip(ports, tensors))
+
+        keywords = [item.keyword for item in self._passed if item.keyword]
+        if operator.positional_rest:
+            if rest := values[len(operator.positional) :]:
+                named.append((operator.positional_rest, _gather(rest)))
+        elif len(values) > (most := room(operator, keywords)):
+            self._too_many_values(values, most, keywords, bound_ports=[name for name, _ in named])
+            values = values[:most]
+        return [*named, *zip(operator.positional, values)]
 
     def _too_many_tensors(self, tensors: list[Passed], most: int) -> None:
-        operator, extra = self.operator, tensors[most:]
-        message = f"{operator.alias} takes {count(most, 'tensor')} by position, but gets {len(tensors)}"
+        operator = self._operator
+        extra = tensors[most:]
         optional = [port.name for port in operator.pattern.inputs if port.optional]
-        kept, last = _span(tensors[most - 1]), _span(extra[-1])
-        changes: list[Edit] = []
-        if most == 1 and all(item.value is tensors[0].value for item in extra):
-            once = f"pass it once, or again as {optional[0]}=" if len(extra) <= len(optional) else "pass it once"
-            remedy = "; ".join(filter(None, (once, operator.hints.get("*"))))
-            changes += [Edit(last._replace(line=kept.end_line, column=kept.end_column), "")] if kept and last else []
+        changes = []
+        if most == 1 and all(item.value is tensors[0].value for item in extra):  # as in attention(h, h, h)
+            remedy = "pass it once"
+            if len(extra) <= len(optional):
+                remedy += f", or again as {optional[0]}="
+            if hint := operator.hints.get("*"):
+                remedy += f"; {hint}"
+            kept = self._span_of(tensors[0])
+            last = self._span_of(extra[-1])
+            if kept and last:
+                changes.append(Edit(last._replace(line=kept.end_line, column=kept.end_column), ""))
         elif len(extra) <= len(optional):
             remedy = f"pass {listing([f'{name}=' for name in optional], 'or')} by keyword, after the arguments"
         else:
             remedy = operator.hints.get("*", "join tensors with concat or add first")
-        self._fail("E_BINDING", message, remedy, _span(extra[0]), *changes)
+        message = f"{operator.alias} takes {count(most, 'tensor')} by position, but gets {len(tensors)}"
+        self._fail("E_BINDING", message, remedy, self._span_of(extra[0]), *changes)
 
-    def _too_many_values(self, values: list[Passed], most: int, keywords: list[str], bound: list[str]) -> None:
-        operator = self.operator
+    def _too_many_values(self, values: list[Passed], most: int, keywords: list[str], bound_ports: list[str]) -> None:
+        operator = self._operator
         if late := next((item for item in values if is_tensor(item.value)), None):
-            self._late_tensor(late, values, [*keywords, *bound])
+            self._late_tensor(late, is_last=late is values[-1], taken=[*keywords, *bound_ports])
             return
         message = f"{operator.alias} takes {count(most, 'value')} by position, not {len(values)}"
         if most < len(operator.positional):
             message = f"{operator.alias} gets {operator.positional[most]} twice, by position and by keyword"
-        problem = Diagnostic("E_ARGUMENT", message, _span(values[most]) or self.site.call)
-        self.surplus = Surplus(
-            operator, [item.value for item in values], list(map(_span, values)), keywords, self.source, problem
-        )
+        spans = [self._span_of(item) for item in values]
+        problem = Diagnostic("E_ARGUMENT", message, spans[most] or self._site.call)
+        self.surplus = Surplus(operator, [item.value for item in values], spans, keywords, self._source, problem)
         self.problems.append(problem)
 
-    def _late_tensor(self, late: Passed, values: list[Passed], bound: list[str]) -> None:
-        alias, (first, *others) = self.operator.alias, self.operator.pattern.inputs
-        text, span, free = self._text(late), _span(late), [port for port in others if port.name not in bound]
-        remedy = f"put it first, as in {alias}({text if text.isidentifier() else 'h'}, ...)"
-        port = next((port for port in free if port.name in text), free[0] if free else None)
+    def _late_tensor(self, late: Passed, *, is_last: bool, taken: list[str]) -> None:
+        """A tensor after the arguments is either the first input, or another that lacks its keyword."""
+        first, *others = self._operator.pattern.inputs
+        span = self._span_of(late)
+        text = self._text_at(span)
+        free = [port for port in others if port.name not in taken]
+        likely = [port for port in free if port.name in text] or free
+
+        remedy = f"put it first, as in {self._operator.alias}({text if text.isidentifier() else 'h'}, ...)"
         changes = []
-        if port and (port.name in text or first.name in bound or not port.optional):
-            remedy = f"pass it by keyword: {port.name}={shorten(text) or '...'}"
-            changes = [Edit(span, f"{port.name}={text}")] if span and late is values[-1] else []
-        elif port:
-            remedy += f", or pass it as {port.name}="
+        if likely:
+            port = likely[0]
+            if port.name in text or first.name in taken or not port.optional:
+                remedy = f"pass it by keyword: {port.name}={shorten(text) or '...'}"
+                if span and is_last:
+                    changes.append(Edit(span, f"{port.name}={text}"))
+            else:
+                remedy += f", or pass it as {port.name}="
         self._fail("E_BINDING", "a tensor follows the arguments", remedy, span, *changes)
 
-    def _ports(self, given: dict[str, Any]) -> None:
-        """Take the tensors out of `given`. The first port may stay unbound, for the current tensor."""
-        operator, first = self.operator, self.operator.pattern.inputs[0]
-        names, required = [port.name for port in operator.pattern.inputs], _required_ports(operator)
-        if first.variadic:
-            numbered = [name for name in given if re.fullmatch(rf"{first.name}\d+", name)]
-            number = max(len({*numbered, f"{first.name}0"}), int(operator.args["input_count"].min or 1))
-            names = required = [f"{first.name}{index}" for index in range(number)]
-            if given.setdefault("input_count", number) != number:
-                message = f"input_count is {describe(given['input_count'])}, but the call has {number} tensors"
-                self._fail("E_ARGUMENT", message, "leave it out: the call sets it", self._value_span("input_count"))
-        missing = [name for name in required[1:] if name not in given]
-        for name in names:
+    def _take_tensors(self, given: dict[str, Value]) -> None:
+        """Move the tensors from `given` to `tensors`. The first port may stay unbound, for the current tensor."""
+        operator = self._operator
+        if operator.pattern.inputs[0].variadic:
+            ports = required = self._numbered_ports(given)
+        else:
+            ports = [port.name for port in operator.pattern.inputs]
+            required = _required_ports(operator)
+        lacks_a_tensor = any(name not in given for name in required[1:])
+
+        for name in ports:
             value = given.pop(name, None)
             if is_tensor(value):
                 self.tensors[name] = value
-            elif value is not None or (name in required and name in self._parts):
-                remedy = (
-                    "unpack it first: a, b = ..." if isinstance(value, tuple) else "pass an input or a layer's result"
-                )
-                self._fail(
-                    "E_BINDING", f"{name} must be a tensor, not {describe(value)}", remedy, self._value_span(name)
-                )
-        if missing and not any(map(is_tensor, given.values())) and not self.problems:
-            texts = [
-                self.source.covered(span) for name in self.tensors if self.source and (span := self._value_span(name))
-            ]
-            others = texts if len(texts) == len(required) - 1 else required[1:]
-            keywords = ", ".join(f"{port}={text}" for port, text in zip(required[1:], others))
-            remedy = (
-                f"name them all, {operator.alias}({', '.join(['h', *others])}), "
-                f"or let the current tensor be the first: {operator.alias}({keywords})"
-            )
-            message = f"{operator.alias} needs {len(required)} tensors, but gets {len(self.tensors) or 'none'}"
-            spans = [(port, self._value_span(name)) for port, name in zip(required[1:], self.tensors)]
-            self._fail(
-                "E_BINDING", message, remedy, None, *(Edit(s, f"{p}={t}") for (p, s), t in zip(spans, texts) if s)
-            )
+            elif value is not None or (name in required and name in self.positions):
+                remedy = "pass an input or a layer's result"
+                if isinstance(value, tuple):
+                    remedy = "unpack it first: a, b = ..."
+                message = f"{name} must be a tensor, not {describe(value)}"
+                self._fail("E_BINDING", message, remedy, self._value_span(name))
+        # A tensor under a wrong keyword gets a better message later.
+        if lacks_a_tensor and not self.problems and not any(map(is_tensor, given.values())):
+            self._too_few_tensors(required)
 
-    def _argument(self, name: str, value: Any) -> None:
-        arg, span = self.operator.args[name], self._value_span(name)
+    def _numbered_ports(self, given: dict[str, Value]) -> list[str]:
+        """The ports of a call of a variadic operator. This also sets `input_count`."""
+        stem = self._operator.pattern.inputs[0].name
+        numbered = {name for name in given if re.fullmatch(rf"{stem}\d+", name)}
+        number = max(len(numbered | {f"{stem}0"}), int(self._operator.args["input_count"].min or 1))
+        if given.setdefault("input_count", number) != number:
+            message = f"input_count is {describe(given['input_count'])}, but the call has {number} tensors"
+            self._fail("E_ARGUMENT", message, "leave it out: the call sets it", self._value_span("input_count"))
+        return [f"{stem}{index}" for index in range(number)]
+
+    def _too_few_tensors(self, required: list[str]) -> None:
+        """As in `add(h)`, which probably means the current tensor and `h`."""
+        alias = self._operator.alias
+        later_ports = required[1:]
+        spans = [span for name in self.tensors if (span := self._value_span(name))]
+        texts = [self._text_at(span) for span in spans]
+        shown = texts if len(texts) == len(later_ports) else later_ports
+        keywords = ", ".join(f"{port}={text}" for port, text in zip(later_ports, shown))
+        remedy = (
+            f"name them all, {alias}({', '.join(['h', *shown])}), "
+            f"or let the current tensor be the first: {alias}({keywords})"
+        )
+        message = f"{alias} needs {len(required)} tensors, but gets {len(self.tensors) or 'none'}"
+        changes = [Edit(span, f"{port}={text}") for port, span, text in zip(later_ports, spans, texts)]
+        self._fail("E_BINDING", message, remedy, None, *changes)
+
+    def _argument(self, name: str, value: Value) -> None:
+        arg = self._operator.args[name]
         if value is None and arg.inferable:
             return
         try:
@@ -226,55 +301,63 @@ class Binding:
             self._bad_value(name, value, error)
             return
         for number in value if isinstance(value, tuple) else (value,):
-            if type(number) is int and abs(number) > self.limits.max_dimension:
-                error_at = span or self.site.call
-                self.problems += self.limits.exceeded(
-                    "max_dimension", f"{name} is {describe(number)}", error_at
+            if type(number) is int and abs(number) > self._limits.max_dimension:
+                span = self._value_span(name) or self._site.call
+                self.problems += self._limits.exceeded(
+                    "max_dimension", f"{name} is {describe(number)}", span
                 ).diagnostics
                 break
 
-    def _bad_value(self, name: str, value: Any, error: BadValue) -> None:
-        operator, span = self.operator, self._value_span(name)
+    def _bad_value(self, name: str, value: Value, error: BadValue) -> None:
+        operator = self._operator
         arg = operator.args[name]
+        span = self._value_span(name)
         message = f"{name} of {operator.alias} must be {error.expected}, not {describe(value)}"
         wants_integers = arg.type in _INTEGER_TYPES
-        if wants_integers and name in self._calculations and self.source and span:
-            remedy, better = integer_remedy(self.source.covered(span), value, self._calculations[name])
+        if wants_integers and name in self._calculations and span:
+            remedy, better = integer_remedy(self._text_at(span), value, self._calculations[name])
             fixes = (Fix(f"write {shorten(better)}", (Edit(span, better),)),) if better else ()
             self.problems.append(Diagnostic("E_ARGUMENT", message, span, help=remedy, fixes=fixes))
         elif error.better:
             self._respell(message, name, error.better)
         elif is_tensor(value):
             self._fail("E_BINDING", message, f"tensors come first, as in {operator.alias}(h, ...)", span)
-        elif arg.inferable and value in (-1, 0) and self.source:
-            removal = edits.set_arguments(self.source, self.site, {name: None}, self.tensors)
-            self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *removal)
+        elif arg.inferable and value in (-1, 0) and self._source:
+            self._fail("E_ARGUMENT", message, f"leave {name} out to have it inferred", span, *self._removal(name))
         elif wants_integers and isinstance(value, tuple) and float in map(type, value):
             self._fail("E_ARGUMENT", message, "calculate each size from integers, and divide with //", span)
         else:
-            remedy = f"{'write one of those; ' if arg.choices else ''}{name}: {arg.help}"
+            remedy = f"{name}: {arg.help}"
+            if arg.choices:
+                remedy = f"write one of those; {remedy}"
             self._fail("E_ARGUMENT", message, operator.hints.get(f"{name}=", remedy), span)
 
-    def _option(self, name: str, value: Any) -> None:
+    def _option(self, name: str, value: Value) -> None:
         try:
             self.options = self.options._replace(**{name: READERS[name](value)})
         except HNDLError as error:
-            self.problems.append(replace(error.diagnostics[0], span=self._value_span(name) or self.site.call))
+            self.problems.append(replace(error.diagnostics[0], span=self._value_span(name) or self._site.call))
 
-    def _unknown_keyword(self, name: str, value: Any, given: Mapping[str, Any]) -> None:
-        remedy, better = keyword_meant(name, value, self.operator, given)
-        span = self._parts[name].keyword if name in self._parts else None
-        changes: tuple[Edit, ...] = (Edit(span, better),) if span and better else ()
-        if better == "" and self.source:
-            changes = edits.drop_keyword(self.site, self._places, name)
-            if name == "activation" and value not in (None, "linear"):
-                changes = (*changes, *edits.append_call(self.site, value)) if str(value).isidentifier() else ()
-        message = f"{self.operator.alias} has no argument {name}"
+    def _unknown_keyword(self, name: str, value: Value, given: Mapping[str, Value]) -> None:
+        site = self._site
+        # `better` is the keyword that was meant, or empty if the argument should go, or `None` if nobody knows.
+        remedy, better = keyword_meant(name, value, self._operator, given)
+        place = site.place(self.positions[name]) if name in self.positions else None
+        span = place.keyword if place else None
+        changes: tuple[Edit, ...] = ()
+        if better and span:
+            changes = (Edit(span, better),)
+        elif better == "" and self._source:
+            places = [place for item in self._passed if (place := item.place(site))]
+            changes = edits.drop_keyword(site, places, name)
+            if name == "activation" and value not in (None, "linear"):  # Keras's way to add a layer
+                changes = (*changes, *edits.append_call(site, value)) if str(value).isidentifier() else ()
         certain = bool(better) or name != "activation"  # which becomes a call that may not exist
+        message = f"{self._operator.alias} has no argument {name}"
         self._fail("E_ARGUMENT", message, remedy, span, *changes, certain=certain)
 
-    def _policy(self, name: Any) -> None:
-        operator = self.operator
+    def _apply_policy(self, name: Value) -> None:
+        operator = self._operator
         if not isinstance(name, str) or name not in operator.policies:
             message = f"{operator.alias} has no policy {describe(name)}"
             if meant := closest(str(name), operator.policies):
@@ -286,19 +369,18 @@ class Binding:
         self.policy = name
         for argument, value in operator.policies[name].requires.items():
             arg = operator.args[argument]
-            if self.args.setdefault(argument, arg.convert(value)) != arg.convert(value):
+            required = arg.convert(value)
+            if self.args.setdefault(argument, required) != required:
                 message = (
                     f"the policy {name} sets {argument}={literal(value)}, "
                     f"but the call has {argument}={arg.show(self.args[argument])}"
                 )
-                removal = (
-                    edits.set_arguments(self.source, self.site, {argument: None}, self.tensors) if self.source else ()
-                )
                 remedy = f"remove {argument}, or drop the policy and write its arguments out"
-                self._fail("E_POLICY_CONFLICT", message, remedy, self._value_span(argument), *removal)
+                self._fail("E_POLICY_CONFLICT", message, remedy, self._value_span(argument), *self._removal(argument))
 
     def _complete(self) -> None:
-        operator = self.operator
+        """Check for missing arguments, add the defaults, and let the operator validate the whole."""
+        operator = self._operator
         for name, arg in operator.args.items():
             if name not in self.args and arg.required:
                 policies = [f'policy="{key}"' for key, policy in operator.policies.items() if name in policy.requires]
@@ -306,22 +388,24 @@ class Binding:
                 self._fail("E_ARGUMENT", f"{operator.alias} needs {name}: {arg.describe()}", remedy, None)
         self.args = {**operator.defaults, **self.args}
         if not self.problems and (problem := operator.objection(self.args)):
-            marked = [name for name in self.written if re.search(rf"\b{name}\b", problem.message)]
-            self.problems.append(replace(problem, span=(marked and self._value_span(marked[0])) or self.site.call))
+            mentioned = [name for name in self.written if re.search(rf"\b{name}\b", problem.message)]
+            span = self._value_span(mentioned[0]) if mentioned else None
+            self.problems.append(replace(problem, span=span or self._site.call))
 
 
 def _required_ports(operator: Operator) -> list[str]:
     return [port.name for port in operator.pattern.inputs if not port.optional]
 
 
-def _span(item: Passed) -> Span | None:
-    return item.where.value if item.where else None
+def _is_tuple_of_tensors(value: Value) -> bool:
+    return isinstance(value, tuple | list) and len(value) > 0 and all(map(is_tensor, value))
 
 
 def _gather(items: list[Passed]) -> Passed:
     """Leftover positional values as one tuple; `reshape((4, 8))` is taken as `reshape(4, 8)`."""
     if len(items) == 1 and isinstance(items[0].value, tuple | list):
         return items[0]
-    first, last = _span(items[0]), _span(items[-1])
-    where = Written(first._replace(end_line=last.end_line, end_column=last.end_column)) if first and last else None
-    return Passed(None, tuple(item.value for item in items), where)
+    first = items[0].positions
+    last = items[-1].positions
+    positions = range(first.start, last.stop) if first and last else None
+    return Passed(None, tuple(item.value for item in items), positions)

@@ -7,9 +7,8 @@ parameter's name and where the body puts it nearly always can; a call that they 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
@@ -19,7 +18,7 @@ from ..text import count, listing
 from . import syntax_tree as s
 from .expressions import Environment
 from .mistakes.extra_arguments import room
-from .tensors import UNKNOWN, describe, is_tensor
+from .tensors import UNKNOWN, Value, describe, is_tensor
 
 REQUIRED = object()
 _TENSOR_NAMES = ("h", "x")
@@ -39,8 +38,8 @@ class Use(enum.IntEnum):
 @dataclass(eq=False)
 class Block:
     name: str
-    parameters: dict[str, Any]
-    body: list[s.Statement]
+    parameters: dict[str, Value]
+    body: Sequence[s.Statement]
     environment: Environment
     local: frozenset[str]
     broken: bool
@@ -55,17 +54,20 @@ class Binder:
         self.registry = registry
         self._uses: dict[tuple[int, str], Use] = {}
 
-    def wants_current(self, block: Block, positional: list[Any], keywords: dict[str, Any]) -> Use | None:
+    def wants_current(self, block: Block, positional: list[Value], keywords: dict[str, Value]) -> Use | None:
         """`TENSOR` if the first parameter gets the current tensor, or `UNCLEAR` if it does for want of a value."""
         names = list(block.parameters)
         if not names or block.parameters[names[0]] is not REQUIRED or names[0] in keywords:
             return None
         if positional and (positional[0] is UNKNOWN or _holds_tensor(positional[0])):
             return None
-        first, use = names[0], self._use(block, names[0])
+        first = names[0]
+        use = self._use(block, first)
         if use is Use.TENSOR or (first in _TENSOR_NAMES and use is not Use.VALUE):
             return Use.TENSOR
-        plain, shifted = (not _misfit(block, len(positional) + extra, keywords) for extra in (0, 1))
+        # Whether the call fits as it is written, and whether it does with the current tensor in front.
+        plain = not _misfit(block, len(positional), keywords)
+        shifted = not _misfit(block, len(positional) + 1, keywords)
         if use is Use.VALUE:  # but h / 2 is a mistake about a tensor, and has its own message
             return Use.TENSOR if first in _TENSOR_NAMES and shifted else None
         if plain and shifted:
@@ -79,7 +81,9 @@ class Binder:
             return use if shifted else None
         return None if plain and use is Use.PROBABLE else Use.TENSOR
 
-    def bind(self, block: Block, positional: list[Any], keywords: dict[str, Any], implicit: bool) -> dict[str, Any]:
+    def bind(
+        self, block: Block, positional: list[Value], keywords: dict[str, Value], implicit: bool
+    ) -> dict[str, Value]:
         """The parameters' values. `implicit` says that the first of `positional` is the current tensor."""
         names = list(block.parameters)
         if problem := _misfit(block, len(positional), keywords, implicit):
@@ -96,7 +100,7 @@ class Binder:
             self._uses[key] = max(self._in_body(block, block.body, {name}), default=Use.UNREAD)
         return self._uses[key]
 
-    def _in_body(self, block: Block, body: list[s.Statement], names: set[str]) -> Iterator[Use]:
+    def _in_body(self, block: Block, body: Sequence[s.Statement], names: set[str]) -> Iterator[Use]:
         """`names` are those that hold the parameter's value so far."""
         for statement in body:
             match statement.node:
@@ -148,23 +152,27 @@ class Binder:
     def _place(self, block: Block, call: s.Call, index: int) -> Use:
         """What must stand at one position of a call."""
         name = call.callee.name if isinstance(call.callee, s.Name) else ""
-        keyword, owner = call.arguments[index][0], block.environment.owner(name)
         if name == "range" or name in INITIALIZERS:
             return Use.VALUE
-        if owner and isinstance(inner := owner.values.get(name), Block):
-            parameters, positional = list(inner.parameters), [v for key, v in call.arguments if key is None]
-            if keyword:
-                use = self._use(inner, keyword.name) if keyword.name in parameters else Use.VALUE
-            elif index == 0 and parameters and len(positional) == len(parameters):
-                use = Use.TENSOR if parameters[0] in _TENSOR_NAMES else self._use(inner, parameters[0])
-            else:  # it may be for this parameter or, after the current tensor, for the next
-                uses = {self._use(inner, parameter) for parameter in parameters[index : index + 2]}
-                use = uses.pop() if len(uses) == 1 else Use.UNCLEAR
-            return use or Use.UNCLEAR
+        owner = block.environment.owner(name)
+        callee = owner.values.get(name) if owner else None
+        if isinstance(callee, Block):
+            return self._place_in_block(callee, call, index) or Use.UNCLEAR
         try:
             return _place_in(self.registry[name], call, index) if name in self.registry else Use.UNCLEAR
         except HNDLError:  # the operator's file is broken, which its call will report
             return Use.UNCLEAR
+
+    def _place_in_block(self, callee: Block, call: s.Call, index: int) -> Use:
+        parameters = list(callee.parameters)
+        if keyword := call.arguments[index][0]:
+            return self._use(callee, keyword.name) if keyword.name in parameters else Use.VALUE
+        positional = [value for key, value in call.arguments if key is None]
+        if index == 0 and parameters and len(positional) == len(parameters):
+            return Use.TENSOR if parameters[0] in _TENSOR_NAMES else self._use(callee, parameters[0])
+        # It may be for this parameter or, after the current tensor, for the next.
+        uses = {self._use(callee, parameter) for parameter in parameters[index : index + 2]}
+        return uses.pop() if len(uses) == 1 else Use.UNCLEAR
 
 
 def _place_in(operator: Operator, call: s.Call, index: int) -> Use:
@@ -192,19 +200,22 @@ def _place_in(operator: Operator, call: s.Call, index: int) -> Use:
     return Use.VALUE if lacking and "policy" not in keywords else Use.UNCLEAR
 
 
-def _holds_tensor(value: Any) -> bool:
+def _holds_tensor(value: Value) -> bool:
     return is_tensor(value) or (type(value) is tuple and any(map(is_tensor, value)))
 
 
-def _misfit(block: Block, positional: int, keywords: dict[str, Any], implicit: bool = False) -> str:
+def _misfit(block: Block, positional: int, keywords: dict[str, Value], implicit: bool = False) -> str:
     """Why this many values by position, and these keywords, do not fit."""
     names = list(block.parameters)
     if positional > len(names):
-        return f"gets {count(positional - implicit, 'value')}, too many"
+        written = positional - 1 if implicit else positional
+        return f"gets {count(written, 'value')}, too many"
     if positional == len(names) and not keywords:
         return ""
     for key in keywords:
-        if key in names[:positional] or key not in names:
-            return f"gets {key} twice" if key in names else f"has no parameter {key}"
+        if key not in names:
+            return f"has no parameter {key}"
+        if key in names[:positional]:
+            return f"gets {key} twice"
     missing = [key for key in names[positional:] if block.parameters[key] is REQUIRED and key not in keywords]
     return f"needs {listing(missing)}" if missing else ""

@@ -9,9 +9,10 @@ import inspect
 import linecache
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from inspect import Parameter
+from types import FrameType
 
 from ..errors import HNDLError, Span
 from ..graph import Contract, Graph, Site
@@ -22,8 +23,9 @@ from ..registry import Registry
 from ..text import did_you_mean, listing
 from .binding import Passed
 from .builder import GraphBuilder
+from .finishing import finish
 from .options import initializer
-from .tensors import describe, is_tensor
+from .tensors import Value, describe, is_tensor
 
 _active: contextvars.ContextVar[GraphBuilder | None] = contextvars.ContextVar("hndl_capture", default=None)
 
@@ -39,7 +41,7 @@ class Ops:
     ('B', 64)
     """
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Value]:
         builder = _active.get()
         registry = builder.registry if builder else Registry.builtins()
         if name in INITIALIZERS:
@@ -66,7 +68,7 @@ class Ops:
 ops = Ops()
 
 
-def capture(function: Callable[..., Any], contract: Contract, registry: Registry, limits: Limits) -> Graph:
+def capture(function: Callable[..., Value], contract: Contract, registry: Registry, limits: Limits) -> Graph:
     """Call `function` once with stand-ins for its inputs, and return what it described."""
     builder = GraphBuilder(contract, registry, limits)
     args, kwargs = _inputs_for(function, builder.inputs)
@@ -82,15 +84,23 @@ def capture(function: Callable[..., Any], contract: Contract, registry: Registry
             raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
         raise
     names = list(contract.outputs)
-    if isinstance(result, tuple | list) and len(result) == len(names) > 1:
-        result = dict(zip(names, result))
-    values = dict(result) if isinstance(result, Mapping) else {} if result is None else {names[0]: result}
+    values = _by_output_name(result, names)
     if extra := [key for key in values if key not in names]:
         remedy = f"name each output in output_shape, as in output_shape={{{extra[0]!r}: None}}"
         raise HNDLError("E_OUTPUT", f"the function returns {listing(extra)}, which output_shape lacks", help=remedy)
     _check_owner(values.values(), builder)
     last = builder.graph.calls[-1].site if builder.graph.calls else None
-    return builder.finish({**builder.inputs, **values}, {}, last.call if last else None)
+    return finish(builder, {**builder.inputs, **values}, {}, last.call if last else None)
+
+
+def _by_output_name(result: Value, names: list[str]) -> dict[str, Value]:
+    if result is None:
+        return {}
+    if isinstance(result, Mapping):
+        return dict(result)
+    if isinstance(result, tuple | list) and len(result) == len(names) > 1:
+        return dict(zip(names, result))
+    return {names[0]: result}
 
 
 @contextlib.contextmanager
@@ -102,7 +112,7 @@ def _capturing(builder: GraphBuilder) -> Iterator[None]:
         _active.reset(token)
 
 
-def _inputs_for(function: Any, inputs: Mapping[str, Any]) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+def _inputs_for(function: object, inputs: Mapping[str, Value]) -> tuple[tuple[Value, ...], Mapping[str, Value]]:
     """Pass the inputs by name if the function knows their names, else by position, else not at all."""
     if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         remedy = "pass a plain function that calls ops; config text goes to resolve"
@@ -110,7 +120,7 @@ def _inputs_for(function: Any, inputs: Mapping[str, Any]) -> tuple[tuple[Any, ..
     signature = inspect.signature(function)
     # Some names right and some wrong would send tensors to the wrong parameters by position.
     misplaced = any(name in inputs and name != port for name, port in zip(signature.parameters, inputs))
-    ways: list[tuple[tuple[Any, ...], Mapping[str, Any]]] = [((), inputs), (tuple(inputs.values()), {}), ((), {})]
+    ways: list[tuple[tuple[Value, ...], Mapping[str, Value]]] = [((), inputs), (tuple(inputs.values()), {}), ((), {})]
     for args, kwargs in ways[:1] if misplaced else ways:
         with contextlib.suppress(TypeError):
             signature.bind(*args, **kwargs)
@@ -129,7 +139,7 @@ def _builder(name: str) -> GraphBuilder:
     return builder
 
 
-def _check_owner(values: Any, builder: GraphBuilder) -> None:
+def _check_owner(values: Iterable[Value], builder: GraphBuilder) -> None:
     for value in values:
         for item in value if isinstance(value, tuple | list) else (value,):
             if is_tensor(item) and item.owner is not builder:
@@ -138,14 +148,15 @@ def _check_owner(values: Any, builder: GraphBuilder) -> None:
 
 
 @functools.lru_cache(maxsize=512)
-def _function(alias: str, operator: Operator | None) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        builder, span = _builder(alias), _caller()
+def _function(alias: str, operator: Operator | None) -> Callable[..., Value]:
+    def call(*args: Value, **kwargs: Value) -> Value:
+        builder = _builder(alias)
         _check_owner((*args, *kwargs.values()), builder)
         passed = [Passed(None, value) for value in args] + [Passed(key, value) for key, value in kwargs.items()]
-        return builder.call(alias, passed, Site(span, span))
+        return builder.call(alias, passed, Site(_caller()))
 
-    call.__name__, call.__qualname__ = alias, f"ops.{alias}"
+    call.__name__ = alias
+    call.__qualname__ = f"ops.{alias}"
     if operator:
         arguments = "\n".join(f"    {name}: {arg.help}" for name, arg in operator.args.items())
         sections = (operator.summary, f"{operator.signature}\n{operator.pattern.text}", operator.doc)
@@ -156,36 +167,35 @@ def _function(alias: str, operator: Operator | None) -> Callable[..., Any]:
 
 def _signature(operator: Operator) -> inspect.Signature:
     """The call with its tensors left to the current one. Tensors may also be passed in front of the arguments."""
-    parameter, found, optional = inspect.Parameter, [], False
+    parameters = []
+    optional = False  # Python allows no required parameter after an optional one
     for name in operator.positional:
         optional = optional or not operator.args[name].required
-        default = operator.defaults.get(name) if optional else parameter.empty
-        found.append(parameter(name, parameter.POSITIONAL_OR_KEYWORD, default=default))
+        default = operator.defaults.get(name) if optional else Parameter.empty
+        parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default))
     first = operator.pattern.inputs[0]
     if rest := operator.positional_rest or (first.variadic and first.name):
-        found.append(parameter(rest, parameter.VAR_POSITIONAL))
+        parameters.append(Parameter(rest, Parameter.VAR_POSITIONAL))
     for name in (*operator.args, *(port.name for port in operator.pattern.inputs), *OPTIONS):
         if name not in (*operator.positional, rest, "input_count"):
-            default = (
-                parameter.empty
-                if name in operator.args and operator.args[name].required
-                else operator.defaults.get(name)
-            )
-            found.append(parameter(name, parameter.KEYWORD_ONLY, default=default))
-    return inspect.Signature(found)
+            required = name in operator.args and operator.args[name].required
+            default = Parameter.empty if required else operator.defaults.get(name)
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+    return inspect.Signature(parameters)
 
 
-def _in_library(frame: Any) -> bool:
+def _in_library(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("hndl", "torch")
 
 
 def _caller() -> Span:
-    frame: Any = sys._getframe()
+    """The line of the user's code that called into HNDL."""
+    frame = sys._getframe()
     while frame.f_back and _in_library(frame):
         frame = frame.f_back
     return _span(frame)
 
 
-def _span(frame: Any) -> Span:
+def _span(frame: FrameType) -> Span:
     text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).rstrip()
     return Span(frame.f_lineno, len(text) - len(text.lstrip()) + 1, frame.f_lineno, len(text) + 1, text)

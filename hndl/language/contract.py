@@ -1,12 +1,12 @@
-"""Check what the host declares: shapes, dtypes and constants."""
+"""Check what the caller declares: shapes, dtypes and constants."""
 
 from __future__ import annotations
 
 import numbers
 import re
 import unicodedata
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from ..errors import HNDLError
 from ..graph import Contract
@@ -19,6 +19,13 @@ from ..text import did_you_mean, listing, shorten
 from ..values import COMPUTE_DTYPES, brief, dtype_name
 from . import venues
 from .arithmetic import host_constant
+from .tensors import Value
+
+ShapeArgument: TypeAlias = Sequence[int | str | None] | Mapping[str, Sequence[int | str | None] | None] | None
+"""A shape as callers write it, such as `("B", 3, "H", None)` or `"B,3,32,32"`, or several shapes by name."""
+
+DTypeArgument: TypeAlias = object
+"""A dtype's name, a `torch.dtype`, or for inputs a mapping of those by name. PyTorch may not be imported here."""
 
 _OPEN = ("?", "_", "None", "none")
 _LEAVE_OPEN = "to leave an axis open, write ? in a flag or None in Python"
@@ -26,9 +33,14 @@ _FORM = venues.BATCH_FIRST.python
 
 
 def make_contract(
-    input_shape: Any, output_shape: Any, dtype: Any, input_dtype: Any, registry: Registry, limits: Limits,
+    input_shape: ShapeArgument,
+    output_shape: ShapeArgument,
+    dtype: DTypeArgument,
+    input_dtype: DTypeArgument,
+    registry: Registry,
+    limits: Limits,
     output_dtype: Mapping[str, str] | None = None,
-) -> Contract:  # fmt: skip
+) -> Contract:
     compute = dtype_name("float32" if dtype is None else dtype, COMPUTE_DTYPES)
     inputs = _ports("input_shape", "x", input_shape, registry, limits)
     outputs = _ports("output_shape", "out", output_shape, registry, limits)
@@ -42,19 +54,26 @@ def make_contract(
         written = dtypes.get(name)
         default = None if shape is None else compute  # an input left undeclared takes what its first reader needs
         input_dtypes[name] = default if written is None else dtype_name(written, what="input_dtype")
-        inputs[name] = (Dim.named("B"), *shape[1:]) if shape and shape[0] is None else shape
+        if shape and shape[0] is None:
+            inputs[name] = (Dim.named("B"), *shape[1:])
 
+    contract = Contract(inputs, input_dtypes, outputs, compute, dict(output_dtype or {}))
     if None not in inputs.values():
-        free = [size.name for shape in inputs.values() for size in shape or () if isinstance(size, Dim) and size.name]
-        for name, shape in (*inputs.items(), *outputs.items()):
-            if strangers := [axis for axis in names_in(*shape or ()) if axis not in free]:
-                message = f"the shape of {name}, {format_shape(shape)}, uses {strangers[0]}, which is no input's axis"
-                remedy = f"the free axes are {listing(list(dict.fromkeys(free)))}; {_LEAVE_OPEN}"
-                raise HNDLError("E_SCHEMA", message, help=remedy)
-    return Contract(inputs, input_dtypes, outputs, compute, dict(output_dtype or {}))
+        _check_axis_names(contract)
+    return contract
 
 
-def make_constants(constants: Any, contract: Contract, registry: Registry) -> dict[str, Any]:
+def _check_axis_names(contract: Contract) -> None:
+    """Each name must be the whole size of some input's axis, since that is where a model reads it."""
+    sizes = [size for shape in contract.inputs.values() for size in shape or ()]
+    free = list(dict.fromkeys(size.name for size in sizes if isinstance(size, Dim) and size.name))
+    for name, shape in (*contract.inputs.items(), *contract.outputs.items()):
+        if strangers := [axis for axis in names_in(*shape or ()) if axis not in free]:
+            message = f"the shape of {name}, {format_shape(shape)}, uses {strangers[0]}, which is no input's axis"
+            raise HNDLError("E_SCHEMA", message, help=f"the free axes are {listing(free)}; {_LEAVE_OPEN}")
+
+
+def make_constants(constants: object, contract: Contract, registry: Registry) -> dict[str, Value]:
     if not isinstance(constants, Mapping | None):
         raise HNDLError("E_ARGUMENT", "constants must be a mapping", help='write constants={"width": 128}')
     found = {}
@@ -76,13 +95,10 @@ def split_shape(text: str) -> list[str]:
     return re.split(r"\s+(?:[x×]\s+)?" if re.search(r"\s", text) else "[x×]", text)
 
 
-def _name(what: str, name: Any, registry: Registry) -> str:
+def _name(what: str, name: str, registry: Registry) -> str:
     if not is_name(name) or name in ("self", "range") or (what == "a port" and name.startswith("_")):
-        raise HNDLError(
-            "E_NAME",
-            f"{brief(name)} cannot be the name of {what}",
-            help="use letters, digits and _, starting with a letter",
-        )
+        remedy = "use letters, digits and _, starting with a letter"
+        raise HNDLError("E_NAME", f"{brief(name)} cannot be the name of {what}", help=remedy)
     if registry.reserves(name):
         remedy = f"choose another name, such as {name}_1"
         raise HNDLError("E_NAME", f"{name} is an operator, so it cannot be the name of {what}", help=remedy)
@@ -90,7 +106,7 @@ def _name(what: str, name: Any, registry: Registry) -> str:
 
 
 def _ports(
-    what: str, default: str, value: Any, registry: Registry, limits: Limits
+    what: str, default: str, value: ShapeArgument, registry: Registry, limits: Limits
 ) -> dict[str, tuple[Size | None, ...] | None]:
     if not isinstance(value, Mapping):
         return {default: _shape(what, value, limits)}
@@ -101,7 +117,7 @@ def _ports(
     }
 
 
-def _shape(what: str, value: Any, limits: Limits) -> tuple[Size | None, ...] | None:
+def _shape(what: str, value: object, limits: Limits) -> tuple[Size | None, ...] | None:
     if value is None:
         return None
     sizes = split_shape(value) if isinstance(value, str) else value
@@ -113,7 +129,7 @@ def _shape(what: str, value: Any, limits: Limits) -> tuple[Size | None, ...] | N
     if shape and isinstance(shape[0], int):
         # Guessing would be wrong half the time: 3,32,32 may be one image, or a batch of three matrices.
         options = [("B", *shape)[: MAX_RANK + 1], ("B", *shape[1:])]
-        remedy = listing([",".join(map(str, o)) for o in options if MIN_RANK <= len(o) <= MAX_RANK], "or")
+        remedy = listing([",".join(map(str, sizes)) for sizes in options if MIN_RANK <= len(sizes) <= MAX_RANK], "or")
         message = f"{what} {format_shape(shape)} starts with a number, but the batch axis comes first and is a name"
         raise HNDLError("E_SCHEMA", message, help=f"write {remedy}" if remedy else _FORM)
     if not MIN_RANK <= len(shape) <= MAX_RANK:
@@ -122,7 +138,7 @@ def _shape(what: str, value: Any, limits: Limits) -> tuple[Size | None, ...] | N
     return shape
 
 
-def _size(what: str, value: Any, limits: Limits) -> Size | None:
+def _size(what: str, value: object, limits: Limits) -> Size | None:
     if value is None or (isinstance(value, str) and value in _OPEN):
         return None
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..errors import Edit, Span
 from ..graph import Site, Written
@@ -24,12 +23,14 @@ def _before_closer(site: Site) -> Span:
 
 
 def set_arguments(
-    source: Source, site: Site, changes: Mapping[str, Any], ports: Mapping[str, Any], rest: str | None = None
+    source: Source, site: Site, changes: Mapping[str, object], ports: Mapping[str, object], rest: str | None = None
 ) -> tuple[Edit, ...]:
     """Set arguments, or remove those mapped to `None`. `rest` is the one that collects values by position."""
     parts = site.parts
-    if rest and list(changes) == [rest] and changes[rest] and rest in parts and not parts[rest].keyword:
-        return (Edit(parts[rest].value, ", ".join(map(literal, changes[rest]))),)
+    if rest and list(changes) == [rest] and rest in parts and not parts[rest].keyword:
+        values = changes[rest]
+        if isinstance(values, tuple | list) and values:
+            return (Edit(parts[rest].value, ", ".join(map(literal, values))),)
     if all(value is not None for value in changes.values()):
         edits = [Edit(parts[name].value, literal(value)) for name, value in changes.items() if name in parts]
         if added := ", ".join(f"{name}={literal(value)}" for name, value in changes.items() if name not in parts):
@@ -38,7 +39,8 @@ def set_arguments(
         return tuple(edits)
 
     # Positional arguments after a removed one would shift, so they get their keywords.
-    words, shifted = [], False
+    words = []
+    shifted = False
     for name, part in sorted(parts.items(), key=lambda item: item[1].value):
         text = literal(changes[name]) if name in changes else source.covered(part.value)
         if name in changes and changes[name] is None:
@@ -66,7 +68,8 @@ def drop_keyword(site: Site, places: Sequence[Written], name: str) -> tuple[Edit
 def insert_before(source: Source, site: Site, port: str, call: str) -> tuple[Edit, ...]:
     """Send the tensor that reaches `port` through `call` first."""
     if port in site.parts:
-        value, (name, _, rest) = site.parts[port].value, call.partition("(")
+        value = site.parts[port].value
+        name, _, rest = call.partition("(")
         return (Edit(value, f"{name}({source.covered(value)}{'' if rest == ')' else ', '}{rest}"),)
     if site.statement:
         indent = site.statement.text[: site.statement.column - 1]

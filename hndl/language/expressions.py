@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..operator.checks import INITIALIZERS
-from ..shapes import names_in
 from ..spelling import closest
 from ..text import count, listing, shorten
 from ..values import FrozenDict, Initializer
@@ -20,17 +18,18 @@ from .builder import GraphBuilder
 from .mistakes.foreign_calls import tensor_arithmetic
 from .options import initializer
 from .source import Source
-from .tensors import UNKNOWN, describe, is_tensor
+from .tensors import UNKNOWN, Value, describe, is_tensor, may_be_anything
 
 _SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 _LONG = 4000
+"""The number of steps after which `when_long` is called."""
 
 
 @dataclass
 class Environment:
     """The names of the top level or of one block call. `local` are those that the block assigns somewhere."""
 
-    values: dict[str, Any] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
     parent: Environment | None = None
     local: frozenset[str] = frozenset()
 
@@ -47,37 +46,49 @@ class Environment:
 
 
 class Evaluator:
-    """Everything but calls, which `Interpreter` adds."""
+    """Everything but calls and statements, which subclasses add.
+
+    Attributes:
+        read: The names at the top level that have been read.
+        bound: The names that the top level assigns, on any line.
+        first_float: The text and value of the first operand since this was cleared that `//` for `/` would not mend.
+        base: The offset of the logical line that is being run. The offsets of syntax nodes count from there.
+        outermost: The statement at the top level that is being run.
+        steps_left: Work is bounded too, since loops that add no nodes must also end.
+        when_long: Is called once, when the work has turned out to be more than most configs need.
+    """
 
     def __init__(self, builder: GraphBuilder, source: Source) -> None:
-        self.builder, self.source = builder, source
+        self.builder = builder
+        self.source = source
         self.top = self.environment = Environment(dict(builder.inputs))
         self.read: set[str] = set()
         self.bound: Collection[str] = ()
-        """The names that the top level assigns, on any line."""
         self.first_float: tuple[str, float] | None = None
-        """The text and value of the first operand since this was cleared that `//` for `/` would not mend."""
         self.open_mappings = 0
+        self.open_loops = 0
         self.base = 0
-        self._span_in_block = functools.cache(source.span)
         self.outermost: Span | None = None
-        # Loops that add no nodes must end too.
-        self._steps = 8 * builder.limits.max_nodes + len(source.text)
-        self._alarm = max(self._steps - _LONG, 0)
+        self.steps_left = 8 * builder.limits.max_nodes + len(source.text)
+        self._alarm = max(self.steps_left - _LONG, 0)
         self.when_long: Callable[[], None] | None = None
-        """Is called once, when the work has turned out to be more than most configs need."""
+        # Loops and blocks reach a line many times, and a statement that is one call has that call's span.
+        self._span_between = functools.lru_cache(maxsize=1024)(source.span)
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether the line that is being run is in a loop or a block."""
+        return self.open_loops > 0 or self.environment is not self.top
 
     def span(self, node: s.Node) -> Span:
-        if self.environment is self.top:
-            return self.source.span(self.base + node.start, self.base + node.end)
-        return self._span_in_block(self.base + node.start, self.base + node.end)
+        return self._span_between(self.base + node.start, self.base + node.end)
 
     def text(self, node: s.Node) -> str:
         return self.source.text[self.base + node.start : self.base + node.end]
 
     def fail(
         self, code: str, message: str, node: s.Node, remedy: str, better: str | None = None, certain: bool = False
-    ) -> Any:
+    ) -> Value:
         """Report a mistake. `better` is text to put in the node's place; unless it is `certain`, it is tried first."""
         span = self.span(node)
         kind = CertainFix if certain else Fix
@@ -85,7 +96,7 @@ class Evaluator:
         self.builder.report(Diagnostic(code, message, span, help=remedy, fixes=fixes))
         return UNKNOWN
 
-    def attempt(self, node: s.Node, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def attempt(self, node: s.Node, function: Callable[..., Value], /, *args: Value, **kwargs: Value) -> Value:
         """Call a function that raises without a place, and give its error this node's."""
         try:
             return function(*args, **kwargs)
@@ -97,23 +108,24 @@ class Evaluator:
             return UNKNOWN
 
     def spend(self, steps: int) -> None:
-        self._steps -= steps
-        if self._steps < self._alarm:
-            if self._steps < 0:
+        self.steps_left -= steps
+        if self.steps_left < self._alarm:
+            if self.steps_left < 0:
                 raise self.builder.limits.exceeded("max_nodes", "unrolling this takes too many steps", self.outermost)
             self._alarm = 0
             if self.when_long:
                 self.when_long()
 
-    def evaluate(self, node: s.Node) -> Any:
+    def evaluate(self, node: s.Node) -> Value:
         self.spend(1)
         if type(node) is s.Name:  # the common kinds skip the match, which is slower
             return self._name(node)
         if type(node) is s.Call:
             return self.call(node)
         if type(node) is s.Literal:
-            large = type(node.value) in (int, float) and not node.value <= MAX_INTEGER
-            return self.attempt(node, bounded, node.value) if large else node.value
+            if isinstance(node.value, int | float) and node.value > MAX_INTEGER:
+                return self.attempt(node, bounded, node.value)
+            return node.value
         match node:
             case s.Tuple(items=items):
                 return self._container(node, tuple(self.evaluate(item) for item in items))
@@ -128,14 +140,14 @@ class Evaluator:
         remedy = "sizes are inferred, so a config never reads a tensor's shape or other attributes"
         return self.fail("E_SYNTAX", f"{shorten(self.text(node))}: a config has no attributes", node, remedy)
 
-    def non_text(self, node: s.Node) -> Any:
+    def non_text(self, node: s.Node) -> Value:
         """Evaluate where a string cannot stand, so that nobody is told to quote a name there."""
         if type(node) is not s.Name:
             return self.evaluate(node)
         self.spend(1)
         return self._name(node, may_be_text=False)
 
-    def _operand(self, node: s.Node) -> Any:
+    def _operand(self, node: s.Node) -> Value:
         value = self.non_text(node)
         if type(value) is float and not self.first_float:
             exact_quotient = isinstance(node, s.Binary | s.Unary) and value.is_integer()
@@ -143,12 +155,12 @@ class Evaluator:
                 self.first_float = (self.text(node), value)
         return value
 
-    def call(self, node: s.Call) -> Any:
+    def call(self, node: s.Call) -> Value:
         raise NotImplementedError
 
-    def _name(self, node: s.Name, may_be_text: bool = True) -> Any:
+    def _name(self, node: s.Name, may_be_text: bool = True) -> Value:
         """A name's value. `may_be_text` says whether a string could stand in its place."""
-        name, registry = node.name, self.builder.registry
+        name = node.name
         if owner := self.environment.owner(name):
             if owner is self.top:
                 self.read.add(name)
@@ -158,16 +170,16 @@ class Evaluator:
             return self.fail("E_NAME", message, node, f"make {name} a parameter of the block")
         if name in INITIALIZERS:
             return initializer(name)
-        if name in registry:
+        if name in self.builder.registry:
             return self.fail("E_NAME", f"{name} is an operator, not a value", node, f"call it: {name}()", f"{name}()")
-        inputs = self.builder.graph.contract.inputs.values()
-        if name in names_in(*(size for shape in inputs for size in shape or ())):
+        if name in self.builder.graph.contract.free_axes:
             remedy = "leave the size out to have it inferred, or write -1 in reshape"
             return self.fail("E_NAME", f"{name} is a free axis, so it has no value in a config", node, remedy)
         return self._undefined(node, may_be_text)
 
-    def _undefined(self, node: s.Name, may_be_text: bool) -> Any:
-        name, message = node.name, f"{node.name} is not defined"
+    def _undefined(self, node: s.Name, may_be_text: bool) -> Value:
+        name = node.name
+        message = f"{name} is not defined"
         if not self.builder.has_room_for("E_NAME", self.span(node)):
             return UNKNOWN
         if name in self.bound:
@@ -186,31 +198,30 @@ class Evaluator:
         self.builder.report(Diagnostic("E_NAME", message, span, help=remedy, fixes=(quoting,)))
         return UNKNOWN
 
-    def _container(self, node: s.Node, value: Any) -> Any:
+    def _container(self, node: s.Node, value: Value) -> Value:
         items = list(value.values() if isinstance(value, dict) else value)
         if any(item is UNKNOWN for item in items):
             return UNKNOWN
         self.spend(sum(len(item) for item in items if isinstance(item, tuple | dict)) // 4)
         return self.attempt(node, bounded_container, value)
 
-    def _mapping(self, node: s.Dict) -> Any:
-        found: dict[str, Any] = {}
+    def _mapping(self, node: s.Dict) -> Value:
+        found: dict[str, Value] = {}
         for key_node, value_node in node.pairs:
             key = self.evaluate(key_node)
             if key is UNKNOWN:
                 return UNKNOWN
             if not isinstance(key, str) or key in found:
                 problem = "is used twice" if isinstance(key, str) else "is not a string"
-                return self.fail(
-                    "E_ARGUMENT", f"the key {describe(key)} {problem}", key_node, "give each entry its own quoted key"
-                )
+                message = f"the key {describe(key)} {problem}"
+                return self.fail("E_ARGUMENT", message, key_node, "give each entry its own quoted key")
             self.open_mappings += 1
             value = self.evaluate(value_node)
             self.open_mappings -= 1
-            found[key] = UNKNOWN if is_tensor(value) and value.vague else value  # a failed call may be an initializer
+            found[key] = UNKNOWN if may_be_anything(value) else value  # a failed call may be an initializer
         return self._container(node, FrozenDict(found))
 
-    def _arithmetic(self, node: s.Node, left: Any, symbol: str, right: Any) -> Any:
+    def _arithmetic(self, node: s.Node, left: Value, symbol: str, right: Value) -> Value:
         if left is UNKNOWN or right is UNKNOWN:
             return UNKNOWN
         if is_tensor(left) or is_tensor(right):
@@ -220,14 +231,14 @@ class Evaluator:
                 return self.fail("E_SYNTAX", *tensor_arithmetic(node, self.text, *operands))
         return self.attempt(node, calculate, left, symbol, right)
 
-    def _index(self, node: s.Index) -> Any:
-        value, position = self.evaluate(node.value), self.evaluate(node.position)
-        if value is UNKNOWN or position is UNKNOWN or (is_tensor(value) and value.vague):
+    def _index(self, node: s.Index) -> Value:
+        value = self.evaluate(node.value)
+        position = self.evaluate(node.position)
+        if may_be_anything(value) or position is UNKNOWN:
             return UNKNOWN
         if is_tensor(value):
-            return self.fail(
-                "E_SYNTAX", "a tensor cannot be indexed", node, "take part of it with split() or pool_tokens()"
-            )
+            remedy = "take part of it with split() or pool_tokens()"
+            return self.fail("E_SYNTAX", "a tensor cannot be indexed", node, remedy)
         if isinstance(value, dict) and isinstance(position, str) and position in value:
             return value[position]
         if not isinstance(value, tuple) or isinstance(value, Initializer):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
 from ..text import did_you_mean, listing
 from ..values import FrozenDict, Initializer
-from .tensors import describe
+from .tensors import Value, describe
 
 _KAIMING = ("a", "mode", "nonlinearity")
 _KEYWORDS = {
@@ -26,19 +24,30 @@ _KEYWORDS = {
 _WORDS = {
     "mode": ("fan_in", "fan_out"),
     "nonlinearity": (
-        "linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "sigmoid",
-        "tanh", "relu", "leaky_relu", "selu",
+        "linear",
+        "conv1d",
+        "conv2d",
+        "conv3d",
+        "conv_transpose1d",
+        "conv_transpose2d",
+        "conv_transpose3d",
+        "sigmoid",
+        "tanh",
+        "relu",
+        "leaky_relu",
+        "selu",
     ),
-}  # fmt: skip
+}
+"""The keywords that take a word and not a number."""
 
 
-def _is_number(value: Any) -> bool:
-    return (
-        isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308 and math.isfinite(value)
-    )
+def _is_number(value: Value) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return abs(value) < 1e308  # which is false for NaN too
 
 
-def initializer(scheme: str, /, *positional: Any, **keywords: Any) -> Initializer:
+def initializer(scheme: str, /, *positional: Value, **keywords: Value) -> Initializer:
     """Check a call such as `normal(std=0.02)`. Positional values follow `torch.nn.init`'s order."""
 
     def refuse(message: str, remedy: str) -> HNDLError:
@@ -60,12 +69,15 @@ def initializer(scheme: str, /, *positional: Any, **keywords: Any) -> Initialize
     low, high = (0, 1) if scheme == "uniform" else (-2, 2)
     if "b" in names and keywords.get("a", low) >= keywords.get("b", high):
         raise refuse(f"{scheme} has an empty range", f"a (default {low}) must be below b (default {high})")
-    return Initializer(
-        scheme, FrozenDict({n: keywords[n] if n in _WORDS else float(keywords[n]) for n in names if n in keywords})
-    )
+    in_order = {name: keywords[name] for name in names if name in keywords}
+    canonical = {name: value if name in _WORDS else float(value) for name, value in in_order.items()}
+    return Initializer(scheme, FrozenDict(canonical))
 
 
-def _by_path(option: str, code: str, example: str, value: Any, read: Callable[[Any], Any]) -> FrozenDict[str, Any]:
+def _by_path(
+    option: str, code: str, example: str, value: Value, read: Callable[[Value], Value]
+) -> FrozenDict[str, Value]:
+    """Read a mapping by parameter path. `read` converts one entry, and returns `None` if it is wrong."""
     remedy = f"write {option}={example}"
     if not isinstance(value, Mapping):
         raise HNDLError(code, f"{option} cannot be {describe(value)}", help=remedy)
@@ -79,27 +91,30 @@ def _by_path(option: str, code: str, example: str, value: Any, read: Callable[[A
     return FrozenDict(sorted(found.items()))
 
 
-def read_trainable(value: Any) -> bool | FrozenDict[str, bool]:
+def read_trainable(value: Value) -> bool | FrozenDict[str, bool]:
     if isinstance(value, bool):
         return value
-    example = 'False, or trainable={"bias": False}'
-    return _by_path(
-        "trainable", "E_TRAINABILITY", example, value, lambda item: item if isinstance(item, bool) else None
-    )
+
+    def read(item: Value) -> bool | None:
+        return item if isinstance(item, bool) else None
+
+    return _by_path("trainable", "E_TRAINABILITY", 'False, or trainable={"bias": False}', value, read)
 
 
-def read_init(value: Any) -> FrozenDict[str, float | Initializer]:
-    def read(item: Any) -> float | Initializer | None:
-        return item if isinstance(item, Initializer) else float(item) if _is_number(item) else None
+def read_init(value: Value) -> FrozenDict[str, float | Initializer]:
+    def read(item: Value) -> float | Initializer | None:
+        if isinstance(item, Initializer):
+            return item
+        return float(item) if _is_number(item) else None
 
     return _by_path("init", "E_INITIALIZATION", '{"weight": xavier_uniform(), "bias": 0}', value, read)
 
 
-def read_tie(value: Any) -> FrozenDict[str, str]:
-    def read(item: Any) -> str | None:
+def read_tie(value: Value) -> FrozenDict[str, str]:
+    def read(item: Value) -> str | None:
         return item if isinstance(item, str) and "." in item and all(item.split(".")) else None
 
     return _by_path("tie", "E_BINDING", '{"weight": "embed.weight"}', value, read)
 
 
-READERS: dict[str, Callable[[Any], Any]] = {"trainable": read_trainable, "init": read_init, "tie": read_tie}
+READERS: dict[str, Callable[[Value], Value]] = {"trainable": read_trainable, "init": read_init, "tie": read_tie}

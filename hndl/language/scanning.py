@@ -27,10 +27,12 @@ class Line(NamedTuple):
 
 
 def logical_lines(source: Source, limits: Limits) -> Iterator[Line]:
-    text, position = source.text, 0
+    text = source.text
+    position = 0
     while position < len(text):
         start, indent = _indentation(text, position)
-        if text.startswith(("#", "\n"), start) or (text.startswith("%%hndl", start) and not text[:start].strip()):
+        is_magic_line = text.startswith("%%hndl", start) and not text[:start].strip()
+        if is_magic_line or text.startswith(("#", "\n"), start):
             end = _end_of_line(text, start)
         elif start < len(text):
             end, slip = _scan(source, start, len(indent), limits)
@@ -41,6 +43,7 @@ def logical_lines(source: Source, limits: Limits) -> Iterator[Line]:
 
 
 def _indentation(text: str, position: int) -> tuple[int, str]:
+    """Where the line's code starts, and its indentation. A space of any kind counts as a plain one."""
     match = _INDENT.match(text, position)
     assert match
     return match.end(), match[0] and re.sub(r"[^\t]", " ", match[0].translate(_INVISIBLE))
@@ -53,7 +56,8 @@ def _end_of_line(text: str, position: int) -> int:
 
 def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int, Slip | None]:
     """Find where the logical line ends. Faults other than an unclosed bracket are left to the parser."""
-    text, opened = source.text, []
+    text = source.text
+    opened: list[int] = []  # the offsets of the open brackets
     for match in _TOKEN.finditer(text, start):
         token = match[0]
         if token in _CLOSERS:
@@ -62,11 +66,18 @@ def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int,
                 raise limits.exceeded("max_bracket_depth", "brackets nest too deeply", source.span(*match.span()))
         elif token == "\n" and not opened:
             return match.start(), None
-        elif token in "\"'" or (token in ")]}" and (not opened or _CLOSERS[text[opened.pop()]] != token)):
+        elif token in ("'", '"'):  # a quote that is never closed
             return _end_of_line(text, match.start()), None
+        elif token in _CLOSERS.values():
+            expected = _CLOSERS[text[opened.pop()]] if opened else None
+            if token != expected:
+                return _end_of_line(text, match.start()), None
     if not opened:
         return len(text), None
+    return _unclosed(text, start, indent, opened)
 
+
+def _unclosed(text: str, start: int, indent: int, opened: list[int]) -> tuple[int, Slip]:
     # The statement is taken to stop before the next line that is not indented under it.
     end = _end_of_line(text, opened[0])
     while end < len(text):
@@ -74,10 +85,14 @@ def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int,
         if len(deeper) <= indent:
             break
         end = _end_of_line(text, following)
-    bracket, missing = text[opened[0]], "".join(_CLOSERS[text[at]] for at in reversed(opened) if at < end)
-    comments = [
-        match.start() for match in _TOKEN.finditer(text, start, end) if match[0][0] == "#" and match.end() == end
-    ]
-    code = text[start : comments[0] if comments else end].rstrip().removesuffix(":")
-    at, message = opened[0] - start, f"this {bracket} is never closed"
+    missing = "".join(_CLOSERS[text[at]] for at in reversed(opened) if at < end)
+
+    # The brackets go before a closing comment, and before the colon of a header.
+    code_end = end
+    for match in _TOKEN.finditer(text, start, end):
+        if match[0].startswith("#") and match.end() == end:
+            code_end = match.start()
+    code = text[start:code_end].rstrip().removesuffix(":")
+    at = opened[0] - start
+    message = f"this {text[opened[0]]} is never closed"
     return end, Slip(message, at, at + 1, f"add the missing {missing}", missing, elsewhere=(len(code), len(code)))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import bisect
-import codecs
 import itertools
+import json
 import os
 import re
 from pathlib import Path
@@ -14,12 +14,6 @@ from ..limits import Limits
 from ..text import shorten, with_unix_lines
 
 _PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Source:
@@ -32,7 +26,9 @@ class Source:
         encoded = text if isinstance(text, bytes) else text[: limits.max_source_bytes + 1].encode(errors="replace")
         if len(encoded) > limits.max_source_bytes:
             raise limits.exceeded("max_source_bytes", "the source is too long")
-        text = decode(text) if isinstance(text, bytes) else text.encode(errors="surrogatepass").decode(errors="replace")
+        if isinstance(text, bytes):
+            text = decode(text)
+        text = text.encode(errors="surrogatepass").decode(errors="replace")  # a lone surrogate could not be saved
         self.text = with_unix_lines(text)
         if len(self.text) < 1000 and _PATH.fullmatch(path := self.text.strip()):
             remedy = "read a file with resolve_file or network_file"
@@ -43,7 +39,8 @@ class Source:
     def span(self, start: int, end: int) -> Span:
         """The span between two offsets."""
         line = last = bisect.bisect_right(self._starts, start)
-        offset, text = self._starts[line - 1], self.lines[line - 1]
+        offset = self._starts[line - 1]
+        text = self.lines[line - 1]
         if end > offset + len(text):
             last = bisect.bisect_right(self._starts, end)
         return Span(line, start - offset + 1, last, end - self._starts[last - 1] + 1, text)
@@ -58,10 +55,8 @@ class Source:
 
 def decode(data: bytes) -> str:
     """Decode UTF-8, UTF-16 or UTF-32. Other bytes become U+FFFD, which is harmless in a comment and refused in code."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data.count(0) * 4 > len(data):  # UTF-16 without a byte order mark
-        encoding = "utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le"
-    return data.decode(encoding, errors="replace")
+    # Like JSON, a config starts with an ASCII character, so the same test finds its encoding without a byte order mark.
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def read_file(path: str | os.PathLike[str], limits: Limits) -> bytes:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 
 @dataclass(slots=True)
@@ -14,7 +14,7 @@ class Node:
 
 @dataclass(slots=True)
 class Literal(Node):
-    value: Any
+    value: int | float | str | bool | None
 
 
 @dataclass(slots=True)
@@ -101,12 +101,13 @@ class Statement:
 
     base: int
     node: Node
-    body: list[Statement] = field(default_factory=list)
+    body: Sequence[Statement] = ()
 
 
 def names_in(node: Node | None) -> list[str]:
     """The names that an expression reads, or that a target binds."""
-    found, stack = [], [node]
+    found = []
+    stack = [node]
     while stack:
         match stack.pop():
             case Name(name=name):
@@ -122,13 +123,14 @@ def names_in(node: Node | None) -> list[str]:
     return found
 
 
-def bound_in(body: list[Statement]) -> set[str]:
+def bound_in(body: Iterable[Statement]) -> set[str]:
     """The names that statements assign. As in Python, these are local to a block."""
     names: set[str] = set()
     for statement in body:
         match statement.node:
             case Assign(targets=targets):
-                names.update(name for target in targets for name in names_in(target))
+                for target in targets:
+                    names.update(names_in(target))
             case For(target=target):
                 names.update(names_in(target), bound_in(statement.body))
     return names

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 from ..errors import HNDLError
 from ..graph import Ref
+from ..text import count
 from ..values import Initializer, brief
+
+Value: TypeAlias = Any
+"""What an expression of a config evaluates to, which only running it can tell.
+
+That is a number, a string, a bool, `None`, a `Tensor`, an `Initializer`, a block, a tuple or a mapping, or `UNKNOWN`.
+"""
 
 JOINS = {"+": "add", "-": "sub", "*": "mul", "@": "matmul"}
 
@@ -24,19 +31,23 @@ class Tensor:
     __slots__ = ("ref", "owner", "vague")
 
     def __init__(self, ref: Ref | None, owner: object, vague: bool = False) -> None:
-        self.ref, self.owner, self.vague = ref, owner, vague
+        self.ref = ref
+        self.owner = owner
+        self.vague = vague
 
     def __repr__(self) -> str:
-        return f"<tensor {self.ref.node or self.ref.port if self.ref else '?'}>"
+        if self.ref is None:
+            return "<tensor ?>"
+        return f"<tensor {self.ref.node or self.ref.port}>"
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise _no_data()
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = __neg__ = _refuse
     __getitem__ = __bool__ = __lt__ = __gt__ = __le__ = __ge__ = __pow__ = __call__ = _refuse
 
     @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+    def __torch_function__(cls, *args: object, **kwargs: object) -> NoReturn:
         raise _no_data()
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -54,8 +65,13 @@ def _no_data() -> HNDLError:
     )
 
 
-def is_tensor(value: object) -> bool:
+def is_tensor(value: object) -> TypeGuard[Tensor]:
     return type(value) is Tensor
+
+
+def may_be_anything(value: object) -> bool:
+    """Whether a value comes from a mistake that has been reported, so that no use of it is another."""
+    return value is UNKNOWN or (is_tensor(value) and value.vague)
 
 
 def describe(value: object) -> str:
@@ -63,7 +79,7 @@ def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return "a tensor"
     if type(value) is tuple and any(map(is_tensor, value)):
-        return f"a tuple of {len(value)} tensors" if len(value) > 1 else "a tuple of 1 tensor"
+        return f"a tuple of {count(len(value), 'tensor')}"
     if isinstance(value, str | int | float | tuple | list | dict | Initializer | None):
         return brief(value)
     return f"a {type(value).__name__.lower()}"

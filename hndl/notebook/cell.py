@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from IPython.display import display
 
 from ..api import analyze_with
+from ..description import Description
 from ..editor.variables import read_magic
 from ..errors import Diagnostic, HNDLError
 from ..language.flags import USAGE, Flags, header_flags
 from ..language.source import Source
+from ..plan import Analysis, ResolvedPlan
 from ..render import to_bundle
-from ..solver import Analysis
 from ..text import listing
 from ..torch import Model, build, copy_weights
-from ..torch.costs import Survey
+from ..torch.describe import describe
+from ..torch.model import built_state
+from ..torch.state.survey import Survey
 from ..torch.wrappers import inside_wrappers
 from .origins import remember_flags
 
@@ -40,7 +42,7 @@ class CellError(HNDLError):
         return self.summary.split("\n")
 
 
-def run_cell(line: str, body: str, namespace: dict[str, Any]) -> None:
+def run_cell(line: str, body: str, namespace: dict[str, object]) -> None:
     try:
         flags, constants, registry = read_magic(f"%%hndl {line}", 1, namespace)
     except HNDLError as error:
@@ -48,33 +50,29 @@ def run_cell(line: str, body: str, namespace: dict[str, Any]) -> None:
 
     # The blank line stands for the magic's, so that line numbers are those in the cell's margin.
     analysis = analyze_with("\n" + body, flags, constants=constants, registry=registry)
-    if not analysis.inputs and flags.span and analysis.errors[0].span == flags.span:
+    flags_are_wrong = not analysis.inputs and flags.span and analysis.errors[0].span == flags.span
+    if flags_are_wrong:
         raise usage_error(HNDLError.of(analysis.errors))
-    model, problems = None, Survey.of(analysis, registry).problems
-    if analysis.plan and flags.name and not problems:
-        header = header_flags(Source(body, analysis.plan.limits))
-        seed = header.seed if flags.seed is None else flags.seed
-        device = flags.device or header.device
-        try:
-            model = build(analysis.plan, device or "auto", initialization_seed=seed)
-            remember_flags(model.plan, replace(flags, seed=seed, device=device))
-        except HNDLError as error:
-            problems = list(error.diagnostics)
-    if problems or analysis.errors:
-        raise _failure(
-            replace(analysis, diagnostics=HNDLError.of([*problems, *analysis.diagnostics]).diagnostics, plan=None),
-            flags,
-            namespace,
-        )
+    problems = Survey.of(analysis, registry).problems
+    if problems or analysis.plan is None:
+        raise _failure(analysis, problems, flags, namespace)
 
+    model = None
     remarks = []
-    if model is not None and flags.name:
-        remarks = _keep_weights(model, flags.name, namespace) if flags.keep_weights else []
+    if flags.name:
+        try:
+            model = _build(analysis.plan, body, flags)
+        except HNDLError as error:
+            raise _failure(analysis, error.diagnostics, flags, namespace) from None
+        if flags.keep_weights:
+            remarks = _keep_weights(model, flags.name, namespace)
         namespace[flags.name] = model
+
     if not flags.quiet:
-        display(to_bundle(analysis, model, flags.name or "", remarks), raw=True)
+        description = describe(analysis, built_state(model) if model else None)
+        _show(replace(description, name=flags.name or "", remarks=tuple(remarks)))
     elif remarks or analysis.diagnostics:
-        display(to_bundle(replace(analysis, inputs=(), outputs=(), nodes=()), remarks=remarks), raw=True)
+        _show(Description(diagnostics=analysis.diagnostics, remarks=tuple(remarks)))
 
 
 def usage_error(error: HNDLError) -> CellError:
@@ -83,22 +81,40 @@ def usage_error(error: HNDLError) -> CellError:
     return CellError.saying(f"{error}\n\nusage: {usage}\n\ne.g.   {example}", error.diagnostics)
 
 
-def _failure(analysis: Analysis, flags: Flags, namespace: Mapping[str, Any]) -> CellError:
-    display(to_bundle(analysis, name=flags.name or ""), raw=True)
-    places = dict.fromkeys(
-        f"{error.code} on line {error.line}" if error.line else error.code for error in analysis.errors
-    )
-    outcome = (
-        ""
-        if not flags.name
-        else f" {flags.name} is unchanged."
-        if flags.name in namespace
-        else f" {flags.name} was not built."
-    )
-    return CellError.saying(f"{listing(list(places), most=4)}, shown above.{outcome}", analysis.diagnostics)
+def _show(description: Description) -> None:
+    display(to_bundle(description), raw=True)
 
 
-def _keep_weights(model: Model, name: str, namespace: Mapping[str, Any]) -> list[str]:
-    if not isinstance(previous := inside_wrappers(namespace.get(name)), Model):
+def _build(plan: ResolvedPlan, body: str, flags: Flags) -> Model:
+    """The magic's flags win over those of a `# hndl:` header in the body."""
+    header = header_flags(Source(body, plan.limits))
+    seed = header.seed if flags.seed is None else flags.seed
+    device = flags.device or header.device
+    model = build(plan, device or "auto", initialization_seed=seed)
+    remember_flags(model.plan, replace(flags, seed=seed, device=device))
+    return model
+
+
+def _failure(
+    analysis: Analysis, problems: Iterable[Diagnostic], flags: Flags, namespace: Mapping[str, object]
+) -> CellError:
+    """Show the network with what is wrong, and return the error to stop with. `problems` add to the analysis's."""
+    diagnostics = HNDLError.of([*problems, *analysis.diagnostics]).diagnostics
+    analysis = replace(analysis, diagnostics=diagnostics, plan=None)
+    _show(replace(describe(analysis), name=flags.name or ""))
+
+    places = [f"{error.code} on line {error.line}" if error.line else error.code for error in analysis.errors]
+    summary = f"{listing(list(dict.fromkeys(places)), most=4)}, shown above."
+    if flags.name in namespace:
+        summary += f" {flags.name} is unchanged."
+    elif flags.name:
+        summary += f" {flags.name} was not built."
+    return CellError.saying(summary, diagnostics)
+
+
+def _keep_weights(model: Model, name: str, namespace: Mapping[str, object]) -> list[str]:
+    """Copy weights from the model that `name` held, and return remarks on how that went."""
+    previous = inside_wrappers(namespace.get(name))
+    if not isinstance(previous, Model):
         return [f"No weights were kept: {name} held no earlier model."]
     return copy_weights(model, previous).summary(name)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from IPython.core import completer as ipython
 
 from ..editor.document import magic_line
-from ..editor.requests import answer
+from ..editor.requests import Request, complete
 
 _IDENTIFIER = "hndl.editor"
 _TYPES = {"operator": "function", "block": "function", "argument": "param", "option": "param", "keyword": "keyword"}
@@ -71,12 +71,13 @@ def _wrap_completions(shell: Any) -> None:
     shell.Completer.completions = completions
 
 
-def _matches(text: str, offset: int, namespace: Mapping[str, Any]) -> _Matches | None:
+def _matches(text: str, offset: int, namespace: Mapping[str, object]) -> _Matches | None:
     """What can be typed at `offset`, or `None` where the text is Python."""
     before = text[:offset]
     first = magic_line(text.split("\n"))
     if first is None or before.count("\n") < first:
         return None
-    reply = answer({"kind": "complete", "before": before, "after": text[offset:], "patient": True}, namespace)
-    items = [item for item in reply["items"] if item["text"].startswith(reply["word"])]
-    return _Matches(reply["word"], {item["text"]: _TYPES.get(item["kind"], "instance") for item in items})
+    found = complete(Request(before, text[offset:], namespace, patient=True)).value
+    assert found  # a patient request puts nothing off
+    items = [item for item in found.items if item.text.startswith(found.word)]
+    return _Matches(found.word, {item.text: _TYPES.get(item.kind, "instance") for item in items})

@@ -1,4 +1,8 @@
-"""Answer the extension's requests, which reach a kernel over comms."""
+"""Answer the extension's requests, which reach a kernel over comms.
+
+A hurried request may run on a subshell while a cell trains. If it leaves work pending, the extension asks again,
+patiently, on the main shell.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +13,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..editor.requests import answer
-
-TARGET = "hndl.editor"
-PROTOCOL = 1
-"""The extension is installed with the server and this package with the kernel, so the two can differ in age."""
+from .editor_protocol import PROTOCOL, TARGET, answer
 
 _QUICK_TURN = 0.0002
+"""The seconds for which a thread may hold the GIL while someone types beside a running cell."""
 _TYPING_PAUSE = 5
+"""The seconds without a request after which typing has stopped."""
 
 
 def serve(shell: Any) -> None:

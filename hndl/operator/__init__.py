@@ -6,7 +6,8 @@ from types import ModuleType
 from .arguments import Arg
 from .capabilities import STANDARD, STANDARD_WITH_MASK, Capabilities
 from .checkpoints import CheckpointSupport
-from .declaration import Example, Operator, Policy, operator
+from .declaration import Example, Operator, Policy
+from .decorator import operator
 from .view import Advice, NodeView
 
 __all__ = [

@@ -31,7 +31,9 @@ TYPES: dict[Any, str] = {
     "floats": "a tuple of numbers",
     "strs": "a tuple of strings",
 }
+"""The types that an argument may have, with their descriptions."""
 _REPEATED = {"pair": 2, "triple": 3}
+"""The types in which one number stands for several equal ones."""
 _ELEMENTS = {"pair": int, "triple": int, "ints": int, "floats": float, "strs": str}
 
 
@@ -39,7 +41,8 @@ class BadValue(Exception):
     """A value that an argument cannot take. `better` is the source text that was probably meant."""
 
     def __init__(self, expected: str, better: str = "") -> None:
-        self.expected, self.better = expected, better
+        self.expected = expected
+        self.better = better
 
 
 @dataclass(frozen=True)
@@ -82,13 +85,16 @@ class Arg:
             return listing([literal(choice) for choice in self.choices], "or", most=20)
         limits = []
         if self.min is not None:
-            limits.append(f"{'above' if self.exclusive_min else 'at least'} {self.min}")
+            limits.append(f"above {self.min}" if self.exclusive_min else f"at least {self.min}")
         if self.max is not None:
-            limits.append(f"{'below' if self.exclusive_max else 'at most'} {self.max}")
+            limits.append(f"below {self.max}" if self.exclusive_max else f"at most {self.max}")
         text = TYPES[self.type]
         if limits:
-            joint = ", each " if self.type in _ELEMENTS else " of " if limits[0].startswith("at") else " "
-            text += joint + " and ".join(limits)
+            if self.type in _ELEMENTS:
+                text += ", each"
+            elif limits[0].startswith("at"):
+                text += " of"
+            text += " " + " and ".join(limits)
         return text + "".join(f", or {literal(word)}" for word in self.words)
 
     def convert(self, value: Any) -> Any:
@@ -97,7 +103,8 @@ class Arg:
             return value
         if self.type not in _ELEMENTS:
             return self._scalar(self.type, value)
-        element, length = _ELEMENTS[self.type], _REPEATED.get(self.type)
+        element = _ELEMENTS[self.type]
+        length = _REPEATED.get(self.type)
         if not isinstance(value, tuple | list):
             return (self._scalar(element, value),) * (length or 1)
         if length not in (None, len(value)):
@@ -126,17 +133,23 @@ class Arg:
         return value
 
     def _within(self, value: float) -> bool:
-        low_enough = self.max is None or (value < self.max if self.exclusive_max else value <= self.max)
-        high_enough = self.min is None or (value > self.min if self.exclusive_min else value >= self.min)
-        return low_enough and high_enough and (isinstance(value, int) or math.isfinite(value))
+        if isinstance(value, float) and not math.isfinite(value):
+            return False
+        if self.max is not None and (value > self.max or (self.exclusive_max and value == self.max)):
+            return False
+        return self.min is None or value > self.min or (value == self.min and not self.exclusive_min)
 
-    def _meant(self, kind: Any, value: Any) -> str:
+    def _meant(self, kind: type, value: object) -> str:
+        """The source text that a wrong value probably stands for, such as `3` for `"3"`, or else nothing."""
         if isinstance(value, str):
             if word := closest(value, map(str, (*self.choices, *self.words))):
                 return literal(word)
             if kind is bool and value.lower() in ("true", "false"):
                 return value.title()
-            return value if kind in (int, float) and value.isascii() and value.isdigit() else ""
+            if kind in (int, float) and value.isascii() and value.isdigit():
+                return value
         if kind is int and isinstance(value, float) and value.is_integer():
             return brief(int(value))
-        return str(bool(value)) if kind is bool and type(value) is int and value in (0, 1) else ""
+        if kind is bool and type(value) is int and value in (0, 1):
+            return str(bool(value))
+        return ""

@@ -21,6 +21,9 @@ class Capabilities:
     HNDL then solves, constructs on the meta device and measures equal nodes once, and reuses the result.
     """
 
+    free_sizes: bool = False
+    """Its relation computes with free sizes such as `H`, so HNDL need not try it at sample sizes instead."""
+
     exact_outputs: bool = False
     """`forward` returns the declared shapes and dtypes, several as a tuple in port order, so they are not checked."""
 
@@ -32,7 +35,10 @@ class Capabilities:
     """
 
     portable: bool = False
-    """`to_python_source` may copy its class into the exported file, in place of asking the caller for it."""
+    """`to_python_source` copies its class into the exported file, in place of asking the caller for it.
+
+    The class must be defined at the top level of a `.py` file.
+    """
 
     mask_ports: tuple[str, ...] = ()
     """The input ports that take a padding mask, in which nonzero marks a real token."""
@@ -41,7 +47,7 @@ class Capabilities:
     """Its weights come from a checkpoint. This tells the editor, `save`, `preprocess` and the exporter about it."""
 
 
-STANDARD = Capabilities(pure=True, exact_outputs=True, standard_names=True, portable=True)
+STANDARD = Capabilities(pure=True, free_sizes=True, exact_outputs=True, standard_names=True, portable=True)
 """What the built-in operators promise."""
 
 STANDARD_WITH_MASK = replace(STANDARD, mask_ports=("mask",))

@@ -5,22 +5,34 @@ from __future__ import annotations
 import inspect
 import keyword
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .arguments import REQUIRED, TYPES, Arg, BadValue
-
-if TYPE_CHECKING:
-    from .declaration import Operator
+from .capabilities import Capabilities
+from .checkpoints import CheckpointSupport
+from .declaration import INJECTED, Operator
 
 OPTIONS = ("name", "policy", "trainable", "init", "tie")
-INJECTED = ("input_shapes", "output_shapes", "compute_dtype", "registry")
+"""The keywords that any call may have."""
 INITIALIZERS = (
-    "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal", "truncated_normal", "normal", "uniform",
+    "xavier_uniform",
+    "xavier_normal",
+    "kaiming_uniform",
+    "kaiming_normal",
+    "truncated_normal",
+    "normal",
+    "uniform",
     "orthogonal",
-)  # fmt: skip
+)
 _TAKEN = ("x", "out", "range", "scope", *INITIALIZERS)
-_HOOKS = {"relation": ("s",), "advice": ("s",), "validate": ("args",), "reference": ("module",),
-          "finalize": ("args", "input_shapes", "output_shapes")}  # fmt: skip
+_HOOKS = {
+    "relation": ("s",),
+    "advice": ("s",),
+    "validate": ("args",),
+    "reference": ("module",),
+    "finalize": ("args", "input_shapes", "output_shapes"),
+}
+"""The parameters of each function that a declaration may have."""
 
 
 def is_name(text: object) -> bool:
@@ -29,11 +41,11 @@ def is_name(text: object) -> bool:
 
 def find_fault(declared: Operator) -> str | None:
     # Lazily, so that each check may rely on those before it.
-    checks = (_fields, _arguments, _ports, _policies, _class)
+    checks = (_fields, _arguments, _ports, _policies, _capabilities, _class)
     return next((fault for check in checks for fault in check(declared)), None)
 
 
-def _accepts(function: Any, *args: Any, **kwargs: Any) -> str | None:
+def _call_problem(function: Any, *args: Any, **kwargs: Any) -> str | None:
     """Why `function` cannot be called this way, if it cannot."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
@@ -60,7 +72,7 @@ def _fields(declared: Operator) -> Iterator[str]:
         yield 'hints is not a mapping of strings; write hints={"padding_mode=": "what to write instead"}'
     for name, parameters in _HOOKS.items():
         hook = getattr(declared, name)
-        if hook is not None and _accepts(hook, *parameters):
+        if hook is not None and _call_problem(hook, *parameters):
             yield f"{name} cannot be called as {name}({', '.join(parameters)}); pass a function with those parameters"
 
 
@@ -69,8 +81,10 @@ def _arguments(declared: Operator) -> Iterator[str]:
     for name, arg in declared.args.items():
         if not is_name(name):
             yield f"{name!r} is not a valid argument name; use letters, digits and _"
-        if name in (*OPTIONS, *INJECTED, *ports):
-            yield f"the argument {name} has the name of {'a port' if name in ports else 'a built-in option'}; rename it"
+        if name in ports:
+            yield f"the argument {name} has the name of a port; rename it"
+        if name in (*OPTIONS, *INJECTED):
+            yield f"the argument {name} has the name of a built-in option; rename it"
         if not isinstance(arg, Arg):
             yield f'the argument {name} is not an Arg; write Arg(type, default, help="...")'
         if not isinstance(arg.type, type | str) or arg.type not in TYPES:
@@ -106,7 +120,9 @@ def _value(what: str, arg: Arg, value: Any) -> Iterator[str]:
 
 
 def _ports(declared: Operator) -> Iterator[str]:
-    inputs, outputs, args = declared.pattern.inputs, declared.pattern.outputs, declared.args
+    inputs = declared.pattern.inputs
+    outputs = declared.pattern.outputs
+    args = declared.args
     if taken := [port.name for port in inputs if port.name in OPTIONS]:
         yield f"the port {taken[0]} has the name of a built-in option; rename it"
     if inputs[0].variadic and ("input_count" not in args or args["input_count"].type is not int):
@@ -138,6 +154,23 @@ def _policies(declared: Operator) -> Iterator[str]:
             yield from _value(f"{argument} in the policy {name}", declared.args[argument], value)
 
 
+def _capabilities(declared: Operator) -> Iterator[str]:
+    capabilities = declared.capabilities
+    if not isinstance(capabilities, Capabilities):
+        yield "capabilities holds something else; write capabilities=hndl.Capabilities(pure=True)"
+    if isinstance(capabilities.mask_ports, str):
+        yield f"mask_ports is one string; write mask_ports=({capabilities.mask_ports!r},)"
+    ports = [port.name for port in declared.pattern.inputs]
+    for port in capabilities.mask_ports:
+        if port not in ports:
+            yield f"mask_ports names {port}, which is not an input port; the input ports are {', '.join(ports)}"
+    if not isinstance(capabilities.checkpoint, CheckpointSupport | None):
+        yield "checkpoint holds something else; pass an instance of a subclass of hndl.operator.CheckpointSupport"
+    for name in capabilities.checkpoint.pinned_args if capabilities.checkpoint else ():
+        if name not in declared.args:
+            yield f"pinned_args names {name}, which is not an argument; declare it in args"
+
+
 def _class(declared: Operator) -> Iterator[str]:
     cls: Any = declared.module
     bases = [f"{base.__module__}.{base.__name__}" for base in getattr(cls, "__mro__", ())]
@@ -146,7 +179,7 @@ def _class(declared: Operator) -> Iterator[str]:
     keywords = dict.fromkeys((*declared.args, *declared.injected))
     if declared.args and cls.__init__.__qualname__ == "Module.__init__":
         yield f"the class has no constructor; add def __init__(self, {', '.join(declared.args)})"
-    if problem := _accepts(cls, **keywords):
+    if problem := _call_problem(cls, **keywords):
         yield (
             f"the constructor does not fit the declaration ({problem}); it gets every argument by keyword, and may "
             f"also name shape symbols or {', '.join(INJECTED)}"
@@ -154,5 +187,5 @@ def _class(declared: Operator) -> Iterator[str]:
     if cls.forward.__name__ == "_forward_unimplemented":
         yield "the class has no forward; add one that takes a tensor for each input port"
     ports = [port.name for port in declared.pattern.inputs]
-    if not declared.pattern.inputs[0].variadic and _accepts(cls.forward, "self", *ports):
+    if not declared.pattern.inputs[0].variadic and _call_problem(cls.forward, "self", *ports):
         yield f"forward does not fit the input ports; write def forward(self, {', '.join(ports)})"

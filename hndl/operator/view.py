@@ -117,9 +117,16 @@ class NodeView(Protocol):
         """Keep an axis within bounds, both included; `None` leaves a side open. Bounds that meet fix the axis."""
 
     def require(
-        self, left: Any, relation: str, right: Any, message: str, *, because: Sequence[Cause] = (), help: str = "",
+        self,
+        left: Any,
+        relation: str,
+        right: Any,
+        message: str,
+        *,
+        because: Sequence[Cause] = (),
+        help: str = "",
         code: str = "E_CONSTRAINT",
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Insist on `left relation right`: `==`, `>=`, `<=`, or `%` for "is a multiple of".
 
         Nothing happens while a side is `None`. If the answer depends on a free axis it becomes a condition of the plan.

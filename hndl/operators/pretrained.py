@@ -214,7 +214,7 @@ def _text(help: str, default: str = "", **options: Any) -> Arg:
         ),
     ],
     category="pretrained",
-    capabilities=replace(STANDARD_WITH_MASK, checkpoint=PretrainedSupport()),
+    capabilities=replace(STANDARD_WITH_MASK, pure=False, checkpoint=PretrainedSupport()),
     outputs_from="layers",
     validate=lambda args: Request.of(args).check(),
     advice=_advice,
@@ -234,10 +234,22 @@ class Pretrained(Wrapper):
     """
 
     def __init__(
-        self, source: str, output: str, component: str, config: str, provider: str, sha256: str, layer: str,
-        layers: tuple[str, ...], readout: str, revision: str, native_size: bool, input_shapes: Mapping[str, Any],
-        compute_dtype: torch.dtype, registry: Registry,
-    ) -> None:  # fmt: skip
+        self,
+        source: str,
+        output: str,
+        component: str,
+        config: str,
+        provider: str,
+        sha256: str,
+        layer: str,
+        layers: tuple[str, ...],
+        readout: str,
+        revision: str,
+        native_size: bool,
+        input_shapes: Mapping[str, Any],
+        compute_dtype: torch.dtype,
+        registry: Registry,
+    ) -> None:
         request = Request(source, output, component, config, provider, sha256, layer, layers, readout, native_size)
         checkpoint = recorded(request, registry, revision)
         super().__init__(checkpoint, input_shapes["x"][1:], "mask" in input_shapes, compute_dtype)

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..solver import Node
-from ..solver.results import Network
 from .edit_path import Integers, Prices, cheapest_pairs, encode, pair_costs
+from .network import Network
 from .traits import is_named, is_numbered, named_scope, traits_of
 
 # The fewest edits to the layers themselves win. Their surroundings only break ties.

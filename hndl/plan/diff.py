@@ -9,8 +9,8 @@ from typing import Any, Literal
 from ..graph import Ref
 from ..shapes import format_shape
 from ..solver import Node
-from ..solver.results import Network
 from ..values import literal
+from .network import Network
 from .traits import is_named
 
 

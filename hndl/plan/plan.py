@@ -11,12 +11,12 @@ from ..errors import HNDLError
 from ..limits import Limits
 from ..registry import Registry, registry_or_default
 from ..solver import Node, Solution, solve
-from ..solver.results import Network, late
 from ..text import did_you_mean
 from ..values import FrozenDict
 from .diff import PlanDiff, diff
 from .digest import semantic_digest
 from .from_json import read_plan
+from .network import Network
 from .to_graph import graph_of
 from .to_json import write_plan
 
@@ -38,17 +38,30 @@ class ResolvedPlan(Network):
 
     limits: Limits = Limits()
     _digest: str = ""
-    """Taken at once where there are custom operators, which a host can redefine or a pickle leave behind."""
+    """Taken at once where there are custom operators, which the user can redefine or a pickle leave behind."""
     constants: Mapping[str, Any] = field(default_factory=FrozenDict)
-    """What the host passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
+    """What the caller passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
 
     @classmethod
     def of(cls, solution: Solution, registry: Registry, limits: Limits) -> ResolvedPlan:
-        graph, warnings = solution.graph, tuple(problem.diagnostic for problem in solution.problems)
-        parts = (solution.inputs, solution.outputs, solution.nodes, graph.contract.dtype)
-        builtin = all(call.operator and call.operator.builtin for call in graph.calls)
-        digest = "" if builtin else semantic_digest(*parts, registry)
-        return cls(*parts, solution.conditions, warnings, graph.source, registry, limits, digest)
+        graph = solution.graph
+        dtype = graph.contract.dtype
+        digest = ""
+        operators = {call.operator for call in graph.calls}
+        if not all(operator and registry.is_builtin(operator) for operator in operators):
+            digest = semantic_digest(solution.inputs, solution.outputs, solution.nodes, dtype, registry)
+        return cls(
+            inputs=solution.inputs,
+            outputs=solution.outputs,
+            nodes=solution.nodes,
+            dtype=dtype,
+            requirements=solution.conditions,
+            diagnostics=tuple(problem.diagnostic for problem in solution.problems),
+            source=graph.source,
+            registry=registry,
+            limits=limits,
+            _digest=digest,
+        )
 
     @cached_property
     def semantic_digest(self) -> str:
@@ -67,7 +80,9 @@ class ResolvedPlan(Network):
 
     def profile(self, /, **sizes: int) -> Profile:
         """Parameters, MACs and bytes, by node and in total, without allocating weights. `B` is 1 unless given."""
-        return late("torch.costs").profile(self, sizes)
+        from ..torch.costs import profile
+
+        return profile(self, sizes)
 
     def diff(self, other: ResolvedPlan) -> PlanDiff:
         """The edits that turn this plan into `other`. Sizes that merely follow from an edit are not listed."""
@@ -76,7 +91,9 @@ class ResolvedPlan(Network):
             raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns, or model.plan")
         if self == other:
             return PlanDiff()
-        return diff(self, other, late("torch.transfer").align_layers(self, other).pairs)
+        from ..torch.pairing import align_layers
+
+        return diff(self, other, align_layers(self, other).pairs)
 
     def to_json(self) -> str:
         """The plan as text that `from_json` restores."""
@@ -90,14 +107,17 @@ class ResolvedPlan(Network):
         >>> [line.strip() for line in source.splitlines() if "n_n0" in line]
         ['self.nodes.n_n0 = nn.Linear(4, 8)', 'x = self.nodes.n_n0(x)  # linear [B, 8]']
         """
-        return late("standalone").to_python_source(self, class_name)
+        from ..standalone import to_python_source
+
+        return to_python_source(self, class_name)
 
     @classmethod
     def from_json(
         cls, text: str | bytes, registry: Registry | None = None, *, limits: Mapping[str, int] | None = None
     ) -> ResolvedPlan:
         """Restore a plan. Nothing in the text is executed, and its shapes are checked against the operators again."""
-        registry, bounds = registry_or_default(registry), Limits.of(limits)
+        registry = registry_or_default(registry)
+        bounds = Limits.of(limits)
         return cls.of(read_plan(text, registry, bounds), registry, bounds)
 
     @cached_property
@@ -128,11 +148,11 @@ class ResolvedPlan(Network):
     def __repr__(self) -> str:
         return f"<ResolvedPlan: {len(self.nodes)} nodes, {self.input_shape} -> {self.output_shape}>"
 
-    def __deepcopy__(self, memo: Any) -> ResolvedPlan:
+    def __deepcopy__(self, memo: object) -> ResolvedPlan:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        # A registry holds host code, which may not pickle. `build(plan, registry=...)` supplies it again.
+        # A registry holds the user's code, which may not pickle. `build(plan, registry=...)` supplies it again.
         names = [field.name for field in fields(self) if field.name not in ("registry", "_digest")]
         return {name: getattr(self, name) for name in (*names, "semantic_digest")}
 

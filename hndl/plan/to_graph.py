@@ -7,10 +7,12 @@ from typing import Any
 
 from ..errors import HNDLError
 from ..graph import Call, Contract, Graph, Site
+from ..operator.checkpoints import CheckpointSupport
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..shapes import parse_size
 from ..solver import Node, Port
+from ..values import FrozenDict
 
 
 def operator_of(node: Node, registry: Registry) -> Operator:
@@ -28,6 +30,22 @@ def operator_of(node: Node, registry: Registry) -> Operator:
     return operator
 
 
+def checkpoint_support(node: Node, registry: Registry) -> CheckpointSupport | None:
+    return operator_of(node, registry).capabilities.checkpoint
+
+
+def padding_ports(node: Node, registry: Registry) -> tuple[str, ...]:
+    """The ports to feed with a padding mask when HNDL makes a node's inputs.
+
+    Operators could not declare these in the first release, which went by the name, so that still counts.
+    """
+    try:
+        declared = operator_of(node, registry).capabilities.mask_ports
+    except HNDLError:  # an unpickled plan has lost its custom operators
+        declared = ()
+    return declared or ("mask",)
+
+
 def sizes_of(shape: Any) -> Any:
     """A public shape with its free sizes as `Dim`s."""
     return shape and tuple(parse_size(size) if isinstance(size, str) else size for size in shape)
@@ -41,21 +59,21 @@ def derived(node: Node, operator: Operator) -> list[str]:
 
 
 def call_of(node: Node, operator: Operator, infer_again: bool = False) -> Call:
+    """The call that a node came from. With `infer_again`, it leaves out the arguments that were inferred."""
     left_out = derived(node, operator) if infer_again else ()
     args = {name: value for name, value in node.args.items() if name not in left_out}
-    site = Site(node.span, node.span) if node.span else None
-    wiring = (dict(node.inputs), tuple(node.output_shapes))
     return Call(
-        node.id,
-        operator.alias,
-        operator,
-        {**operator.defaults, **args},
-        node.written,
-        *wiring,
-        node.policy,
-        node.options,
-        site,
-        node.groups,
+        id=node.id,
+        alias=operator.alias,
+        operator=operator,
+        args={**operator.defaults, **args},
+        written=node.written,
+        inputs=FrozenDict(node.inputs),
+        outputs=tuple(node.output_shapes),
+        policy=node.policy,
+        options=node.options,
+        site=Site(node.span) if node.span else None,
+        groups=node.groups,
     )
 
 
@@ -67,7 +85,11 @@ def graph_of(
     registry: Registry,
     infer_again: bool = False,
 ) -> Graph:
-    declared = [{port.name: sizes_of(port.declared) for port in side} for side in (inputs, outputs)]
-    contract = Contract(declared[0], {port.name: port.dtype for port in inputs}, declared[1], dtype)
+    contract = Contract(
+        inputs={port.name: sizes_of(port.declared) for port in inputs},
+        input_dtypes={port.name: port.dtype for port in inputs},
+        outputs={port.name: sizes_of(port.declared) for port in outputs},
+        dtype=dtype,
+    )
     calls = [call_of(node, operator_of(node, registry), infer_again) for node in nodes]
     return Graph(contract, calls, {port.name: port.ref for port in outputs})

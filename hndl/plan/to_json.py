@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from ..solver import Node, Port
-from ..solver.results import Network
 from .digest import checksum, options_data
+from .network import Network
 
 FORMAT = "hndl.plan"
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..graph import Group
 from ..solver import Node
-from ..solver.results import Network
+from .network import Network
 
 
 class Traits(NamedTuple):

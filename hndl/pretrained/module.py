@@ -12,13 +12,14 @@ import torch
 from torch import nn
 
 from ..errors import HNDLWarning
-from ..tracing.meta import PlainAttention, RealMasks, fake_weights, without_values
+from ..tracing.meta import CPU, META, PlainAttention, RealMasks, fake_weights, without_values
 from ..tracing.taps import Taps
-from . import padding as masks
-from .backends.backend import CPU, META, Assembly
+from .backends.backend import Assembly
 from .backends.transformers import without_recorders
 from .checkpoint import Checkpoint
+from .exported import in_precision
 from .optional_imports import quiet
+from .padding import move_back, to_front
 from .progress import bar_class
 from .request import refuse
 from .selection import check_weights, samples, token_axes
@@ -33,7 +34,9 @@ class Wrapper(nn.Module):
 
     def __init__(self, checkpoint: Checkpoint, axes: Sequence[int | str], masked: bool, dtype: torch.dtype) -> None:
         super().__init__()
-        request, known, device = checkpoint.request, checkpoint.description, torch.empty(0).device
+        request = checkpoint.request
+        known = checkpoint.description
+        device = torch.empty(0).device  # the builder has made the target device the default
         selection = next(samples(checkpoint, axes))
         if request.provider and device != META:
             checkpoint.confirm()
@@ -46,14 +49,21 @@ class Wrapper(nn.Module):
                 check_weights(checkpoint, selection, assembly.absent)
                 settle(assembly, device, checkpoint.name)
         self.model = assembly.model
-        self.request, self.revision, self.kind = request, checkpoint.revision, known.kind
+        self.request = request
+        self.revision = checkpoint.revision
+        self.kind = known.kind
         self.configuration = checkpoint.source.config if checkpoint.source else None  # a saved model embeds it
-        self.pad_id, self.max_length, self.vocabulary = known.pad_id, known.max_length, known.vocabulary
+        self.pad_id = known.pad_id
+        self.max_length = known.max_length
+        self.vocabulary = known.vocabulary
         self.parameter_root = _roots(assembly)
         # Follows casts of the model, whose own parameters may be of mixed dtypes.
         self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
-        self._run, self._reads_values, self._field = assembly.run, assembly.reads_values, request.field
-        self._real_ids, self._closing_id = selection.real_ids, assembly.closing_id
+        self._run = assembly.run
+        self._reads_values = assembly.reads_values
+        self._field = request.field
+        self._real_ids = selection.real_ids
+        self._closing_id = assembly.closing_id
         self._taps = Taps(self.model.get_submodule(assembly.root), request.taps) if request.taps else None
         self._token_axes = token_axes(checkpoint) if masked else ()
         self._watches_padding = known.pad_id is not None and not masked
@@ -68,7 +78,7 @@ class Wrapper(nn.Module):
     def unused_parameters(self) -> tuple[str, ...]:
         return self._unused
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> Any:
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor | tuple[torch.Tensor, ...]:
         if self._reads_values and x.is_meta:
             results = self._shapes_only(x)
         elif mask is None:
@@ -76,11 +86,10 @@ class Wrapper(nn.Module):
                 self._warn_of_padding(x)
             results = self._results(x, None)
         else:
-            ids, real, places = masks.to_front(x, mask, self.pad_id or 0)
+            ids, real, places = to_front(x, mask, self.pad_id or 0)
             moved = zip(self._results(ids, real), self._token_axes, strict=True)
-            results = [masks.move_back(result, places, axes) for result, axes in moved]
-        if self.precision.dtype != torch.float32:  # some models return float32 whatever they compute in
-            results = [r.to(self.precision.dtype) if r.dtype == torch.float32 else r for r in results]
+            results = [move_back(result, places, axes) for result, axes in moved]
+        results = in_precision(results, self.precision.dtype)
         return tuple(results) if self.request.layers else results[0]
 
     def _results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
@@ -89,14 +98,22 @@ class Wrapper(nn.Module):
                 return self._taps.collect(self._run, self.model, x, mask)
             return [self._run(self.model, x, mask)[self._field]]
         except IndexError as error:  # PyTorch's message names neither the id nor the limit
-            if self.vocabulary and type(x) is torch.Tensor and len(odd := x[(x < 0) | (x >= self.vocabulary)]):
-                problem = f"{self.request.source} has ids 0 to {self.vocabulary - 1}, but gets the id {int(odd[0])}"
-                error.args = (f"{error}: {problem}; use its own tokenizer, as hndl.torch.preprocess does",)
+            self._explain_unknown_id(error, x)
             raise
 
+    def _explain_unknown_id(self, error: IndexError, ids: torch.Tensor) -> None:
+        if not self.vocabulary or type(ids) is not torch.Tensor:
+            return
+        unknown = ids[(ids < 0) | (ids >= self.vocabulary)]
+        if len(unknown):
+            problem = f"{self.request.source} has ids 0 to {self.vocabulary - 1}, but gets the id {int(unknown[0])}"
+            error.args = (f"{error}: {problem}; use its own tokenizer, as hndl.torch.preprocess does",)
+
     def _shapes_only(self, x: torch.Tensor) -> list[torch.Tensor]:
+        """Run on the meta device, for an architecture that would look at a meta tensor's values."""
         if self._real_ids:
-            twin, ids = copy.deepcopy(self), some_ids(x.shape, self._closing_id)
+            twin = copy.deepcopy(self)
+            ids = some_ids(x.shape, self._closing_id)
             fake_weights(twin)
             with quiet(), CPU, RealMasks(), PlainAttention():
                 results = twin._results(ids, torch.ones_like(ids))
@@ -123,15 +140,17 @@ class Wrapper(nn.Module):
         ids = torch.arange(total)[None] % 4 + 5
         if closing_id is not None:
             ids[0, length - 1] = closing_id
+        padded_ids, real, _ = to_front(ids, torch.arange(total)[None] < length, self.pad_id or 0)
         try:
-            padded = self._results(*masks.to_front(ids, torch.arange(total)[None] < length, self.pad_id or 0)[:2])
+            padded = self._results(padded_ids, real)
             plain = self._results(ids[:, :length], torch.ones_like(ids[:, :length]))
         except Exception:  # it may need longer text or special tokens, which only real input has
             return
         tolerance = 1e-3 if self.precision.dtype == torch.float32 else 0.1
-        for mine, wanted in zip(padded, plain):
-            mine, wanted = mine[tuple(map(slice, wanted.shape))].float(), wanted.float()
-            if mine.shape != wanted.shape or (mine - wanted).norm() > tolerance * wanted.norm():
+        for with_padding, without in zip(padded, plain):
+            wanted = without.float()
+            given = with_padding[tuple(map(slice, wanted.shape))].float()
+            if given.shape != wanted.shape or (given - wanted).norm() > tolerance * wanted.norm():
                 message = f"{name} lets padding change its results for the real tokens, even with a mask"
                 raise refuse(message, "remove mask=, and batch texts of equal length or pad them as in its training")
 

@@ -14,13 +14,19 @@ import torch
 def to_front(ids: torch.Tensor, mask: torch.Tensor, pad_id: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The ids and the mask with the padding last, and the place that each token has moved to."""
     real = mask != 0
-    places = torch.where(real, real.cumsum(1), real.sum(1, keepdim=True) + (~real).cumsum(1)) - 1
-    moved = torch.zeros_like(ids).scatter(1, places, ids.masked_fill(~real, pad_id))
-    return moved, torch.zeros_like(ids).scatter(1, places, real.to(ids.dtype)), places
+    place_if_real = real.cumsum(1) - 1
+    place_if_padding = real.sum(1, keepdim=True) + (~real).cumsum(1) - 1
+    places = torch.where(real, place_if_real, place_if_padding)
+    moved_ids = torch.zeros_like(ids).scatter(1, places, ids.masked_fill(~real, pad_id))
+    moved_mask = torch.zeros_like(ids).scatter(1, places, real.to(ids.dtype))
+    return moved_ids, moved_mask, places
 
 
 def move_back(result: torch.Tensor, places: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:
+    """Undo `to_front` on each axis of a result that has one entry a token."""
     for axis in axes:
-        shape = [places.shape[0] if n == 0 else places.shape[1] if n == axis else 1 for n in range(result.dim())]
+        shape = [1] * result.dim()
+        shape[0] = places.shape[0]
+        shape[axis] = places.shape[1]
         result = result.gather(axis, places.reshape(shape).expand(result.shape))
     return result

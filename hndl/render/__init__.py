@@ -1,54 +1,63 @@
-"""Show an analysis, a plan or a model. One `Report` feeds the text, the HTML, the diagram and the data."""
+"""Draw a `Description`: as text, as a notebook's output, or as a diagram. Nothing here needs a plan, or PyTorch."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..solver.results import Network
+from ..description import Description
 from .diagram import Diagram
+from .dot import write_dot
 from .html import write_html
+from .mermaid import write_mermaid
 from .naming import file_name
+from .outline import COMFORTABLE_ROWS
 from .payload import MIME_TYPE, write_data
 from .report import Report
 from .svg import Drawing
-from .text import profile_text, write_text
+from .text import write_text
 
-__all__ = ["MIME_TYPE", "profile_text", "to_bundle", "to_graphviz", "to_mermaid", "to_svg", "to_text"]
+if TYPE_CHECKING:
+    import graphviz
+
+__all__ = ["MIME_TYPE", "to_bundle", "to_graphviz", "to_mermaid", "to_svg", "to_text"]
 
 _BUDGET = 195_000
+"""The bytes that one output should add to a notebook, at most."""
 
 
-def to_text(network: Network, model: Any = None, whole: bool = False) -> str:
+def to_text(description: Description, *, whole: bool = False) -> str:
     """The table for a terminal. `whole` lists every node, however many there are."""
-    return write_text(Report(network, model, whole=whole))
+    return write_text(Report(description, whole=whole))
 
 
-def to_bundle(network: Network, model: Any = None, name: str = "", remarks: Sequence[str] = ()) -> dict[str, Any]:
-    """A notebook output, which needs neither a kernel nor a script to be read again."""
-    report = Report(network, model, name, remarks)
+def to_bundle(description: Description, *, shown: object = None) -> dict[str, Any]:
+    """A notebook output, which needs neither a kernel nor a script to be read again.
+
+    `shown` is the object that is being displayed. Downloads are named after the variable that holds it.
+    """
+    report = Report(description)
     data = write_data(report)
-    if "network" in data and not name and (found := file_name(network, network if model is None else model)):
-        data["name"] = found
+    if "network" in data and not description.name and (name := file_name(description.source, shown)):
+        data["name"] = name
     bundle = {"text/plain": write_text(report), "text/html": write_html(report), MIME_TYPE: data}
     if _stored_size(data) < _BUDGET < _stored_size(bundle):  # the data has every node, so the pages can give way
-        report.abridge()
-        bundle.update({"text/plain": write_text(report), "text/html": write_html(report)})
+        shorter = Report(description, most_rows=COMFORTABLE_ROWS)
+        bundle.update({"text/plain": write_text(shorter), "text/html": write_html(shorter)})
     return bundle
 
 
-def _stored_size(value: Any) -> int:
+def _stored_size(value: object) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def to_graphviz(network: Network) -> Any:
-    return Diagram(Report(network)).graphviz()
+def to_graphviz(description: Description) -> graphviz.Digraph:
+    return write_dot(Diagram(Report(description)))
 
 
-def to_svg(network: Network) -> str:
-    return Drawing(Diagram(Report(network))).document()
+def to_svg(description: Description) -> str:
+    return Drawing(Diagram(Report(description))).document()
 
 
-def to_mermaid(network: Network) -> str:
-    return Diagram(Report(network)).mermaid()
+def to_mermaid(description: Description) -> str:
+    return write_mermaid(Diagram(Report(description)))

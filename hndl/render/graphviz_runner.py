@@ -28,8 +28,10 @@ class LayoutError(Exception):
 
 def lay_out(dot: str) -> dict[str, Any]:
     """Graphviz's positions for a graph: by `dot` if it is on the PATH and works, else by pygraphviz's own copy."""
-    program = shutil.which("dot")
-    for command in (*([(program, "-Tjson")] if program else []), (sys.executable, "-c", _BUNDLED)):
+    commands: list[tuple[str, ...]] = [(sys.executable, "-c", _BUNDLED)]
+    if program := shutil.which("dot"):
+        commands.insert(0, (program, "-Tjson"))
+    for command in commands:
         try:
             return _run(command, dot)
         except subprocess.TimeoutExpired:

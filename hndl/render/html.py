@@ -14,17 +14,16 @@ import functools
 import re
 from collections.abc import Iterable
 from html import escape
+from pathlib import Path
 
+from ..description import Cost, TensorInfo
 from ..errors import Diagnostic, excerpt
-from ..solver import Port
 from ..text import printable
-from . import numbers as figures
-from .diagram import STYLE, Diagram, colour_of
+from .columns import FIGURE_COLUMNS, TITLES, figure_cells
+from .diagram import Diagram
 from .graphviz_runner import LayoutError
-from .outline import Section
-from .report import Argument, Report, Row
+from .report import Argument, Fact, Fold, Report, Row
 from .svg import Drawing
-from .text import hidden_text
 from .wiring import write_wiring
 
 _MOST_HIDDEN_ROWS = 200
@@ -40,7 +39,10 @@ _ONLY_IF_SANITISED = 'style="display:none" hidden'
 
 @functools.cache
 def stylesheet() -> str:
-    css = re.sub(r"\s*([{};,])\s*", r"\1", re.sub(r"/\*.*?\*/", "", STYLE, flags=re.DOTALL))
+    """style.css without its comments and spare spaces, since every output holds a copy."""
+    css = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+    css = re.sub(r"/\*.*?\*/", "", css, flags=re.DOTALL)
+    css = re.sub(r"\s*([{};,])\s*", r"\1", css)
     return re.sub(r"\s+", " ", css) + _SWAP
 
 
@@ -60,33 +62,38 @@ def wrap(content: str, rules: str = "") -> str:
 
 
 def write_html(report: Report) -> str:
-    network = report.network
-    messages = "".join(map(_diagnostic, network.diagnostics))
-    remarks = "".join(f'<div class="hndl-remark">{text(remark)}</div>' for remark in report.remarks)
-    if not network.inputs:
+    description = report.description
+    messages = "".join(map(_diagnostic, description.diagnostics))
+    remarks = "".join(f'<div class="hndl-remark">{text(remark)}</div>' for remark in description.remarks)
+    if not description.inputs:
         return wrap(messages + remarks)
-    diagram = Diagram(report)
+    diagram = Diagram(report, starred=True)
     table, fold_rules = _table(report)
     body = f'<div class="hndl-body"><div class="hndl-table">{table}</div>{_figure(diagram)}</div>'
-    linked = ",".join(
-        f'.hndl:has([data-node="{key}"]:hover) [data-node="{key}"]' for key in (*diagram.boxes, *diagram.frames)
-    )
-    return wrap(f"{_header(report)}{messages}{remarks}{body}", f"{linked}{{--lit:1}}{fold_rules}")
+    return wrap(f"{_header(report)}{messages}{remarks}{body}", _hover_rule(diagram) + fold_rules)
+
+
+def _hover_rule(diagram: Diagram) -> str:
+    """Hovering over a row or a box lights both."""
+    keys = (*diagram.boxes, *diagram.frames)
+    selectors = ",".join(f'.hndl:has([data-node="{key}"]:hover) [data-node="{key}"]' for key in keys)
+    return f"{selectors}{{--lit:1}}"
 
 
 def _header(report: Report) -> str:
-    def ports(items: Iterable[Port]) -> str:
-        return ", ".join(f"{text(port.name)} <b>{text(report.port_text(port))}</b>" for port in items)
+    def ports(tensors: Iterable[TensorInfo]) -> str:
+        return ", ".join(f"{text(tensor.name)} <b>{text(report.tensor_text(tensor))}</b>" for tensor in tensors)
 
-    network = report.network
-    name = f'<span class="hndl-name">{text(report.name)}</span> ' if report.name else ""
-    flow = f'<div class="hndl-flow">{name}{ports(network.inputs)} → {ports(network.outputs)}</div>'
-    facts = [
-        f"on <b>{text(v)}</b>" if what == "device" else f"<b>{text(v)}</b> {text(what)}" for v, what in report.facts
-    ]
-    facts += [f"needs <b>{text(', '.join(network.conditions))}</b>"] if network.conditions else []
-    chips = " ".join(f"<span>{fact}</span>" for fact in facts)
-    return f'<div class="hndl-header">{flow}<div class="hndl-facts">{chips}</div></div>'
+    description = report.description
+    name = f'<span class="hndl-name">{text(description.name)}</span> ' if description.name else ""
+    flow = f'<div class="hndl-flow">{name}{ports(description.inputs)} → {ports(description.outputs)}</div>'
+    facts = [*report.facts, report.conditions] if report.conditions else report.facts
+    return f'<div class="hndl-header">{flow}<div class="hndl-facts">{" ".join(map(_fact, facts))}</div></div>'
+
+
+def _fact(fact: Fact) -> str:
+    phrase = f"{text(fact.before)} <b>{text(fact.value)}</b> {text(fact.after)}"
+    return f"<span>{phrase.strip()}</span>"
 
 
 def _diagnostic(diagnostic: Diagnostic) -> str:
@@ -104,38 +111,36 @@ def _diagnostic(diagnostic: Diagnostic) -> str:
 
 def _table(report: Report) -> tuple[str, str]:
     """The table, and the CSS rules that open its folds."""
-    titles = ("Name", "Operation", "Arguments", "Output", *figures.COLUMNS)
-    headings = "".join(f'<td role="columnheader"><b>{title}</b></td>' for title in titles)
+    headings = "".join(f'<td role="columnheader"><b>{title}</b></td>' for title in TITLES)
     rows = [f'<tr class="hndl-headings">{headings}</tr>']
     rules = ""
     room = _MOST_HIDDEN_ROWS
-    depths = {}
     for row in report.rows():
         if isinstance(row, Row):
             rows.append(_row(report, row))
-            depths[row.key] = row.depth
-            continue
-        key = report.key(row)
-        unfolds = len(row.hidden) <= room
-        rows.append(_fold(report, row, depths[key] + 1, unfolds))
-        if unfolds:
-            room -= len(row.hidden)
-            rules += f'.hndl [data-fold="{key}"]:has([open])~[data-fold="{key}"]{{display:table-row!important}}'
+        elif len(row.leaves) > room:
+            rows.append(_fold_row(row, f"{row.text}; print the plan to list them"))
+        else:
+            room -= len(row.leaves)
+            rows.append(_openable_fold(report, row))
+            fold = f'[data-fold="{row.key}"]'
+            rules += f".hndl {fold}:has([open])~{fold}{{display:table-row!important}}"
     return f'<table>{"".join(rows)}</table><div class="hndl-legend">{text(report.legend)}</div>', rules
 
 
-def _fold(report: Report, section: Section, depth: int, unfolds: bool) -> str:
-    """The row that stands for a section's hidden nodes, followed by their own rows if it `unfolds`."""
-    fold = f'data-fold="{report.key(section)}"'
-    label = hidden_text(section)
-    rows = ""
-    if unfolds:
-        label = _rich(f"<details><summary>{label}</summary></details>") + f"<i {_ONLY_IF_SANITISED}>{label}</i>"
-        for node in section.hidden:
-            rows += _row(report, report.row(node, depth), f' {fold} style="display:none"', f" {_HIDDEN_BY_NBCONVERT}")
-    else:
-        label += "; print the plan to list them"
-    return f'<tr class="hndl-folded" {fold}><td colspan="9"{_indent(depth)}>{label}</td></tr>{rows}'
+def _openable_fold(report: Report, fold: Fold) -> str:
+    """The row that stands for a section's folded nodes, and then their own rows, hidden until it is clicked."""
+    label = _rich(f"<details><summary>{fold.text}</summary></details>") + f"<i {_ONLY_IF_SANITISED}>{fold.text}</i>"
+    rows = [_fold_row(fold, label)]
+    hidden = f' data-fold="{fold.key}" style="display:none"'
+    for leaf in fold.leaves:
+        rows.append(_row(report, report.node_row(leaf, fold.depth), hidden, f" {_HIDDEN_BY_NBCONVERT}"))
+    return "".join(rows)
+
+
+def _fold_row(fold: Fold, label: str) -> str:
+    cell = f'<td colspan="{len(TITLES)}"{_indent(fold.depth)}>{label}</td>'
+    return f'<tr class="hndl-folded" data-fold="{fold.key}">{cell}</tr>'
 
 
 def _indent(depth: int) -> str:
@@ -143,15 +148,11 @@ def _indent(depth: int) -> str:
 
 
 def _row(report: Report, row: Row, attributes: str = "", classes: str = "") -> str:
-    colour = "grey"
-    if row.status == "failed":
-        colour = "red"
-    elif row.kind == "node":
-        colour = colour_of(report, row.operation)
-    own = " ".join(f"hndl-{word}" for word in (row.kind, colour, row.status) if word != "resolved")
+    own = " ".join(f"hndl-{word}" for word in (row.kind, row.colour, row.status) if word != "resolved")
     hint = f' title="{escape(row.hint)}"' if row.hint else ""
-    lead = _title_cells(row) if row.kind in ("section", "gap") else _node_cells(row)
-    return f'<tr class="{own}{classes}" data-node="{row.key}"{hint}{attributes}>{lead}{_figure_cells(row)}</tr>'
+    cells = _title_cells(row) if row.kind in ("section", "gap") else _node_cells(row)
+    cells += _shape_cell(row.shape) + _figure_cells(row.cost, report.description.cost)
+    return f'<tr class="{own}{classes}" data-node="{row.key}"{hint}{attributes}>{cells}</tr>'
 
 
 def _title_cells(row: Row) -> str:
@@ -180,16 +181,24 @@ def _argument(argument: Argument) -> str:
     return f"<i>{markup}*</i>" if argument.inferred else f"<span>{markup}</span>"
 
 
-def _figure_cells(row: Row) -> str:
-    shapes = text(row.shape)
-    if "], [" in shapes:
-        shapes = "<div>" + shapes.replace("], [", "],</div><div>[") + "</div>"
-    parameters, trains, macs, *rest = map(text, row.figures)
-    if trains == "frozen":
-        trains = "<em>frozen</em>"
-    bars = [f' style="--bar:{share:.0%}"' if share else "" for share in row.shares]
-    cells = f'<td class="hndl-shape">{shapes}</td><td{bars[0]}>{parameters}</td><td>{trains}</td>'
-    return cells + f"<td{bars[1]}>{macs}</td>" + "".join(f"<td>{figure}</td>" for figure in rest)
+def _shape_cell(shape: str) -> str:
+    markup = text(shape)
+    if "], [" in markup:  # several shapes, each on a line of its own
+        markup = "<div>" + markup.replace("], [", "],</div><div>[") + "</div>"
+    return f'<td class="hndl-shape">{markup}</td>'
+
+
+def _figure_cells(cost: Cost | None, whole: Cost) -> str:
+    if cost is None:
+        return "<td></td>" * len(FIGURE_COLUMNS)
+    cells = []
+    for column, figure in zip(FIGURE_COLUMNS, figure_cells(cost)):
+        part = getattr(cost, column.figure)
+        total = getattr(whole, column.figure)
+        bar = f' style="--bar:{part / total:.0%}"' if column.has_bar and part and total else ""
+        content = "<em>frozen</em>" if figure == "frozen" else text(figure)
+        cells.append(f"<td{bar}>{content}</td>")
+    return "".join(cells)
 
 
 def _figure(diagram: Diagram) -> str:

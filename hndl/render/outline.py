@@ -1,140 +1,245 @@
-"""Arrange nodes by their loops and blocks, and choose what to fold so that any network fits on a page."""
+"""Arrange nodes by their loops and blocks, and choose what to fold so that any network fits on a page.
+
+The viewer in the browser opens with this folding too, and then lets the reader change it.
+"""
 
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
-from ..graph import Group
-from ..solver import Node
+from ..description import BlockInfo, LoopInfo, NodeInfo, Part, nodes_in
+from ..text import printable, shorten
 
 COMFORTABLE_ROWS = 60
+"""Beyond this many rows, loops and blocks close."""
 MOST_ROWS = 150
+"""Beyond this many rows, the middle of a list is left out."""
 _SHORT_LOOP = 6
+"""A loop of up to this many nodes shows all its passes."""
 _FEWEST_CALLS = 3
+"""This many equal calls of a block in a row are shown as a loop."""
 _CONTEXT = 3
+"""The rows that stay on each side of a node with a diagnostic."""
+_NOT_COMPARED = ("policy", "init", "tie")
+"""Passes may differ in these and still be alike. A tie, for one, names a node of its own pass."""
 
-Item: TypeAlias = "Node | Section"
+Item: TypeAlias = "Leaf | Section"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
+class Leaf:
+    node: NodeInfo
+    first: int
+    """Its position among all the nodes."""
+    depth: int
+    block_name: str
+    """The name of the innermost block call around it, or nothing."""
+    hidden: bool = False
+    count: int = 1
+
+    @property
+    def key(self) -> str:
+        """What links its row to its box."""
+        return str(self.first)
+
+
+@dataclass(eq=False, slots=True)
 class Section:
-    """A loop, a block call, or (with no `group`) a stretch that is left out. `items` is what shows; `hidden` is not."""
+    """A loop, or a call of a block. It stands for `count` nodes from the position `first`."""
 
-    group: Group | None
-    nodes: Sequence[Node]
-    items: list[Item] = field(default_factory=list)
-    hidden: Sequence[Node] = ()
+    part: BlockInfo | LoopInfo
+    first: int
+    depth: int
+    block_name: str
+    count: int = 0
+    children: list[Item] = field(default_factory=list)
+    period: int | None = None
+    """The number of nodes in a pass, if it is a loop whose passes are all alike."""
+    hidden: bool = False
+    closed: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"s{self.first}_{self.depth}"
 
     @property
     def title(self) -> str:
-        if self.group is None:
-            return f"{len(self.nodes):,} more nodes"
-        return self.group.label if self.group.kind == "loop" else f"{self.group.label}()"
+        label = self.part.label if isinstance(self.part, LoopInfo) else f"{self.part.label}()"
+        return printable(shorten(" ".join(label.split()), 48))
 
     @property
-    def repeats(self) -> str:
-        return f"×{self.group.repeats:,}" if self.group and self.group.kind == "loop" else ""
+    def name(self) -> str:
+        return self.part.name if isinstance(self.part, BlockInfo) else ""
+
+    @property
+    def repeats(self) -> int | None:
+        return self.part.repeats if isinstance(self.part, LoopInfo) else None
+
+    @property
+    def later_passes(self) -> list[Item]:
+        if self.period is None:
+            return []
+        return [item for item in self.children if item.first >= self.first + self.period]
+
+    @property
+    def shows_one_pass(self) -> bool:
+        later = self.later_passes
+        return bool(later) and [item for item in self.children if item.hidden] == later
 
 
-def outline(nodes: Sequence[Node], marked: set[str | None], whole: bool = False, most: int = MOST_ROWS) -> list[Item]:
-    """Nodes in `marked` have a diagnostic, and are never hidden."""
-    items = _arrange(nodes, 0, marked, not whole, None)
-    if whole:
+@dataclass(frozen=True)
+class Gap:
+    """Hidden neighbours, which one row stands for."""
+
+    first: int
+    count: int
+    depth: int
+    are_later_passes: bool
+    """Whether they are all the passes of a loop but its first, which then stands for them in the diagram."""
+
+    @property
+    def key(self) -> str:
+        return f"s{self.first}_x"
+
+
+class Outline:
+    """The tree of a description's body. Nothing is folded until `fold_to_fit` is called.
+
+    Args:
+        body: The nodes, in their loops and blocks.
+        find_repeats: Whether to show equal calls of a block in a row as a loop.
+    """
+
+    def __init__(self, body: Sequence[Part], *, find_repeats: bool = True) -> None:
+        self._find_repeats = find_repeats
+        self.leaves: list[Leaf] = []
+        self.sections: list[Section] = []
+        """Each before those inside it."""
+        self.top = self._items(body, depth=0, block_name="")
+
+    def _items(self, parts: Sequence[Part], depth: int, block_name: str, *, regroup: bool = True) -> list[Item]:
+        items: list[Item] = []
+        for part, is_found_loop in _with_repeats(parts) if self._find_repeats and regroup else _as_they_are(parts):
+            if isinstance(part, NodeInfo):
+                leaf = Leaf(part, len(self.leaves), depth, block_name)
+                self.leaves.append(leaf)
+                items.append(leaf)
+            else:
+                items.append(self._section(part, depth, block_name, regroup=not is_found_loop))
         return items
-    for depth in range(max((len(node.groups) for node in nodes), default=0) - 1, -1, -1):
-        if count_rows(items) > COMFORTABLE_ROWS:
-            items = _arrange(nodes, 0, marked, True, depth)
-    return _abridge(items, marked, most)
 
-
-def with_repeated_calls(nodes: Sequence[Node], depth: int = 0) -> list[Node]:
-    """The nodes, where like calls of one block in a row are the passes of a loop. Calls with a name stay apart."""
-    result: list[Node] = []
-    stretches = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.groups[depth : depth + 1])]
-
-    def block(stretch: list[Node]) -> str | None:
-        group = stretch[0].groups[depth] if len(stretch[0].groups) > depth else None
-        unnamed = group and group.kind == "block" and re.search(rf"(^|_){re.escape(group.label)}_\d+$", group.name)
-        return group.label if group and unnamed else None
-
-    for label, run in itertools.groupby(stretches, block):
-        calls = [with_repeated_calls(call, depth + 1) if len(call[0].groups) > depth else call for call in run]
-        if label and len(calls) >= _FEWEST_CALLS and alike(calls):
-            first = calls[0][0].groups[depth]
-            for position, call in enumerate(calls):
-                loop = Group("loop", f"calls of {label}()", -1 - first.key, position, len(calls), first.line)
-                result += (replace(node, groups=(*node.groups[:depth], loop, *node.groups[depth:])) for node in call)
+    def _section(self, part: BlockInfo | LoopInfo, depth: int, block_name: str, *, regroup: bool) -> Section:
+        section = Section(part, len(self.leaves), depth, block_name)
+        self.sections.append(section)
+        if isinstance(part, BlockInfo):
+            section.children = self._items(part.body, depth + 1, part.name)
         else:
-            result += itertools.chain.from_iterable(calls)
-    return result
+            for one_pass in part.passes:
+                section.children += self._items(one_pass, depth + 1, block_name, regroup=regroup)
+            if _are_alike(part.passes):
+                section.period = len(list(nodes_in(part.passes[0])))
+        section.count = len(self.leaves) - section.first
+        return section
+
+    def fold_to_fit(self, marked: Container[str | None], most_rows: int = MOST_ROWS) -> None:
+        """Fold as little as it takes. The nodes whose ids are in `marked` have a diagnostic, and always show."""
+        marks_before = [0, *itertools.accumulate(leaf.node.id in marked for leaf in self.leaves)]
+
+        def is_marked(item: Item) -> bool:
+            return marks_before[item.first + item.count] > marks_before[item.first]
+
+        for section in self.sections:
+            later = section.later_passes
+            if section.count > _SHORT_LOOP and not any(map(is_marked, later)):
+                for item in later:
+                    item.hidden = True
+
+        deepest_first = sorted(self.sections, key=lambda section: -section.depth)
+        for _, same_depth in itertools.groupby(deepest_first, lambda section: section.depth):
+            if _count_rows(self.top) <= COMFORTABLE_ROWS:
+                break
+            for section in same_depth:
+                section.closed = not section.shows_one_pass and not is_marked(section)
+
+        for items in (*(section.children for section in deepest_first), self.top):
+            _leave_out_middle([item for item in items if not item.hidden], most_rows, is_marked)
+
+    def inside(self, parent: Section | None) -> Iterator[Item | Gap]:
+        """What shows directly inside a section, or at the top."""
+        items = parent.children if parent else self.top
+        for hidden, run in itertools.groupby(items, lambda item: item.hidden):
+            if not hidden:
+                yield from run
+                continue
+            first, *others = run
+            count = first.count + sum(item.count for item in others)
+            yield Gap(first.first, count, first.depth, are_later_passes=parent is not None and parent.shows_one_pass)
+
+    def gaps(self) -> Iterator[Gap]:
+        """Every run of hidden items, also inside sections that do not show."""
+        for parent in (None, *self.sections):
+            yield from (entry for entry in self.inside(parent) if isinstance(entry, Gap))
+
+    def leaves_of(self, entry: Item | Gap) -> list[Leaf]:
+        return self.leaves[entry.first : entry.first + entry.count]
 
 
-def count_rows(items: Sequence[Item]) -> int:
-    return sum(1 + count_rows(item.items) if isinstance(item, Section) else 1 for item in items)
+def _as_they_are(parts: Sequence[Part]) -> Iterator[tuple[Part, bool]]:
+    return ((part, False) for part in parts)
 
 
-def nodes_of(items: Sequence[Item]) -> Iterator[Node]:
+def _with_repeats(parts: Sequence[Part]) -> Iterator[tuple[Part, bool]]:
+    """The parts, where equal calls of one block in a row have become a loop. Each comes with whether it is one."""
+
+    def unnamed_block(part: Part) -> str | None:
+        return part.label if isinstance(part, BlockInfo) and part.auto_named else None
+
+    for label, run in itertools.groupby(parts, unnamed_block):
+        calls = list(run)
+        passes = tuple((call,) for call in calls) if label else ()
+        if len(passes) >= _FEWEST_CALLS and _are_alike(passes):
+            yield LoopInfo(label=f"calls of {label}()", passes=passes, repeats=len(passes), line=calls[0].line), True
+        else:
+            yield from _as_they_are(calls)
+
+
+def _are_alike(passes: Sequence[Sequence[Part]]) -> bool:
+    if len(passes) < 2:
+        return False
+    first = list(map(_look, nodes_in(passes[0])))
+    return all(list(map(_look, nodes_in(parts))) == first for parts in passes[1:])
+
+
+def _look(node: NodeInfo) -> Hashable:
+    written = [item for item in node.arguments if item.origin == "written" and item.name not in _NOT_COMPARED]
+    return node.op, tuple([output.shape for output in node.outputs]), tuple(written)
+
+
+def _count_rows(items: Sequence[Item]) -> int:
+    rows = 0
     for item in items:
-        yield from item.nodes if isinstance(item, Section) else (item,)
-
-
-def _arrange(
-    nodes: Sequence[Node], depth: int, marked: set[str | None], fold: bool, close_from: int | None
-) -> list[Item]:
-    """A loop whose passes are alike shows its first. Other groups close altogether from the depth `close_from`."""
-    items: list[Item] = []
-    for key, run in itertools.groupby(nodes, lambda node: node.groups[depth].key if len(node.groups) > depth else None):
-        members = list(run)
-        if key is None:
-            items += members
+        if item.hidden:
             continue
-        shown = _shown(members, depth, marked, close_from) if fold else members
-        inner = _arrange(shown, depth + 1, marked, fold, close_from)
-        items.append(Section(members[0].groups[depth], members, inner, members[len(shown) :]))
-    return items
+        rows += 1
+        if isinstance(item, Section) and not item.closed:
+            rows += _count_rows(item.children)
+    return rows
 
 
-def _shown(members: list[Node], depth: int, marked: set[str | None], close_from: int | None) -> list[Node]:
-    passes = passes_of(members, depth)
-    last_marked = max((i for i, nodes in enumerate(passes) if any(node.id in marked for node in nodes)), default=-1)
-    if len(members) > _SHORT_LOOP and last_marked < 1 and alike(passes):
-        return passes[0]
-    return [] if close_from is not None and depth >= close_from and last_marked < 0 else members
-
-
-def passes_of(members: Sequence[Node], depth: int) -> list[list[Node]]:
-    return [list(one) for _, one in itertools.groupby(members, lambda node: node.groups[depth].position)]
-
-
-def alike(passes: list[list[Node]]) -> bool:
-    def look(node: Node) -> Any:
-        return node.op, node.output_shapes, node.options.trainable, [node.args.get(name) for name in node.written]
-
-    first = list(map(look, passes[0]))
-    return len(passes) > 1 and all(list(map(look, nodes)) == first for nodes in passes[1:])
-
-
-def _abridge(items: list[Item], marked: set[str | None], most: int) -> list[Item]:
-    """Keep both ends of a long list, and what stands around each marked node."""
-    if count_rows(items) <= most:
-        return items
-    for item in items:
-        if isinstance(item, Section) and count_rows(item.items) > most // 2:
-            item.items = _abridge(item.items, marked, most // 2)
-    if count_rows(items) <= most:
-        return items
-    rows = list(itertools.accumulate(count_rows([item]) for item in items))
-    kept = {i for i, end in enumerate(rows) if end <= most // 4 or rows[-1] - end < most // 8} | {0}
-    for index, item in enumerate(items):
-        if any(node.id in marked for node in nodes_of([item])):
+def _leave_out_middle(items: list[Item], most_rows: int, is_marked: Callable[[Item], bool]) -> None:
+    """Of a list that is too long, keep both ends and what stands around each marked node."""
+    ends = list(itertools.accumulate(_count_rows([item]) for item in items))
+    if not ends or ends[-1] <= most_rows:
+        return
+    kept = {0}
+    for index, (item, end) in enumerate(zip(items, ends)):
+        if end <= most_rows // 4 or ends[-1] - end < most_rows // 8:
+            kept.add(index)
+        if is_marked(item):
             kept.update(range(index - _CONTEXT, index + _CONTEXT + 1))
-    result: list[Item] = []
-    for keep, run in itertools.groupby(enumerate(items), lambda pair: pair[0] in kept):
-        stretch = [item for _, item in run]
-        left_out = list(nodes_of(stretch))
-        result += stretch if keep or len(left_out) < 2 else [Section(None, left_out, [], left_out)]
-    return result
+    for index, item in enumerate(items):
+        is_lone_node = item.count == 1 and index - 1 in kept and index + 1 in kept  # a gap would take its row anyway
+        item.hidden = index not in kept and not is_lone_node

@@ -1,20 +1,17 @@
-"""The network as data, from which the JupyterLab extension draws any folding of it. docs/output.md has the format."""
+"""The network as data, from which the viewer in the browser draws any folding of it. docs/output.md has the format."""
 
 from __future__ import annotations
 
-import itertools
 import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..description import FIGURES
-from ..graph import Ref
-from ..solver import Node
+from ..description import FIGURES, ArgumentInfo, NodeInfo
+from ..errors import Diagnostic, excerpt
 from ..text import printable, shorten, with_unix_lines
-from ..torch.state.inventory import inventory_of
-from .diagram import colour_of
-from .outline import alike, passes_of
-from .reasons import Reasons
+from .captions import name_caption, operation_caption, section_caption
+from .colours import colour_of
+from .columns import FIGURE_COLUMNS, Column
+from .outline import Leaf, Section
 from .report import Report
 
 MIME_TYPE = "application/vnd.hndl.network+json"
@@ -26,107 +23,161 @@ _LISTED_PARAMETERS = 500
 _FEWEST_LISTED = 4
 _LONGEST_LINE = 2_000
 
+JsonRow = tuple[object, ...]
+
+
+class _Kind(NamedTuple):
+    """What nodes share that differ only in their name and place."""
+
+    operator: int
+    status: str
+    arguments: tuple[int, ...]
+    input_ports: tuple[str, ...]
+    outputs: tuple[tuple[str, str], ...]
+    cost: tuple[int | None, ...]
+    reason_titles: tuple[str, ...]
+    parameters: tuple[JsonRow, ...]
+    caption: str
+
 
 def write_data(report: Report) -> dict[str, Any]:
     """`network` is JSON text, because a notebook gives each nested value a line of its own, at four times the size."""
-    if report.network.inputs and len(report.nodes) <= MOST_NODES:
+    description = report.description
+    if description.inputs and len(description.nodes) <= MOST_NODES:
         text = json.dumps(_Writer(report).network(), ensure_ascii=False, separators=(",", ":"))
-        if len(encoded := text.encode(errors="replace")) <= MOST_BYTES:  # a lone surrogate could not be saved
+        encoded = text.encode(errors="replace")  # a lone surrogate could not be saved
+        if len(encoded) <= MOST_BYTES:
             return {"version": VERSION, "network": encoded.decode()}
     return {"version": VERSION}
 
 
 class _Writer:
-    def __init__(self, report: Report) -> None:
-        self.report, network = report, report.network
-        self.reasons = Reasons(network)
-        self.survey = None if report.modules else report.survey
-        self.operators = {op: index for index, op in enumerate(dict.fromkeys(node.op for node in network.nodes))}
-        self.arguments: dict[tuple[str, str, str], int] = {}
-        self.kinds: dict[tuple[Any, ...], int] = {}
-        """Nodes that differ only in name and place share a kind."""
-        refs = [Ref(None, port.name) for port in network.inputs]
-        refs += [Ref(node.id, port) for node in network.nodes for port in node.output_shapes]
-        self.tensors: dict[Ref | None, int] = {ref: index for index, ref in enumerate(refs)}
+    """Rows refer to each other by position. Each of the dicts here gives a value its position."""
 
-    def network(self) -> dict[str, Any]:
-        report, network = self.report, self.report.network
-        nodes = [self._node(index, node) for index, node in enumerate(network.nodes)]
-        groups = list(_groups(report.nodes, 0, 0))
-        index_of = {node.id: index for index, node in enumerate(network.nodes)}
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._description = report.description
+        self._tensors = {ref: index for index, ref in enumerate(report.tensors)}
+        self._operators: dict[tuple[str, str, str], int] = {}
+        self._arguments: dict[ArgumentInfo, int] = {}
+        self._kinds: dict[_Kind, int] = {}
+
+    def network(self) -> dict[str, object]:
+        report = self._report
+        description = self._description
+        outline = report.outline
+        nodes = [self._node(leaf) for leaf in outline.leaves]  # which fills the tables below
         return {
+            "header": self._header(),
             "note": report.note,
-            "inputs": [(port.name, report.port_text(port)) for port in network.inputs],
-            "outputs": [(port.name, self.tensors.get(port.ref)) for port in network.outputs],
-            "operators": [(printable(op), colour_of(report, op), self._summary(op)) for op in self.operators],
-            "arguments": list(self.arguments),
-            "kinds": self._kinds(),
-            "nodes": nodes,
-            "groups": groups,
-            "steps": self.reasons.steps,
-            "problems": [
-                (index_of[d.node], d.heading, printable(d.message)) for d in network.diagnostics if d.node in index_of
+            "sizes": report.sizes,
+            "columns": [_column(column) for column in FIGURE_COLUMNS],
+            "inputs": [(port.name, report.tensor_text(port)) for port in description.inputs],
+            "outputs": [(port.name, self._tensors.get(port.source)) for port in description.outputs],
+            "operators": [
+                (printable(op), colour_of(category), printable(text)) for op, category, text in self._operators
             ],
-            "lines": self._lines({*(node[2] for node in nodes), *(group[2] for group in groups)}),
+            "arguments": [(name, _short(value), origin) for name, value, origin in self._arguments],
+            "kinds": self._kind_rows(),
+            "nodes": nodes,
+            "groups": [_group(section) for section in outline.sections],
+            "closed": [index for index, section in enumerate(outline.sections) if section.closed],
+            "hidden": [(gap.first, gap.count, gap.depth) for gap in outline.gaps()],
+            "steps": [(_short(step.sentence), step.node, step.causes) for step in description.reasons],
+            "problems": self._problems(),
+            "lines": self._lines(),
         }
 
-    def _node(self, index: int, node: Node) -> tuple[Any, ...]:
-        report, reasons = self.report, self.reasons.of(index, node)
-        kind = (
-            self.operators[node.op],
-            report.status(node),
-            tuple(self.arguments.setdefault(argument, len(self.arguments)) for argument in report.arguments(node)),
-            tuple(node.inputs),
-            tuple(zip(node.output_shapes, report.shapes(node))),
-            tuple(getattr(report.cost(node), figure) for figure in FIGURES),
-            tuple(reasons),
-            tuple(self._parameters(node)),
+    def _header(self) -> dict[str, object]:
+        report = self._report
+        description = self._description
+        facts = [*report.facts, report.conditions] if report.conditions else report.facts
+        return {
+            "name": printable(description.name),
+            "outputs": [report.tensor_text(port) for port in description.outputs],
+            "facts": [list(map(printable, fact)) for fact in facts],
+            "messages": [_message(diagnostic) for diagnostic in description.diagnostics],
+            "remarks": list(map(printable, description.remarks)),
+        }
+
+    def _node(self, leaf: Leaf) -> JsonRow:
+        node = leaf.node
+        kind = self._kinds.setdefault(self._kind(node), len(self._kinds))
+        sources = [self._tensors.get(ref) for ref in node.inputs.values()]
+        return node.id, kind, node.line, sources, list(node.reasons.values()), name_caption(leaf)
+
+    def _kind(self, node: NodeInfo) -> _Kind:
+        parameters = [
+            (shorten(printable(path), 120), shape, trainable, printable(tied_to))
+            for path, shape, trainable, tied_to in node.parameters
+        ]
+        return _Kind(
+            operator=self._operators.setdefault((node.op, node.category, node.summary), len(self._operators)),
+            status=self._description.status(node),
+            arguments=tuple([self._arguments.setdefault(item, len(self._arguments)) for item in node.arguments]),
+            input_ports=tuple(node.inputs),
+            outputs=tuple([(output.name, self._report.tensor_text(output)) for output in node.outputs]),
+            cost=tuple([getattr(node.cost, figure) for figure in FIGURES]),
+            reason_titles=tuple(node.reasons),
+            parameters=tuple(parameters),
+            caption=printable(operation_caption(node)),
         )
-        sources = [self.tensors.get(ref) for ref in node.inputs.values()]
-        return node.id, self.kinds.setdefault(kind, len(self.kinds)), node.line, sources, list(reasons.values())
 
-    def _kinds(self) -> list[tuple[Any, ...]]:
+    def _kind_rows(self) -> list[JsonRow]:
         """The kinds share an allowance of listed parameters, and each says how many it leaves out."""
-        most = max(_FEWEST_LISTED, _LISTED_PARAMETERS // max(1, sum(bool(kind[-1]) for kind in self.kinds)))
-        return [(*kind, parameters[:most], len(parameters[most:])) for *kind, parameters in self.kinds]
+        with_parameters = [kind for kind in self._kinds if kind.parameters]
+        most = max(_FEWEST_LISTED, _LISTED_PARAMETERS // max(1, len(with_parameters)))
+        rows = []
+        for *fields, parameters, caption in self._kinds:
+            assert isinstance(parameters, tuple)
+            rows.append((*fields, parameters[:most], len(parameters[most:]), caption))
+        return rows
 
-    def _parameters(self, node: Node) -> Iterator[tuple[str, tuple[int, ...], bool, str]]:
-        """Path, shape, whether it trains, and what it is tied to. A model's are taken as they are now."""
-        survey, modules = self.survey, self.report.modules
-        inventory = survey.inventories.get(node.id) if survey else inventory_of(modules[node.id]) if modules else None
-        listed = set()
-        for path, entry in inventory.paths.items() if inventory else ():
-            if entry not in listed:
-                listed.add(entry)
-                trains = entry.requires_grad
-                if survey:
-                    key = node.id, entry
-                    trains = survey.arrangement.trainable[survey.arrangement.owners.get(key, key)]
-                yield shorten(printable(path), 120), entry.shape, trains, printable(node.options.tie.get(path, ""))
-
-    def _summary(self, op: str) -> str:
-        registry = self.report.network.registry
-        return printable(registry[op].summary) if op in registry else ""
-
-    def _lines(self, wanted: set[int | None]) -> list[tuple[int, str]]:
-        """What the lines said, so that an editor can tell whether they still do."""
-        network = self.report.network
-        source = with_unix_lines(network.source or "")
+    def _problems(self) -> list[JsonRow]:
+        positions: dict[str | None, int] = {node.id: index for index, node in enumerate(self._description.nodes)}
         return [
-            (number, text)
-            for number, text in enumerate(source.split("\n"), 1)
-            if number in wanted and 0 < len(text) <= _LONGEST_LINE
+            (positions[diagnostic.node], diagnostic.heading, printable(diagnostic.message))
+            for diagnostic in self._description.diagnostics
+            if diagnostic.node in positions
         ]
 
+    def _lines(self) -> list[tuple[int, str]]:
+        """What the lines said, so that an editor can tell whether they still do."""
+        wanted = {node.line for node in self._description.nodes}
+        wanted |= {section.part.line for section in self._report.outline.sections}
+        lines = enumerate(with_unix_lines(self._description.source).split("\n"), 1)
+        return [(number, text) for number, text in lines if number in wanted and 0 < len(text) <= _LONGEST_LINE]
 
-def _groups(nodes: Sequence[Node], depth: int, first: int) -> Iterator[tuple[Any, ...]]:
-    """Loops and block calls, each before those inside it."""
-    for key, run in itertools.groupby(nodes, lambda node: node.groups[depth].key if len(node.groups) > depth else None):
-        members = list(run)
-        if key is not None:
-            group, passes = members[0].groups[depth], passes_of(members, depth)
-            title = printable(shorten(" ".join(group.label.split()), 48))
-            repeats, period = group.repeats if group.kind == "loop" else None, len(passes[0]) if alike(passes) else None
-            yield title if repeats else f"{title}()", group.name, group.line, first, len(members), repeats, period
-            yield from _groups(members, depth + 1, first)
-        first += len(members)
+
+def _short(text: str) -> str:
+    return printable(shorten(text, 200))
+
+
+def _column(column: Column) -> JsonRow:
+    return column.title, column.figure, FIGURES.index(column.figure), column.format, column.has_bar, column.drop_order
+
+
+def _group(section: Section) -> JsonRow:
+    return (
+        section.title,
+        section.name,
+        section.part.line,
+        section.first,
+        section.count,
+        section.repeats,
+        section.period,
+        section_caption(section),
+    )
+
+
+def _message(diagnostic: Diagnostic) -> JsonRow:
+    span = diagnostic.span
+    quotation = (span.line, *excerpt(span), printable(diagnostic.label)) if span and span.text else None
+    return (
+        diagnostic.severity,
+        diagnostic.heading,
+        printable(diagnostic.message),
+        quotation,
+        list(map(printable, diagnostic.notes)),
+        list(map(printable, diagnostic.remedies)),
+    )

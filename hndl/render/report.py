@@ -1,28 +1,21 @@
-"""Describe a network once, as plain text in rows, for each display to draw."""
+"""A description as plain texts in rows, for the text table, the HTML and the diagram to draw."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
-from ..errors import HNDLError
+from ..description import ArgumentInfo, Cost, Description, NodeInfo, Status, TensorInfo, total
 from ..graph import Ref
-from ..plan.to_graph import sizes_of
-from ..shapes import names_in, shown_shape
-from ..shapes.conditions import Conditions
-from ..solver import Node, Port
-from ..solver.results import Network
-from ..text import printable, shorten
-from ..torch.costs import Cost, Profile, Survey, profile, total
-from ..torch.runtime.free_axes import batch_axes
-from ..values import literal
-from . import numbers as figures
-from .outline import COMFORTABLE_ROWS, Item, Section, outline, with_repeated_calls
+from ..shapes import Shape, shown_shape
+from ..text import count, printable, shorten
+from . import numbers
+from .captions import has_inferred
+from .colours import colour_of
+from .outline import COMFORTABLE_ROWS, MOST_ROWS, Gap, Leaf, Outline, Section
 
-_TYPICAL_SIZE = {4: 224, 5: 32}
-_TYPICAL_LENGTH = 128
-_MOST_MEASURED = 1_000
-"""Counting MACs runs each different layer once, which for thousands of them would hold the display up."""
+_MOST_LISTED = 6
+"""Of a node's inputs or outputs."""
 
 
 class Argument(NamedTuple):
@@ -31,213 +24,212 @@ class Argument(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One line of the table. `kind` is `input`, `node`, `section` or `gap`; `key` links it to the diagram."""
+    """One line of the table. `key` links it to the diagram."""
 
-    kind: str
+    kind: Literal["input", "node", "section", "gap"]
     key: str
     name: str
     operation: str
-    arguments: tuple[Argument, ...]
     shape: str
-    figures: tuple[str, ...]
+    cost: Cost | None = None
+    arguments: tuple[Argument, ...] = ()
     depth: int = 0
-    status: str = "resolved"
+    status: Status = "resolved"
+    colour: str = "grey"
     repeats: str = ""
     hint: str = ""
-    shares: tuple[float, float] = (0.0, 0.0)
-    """The row's part of all parameters, and of all MACs."""
+
+
+class Fold(NamedTuple):
+    """The line that follows a section's rows when some of its nodes are folded away."""
+
+    key: str
+    text: str
+    leaves: list[Leaf]
+    depth: int
+
+
+class Fact(NamedTuple):
+    """A phrase in the header, of which `value` is stressed."""
+
+    before: str
+    value: str
+    after: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
 
 
 class Report:
-    def __init__(
-        self, network: Network, model: Any = None, name: str = "", remarks: Sequence[str] = (), whole: bool = False
-    ) -> None:
-        self.network, self.name, self.remarks = network, name, remarks
-        self.device = None if model is None else str(model.device)
-        self.dtype = network.dtype if model is None else str(model._marker.dtype).removeprefix("torch.")
-        """A model may have been cast since it was built."""
-        self.modules = None if model is None else {node.id: model[node.id] for node in network.nodes}
-        self.survey = Survey.of(network, network.registry)
-        self.measured = whole or _distinct(network.nodes) <= _MOST_MEASURED
-        self.profile = _typical_profile(network, self.modules, self.survey, self.measured)
-        self.costs = {cost.id: cost for cost in self.profile.rows}
-        self.failed = {d.node for d in network.diagnostics if d.severity == "error"}
-        self.warned = {d.node for d in network.diagnostics if d.severity == "warning"}
-        self.nodes = network.nodes if whole else with_repeated_calls(network.nodes)
-        self.items = outline(self.nodes, self.failed | self.warned, whole)
-        self._index = {node.id: index for index, node in enumerate(network.nodes)}
-        self._texts: dict[Any, Any] = {}
+    """A description with its folding.
 
-    def abridge(self) -> None:
-        """Leave out more than the page's length alone would call for."""
-        self.items = outline(self.nodes, self.failed | self.warned, most=COMFORTABLE_ROWS)
+    Args:
+        description: What to show.
+        whole: Whether to list every node, however many there are.
+        most_rows: The length beyond which the middle of a list is left out.
+    """
 
-    def key(self, item: Item | Port) -> str:
-        if isinstance(item, Port):
-            return f"i{self.network.inputs.index(item)}"
-        if isinstance(item, Section):
-            return f"s{self._index[item.nodes[0].id]}_{item.nodes[0].groups.index(item.group) if item.group else 'x'}"
-        return str(self._index[item.id])
+    def __init__(self, description: Description, *, whole: bool = False, most_rows: int = MOST_ROWS) -> None:
+        self.description = description
+        self.outline = Outline(description.body, find_repeats=not whole)
+        if not whole:
+            self.outline.fold_to_fit({diagnostic.node for diagnostic in description.diagnostics}, most_rows)
+        self.tensors: dict[Ref | None, TensorInfo] = {Ref(None, port.name): port for port in description.inputs}
+        """Every tensor, in the order in which they are made."""
+        for node in description.nodes:
+            for output in node.outputs:
+                self.tensors[Ref(node.id, output.name)] = output
+        # Equal nodes share these texts, which keeps a table of thousands of rows quick.
+        self._shape_texts: dict[tuple[TensorInfo, ...], str] = {}
+        self._argument_texts: dict[tuple[ArgumentInfo, ...], tuple[Argument, ...]] = {}
 
-    def status(self, node: Node) -> str:
-        if node.id in self.failed or node.status == "failed":
-            return "failed"
-        return "warned" if node.id in self.warned else node.status
+    def cost(self, entry: Leaf | Section | Gap) -> Cost:
+        if isinstance(entry, Leaf):
+            return entry.node.cost
+        return total(leaf.node.cost for leaf in self.outline.leaves_of(entry))
 
-    def cost(self, item: Item) -> Cost:
-        return total(self.costs[node.id] for node in item.nodes) if isinstance(item, Section) else self.costs[item.id]
+    def tensor_text(self, tensor: TensorInfo) -> str:
+        """A shape, with the dtype if that is not the network's usual one."""
+        if tensor.dtype in (None, self.description.dtype):
+            return shown_shape(tensor.shape)
+        return f"{shown_shape(tensor.shape)} {tensor.dtype}"
 
-    def port_text(self, port: Port) -> str:
-        dtype = "" if port.dtype in (None, self.network.dtype) else f" {port.dtype}"
-        return f"{shown_shape(port.shape)}{dtype}"
+    def output_text(self, node: NodeInfo) -> str:
+        if node.outputs not in self._shape_texts:
+            texts = [self.tensor_text(output) for output in node.outputs]
+            if len(texts) > _MOST_LISTED:
+                texts[_MOST_LISTED - 1 :] = [f"and {len(texts) - _MOST_LISTED + 1} more"]
+            self._shape_texts[node.outputs] = ", ".join(texts)
+        return self._shape_texts[node.outputs]
+
+    def input_shapes(self, node: NodeInfo) -> list[Shape | None]:
+        return [self.tensors[ref].shape if ref else None for ref in node.inputs.values()]
 
     @property
-    def facts(self) -> list[tuple[str, str]]:
-        """The header's figures and what they count. A network that is wrong has only those that are known."""
-        cost, found = self.profile, []
+    def facts(self) -> list[Fact]:
+        """The header's figures. A network that is wrong has only those that are known."""
+        description = self.description
+        cost = description.cost
+        facts = []
         if cost.parameters is not None and cost.trainable_parameters is not None:
-            found.append((figures.exact(cost.parameters), "parameters"))
-            found += (
-                [(figures.share(cost.trainable_parameters, cost.parameters), "trainable")] if cost.parameters else []
-            )
-            found.append((figures.rounded(cost.macs), "MACs"))
-            found.append((figures.size(cost.parameter_bytes), f"in {self.dtype}"))
-        return found + ([(self.device, "device")] if self.device else [])
+            facts.append(Fact("", numbers.exact(cost.parameters), "parameters"))
+            if cost.parameters:
+                facts.append(Fact("", numbers.share(cost.trainable_parameters, cost.parameters), "trainable"))
+            facts.append(Fact("", numbers.rounded(cost.macs), "MACs"))
+            dtype = description.weight_dtype or description.dtype
+            facts.append(Fact("", numbers.size(cost.parameter_bytes), f"in {dtype}"))
+        if description.device:
+            facts.append(Fact("on", description.device, ""))
+        return facts
+
+    @property
+    def conditions(self) -> Fact | None:
+        if not self.description.conditions:
+            return None
+        return Fact("needs", ", ".join(self.description.conditions), "")
+
+    @property
+    def sizes(self) -> str:
+        """The sizes that MACs and activations assume, as in `B=1, T=128`."""
+        return ", ".join(f"{name}={size}" for name, size in self.description.sizes.items())
 
     @property
     def note(self) -> str:
         """What the figures rest on."""
-        sizes = ", ".join(f"{name}={size}" for name, size in self.profile.sizes.items())
-        if not self.measured:
-            return (
-                f"Activations are for {sizes}. " * bool(sizes)
-                + "For this many different layers, MACs are left to plan.profile()."
-            )
-        return f"MACs and activations are for {sizes}." if sizes else ""
+        if not self.description.macs_skipped:
+            return f"MACs and activations are for {self.sizes}." if self.sizes else ""
+        skipped = "For this many different layers, MACs are left to plan.profile()."
+        return f"Activations are for {self.sizes}. {skipped}" if self.sizes else skipped
 
     @property
     def legend(self) -> str:
-        inferred = any(argument.inferred for node in self.network.nodes for argument in self._arguments(node))
-        return "* inferred. " * inferred + self.note
+        if any(map(has_inferred, self.description.nodes)):
+            return f"* inferred. {self.note}"
+        return self.note
 
-    def rows(self, items: Sequence[Item] | None = None, depth: int = 0) -> Iterator[Row | Section]:
-        """The rows in order. A section follows its own rows when some of its nodes are hidden."""
-        if items is None:
-            for port in self.network.inputs:
-                yield Row(
-                    "input", self.key(port), port.name, "input", (), self.port_text(port), ("",) * len(figures.COLUMNS)
-                )
-        for item in self.items if items is None else items:
-            yield self.row(item, depth)
-            if isinstance(item, Section):
-                yield from self.rows(item.items, depth + 1)
-                yield from [item] if item.hidden and item.group else []
+    def rows(self) -> Iterator[Row | Fold]:
+        for index, port in enumerate(self.description.inputs):
+            yield Row("input", f"i{index}", port.name, "input", self.tensor_text(port))
+        yield from self._rows_inside(None)
 
-    def row(self, item: Item, depth: int) -> Row:
-        cost = self.cost(item)
-        shares = (_share(cost.parameters, self.profile.parameters), _share(cost.macs, self.profile.macs))
-        if isinstance(item, Section):
-            kind, name = ("section", item.group.name) if item.group else ("gap", "")
-            title, shape = printable(shorten(" ".join(item.title.split()), 48)), self.shape(item.nodes[-1])
-            return Row(
-                kind,
-                self.key(item),
-                name,
-                title,
-                (),
-                shape,
-                figures.cells(cost),
-                depth,
-                repeats=item.repeats,
-                shares=shares,
-            )
-        arguments, shape = (*self._sources(item), *self._arguments(item)), self.shape(item)
+    def _rows_inside(self, parent: Section | None) -> Iterator[Row | Fold]:
+        for entry in self.outline.inside(parent):
+            if isinstance(entry, Leaf):
+                yield self.node_row(entry, entry.depth)
+            elif isinstance(entry, Section):
+                yield from self._section_rows(entry)
+            elif parent and entry.are_later_passes:
+                passes = count((parent.repeats or 1) - 1, "more pass", "more passes")
+                yield Fold(parent.key, f"and {passes} like this", self.outline.leaves_of(entry), entry.depth)
+            else:
+                title = count(entry.count, "more node")
+                yield Row("gap", entry.key, "", title, self._last_output(entry), self.cost(entry), depth=entry.depth)
+
+    def _section_rows(self, section: Section) -> Iterator[Row | Fold]:
+        yield Row(
+            kind="section",
+            key=section.key,
+            name=section.name,
+            operation=section.title,
+            shape=self._last_output(section),
+            cost=self.cost(section),
+            depth=section.depth,
+            repeats="" if section.repeats is None else f"×{section.repeats:,}",
+        )
+        if section.closed:
+            text = f"{count(section.count, 'node')} inside"
+            yield Fold(section.key, text, self.outline.leaves_of(section), section.depth + 1)
+        else:
+            yield from self._rows_inside(section)
+
+    def _last_output(self, entry: Section | Gap) -> str:
+        return self.output_text(self.description.nodes[entry.first + entry.count - 1])
+
+    def node_row(self, leaf: Leaf, depth: int) -> Row:
+        node = leaf.node
+        status = self.description.status(node)
         return Row(
-            "node", self.key(item), item.id, item.op, arguments, shape, figures.cells(cost), depth, self.status(item),
-            hint=self._hint(item), shares=shares,
-        )  # fmt: skip
+            kind="node",
+            key=leaf.key,
+            name=node.id,
+            operation=node.op,
+            shape=self.output_text(node),
+            cost=node.cost,
+            arguments=(*self._sources(leaf), *self._arguments(node)),
+            depth=depth,
+            status=status,
+            colour="red" if status == "failed" else colour_of(node.category),
+            hint=self._hint(node),
+        )
 
-    def _hint(self, node: Node) -> str:
+    def _hint(self, node: NodeInfo) -> str:
         """A long table has none, which keeps the notebook small."""
-        if len(self.nodes) > COMFORTABLE_ROWS:
+        if len(self.description.nodes) > COMFORTABLE_ROWS:
             return ""
-        inputs = ", ".join(map(shown_shape, list(node.input_shapes.values())[:6]))
-        return f"{f'line {node.line}: ' if node.line else ''}{inputs} → {self.shape(node)}"
+        inputs = ", ".join(map(shown_shape, self.input_shapes(node)[:_MOST_LISTED]))
+        flow = f"{inputs} → {self.output_text(node)}"
+        return f"line {node.line}: {flow}" if node.line else flow
 
-    def shapes(self, node: Node) -> list[str]:
-        ports = (Port(port, None, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items())
-        return [self.port_text(port) for port in ports]
-
-    def shape(self, node: Node) -> str:
-        like = (*node.output_shapes.values(), *node.output_dtypes.values())
-        if like not in self._texts:
-            texts = self.shapes(node)
-            self._texts[like] = ", ".join(texts if len(texts) <= 6 else [*texts[:5], f"and {len(texts) - 5} more"])
-        return self._texts[like]
-
-    def _sources(self, node: Node) -> list[Argument]:
+    def _sources(self, leaf: Leaf) -> list[Argument]:
         """Where the inputs come from, unless it is just the row above."""
-        index, refs = self._index[node.id], list(node.inputs.values())
-        above = Ref(self.network.nodes[index - 1].id, "out") if index else self.network.inputs[-1].ref
+        refs = list(leaf.node.inputs.values())
+        if leaf.first:
+            above = Ref(self.description.nodes[leaf.first - 1].id, "out")
+        else:
+            above = Ref(None, self.description.inputs[-1].name)
         if refs == [above] or not any(refs):
             return []
         names = [str(ref or "?") for ref in refs]
-        return [Argument(f"← {', '.join(names if len(names) <= 6 else [*names[:5], '…'])}")]
+        if len(names) > _MOST_LISTED:
+            names[_MOST_LISTED - 1 :] = ["…"]
+        return [Argument(f"← {', '.join(names)}")]
 
-    def arguments(self, node: Node, defaults: bool = True) -> Iterator[tuple[str, str, str]]:
-        """Name, value and origin: `written`, `inferred`, `open` or `default`."""
-        registry = self.network.registry
-        declared = registry[node.op].args if node.op in registry else {}
-        for name, value in node.args.items():
-            inferred = name in node.inferred
-            if not (defaults or inferred or value is None or name in node.written):
-                continue
-            # A revision is no use to read, found or not, and would change the output whenever its repository does.
-            textual = name not in node.written and name in declared and declared[name].type is str
-            noise = textual and (declared[name].inferable if value is None else inferred and len(value) > 28)
-            if name != "input_count" and not noise:
-                text = "?" if value is None else declared[name].show(value) if name in declared else literal(value)
-                origin = "written" if name in node.written else "open" if value is None else "default"
-                yield name, printable(shorten(text, 200)), "inferred" if inferred else origin
-        for name, value in zip(("policy", *node.options._fields), (node.policy, *node.options)):
-            if value not in (None, {}):
-                yield name, printable(shorten(literal(value), 200)), "written"
-
-    def _arguments(self, node: Node) -> list[Argument]:
-        # The solver gives like nodes the very same arguments.
-        like = (id(node.args), node.op, node.written, node.inferred, node.policy, node.options)
-        if like not in self._texts:
-            self._texts[like] = self._write_arguments(node)
-        return self._texts[like]
-
-    def _write_arguments(self, node: Node) -> list[Argument]:
-        given = self.arguments(node, defaults=False)
-        found = [Argument(f"{name}={shorten(text, 72)}", origin == "inferred") for name, text, origin in given]
-        return sorted(found, key=lambda argument: argument.inferred)
-
-
-def _share(part: int | None, whole: int | None) -> float:
-    return part / whole if part and whole else 0.0
-
-
-def _distinct(nodes: Sequence[Node]) -> int:
-    if len(nodes) <= _MOST_MEASURED:
-        return len(nodes)
-    return len({(node.op, node.args, node.input_shapes) for node in nodes})
-
-
-def typical_sizes(network: Network) -> dict[str, int]:
-    """One example, with each free axis at a size that is usual for its kind and that fits."""
-    conditions = Conditions(network.requirements)
-    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
-    for port in network.inputs:
-        for name in names_in(*sizes_of(port.shape) or ()):
-            sizes.setdefault(name, conditions.nearest(name, _TYPICAL_SIZE.get(len(port.shape), _TYPICAL_LENGTH)))
-    return sizes
-
-
-def _typical_profile(network: Network, modules: Any, survey: Survey, macs: bool) -> Profile:
-    try:
-        return profile(network, typical_sizes(network), modules, survey, macs)
-    except HNDLError:
-        return profile(network, {}, modules, survey, macs)
+    def _arguments(self, node: NodeInfo) -> tuple[Argument, ...]:
+        """Those that the config spells out or leaves open, and then the inferred ones."""
+        if node.arguments not in self._argument_texts:
+            shown = []
+            for name, value, origin in node.arguments:
+                if origin != "default":
+                    shown.append(Argument(f"{name}={shorten(printable(value), 72)}", origin == "inferred"))
+            self._argument_texts[node.arguments] = tuple(sorted(shown, key=lambda argument: argument.inferred))
+        return self._argument_texts[node.arguments]

@@ -8,7 +8,9 @@ from html import escape
 from typing import Any
 
 from ..text import display_width, printable
-from .diagram import CHARACTER_WIDTH, COLOURS, FONT_SIZE, Box, Diagram, Frame
+from .colours import COLOURS
+from .diagram import CHARACTER_WIDTH, FONT_SIZE, Box, Diagram, Frame
+from .dot import write_dot
 from .graphviz_runner import lay_out
 
 _MARGIN = 6
@@ -26,7 +28,7 @@ class Drawing:
     """A diagram in two forms: one that a page's stylesheet paints, and one that carries its own paint."""
 
     def __init__(self, diagram: Diagram) -> None:
-        layout = lay_out(diagram.graphviz().source)
+        layout = lay_out(write_dot(diagram).source)
         _, _, right, self._top = _numbers(layout["bb"])
         self.width = math.ceil(right) + 2 * _MARGIN
         self.height = math.ceil(self._top) + 2 * _MARGIN

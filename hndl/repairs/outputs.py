@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..errors import Edit, Fix
 from ..graph import Graph
-from ..language.builder import UNUSED
+from ..language.finishing import UNUSED
 from ..language.flags import Flags, flag_spans
 from ..solver.problems import Problem
 from .trials import Candidate

@@ -27,7 +27,7 @@ class _Lenient(Store):
 
 def at_node(node: NodeState, first: Mismatch, store: Store) -> list[Mismatch]:
     """`first`, and the node's other clashes if that one is between sizes."""
-    if not is_of_sizes(first) or (node.call.operator and node.call.operator.traced):
+    if not _is_of_sizes(first) or (node.call.operator and node.call.operator.traced):
         return [first]
     lenient = _Lenient(store)
     with contextlib.suppress(Exception):  # a relation may give up on shapes that it has already refused
@@ -38,7 +38,7 @@ def at_node(node: NodeState, first: Mismatch, store: Store) -> list[Mismatch]:
 
 def among(facts: Iterable[Fact], first: Mismatch, store: Store) -> list[Mismatch]:
     """`first`, and the other clashes that writing these facts would bring."""
-    if not is_of_sizes(first):
+    if not _is_of_sizes(first):
         return [first]
     lenient = _Lenient(store)
     for fact in facts:
@@ -47,12 +47,12 @@ def among(facts: Iterable[Fact], first: Mismatch, store: Store) -> list[Mismatch
     return _distinct(first, lenient.mismatches)
 
 
-def is_of_sizes(mismatch: Mismatch) -> bool:
+def _is_of_sizes(mismatch: Mismatch) -> bool:
     return isinstance(mismatch.old.holder, Tensor) and isinstance(mismatch.old.key, int)
 
 
 def _distinct(first: Mismatch, others: Iterable[Mismatch]) -> list[Mismatch]:
     found = {(first.old.holder, first.old.key): first}
-    for other in filter(is_of_sizes, others):
+    for other in filter(_is_of_sizes, others):
         found.setdefault((other.old.holder, other.old.key), other)
     return list(found.values())

@@ -17,21 +17,21 @@ _STARTING_HALF = {"last": "backward", "first": "forward"}
 def warn_of_directions(nodes: Iterable[NodeState]) -> None:
     for node in nodes:
         end = node.args["mode"]
-        if end not in _STARTING_HALF or node.failed or not _is_built_in(node):
+        if end not in _STARTING_HALF or node.failed or not _has_standard_names(node):
             continue
         source = _producer(node)
         while source and _keeps_tokens_apart(source):
             source = _producer(source)
-        if source and _is_built_in(source) and source.args["bidirectional"] is True:
+        if source and _has_standard_names(source) and source.args["bidirectional"] is True:
             _warn(node, end, source)
 
 
-def _is_built_in(node: NodeState) -> bool:
-    return bool(node.call.operator and node.call.operator.builtin)
+def _has_standard_names(node: NodeState) -> bool:
+    return bool(node.call.operator and node.call.operator.capabilities.standard_names)
 
 
 def _producer(node: NodeState) -> NodeState | None:
-    return node.ports[next(iter(node.call.inputs))].producer if node.call.inputs else None
+    return node.first_input.producer if node.call.inputs else None
 
 
 def _keeps_tokens_apart(node: NodeState) -> bool:
@@ -45,13 +45,16 @@ def _keeps_tokens_apart(node: NodeState) -> bool:
 def _warn(node: NodeState, end: str, source: NodeState) -> None:
     pool = node.call.alias
     half = _STARTING_HALF[end]
+    mask = _mask_arguments(node)
     message = f"at the {end} token, the {half} half of the bidirectional {source} has read only one token"
     remedy = (
         f"for the final state of both directions, follow {source.call.alias} with: ahead, back = chunk(2, dim=2); "
-        f'concat({pool}(ahead, "last"{_mask(node)}), {pool}(back, "first"{_mask(node)})); or pool with "mean" or "max"'
+        f'concat({pool}(ahead, "last"{mask}), {pool}(back, "first"{mask})); or pool with "mean" or "max"'
     )
     node.warnings["E_CONSTRAINT", message] = (Advice(remedy),)
 
 
-def _mask(node: NodeState) -> str:
-    return ", mask=mask" if "mask" in node.call.inputs else ""
+def _mask_arguments(node: NodeState) -> str:
+    assert node.call.operator
+    ports = node.call.operator.capabilities.mask_ports
+    return "".join(f", {port}={port}" for port in ports if port in node.call.inputs)

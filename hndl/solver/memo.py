@@ -1,81 +1,125 @@
-"""Networks repeat their layers, and an edit leaves most as they were. A node like an earlier one repeats its facts.
+"""Memoize visits. Networks repeat their layers, and an edit leaves most of them as they were.
 
-A precedent covers the plain case only: a built-in operator's first visit, with nothing known of its outputs,
-which adds facts and does nothing else. The key holds all that such a visit can read.
+Only the simple case is cached: the first visit of a pure operator, with nothing known of its outputs, which adds facts
+and does nothing else. The key holds all that such a visit can read.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from ..shapes import Dim
-from .facts import DTYPE, Fact, NodeState
+from .facts import DTYPE, Fact, Key, NodeState, Tensor, Value
+from .findings import Findings
 from .store import Store
 
-MOST_AT_ONCE = 512
-"""A network with more different nodes than this gains little from recording the rest."""
-_MOST = 2048
+MOST_PER_NETWORK = 512
+"""A network with more different nodes than this gains little from caching the rest."""
+_MOST_ENTRIES = 2048
 _MOST_PORTS = 16
 
-Place = tuple[str | None, Any]
-"""A port and the key of one of its facts, or `None` and an argument's name."""
+_Place = tuple[str, Key]
+"""A port and the key of one of its facts. An argument has the empty port."""
+
+
+class _Write(NamedTuple):
+    port: str
+    key: Key
+    value: Value
+    causes: tuple[_Place, ...]
+    rule: str
+    role: str
 
 
 @dataclass(slots=True)
-class Precedent:
-    writes: list[tuple[Place, Any, list[Place], str, str]]
+class CachedVisit:
+    writes: list[_Write]
+    touched: dict[str, str]
+    """The ports that gained facts, each with its tensor's `memo_key` afterwards."""
     complete: bool
     """Whether the visit left nothing to learn about the node's ports."""
-    finished: Any = None
-    """What the node's result has in common with those of all its likes."""
+    findings: Findings | None = None
+    """The part of the result that all nodes with this key share, once one of them has been finished."""
 
-    def repeat(self, node: NodeState, store: Store) -> None:
-        """The values passed the store's checks when they were first written."""
+    def replay(self, node: NodeState) -> list[Tensor]:
+        """Write the same facts for another node, and return the tensors that gained some. They need no checking."""
         ports = node.ports
-        for (port, key), value, places, rule, role in self.writes:
-            causes: Any = tuple([ports[at].facts[name] if at else node.argument(name) for at, name in places])
+        for port, key, value, places, rule, role in self.writes:
+            causes = tuple([_fact_at(node, *place) for place in places]) if places else ()
             holder = ports[port] if port else node
-            holder.facts[key] = fact = Fact(holder, key, value, "derived", node, causes, rule, role)
-            store.log.append(fact)
+            holder.facts[key] = Fact(holder, key, value, "derived", node, causes, rule, role)
             if not port:
-                node.args[key] = value
+                node.args[str(key)] = value
+        for port, memo_key in self.touched.items():
+            ports[port].memo_key = memo_key
+        return [ports[port] for port in self.touched]
 
 
-known: dict[Any, Precedent] = {}
+def _fact_at(node: NodeState, port: str, key: Key) -> Fact:
+    fact = node.ports[port].facts[key] if port else node.argument(str(key))
+    assert fact
+    return fact
 
 
-def situation(node: NodeState, store: Store) -> Any:
-    """All that decides a visit, or `None` if it is not the plain case."""
-    call, ports = node.call, node.ports
+cache: dict[Hashable, CachedVisit] = {}
+
+
+def key_of(node: NodeState, store: Store) -> Hashable | None:
+    """All that decides a visit, or `None` if it is not the simple case."""
+    call = node.call
+    ports = node.ports
     operator = call.operator
-    if not operator or not operator.builtin or operator.traced or node.facts or node.settled:
+    if operator is None or not operator.capabilities.pure or operator.traced or node.facts or node.settled:
         return None
-    if len(ports) > _MOST_PORTS or len(set(ports.values())) < len(ports):
+    reads_a_tensor_twice = len(call.inputs) > 1 and len(set(ports.values())) < len(ports)
+    if reads_a_tensor_twice or len(ports) > _MOST_PORTS:
         return None
-    if any(ports[port].facts or ports[port].bounds for port in call.outputs):
-        return None
-    inputs = []
-    for port in call.inputs:
-        if (tensor := ports[port]).bounds:
+    for port in call.outputs:
+        if ports[port].facts or ports[port].bounds:
             return None
-        for key, fact in tensor.facts.items():
-            value, origin = fact.value, fact.origin
-            inputs.append((port, key, value.terms if type(value) is Dim else value, origin.kind, origin.role))
-    # As text, because 0.0 equals -0.0 and 1 equals True.
-    written = (repr(call.args), call.written, call.by_position, call.policy)
-    return operator, store.dtype, store.limits.max_dimension, written, tuple(inputs)
 
-
-def record(key: Any, node: NodeState, store: Store) -> Precedent:
-    """Keep the writes of the visit that has just ended."""
-    names: dict[Any, str | None] = {node: None, **{tensor: port for port, tensor in node.ports.items()}}
-    writes = [
-        ((names[f.holder], f.key), f.value, [(names[cause.holder], cause.key) for cause in f.causes], f.rule, f.role)
-        for f in store.log
+    # The arguments are compared as text, because 0.0 equals -0.0 and 1 equals True.
+    key = [
+        operator,
+        store.dtype,
+        store.limits.max_dimension,
+        repr(call.args),
+        call.written,
+        call.by_position,
+        call.policy,
     ]
-    if len(known) >= _MOST:
-        known.clear()
+    for port in call.inputs:
+        tensor = ports[port]
+        if tensor.bounds:
+            return None
+        key += (port, tensor.memo_key or _describe(tensor))
+    return tuple(key)
+
+
+def _describe(tensor: Tensor) -> str:
+    """All that a relation can see of a tensor, as text. A string remembers its hash, which keeps lookups quick."""
+    facts = []
+    for key, fact in tensor.facts.items():
+        value = fact.value.terms if type(fact.value) is Dim else fact.value
+        facts.append((key, value, fact.origin.kind, fact.origin.role))
+    tensor.memo_key = repr(facts)
+    return tensor.memo_key
+
+
+def record(key: Hashable, node: NodeState, store: Store) -> CachedVisit:
+    """Cache the writes of the visit that has just ended."""
+    port_of: dict[Tensor | NodeState, str] = {tensor: port for port, tensor in node.ports.items()}
+    port_of[node] = ""
+    writes = []
+    for fact in store.log:
+        causes = tuple([(port_of[cause.holder], cause.key) for cause in fact.causes])
+        writes.append(_Write(port_of[fact.holder], fact.key, fact.value, causes, fact.rule, fact.role))
+    touched = {port: _describe(node.ports[port]) for port in dict.fromkeys(write.port for write in writes) if port}
     complete = all(tensor.complete and DTYPE in tensor.facts for tensor in node.ports.values())
-    known[key] = precedent = Precedent(writes, complete)
-    return precedent
+
+    if len(cache) >= _MOST_ENTRIES:
+        cache.clear()
+    visit = cache[key] = CachedVisit(writes, touched, complete)
+    return visit

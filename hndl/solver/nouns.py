@@ -25,7 +25,7 @@ def noun(fact: Fact) -> str:
 def _by_use(fact: Fact) -> str | None:
     """The nearest pattern that names the axis decides. Layers such as dropout name none, and pass the size on."""
     copies = [fact]
-    while copies[-1].origin is not copies[-1] and len(copies) < _MOST_COPIES:
+    while copies[-1].is_copy and len(copies) < _MOST_COPIES:
         copies.append(copies[-1].causes[0])
     for copy in (*copies, fact.origin):
         if not isinstance(copy.holder, Tensor) or copy.key != fact.key:
@@ -40,7 +40,9 @@ def _by_use(fact: Fact) -> str | None:
 
 def _in_patterns(tensor: Tensor, axis: int) -> str | None:
     rank = tensor.get(RANK)
-    for node in tensor.watchers[:_MOST_WATCHERS] if rank in (2, 3) else ():
+    if rank not in (2, 3):
+        return None
+    for node in tensor.watchers[:_MOST_WATCHERS]:
         # A node that has failed was given something that its pattern does not describe.
         if not node.failed and (symbol := _symbol(node, node.port_of(tensor) or "", rank, axis)):
             letter = symbol.partition("_")[0]
@@ -50,10 +52,12 @@ def _in_patterns(tensor: Tensor, axis: int) -> str | None:
 
 
 def _symbol(node: NodeState, port: str, rank: int, axis: int) -> str | None:
+    """What the node's pattern calls this axis."""
     call = node.call
     assert call.operator
     if rank == 3 and "channels_last" in call.args:
-        return ("BLC" if call.args["channels_last"] else "BCL")[axis]
+        layout = "BLC" if call.args["channels_last"] else "BCL"
+        return layout[axis]
     pattern = port_patterns(call.operator, tuple(call.inputs), call.outputs)[port]
     if axis < len(pattern.head):
         return pattern.head[axis].symbol

@@ -14,7 +14,7 @@ from ..text import listing
 from .facts import DTYPE, RANK, Fact, Failure, NodeState, Tensor
 from .node_view import View
 from .nouns import noun
-from .reasons import derivation, keepers, trace
+from .reasons import derivation, keepers, they_keep, trace
 from .store import Store
 
 _MOST_NOTES = 4
@@ -31,6 +31,8 @@ class Suspect(NamedTuple):
 
 @dataclass
 class Problem:
+    """A diagnostic, with what `repairs/` needs to look for fixes."""
+
     diagnostic: Diagnostic
     advice: list[tuple[Call, Advice]] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
@@ -44,21 +46,29 @@ class Problem:
 
 def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     marked = next((fact for fact in failure.facts if fact.holder is node and node.span_of(fact.key)), None)
-    told = [fact for fact in failure.facts if fact.origin.node is not node or fact.origin.causes]
-    # A number that this node worked out is in the message already; its note starts from what went in.
-    told = [cause for fact in told for cause in (fact.origin.causes if fact.origin.node is node else (fact,))]
-    told = [
-        fact for fact in told if fact.origin.node is not node and not (fact.key == RANK and fact.origin.kind == "input")
-    ]
-    # The caret marks an argument that is written; one that is not needs words.
-    told += [f for f in failure.facts if f.holder is node and f.kind == "written" and f.key not in node.call.written]
-    notes = (*failure.notes, *_notes(told, store), *whereabouts(node.call.groups))
+    notes = (*failure.notes, *_notes(_worth_a_note(node, failure.facts), store), *whereabouts(node.call.groups))
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
     problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice], clashes=failure.clashes)
     problem.last_resort = _last_resort(node, failure)
     _gather(problem, node, failure.facts, store)
     return problem
+
+
+def _worth_a_note(node: NodeState, facts: tuple[Fact, ...]) -> list[Fact]:
+    """The numbers of a failure whose history the reader needs."""
+    chosen = []
+    for fact in facts:
+        # A number that this node worked out is in the message already; its note starts from what went in.
+        for source in fact.origin.causes if fact.origin.node is node else (fact,):
+            is_rank_of_input = source.key == RANK and source.origin.kind == "input"
+            if source.origin.node is not node and not is_rank_of_input:
+                chosen.append(source)
+    # The caret marks an argument that is written; one that has its default needs words.
+    for fact in facts:
+        if fact.holder is node and fact.kind == "written" and fact.key not in node.call.written:
+            chosen.append(fact)
+    return chosen
 
 
 def _last_resort(node: NodeState, failure: Failure) -> str:
@@ -82,11 +92,16 @@ def output_problem(name: str, tensor: Tensor, failure: Failure, store: Store) ->
     written = node.span_of(origin.key) if node and origin.kind == "written" else None
     notes = [] if written or fact.key == RANK else _notes([fact], store)
     if isinstance(fact.key, int) and (kept := keepers(fact)):
-        notes.append(f"{listing(kept, most=3)} {'keeps' if len(kept) == 1 else 'keep'} this {noun(fact)}")
-    span, label = written or (node.span if node else None), "set here" if written else ""
-    node_id = node.call.id if node else None
-    notes += failure.notes
-    diagnostic = Diagnostic(failure.code, failure.message, span, label, tuple(notes), failure.help, node=node_id)
+        notes.append(f"{they_keep(kept)} this {noun(fact)}")
+    diagnostic = Diagnostic(
+        code=failure.code,
+        message=failure.message,
+        span=written or (node.span if node else None),
+        label="set here" if written else "",
+        notes=(*notes, *failure.notes),
+        help=failure.help,
+        node=node.call.id if node else None,
+    )
     last_resort = "change the layers that set the size, or declare the shape that the network gives"
     problem = Problem(diagnostic, clashes=failure.clashes, output=name, last_resort=last_resort)
     _gather(problem, node, failure.facts, store)
@@ -115,14 +130,16 @@ def _gather(problem: Problem, blamed: NodeState | None, facts: tuple[Fact, ...],
             except Exception:  # advice is a courtesy: a fault in it must not hide the error that it is about
                 offered = []
             store.roll_back()
-            problem.advice += [(node.call, a) for a in offered if view.failed or a.insert or a.arguments]
+            # A node that only supplied a number is heard if it has an edit, which can be tried.
+            problem.advice += [(node.call, item) for item in offered if view.failed or item.insert or item.arguments]
     for fact in reversed(history):
         if fact.kind in ("input", "output") and isinstance(fact.key, int) and fact.key and isinstance(fact.value, int):
             problem.suspects.append(Suspect(fact.kind, fact.role, fact.key))
         elif fact.kind == "written" and fact.node and (operator := fact.node.call.operator):
-            call, name = fact.node.call, str(fact.key)
+            name = str(fact.key)
             if operator.args[name].inferable and fact.node.span_of(name):
-                problem.advice.append((call, Advice(_leave_out(fact.node, name), arguments={name: None})))
+                advice = Advice(_leave_out(fact.node, name), arguments={name: None})
+                problem.advice.append((fact.node.call, advice))
 
 
 def _leave_out(node: NodeState, name: str) -> str:
@@ -134,12 +151,11 @@ def _leave_out(node: NodeState, name: str) -> str:
     return f"write {call.alias}() to have {what} inferred"
 
 
-def open_problem(node: NodeState, ends: list[str]) -> Problem:
-    """A node whose output nothing fixes. `ends` are the network's outputs that are open too."""
+def open_problem(node: NodeState, *, reaches_output: bool) -> Problem:
+    """A node whose output nothing fixes. If the size reaches one of the network's outputs, declaring that would do."""
     call = node.call
     assert call.operator
-    port = next(port for port in call.outputs if not node.ports[port].complete)
-    tensor = node.ports[port]
+    tensor = next(tensor for tensor in node.outputs if not tensor.complete)
     missing = [name for name, arg in call.operator.args.items() if arg.inferable and name not in node.args]
     missing = [name for name in missing if call.operator.args[name].positional] or missing
     notes = [
@@ -153,7 +169,7 @@ def open_problem(node: NodeState, ends: list[str]) -> Problem:
     else:
         message = f"nothing fixes the output of {call.alias}: {tensor}"
         remedy = "write the missing size here, or on a layer next to it"
-    if ends:
+    if reaches_output:
         remedy += f", or {venues.DECLARE_OUTPUT.python}"
     notes += whereabouts(call.groups)
     return Problem(Diagnostic("E_AMBIGUOUS", message, node.span, notes=tuple(notes), help=remedy, node=call.id))

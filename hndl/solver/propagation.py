@@ -5,196 +5,219 @@ from __future__ import annotations
 import heapq
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..errors import MAX_PROBLEMS, HNDLError
-from ..graph import Graph, Ref
+from ..graph import Graph
 from ..limits import Limits
 from ..registry import Registry
-from ..shapes import Dim, Undecidable, format_shape, names_in
-from . import clashes
-from . import memo as precedents
-from .facts import DTYPE, RANK, Fact, Failure, Mismatch, NodeState, Tensor
+from ..shapes import Dim, Size, Undecidable, format_shape, names_in
+from . import clashes, memo
+from .facts import DTYPE, RANK, Fact, Failure, Key, Kind, Mismatch, NodeState, Tensor, Value
 from .matching import apply
 from .node_view import View
 from .problems import Problem, node_problem, output_problem
-from .size_sampling import probe
+from .size_sampling import sample_sizes
 from .store import Store
 from .wording import describe_mismatch, describe_output
 
-_SOLVER = Path(__file__).parent
+_SOLVER_FOLDER = Path(__file__).parent
 
 
 class Propagator:
+    """Visits the nodes of one graph until none has anything to add.
+
+    Attributes:
+        tensors: By `Ref`, or by the plain tuple that equals it.
+        doubtful: The tensors that a mistake kept from being known.
+        guessing: Whether sizes are being made up after a mistake. What fails then is not reported.
+        cached_visits: For each node that has one, the cached visit that it made or replayed.
+    """
+
     def __init__(self, graph: Graph, registry: Registry, limits: Limits) -> None:
-        self.graph, self.store = graph, Store(registry, limits, graph.contract.dtype)
-        self.tensors = {Ref(None, name): Tensor(Ref(None, name)) for name in graph.contract.inputs}
+        self.graph = graph
+        self.store = Store(registry, limits, graph.contract.dtype)
+        self.tensors: dict[tuple[str | None, str], Tensor] = {
+            (None, name): Tensor(name) for name in graph.contract.inputs
+        }
         self.nodes = [NodeState(call, index) for index, call in enumerate(graph.calls)]
         self.problems: list[Problem] = []
         self.doubtful: list[Tensor] = []
-        """Tensors that a mistake kept from being known."""
         self.guessing = False
-        self._recorded = 0
-        self._blamed: set[Any] = set()
+        self.cached_visits: dict[NodeState, memo.CachedVisit] = {}
+        self._visits_recorded = 0
+        self._reported: set[Hashable] = set()
         self._queue: deque[NodeState] = deque()
         for node in self.nodes:
-            for port, ref in node.call.inputs.items():
-                node.ports[port] = self.tensors[ref] if ref else Tensor(None)
-                self.doubtful += [] if ref else [node.ports[port]]
-            for port in node.call.outputs:
-                ref = Ref(node.call.id, port)
-                node.ports[port] = self.tensors[ref] = Tensor(ref, node)
-            for tensor in node.ports.values():
-                tensor.watchers.append(node)
-        self._lost = [*self.doubtful, *(node.ports["out"] for node in self.nodes if node.failed)]
-        self._hidden: set[Tensor] = set()
+            self._connect(node)
+
+        self._newly_lost = [*self.doubtful, *(node.ports["out"] for node in self.nodes if node.failed)]
+        """Results of mistakes, from which `_is_blind` has yet to mark what follows."""
+        self._rankless: set[Tensor] = set()
+        """The tensors whose rank a mistake has hidden."""
         self._blind: dict[NodeState, None] = {}
+        """The nodes that wait to apply a default to such a tensor."""
+
+    def _connect(self, node: NodeState) -> None:
+        call = node.call
+        for port, ref in call.inputs.items():
+            if ref:
+                tensor = self.tensors[ref]
+            else:
+                tensor = Tensor()
+                self.doubtful.append(tensor)
+            node.ports[port] = tensor
+            tensor.watchers.append(node)
+        for port in call.outputs:
+            tensor = node.ports[port] = self.tensors[call.id, port] = Tensor(port, node)
+            tensor.watchers.append(node)
 
     def run(self) -> None:
         """Inputs first and outputs second, so that a conflict is blamed where a reader would look for it."""
         contract = self.graph.contract
-        for name, shape in contract.inputs.items():
-            tensor = self.tensors[Ref(None, name)]
-            try:
-                for fact in self._declared("input", name, tensor, shape, contract.input_dtypes[name]):
-                    self.store.write(fact)
-            except Failure as failure:  # a shape that a repair made up has not been checked against the limits
-                raise HNDLError(failure.code, failure.message, help=failure.help) from None
-            if shape is None:
-                self.store.write(Fact(tensor, 0, Dim.named("B"), "input", rule=name))
-        self.store.commit()
-        self.wake(self.nodes)
-        self.drain()
+        for name in contract.inputs:
+            self._apply_input(name)
+        self._wake(self.nodes)
+        self._drain()
         for name, ref in self.graph.outputs.items():
             if ref:
                 self._apply_output(name, self.tensors[ref])
-        self.drain()
-        self.settle()
+        self._settle()
+
         for name in contract.inputs:
-            tensor = self.tensors[Ref(None, name)]
+            tensor = self.tensors[None, name]
             if tensor.get(DTYPE) is None:
                 self.assume(tensor, {DTYPE: contract.dtype})
         for node in self.nodes:
-            # A relation written for ints may skip a free size without comparing it, and so never ask to be probed.
-            if (
-                not node.failed
-                and not all(node.ports[port].complete for port in node.call.outputs)
-                and _has_free_input(node)
-            ):
-                self._visit(node, probing=True)
-                self.settle()
+            # A relation written for ints may skip a free size without comparing it, and so never ask for samples.
+            if not node.failed and _may_need_samples(node) and not all(tensor.complete for tensor in node.outputs):
+                self._visit(node, sampling=True)
+                self._settle()
         self._settle_blindly()
 
-    def settle(self) -> None:
-        """Apply the operators' defaults one at a time, earliest first."""
-        self.drain()
+    def assume(self, tensor: Tensor, values: Mapping[Key, Value]) -> None:
+        """Give a tensor values that nothing implies, and follow their consequences."""
+        for key, value in values.items():
+            tensor.facts[key] = Fact(tensor, key, value, "input", rule="x")
+        tensor.memo_key = ""
+        self._wake(tensor.watchers)
+        self._settle()
+
+    def fail(self, node: NodeState, failure: Failure) -> None:
+        """Take the node's latest writes back, and go on without it."""
+        self.store.roll_back()
+        node.failed = True
+        self.doubtful += node.ports.values()
+        self._newly_lost += node.outputs
+        if self._would_report(node, failure.code):
+            self._reported.add((failure.code, node.span or node.index))
+            self.problems.append(node_problem(node, failure, self.store))
+
+    def _would_report(self, node: NodeState, code: str) -> bool:
+        """A line in a loop is reported once."""
+        is_reported = (code, node.span or node.index) in self._reported
+        return not is_reported and not self.guessing and len(self.problems) < MAX_PROBLEMS
+
+    def _settle(self) -> None:
+        """Finish propagating, then apply the operators' defaults one at a time, earliest first."""
+        self._drain()
         while self.store.waiting:
             node = self.nodes[heapq.heappop(self.store.waiting)]
             if self._is_blind(node):
                 self._blind[node] = None
             elif not node.settled:
                 node.settled = True
-                self.wake([node])
-                self.drain()
+                self._wake([node])
+                self._drain()
 
     def _is_blind(self, node: NodeState) -> bool:
         """Whether a mistake before it hides even the number of an input's axes."""
-        while self._lost:
-            if (tensor := self._lost.pop()) not in self._hidden and RANK not in tensor.facts:
-                self._hidden.add(tensor)
-                self._lost += [reader.ports[port] for reader in tensor.watchers for port in reader.call.outputs]
-        inputs = (node.ports[port] for port in node.call.inputs)
-        return any(tensor in self._hidden and RANK not in tensor.facts for tensor in inputs)
+        while self._newly_lost:
+            tensor = self._newly_lost.pop()
+            if tensor not in self._rankless and RANK not in tensor.facts:
+                self._rankless.add(tensor)
+                for reader in tensor.watchers:
+                    self._newly_lost += reader.outputs
+        return any(tensor in self._rankless and RANK not in tensor.facts for tensor in node.inputs)
 
     def _settle_blindly(self) -> None:
         """After a mistake a default is a guess. It still shows a chain's widths, but no relation may build on it."""
         self.guessing = True
         for node in self._blind:
             node.settled = True
-        self.wake(list(self._blind))
+        self._wake(self._blind)
         while self._queue:
             node = self._queue.popleft()
-            if node in self._blind or not (node.call.operator and node.call.operator.relation):
+            has_relation = node.call.operator and node.call.operator.relation
+            if node in self._blind or not has_relation:
                 self._visit(node)
-            node.doubted, node.failed, node.queued = True, False, False
+            node.doubted = True
+            node.failed = False
+            node.queued = False
         self.guessing = False
 
-    def assume(self, tensor: Tensor, values: dict[Any, Any]) -> None:
-        for key, value in values.items():
-            tensor.facts[key] = Fact(tensor, key, value, "input", rule="x")
-        self.wake(tensor.watchers)
-        self.settle()
-
-    def wake(self, nodes: Sequence[NodeState]) -> None:
+    def _wake(self, nodes: Iterable[NodeState]) -> None:
         for node in nodes:
             if not node.queued and not node.failed:
                 node.queued = True
                 self._queue.append(node)
 
-    def drain(self) -> None:
+    def _drain(self) -> None:
         while self._queue:
             node = self._queue.popleft()
             self._visit(node)
-            node.queued = False
+            node.queued = False  # only now, so that its own writes do not wake it
 
-    def fail(self, node: NodeState, failure: Failure) -> None:
-        self.store.roll_back()
-        node.failed = True
-        self.doubtful += node.ports.values()
-        self._lost += [node.ports[port] for port in node.call.outputs]
-        if self._is_news(node, failure.code):
-            self._blamed.add((failure.code, node.span or node.index))
-            self.problems.append(node_problem(node, failure, self.store))
-
-    def _is_news(self, node: NodeState, code: str) -> bool:
-        """Whether a failure would be reported. A line in a loop is reported once."""
-        is_blamed = (code, node.span or node.index) in self._blamed
-        return not is_blamed and not self.guessing and len(self.problems) < MAX_PROBLEMS
-
-    def _visit(self, node: NodeState, probing: bool = False) -> None:
-        situation = None if probing else precedents.situation(node, self.store)
-        if precedent := precedents.known.get(situation):
-            precedent.repeat(node, self.store)
-            node.precedent = precedent
+    def _visit(self, node: NodeState, sampling: bool = False) -> None:
+        key = None if sampling else memo.key_of(node, self.store)
+        if cached := memo.cache.get(key):
+            self.cached_visits[node] = cached
+            touched = cached.replay(node)
         else:
-            self._work_out(node, probing, situation)
-        for holder in dict.fromkeys(self.store.commit()):
-            self.wake(holder.watchers)
+            self._work_out(node, sampling, key)
+            touched = self.store.commit()
+        for tensor in touched:
+            self._wake(tensor.watchers)
 
-    def _work_out(self, node: NodeState, probing: bool, situation: Any) -> None:
+    def _work_out(self, node: NodeState, sampling: bool, key: Hashable | None) -> None:
         store = self.store
-        view, store.plain = View(node, store), True
+        store.cacheable = True
+        view = View(node, store)
         try:
             if self.guessing and view.operator.traced:
                 raise Failure("E_AMBIGUOUS", "not worth tracing for a made-up size")
-            _advance(view, probing)
+            _advance(view, sampling)
         except Mismatch as mismatch:
             code = "E_DTYPE" if mismatch.old.key == DTYPE else "E_CONSTRAINT"
-            if self._is_news(node, code):
+            if self._would_report(node, code):
                 self.fail(node, describe_mismatch(node, *clashes.at_node(node, mismatch, store)))
             else:
                 self.fail(node, Failure(code, "nobody will read this, so it is not worth wording"))
         except Exception as error:
             self.fail(node, as_failure(node, error))
         else:
-            if situation and store.plain and not store.narrowed and self._recorded < precedents.MOST_AT_ONCE:
-                self._recorded += 1
-                node.precedent = precedents.record(situation, node, store)
+            if key and store.cacheable and not store.narrowed and self._visits_recorded < memo.MOST_PER_NETWORK:
+                self._visits_recorded += 1
+                self.cached_visits[node] = memo.record(key, node, store)
 
-    def _declared(
-        self, side: str, name: str, tensor: Tensor, shape: Sequence[Any] | None, dtype: str | None
-    ) -> list[Fact]:
-        label = name if side == "input" else self.graph.contract.output_label if name == "out" else f"the output {name}"
-        values: list[tuple[Any, Any]] = [(RANK, len(shape)), *enumerate(shape)] if shape else []
-        values.append((DTYPE, dtype))
-        rule = f"{label} {format_shape(shape)}"
-        return [Fact(tensor, key, value, side, rule=rule, role=name) for key, value in values if value is not None]
+    def _apply_input(self, name: str) -> None:
+        contract = self.graph.contract
+        tensor = self.tensors[None, name]
+        shape = contract.inputs[name]
+        try:
+            for fact in _declared("input", name, name, tensor, shape, contract.input_dtypes[name]):
+                self.store.write(fact)
+        except Failure as failure:  # a shape that a repair made up has not been checked against the limits
+            raise HNDLError(failure.code, failure.message, help=failure.help) from None
+        if shape is None:
+            self.store.write(Fact(tensor, 0, Dim.named("B"), "input", rule=name))
+        self.store.commit()
 
     def _apply_output(self, name: str, tensor: Tensor) -> None:
         contract = self.graph.contract
-        facts = self._declared("output", name, tensor, contract.outputs[name], contract.output_dtypes.get(name))
+        label = contract.output_label if name == "out" else f"the output {name}"
+        facts = _declared("output", name, label, tensor, contract.outputs[name], contract.output_dtypes.get(name))
         try:
             for fact in facts:
                 self.store.write(fact)
@@ -204,46 +227,62 @@ class Propagator:
             failure = describe_output(name, contract, *clashes.among(facts, mismatch, self.store))
             self.problems.append(output_problem(name, tensor, failure, self.store))
         if self.store.commit():
-            self.wake(tensor.watchers)
+            self._wake(tensor.watchers)
 
 
-def _advance(view: View, probing: bool) -> None:
-    if not probing:
+def _declared(
+    side: Kind, name: str, label: str, tensor: Tensor, shape: Sequence[Size | None] | None, dtype: str | None
+) -> list[Fact]:
+    """The facts that the user declared for an input or an output. `label` is what explanations call the declaration."""
+    values: list[tuple[Key, Value]] = [(RANK, len(shape)), *enumerate(shape)] if shape else []
+    values.append((DTYPE, dtype))
+    rule = f"{label} {format_shape(shape)}"
+    return [Fact(tensor, key, value, side, rule=rule, role=name) for key, value in values if value is not None]
+
+
+def _advance(view: View, sampling: bool) -> None:
+    """Apply the node's declaration, and fall back on sample sizes if it cannot work with free ones."""
+    if not sampling:
         try:
             apply(view)
             return
         except Undecidable:
             pass
         except (TypeError, AttributeError):
-            if not _has_free_input(view.node):
+            if not _may_need_samples(view.node):
                 raise
-    view.store.plain = False
-    probe(view)
+    view.store.cacheable = False
+    sample_sizes(view)
 
 
-def _has_free_input(node: NodeState) -> bool:
-    """Whether the inputs are all known, and a relation has to deal with a free size in them."""
-    tensors, operator = [node.ports[port] for port in node.call.inputs], node.call.operator
-    if not operator or not operator.relation or not all(tensor.complete for tensor in tensors):
+def _may_need_samples(node: NodeState) -> bool:
+    """Whether the inputs are all known, and have a free size that the relation may not be written for."""
+    operator = node.call.operator
+    if operator is None or operator.relation is None or operator.capabilities.free_sizes:
         return False
-    return not operator.builtin and any(
-        names_in(*(tensor.shape or ())[operator.batch == "shared" :]) for tensor in tensors
-    )
+    if not all(tensor.complete for tensor in node.inputs):
+        return False
+    first_axis = 1 if operator.batch == "shared" else 0  # a shared batch is not the relation's concern
+    return any(names_in(*(tensor.shape or ())[first_axis:]) for tensor in node.inputs)
 
 
 def as_failure(node: NodeState, error: Exception) -> Failure:
+    """Whatever an operator's hook raised, as a failure of its node."""
+    alias = node.call.alias
     if isinstance(error, Failure):
         return error
     if isinstance(error, HNDLError):
         first = error.diagnostics[0]
         return Failure(first.code, first.message, help=first.help, notes=first.notes)
     if isinstance(error, Undecidable):
-        return Failure(
-            "E_CONSTRAINT", f"{node.call.alias} cannot be worked out: {error}", help="give the free axes fixed sizes"
-        )
-    message = f"the declaration of {node.call.alias} raised {type(error).__name__}: {error}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).parent != _SOLVER]
-    notes = tuple(f"in {frame.name}, line {frame.lineno}: {frame.line or frame.filename}" for frame in frames[-1:])
-    unknown = "NoneType" in str(error)
-    remedy = "a relation must allow for shapes and sizes that are still None" if unknown else "refuse with s.error(...)"
+        return Failure("E_CONSTRAINT", f"{alias} cannot be worked out: {error}", help="give the free axes fixed sizes")
+
+    # It is a bug in the declaration, so say where in its own code.
+    frames = traceback.extract_tb(error.__traceback__)
+    own_frames = [frame for frame in frames if Path(frame.filename).parent != _SOLVER_FOLDER]
+    notes = tuple(f"in {frame.name}, line {frame.lineno}: {frame.line or frame.filename}" for frame in own_frames[-1:])
+    remedy = "refuse with s.error(...)"
+    if "NoneType" in str(error):
+        remedy = "a relation must allow for shapes and sizes that are still None"
+    message = f"the declaration of {alias} raised {type(error).__name__}: {error}"
     return Failure("E_REGISTRY", message, help=remedy, notes=notes)

@@ -1,4 +1,4 @@
-"""Spell values, names and calls as Python. Everything that comes from a config enters the source through here."""
+"""Write values, names and calls as Python. Everything that comes from a config enters the source through here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -42,7 +42,9 @@ class Names:
     def take(self, wish: str) -> str:
         """A new identifier, as close to `wish` as can be."""
         stem = wish if is_plain(wish) else re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_")
-        name = stem = stem if stem.isidentifier() else f"_{stem}"
+        if not stem.isidentifier():
+            stem = f"_{stem}"
+        name = stem
         number = 1
         while name in self.taken or keyword.iskeyword(name) or name in vars(builtins):
             number += 1
@@ -56,7 +58,7 @@ def quoted(text: str) -> str:
     return written if "'" in text or '"' in text else f'"{written[1:-1]}"'
 
 
-def literal(value: Any, torch_name: str = "torch") -> Code:
+def literal(value: object, torch_name: str = "torch") -> Code:
     """Code that evaluates to `value`. Anything but plain data is a `TypeError`."""
     if value is None or isinstance(value, bool):
         return repr(value)
@@ -71,7 +73,7 @@ def literal(value: Any, torch_name: str = "torch") -> Code:
     if isinstance(value, Mapping):
         pairs = [after(f"{flat(literal(key))}: ", literal(item, torch_name)) for key, item in value.items()]
         return Bracketed("{", pairs, "}")
-    if type(value) in (tuple, list):
+    if isinstance(value, tuple | list) and type(value) in (tuple, list):  # a named tuple would lose its class
         items = [literal(item, torch_name) for item in value]
         if isinstance(value, list):
             return Bracketed("[", items, "]")
@@ -80,34 +82,42 @@ def literal(value: Any, torch_name: str = "torch") -> Code:
 
 
 def after(prefix: str, code: Code) -> Code:
+    """The code with `prefix` in front of it."""
     return prefix + code if isinstance(code, str) else code._replace(opening=prefix + code.opening)
 
 
 def call(function: str, /, *positional: Code, **keywords: Code) -> Bracketed:
-    named = [
-        after(f"{name}=", code) if is_plain(name) else f"**{{{quoted(name)}: {flat(code)}}}"
-        for name, code in keywords.items()
-    ]
-    return Bracketed(f"{function}(", [*positional, *named], ")")
+    arguments = list(positional)
+    for name, code in keywords.items():
+        if is_plain(name):
+            arguments.append(after(f"{name}=", code))
+        else:
+            arguments.append(f"**{{{quoted(name)}: {flat(code)}}}")
+    return Bracketed(f"{function}(", arguments, ")")
 
 
 def flat(code: Code) -> str:
-    return code if isinstance(code, str) else f"{code.opening}{', '.join(map(flat, code.items))}{code.closing}"
+    """The code on one line."""
+    if isinstance(code, str):
+        return code
+    return code.opening + ", ".join(map(flat, code.items)) + code.closing
 
 
 def lines_of(code: Code, indent: str = "") -> list[str]:
     """The code in lines that fit, where it can be broken."""
     if isinstance(code, str) or len(indent + flat(code)) < WIDTH:
         return [indent + flat(code)]
-    lines, open_ended = [indent + code.opening], False
+    lines = [indent + code.opening]
+    takes_more = False  # whether the last line holds whole items, so that another may follow on it
     for item in code.items:
         part = lines_of(item, indent + INDENT)
         part[-1] += ","
-        if open_ended and len(part) == 1 and len(joined := f"{lines[-1]} {part[0].lstrip()}") <= WIDTH:
+        joined = f"{lines[-1]} {part[0].lstrip()}"
+        if takes_more and len(part) == 1 and len(joined) <= WIDTH:
             lines[-1] = joined
         else:
             lines += part
-            open_ended = len(part) == 1
+            takes_more = len(part) == 1
     return [*lines, indent + code.closing]
 
 
@@ -119,4 +129,6 @@ def member(owner: str, path: str, getter: str) -> str:
     """A module's part by its dotted path: as attributes, or else through `get_parameter` or `get_submodule`."""
     if not path:
         return owner
-    return f"{owner}.{path}" if all(map(is_plain, path.split("."))) else f"{owner}.{getter}({quoted(path)})"
+    if all(map(is_plain, path.split("."))):
+        return f"{owner}.{path}"
+    return f"{owner}.{getter}({quoted(path)})"

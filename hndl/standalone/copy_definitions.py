@@ -1,4 +1,4 @@
-"""Copy definitions out of HNDL's own source, each with the helpers that it reaches and nothing else.
+"""Copy definitions out of their source files, each with the helpers that it reaches and nothing else.
 
 So an operator has one implementation, which the exported file repeats word for word.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import re
 import sys
 from typing import Any
@@ -16,21 +15,13 @@ from torch import nn
 
 from ..errors import HNDLError
 from ..operator.arguments import Arg
-from ..operator.declaration import operator
 from .codegen import Code, Names, after, flat, lines_of, literal
+from .source_edits import SourceEdit, edited_text, replacing, trimmed
 from .source_index import Imported, Reference, defined_by, read, references
-from .support import LeftOut
+from .support import LeftOut, NetworkError
 
-_LEFT_OUT = ("extra_repr",)
 _PRAGMA = re.compile(r"  # (type: ignore|noqa|fmt: skip).*")
-_SUPPORT = f"{__package__}.support"
-_STAND_INS = {
-    Imported("hndl.errors", "HNDLError"): Imported(_SUPPORT, "NetworkError"),
-    Imported("hndl.pretrained.request", "refuse"): Imported(_SUPPORT, "refusal"),
-}
-
-Edit = tuple[int, int, int, int, str]
-"""The first line and column, the last line and column, and what goes there."""
+_STAND_INS = {Imported(HNDLError.__module__, "HNDLError"): Imported(NetworkError.__module__, "NetworkError")}
 
 
 class Bundle:
@@ -38,148 +29,164 @@ class Bundle:
 
     def __init__(self, names: Names) -> None:
         self.names = names
-        self._in_use: set[type] = set()
         self.definitions: list[str] = []
+        self._users_modules: set[str] = set()
+        """The modules outside HNDL whose definitions are copied. Anything from another is imported."""
+        self._classes_in_use: set[type] = set()
         self._imports: dict[Imported, str] = {}
         self._copied: dict[Imported, str] = {}
-        self._constants: dict[str, str] = {}
+        """The new name of each definition whose copying has started."""
         self._complete: set[Imported] = set()
-        self.torch, self.nn = names.take("torch"), self.imported(Imported("torch", "nn"), "nn")
-        self._imports[Imported("torch")] = self.torch
+        self._constants: dict[str, str] = {}
+        self.torch = self.imported(Imported("torch"), "torch")
+        self.nn = self.imported(Imported("torch", "nn"), "nn")
 
     def imported(self, what: Imported, wish: str) -> str:
+        """Import something in the new file, and give its name there."""
         if what not in self._imports:
             self._imports[what] = self.names.take(wish)
         return self._imports[what]
 
-    def literal(self, value: Any) -> Code:
+    def literal(self, value: object) -> Code:
         return literal(value, self.torch)
 
     def constant(self, wish: str, code: Code) -> str:
         """Give a value a name at the top level, once."""
-        if (text := flat(code)) not in self._constants:
-            self._constants[text] = name = self.names.take(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wish).upper())
+        text = flat(code)
+        if text not in self._constants:
+            words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wish)
+            name = self._constants[text] = self.names.take(words.upper())
             self.definitions.append("\n".join(lines_of(after(f"{name} = ", code))))
         return self._constants[text]
+
+    def allow_copying(self, definition: Any) -> None:
+        """Let definitions be copied from the file that holds this class or function."""
+        what = Imported(definition.__module__, definition.__qualname__)
+        try:
+            bindings = read(what.module).bindings
+        except (OSError, TypeError, ImportError):  # as for a class in a notebook
+            raise _uncopyable(what, "is not in a .py file") from None
+        if what.name not in bindings:
+            raise _uncopyable(what, "is not defined at the top level of its file")
+        self._users_modules.add(what.module)
 
     def expect(self, layer: nn.Module) -> None:
         """Say that a layer's class will be included. The kinds of part that no such layer has are left out."""
         for part in layer.modules():
-            self._in_use.update(cls for value in (part, *vars(part).values()) for cls in type(value).__mro__)
+            for value in (part, *vars(part).values()):
+                self._classes_in_use.update(type(value).__mro__)
 
     def include(self, definition: Any, wish: str = "") -> str:
-        """Copy one of HNDL's classes or functions, and give its name in the new file."""
-        return self._copy(_origin(Imported(definition.__module__, definition.__name__)), wish)
+        """Copy a class or a function, and give its name in the new file."""
+        return self._copy(self._origin(Imported(definition.__module__, definition.__name__)), wish)
 
     def import_lines(self) -> list[str]:
         """The standard library's imports, a blank line, and the others."""
-        groups: dict[bool, dict[str, list[str]]] = {True: {}, False: {}}
-        for (module, name), alias in sorted(self._imports.items(), key=lambda item: (bool(item[0].name), item[0])):
-            spelled = (name or module) + ("" if alias == (name or module) else f" as {alias}")
-            group = groups[module.partition(".")[0] in sys.stdlib_module_names]
-            group.setdefault(f"from {module} import " if name else f"import {spelled}", []).append(spelled * bool(name))
-        standard, others = ([start + ", ".join(rest) for start, rest in group.items()] for group in groups.values())
-        return [*standard, *[""] * bool(standard), *others]
+        standard = {what: name for what, name in self._imports.items() if what.package in sys.stdlib_module_names}
+        others = {what: name for what, name in self._imports.items() if what not in standard}
+        if not standard:
+            return _import_statements(others)
+        return [*_import_statements(standard), "", *_import_statements(others)]
+
+    def _is_copied(self, what: Imported) -> bool:
+        return what.is_ours or what.module in self._users_modules
+
+    def _origin(self, what: Imported) -> Imported:
+        """Follow a name through imports, to its definition or to a module that is not copied from."""
+        while self._is_copied(what) and what.name:
+            what = _STAND_INS.get(what, what)
+            binding = read(what.module).bindings.get(what.name)
+            if not isinstance(binding, Imported):
+                break
+            what = binding
+        return what
 
     def _copy(self, what: Imported, wish: str = "") -> str:
-        if not what.is_ours:
+        if not self._is_copied(what):
             return self.imported(what, wish or what.name or what.module)
-        if what not in self._copied:
-            statement = read(what.module).bindings.get(what.name)
-            if not isinstance(statement, ast.stmt):
-                raise _uncopyable(what, "is not defined at the top level of its file")
-            siblings = [Imported(what.module, name) for name in defined_by(statement)]
-            for sibling in siblings:
-                self._copied[sibling] = self.names.take(wish if wish and sibling == what else sibling.name)
-            if self._is_spare(what):
-                self.definitions.append(f"class {self._copied[what]}({self.include(LeftOut)}): ...")
-            else:
-                self.definitions.append(self._text(what, statement))
-            self._complete.update(siblings)
+        if what in self._copied:
+            return self._copied[what]
+        statement = read(what.module).bindings.get(what.name)
+        if not isinstance(statement, ast.stmt):
+            raise _uncopyable(what, "is not defined at the top level of its file")
+
+        # One statement may define several names, as in `A, B = 1, 2`.
+        siblings = [Imported(what.module, name) for name in defined_by(statement)]
+        for sibling in siblings:
+            self._copied[sibling] = self.names.take(wish if wish and sibling == what else sibling.name)
+        if self._is_unused_layer(what):
+            self.definitions.append(f"class {self._copied[what]}({self.include(LeftOut)}): ...")
+        else:
+            self.definitions.append(self._text(what, statement))
+        self._complete.update(siblings)
         return self._copied[what]
 
-    def _is_spare(self, what: Imported) -> bool:
-        """Whether it is a kind of layer that none of the network's layers has inside it."""
+    def _is_unused_layer(self, what: Imported) -> bool:
+        """Whether it is a kind of part of a built-in operator that none of the network's layers has inside it."""
         cls = vars(sys.modules[what.module]).get(what.name)
         is_layer = isinstance(cls, type) and any("__call__" in vars(base) for base in cls.__mro__)
-        return is_layer and what.module.startswith("hndl.operators.") and cls not in self._in_use
+        return is_layer and what.module.startswith("hndl.operators.") and cls not in self._classes_in_use
 
     def _text(self, what: Imported, statement: ast.stmt) -> str:
-        lines, (kept, cuts) = read(what.module).lines, _trimmed(statement, what.module)
-        if any(_imports_ours(node) for node in ast.walk(kept)):
+        """A definition's source with the names of the new file. What it refers to is copied first."""
+        lines = read(what.module).lines
+        kept, edits = trimmed(statement, what.module)
+        if any(_imports_hndl(node) for node in ast.walk(kept)):
             raise _uncopyable(what, "imports from hndl inside a function")
         # What runs comes first, so that an annotation can name whatever that has brought along.
-        found = sorted(references(kept), key=lambda reference: reference.in_annotation)
-        edits = [*cuts, *filter(None, (self._rewritten(what, reference, kept) for reference in found))]
+        for reference in sorted(references(kept), key=lambda reference: reference.in_annotation):
+            if edit := self._renaming(what, reference, kept):
+                edits.append(edit)
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            column = lines[statement.lineno - 1].index(b" ") + 1
-            edits.append((statement.lineno, column, statement.lineno, column + len(what.name), self._copied[what]))
-        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-        text = lines[first - 1 : statement.end_lineno]
-        for line, column, last, end, new in sorted(edits, reverse=True):
-            text[line - first : last - first + 1] = [
-                text[line - first][:column] + new.encode() + text[last - first][end:]
-            ]
-        return _PRAGMA.sub("", b"\n".join(text).decode()).strip()
+            line = statement.lineno
+            column = lines[line - 1].index(b" ") + 1  # after `def` or `class`
+            edits.append(SourceEdit(line, column, line, column + len(what.name.encode()), self._copied[what]))
+        return _PRAGMA.sub("", edited_text(lines, statement, edits)).strip()
 
-    def _rewritten(self, user: Imported, reference: Reference, statement: ast.stmt) -> Edit | None:
+    def _renaming(self, user: Imported, reference: Reference, statement: ast.stmt) -> SourceEdit | None:
+        """Copy or import what `reference`, in the definition of `user`, refers to. Returns the edit that this needs."""
         node, parent, in_annotation = reference
         if isinstance(node.ctx, ast.Store) and isinstance(statement, ast.ClassDef):
             return None  # an attribute of the class
-        if isinstance(parent, ast.Attribute) and isinstance(arg := vars(sys.modules[user.module]).get(node.id), Arg):
-            return _replacing(parent, flat(self.literal(getattr(arg, parent.attr))))  # as in EPSILON.default
+        value = vars(sys.modules[user.module]).get(node.id)
+        if isinstance(parent, ast.Attribute) and isinstance(value, Arg):  # as in EPSILON.default
+            return replacing(parent, flat(self.literal(getattr(value, parent.attr))))
+
         place: ast.expr = node
         if node.id in read(user.module).bindings:
-            target = _origin(Imported(user.module, node.id))
-            if target.is_ours and not target.name and isinstance(parent, ast.Attribute):
-                place, target = parent, _origin(Imported(target.module, parent.attr))
-            if not (in_annotation and target.is_ours and target not in self._complete):
-                name = self._copy(target, "" if target.is_ours else node.id)
-                return None if name == ast.unparse(place) else _replacing(place, name)
+            target = self._origin(Imported(user.module, node.id))
+            if target.is_ours and not target.name and isinstance(parent, ast.Attribute):  # as in `module.function`
+                place = parent
+                target = self._origin(Imported(target.module, parent.attr))
+            is_copied = self._is_copied(target)
+            if not in_annotation or not is_copied or target in self._complete:
+                name = self._copy(target, "" if is_copied else node.id)
+                return None if name == ast.unparse(place) else replacing(place, name)
         elif not in_annotation or hasattr(builtins, node.id):
             return None
+
         # A type that only an annotation names is not worth its own source.
-        whole = parent if isinstance(parent, ast.Subscript) and parent.value is node else place
-        return _replacing(whole, self.imported(Imported("typing", "Any"), "Any"))
+        if isinstance(parent, ast.Subscript) and parent.value is node:
+            place = parent
+        return replacing(place, self.imported(Imported("typing", "Any"), "Any"))
 
 
-def _origin(what: Imported) -> Imported:
-    """Follow a name through HNDL's imports, to its definition or out of the package."""
-    while what.is_ours and what.name:
-        what = _STAND_INS.get(what, what)
-        if not isinstance(binding := read(what.module).bindings.get(what.name), Imported):
-            break
-        what = binding
-    return what
-
-
-def _trimmed(statement: ast.stmt, module: str) -> tuple[ast.stmt, list[Edit]]:
-    """A class without its declaration, and without the methods that only describe it."""
-    if not isinstance(statement, ast.ClassDef):
-        return statement, []
-    kept, lines, scope = copy.copy(statement), read(module).lines, vars(sys.modules[module])
-    declarations = [
-        node
-        for node in statement.decorator_list
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and scope.get(node.func.id) is operator
-    ]
-    kept.decorator_list = [node for node in statement.decorator_list if node not in declarations]
-    cuts: list[Edit] = [(node.lineno, 0, (node.end_lineno or 0) + 1, 0, "") for node in declarations]
-    kept.body = statement.body[:1]
-    for before, node in zip(statement.body, statement.body[1:]):
-        if isinstance(node, ast.FunctionDef) and node.name in _LEFT_OUT:
-            start, end = before.end_lineno or 0, node.end_lineno or 0
-            cuts.append((start, len(lines[start - 1]), end, len(lines[end - 1]), ""))
+def _import_statements(imports: dict[Imported, str]) -> list[str]:
+    """The statements for these imports, given with their names in the new file. Whole modules come first."""
+    modules = []
+    members: dict[str, list[str]] = {}
+    for (module, name), alias in sorted(imports.items()):
+        written = name or module
+        if alias != written:
+            written += f" as {alias}"
+        if name:
+            members.setdefault(module, []).append(written)
         else:
-            kept.body.append(node)
-    return kept, cuts
+            modules.append(f"import {written}")
+    return modules + [f"from {module} import {', '.join(names)}" for module, names in members.items()]
 
 
-def _replacing(node: ast.expr, text: str) -> Edit:
-    return node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0, text
-
-
-def _imports_ours(node: ast.AST) -> bool:
+def _imports_hndl(node: ast.AST) -> bool:
     if isinstance(node, ast.ImportFrom):
         return node.level > 0 or Imported(node.module or "").is_ours
     return isinstance(node, ast.Import) and any(Imported(alias.name).is_ours for alias in node.names)
@@ -187,4 +194,5 @@ def _imports_ours(node: ast.AST) -> bool:
 
 def _uncopyable(what: Imported, reason: str) -> HNDLError:
     message = f"{what.module}.{what.name} cannot be exported as source, because it {reason}"
-    return HNDLError("E_REGISTRY", message, help="define and import all that an operator uses at the top level")
+    remedy = "define and import all that it uses at the top level of a .py file, or declare it without portable=True"
+    return HNDLError("E_REGISTRY", message, help=remedy)

@@ -9,7 +9,7 @@ import ast
 import copy
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -21,28 +21,47 @@ _LONGEST = 100
 _PURE = {"max": max, "min": min, "len": len, "abs": abs, "tuple": tuple, "list": list}
 _INPUT = "input "  # with a space, so that no real name is taken for one
 _ALLOWED = (
-    ast.Attribute, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.List,
-    ast.Constant, ast.keyword, ast.operator, ast.unaryop, ast.cmpop, ast.expr_context,
-)  # fmt: skip
+    ast.Attribute,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.Call,
+    ast.Subscript,
+    ast.Slice,
+    ast.Tuple,
+    ast.List,
+    ast.Constant,
+    ast.keyword,
+    ast.operator,
+    ast.unaryop,
+    ast.cmpop,
+    ast.expr_context,
+)
 
 
 class _Dynamic(Exception):
     """The method needs more than one expression."""
 
 
-class Expression:
-    def __init__(self, tree: ast.expr, imports: Mapping[str, Imported]) -> None:
-        self.tree, self.imports = tree, imports
+class Expression(NamedTuple):
+    tree: ast.expr
+    imports: Mapping[str, Imported]
+    """What each name in it means, besides the inputs."""
 
-    def spell(self, inputs: Sequence[str], bundle: Bundle) -> str:
+    def write(self, inputs: Sequence[str], bundle: Bundle) -> str:
+        """The source, with these variables as its inputs."""
         tree = copy.deepcopy(self.tree)
-        for node in (node for node in ast.walk(tree) if isinstance(node, ast.Name)):
+        for node in ast.walk(tree):
+            if not isinstance(node, ast.Name):
+                continue
             if node.id.startswith(_INPUT):
                 node.id = inputs[int(node.id.removeprefix(_INPUT))]
             else:
                 node.id = bundle.imported(self.imports[node.id], node.id)
         text = ast.unparse(tree)
-        return text if '"' in text or "\\" in text else text.replace("'", '"')
+        if '"' in text or "\\" in text:
+            return text
+        return text.replace("'", '"')  # the quotes of the rest of the file
 
 
 def inlined(module: nn.Module, given: Sequence[bool]) -> Expression | None:
@@ -65,17 +84,23 @@ def inlined(module: nn.Module, given: Sequence[bool]) -> Expression | None:
     first, second = results
     if first is None or second is None or ast.dump(first) != ast.dump(second):
         return None
-    return Expression(first, evaluator.imports) if len(ast.unparse(first).replace(_INPUT, "")) <= _LONGEST else None
+    if len(ast.unparse(first).replace(_INPUT, "")) > _LONGEST:
+        return None
+    return Expression(first, evaluator.imports)
 
 
 class _Evaluator(ast.NodeTransformer):
+    """Runs a `forward` as far as its settings decide it, and keeps what is done to tensors as an expression."""
+
     def __init__(self, module: nn.Module, parameters: ast.arguments, given: Sequence[bool]) -> None:
         home = type(module).__module__
-        self.bindings, self.imports = read(home).bindings, dict[str, Imported]()
+        self.bindings = read(home).bindings
+        self.imports: dict[str, Imported] = {}
         self.known = {name: value for name, value in vars(sys.modules[home]).items() if type(value) in (int, float)}
         self.known |= {**_PURE, "self": module}
         self.tensors: dict[str, ast.expr] = {}
-        self.spent: set[str] = set()
+        """The expression that each local tensor stands for."""
+        self.used: set[str] = set()
         inputs = [ast.Name(f"{_INPUT}{index}", ast.Load()) for index in range(len(given))]
         names = [parameter.arg for parameter in parameters.args[1:]]
         if parameters.kwonlyargs or len(names) > len(given):
@@ -100,7 +125,7 @@ class _Evaluator(ast.NodeTransformer):
         return None
 
     def _bind(self, name: str, node: ast.expr) -> None:
-        self.spent.discard(name)
+        self.used.discard(name)
         if any(isinstance(part, ast.Name) for part in ast.walk(node)):
             self.tensors[name] = node
             self.known.pop(name, None)
@@ -110,11 +135,12 @@ class _Evaluator(ast.NodeTransformer):
 
     def _is_static(self, node: ast.AST) -> bool:
         """Only settings, constants and a few pure functions: any other call might look at the state of the run."""
-        return all(
-            part.id in self.known if isinstance(part, ast.Name) else isinstance(part.func, ast.Name)
-            for part in ast.walk(node)
-            if isinstance(part, ast.Name | ast.Call)
-        )
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name) and part.id not in self.known:
+                return False
+            if isinstance(part, ast.Call) and not isinstance(part.func, ast.Name):
+                return False
+        return True
 
     def _value(self, node: ast.expr) -> Any:
         """Evaluate a piece of the operator's own source. Settings take part as values, never as text."""
@@ -146,9 +172,9 @@ class _Evaluator(ast.NodeTransformer):
     def _name(self, node: ast.Name) -> ast.expr:
         if node.id in self.tensors:
             value = self.tensors[node.id]
-            if node.id in self.spent and not isinstance(value, ast.Name):  # it would be computed twice
+            if node.id in self.used and not isinstance(value, ast.Name):  # it would be computed twice
                 raise _Dynamic
-            self.spent.add(node.id)
+            self.used.add(node.id)
             return copy.deepcopy(value)
         binding = self.bindings.get(node.id)
         if not isinstance(binding, Imported) or binding.is_ours:
@@ -157,7 +183,7 @@ class _Evaluator(ast.NodeTransformer):
         return node
 
 
-def _constant(value: Any) -> ast.expr:
+def _constant(value: object) -> ast.expr:
     try:
         node = ast.parse(flat(literal(value)), mode="eval").body
     except TypeError:

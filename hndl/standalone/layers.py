@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import nn
 
+from ..operator.construction import Constant, Construction, FromCaller, IfLoadingWeights
 from ..operator.declaration import Operator
-from ..plan import ResolvedPlan
-from ..pretrained.module import Wrapper
 from ..solver import Node
-from ..torch.state.construct import META, construct, injected
+from ..torch.state.construct import construct, injected
 from ..torch.state.inventory import Recipe
-from .checkpoints import checkpoint_code
+from ..tracing.meta import META
 from .codegen import Bracketed, Code, call, flat
 from .copy_definitions import Bundle
 from .host import Host
 from .inlining import Expression, inlined
-from .torch_nn_match import plain_form
+from .torch_nn_match import torch_nn_form
 
 _WORTH_SHARING = 6
+"""The fewest equal arguments that are moved into a constant."""
 
 
 @dataclass
@@ -47,50 +49,108 @@ class Layer:
         return f"n_{self.node.id}"
 
 
-def layers_of(plan: ResolvedPlan, bundle: Bundle, host: Host) -> list[Layer]:
-    recipes = [Recipe.of(node, plan.dtype, plan.registry) for node in plan.nodes]
-    forms = {recipe: _form(recipe, bundle, host) for recipe in dict.fromkeys(recipes)}
-    for recipe, form in forms.items():  # only now is it known which parts the copied classes need
-        if not (form.code or form.expression):
-            form.cls = host.operators.get(recipe.node.op) or bundle.include(recipe.operator.module)
-            form.arguments = _arguments(recipe, bundle, host)
-    layers = [Layer(recipe.node, recipe.operator, forms[recipe]) for recipe in recipes]
-    for layer in layers:
-        layer.form.uses += 1
-    for cls in dict.fromkeys(form.cls for form in forms.values() if form.cls):
-        _write_calls(cls, [form for form in forms.values() if form.cls == cls], bundle)
-    return layers
+def checkpoint_constructions(modules: Mapping[Recipe, nn.Module]) -> dict[Recipe, Construction]:
+    """Ask each operator that has a checkpoint how its module is made."""
+    constructions = {}
+    for recipe, module in modules.items():
+        support = recipe.operator.capabilities.checkpoint
+        if support is None:
+            continue
+        dtype = getattr(torch, recipe.dtype)
+        if construction := support.construction(module, recipe.node.input_shapes, dtype, recipe.registry):
+            constructions[recipe] = construction
+    return constructions
 
 
-def _form(recipe: Recipe, bundle: Bundle, host: Host) -> Form:
-    node, operator, module = recipe.node, recipe.operator, recipe.on_meta()
-    if not operator.builtin:
+def layers_of(
+    recipes: Sequence[Recipe],
+    modules: Mapping[Recipe, nn.Module],
+    constructions: Mapping[Recipe, Construction],
+    bundle: Bundle,
+    host: Host,
+) -> list[Layer]:
+    """One layer for each node's recipe. `modules` has a module for each distinct one, on the meta device."""
+    forms = {}
+    for recipe, module in modules.items():
+        if recipe in constructions:
+            forms[recipe] = Form(module, code=_written(constructions[recipe], bundle, host))
+        else:
+            forms[recipe] = _form(recipe, module, bundle)
+
+    # Classes are copied only now that it is known which of their parts the network uses.
+    by_class: dict[str, list[Form]] = {}
+    for recipe, form in forms.items():
+        if form.code or form.expression:
+            continue
+        if recipe.operator.capabilities.portable:
+            form.cls = bundle.include(recipe.operator.module)
+        else:
+            form.cls = host.operator_class(recipe)
+        form.arguments = _arguments(recipe, bundle, host)
+        by_class.setdefault(form.cls, []).append(form)
+
+    for recipe in recipes:
+        forms[recipe].uses += 1
+    for cls, same_class in by_class.items():
+        _write_calls(cls, same_class, bundle)
+    return [Layer(recipe.node, recipe.operator, forms[recipe]) for recipe in recipes]
+
+
+def _form(recipe: Recipe, module: nn.Module, bundle: Bundle) -> Form:
+    """The shortest form that fits. One with neither code nor an expression is left for a class."""
+    node = recipe.node
+    operator = recipe.operator
+    if not operator.capabilities.portable:
         return Form(module)
-    if isinstance(module, Wrapper):
-        return Form(module, code=checkpoint_code(recipe, module, bundle, host))
-    if plain := plain_form(node, operator.module, lambda: construct(node, operator, META, "float32", recipe.registry)):
-        return Form(module, code=plain.spell(bundle))
-    if expression := inlined(module, [port in node.inputs for port in operator.input_ports(node.args)]):
+    bundle.allow_copying(operator.module)
+
+    def construct_again() -> nn.Module:
+        return construct(node, operator, META, "float32", recipe.registry)
+
+    if layer := torch_nn_form(node, operator.module, construct_again):
+        return Form(module, code=layer.write(bundle))
+    connected = [port in node.inputs for port in operator.input_ports(node.args)]
+    if expression := inlined(module, connected):
         return Form(module, expression)
     bundle.expect(module)
     return Form(module)
 
 
+def _written(value: object, bundle: Bundle, host: Host) -> Code:
+    """The source of a `Construction`, or of one of its arguments."""
+    if isinstance(value, Construction):
+        args = [_written(argument, bundle, host) for argument in value.args]
+        kwargs = {name: _written(argument, bundle, host) for name, argument in value.kwargs.items()}
+        bundle.allow_copying(value.function)
+        return call(bundle.include(value.function, value.name), *args, **kwargs)
+    if isinstance(value, IfLoadingWeights):
+        reader = _written(value.reader, bundle, host)
+        assert isinstance(reader, Bracketed)
+        return reader._replace(closing=f"{reader.closing} if {host.weights_switch} else None")
+    if isinstance(value, Constant):
+        return bundle.constant(value.name, bundle.literal(value.value))
+    if isinstance(value, FromCaller):
+        return host.name_of(value)
+    return bundle.literal(value)
+
+
 def _arguments(recipe: Recipe, bundle: Bundle, host: Host) -> dict[str, Code]:
     given = {**recipe.node.args, **injected(recipe.node, recipe.operator, recipe.dtype, recipe.registry)}
-    return {name: host.registry if name == "registry" else bundle.literal(value) for name, value in given.items()}
+    return {name: host.registry() if name == "registry" else bundle.literal(value) for name, value in given.items()}
 
 
 def _write_calls(cls: str, forms: list[Form], bundle: Bundle) -> None:
     """Twelve transformer blocks would repeat thirty arguments each, so those that they share are written once."""
-    shared = {
-        name: code
-        for name, code in forms[0].arguments.items()
-        if name != "registry" and all(flat(form.arguments.get(name, "")) == flat(code) for form in forms)
-    }
-    rest: list[Code] = []
-    if sum(form.uses for form in forms) > 1 and len(shared) >= _WORTH_SHARING:
-        rest = ["**" + bundle.constant(f"{cls}_settings", call("dict", **shared))]
+    shared = {}
+    for name, code in forms[0].arguments.items():
+        if name != "registry" and all(flat(form.arguments.get(name, "")) == flat(code) for form in forms):
+            shared[name] = code
+    if sum(form.uses for form in forms) == 1 or len(shared) < _WORTH_SHARING:
+        for form in forms:
+            form.code = call(cls, **form.arguments)
+        return
+
+    settings = bundle.constant(f"{cls}_settings", call("dict", **shared))
     for form in forms:
-        own = call(cls, **{name: code for name, code in form.arguments.items() if not rest or name not in shared})
-        form.code = Bracketed(own.opening, [*own.items, *rest], own.closing)
+        own = call(cls, **{name: code for name, code in form.arguments.items() if name not in shared})
+        form.code = own._replace(items=[*own.items, f"**{settings}"])

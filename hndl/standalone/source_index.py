@@ -1,4 +1,4 @@
-"""Read HNDL's own modules: what each name at the top level is, and which names a statement takes from there."""
+"""Read a module's source: what each name at the top level is, and which names a statement takes from there."""
 
 from __future__ import annotations
 
@@ -21,8 +21,12 @@ class Imported(NamedTuple):
     name: str = ""
 
     @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
     def is_ours(self) -> bool:
-        return self.module.partition(".")[0] == "hndl"
+        return self.package == "hndl"
 
 
 class Reference(NamedTuple):
@@ -53,8 +57,10 @@ def read(module_name: str) -> File:
             origin = importlib.util.resolve_name("." * statement.level + (statement.module or ""), module.__package__)
             for alias in statement.names:
                 name = alias.asname or alias.name
-                found, value = Imported(origin, alias.name), getattr(module, name)
-                bindings[name] = Imported(value.__name__) if found.is_ours and inspect.ismodule(value) else found
+                bindings[name] = Imported(origin, alias.name)
+                value = getattr(module, name, None)
+                if Imported(origin).is_ours and inspect.ismodule(value):
+                    bindings[name] = Imported(value.__name__)
         else:
             bindings.update(dict.fromkeys(defined_by(statement), statement))
     return File(text.encode().split(b"\n"), bindings)
@@ -63,7 +69,9 @@ def read(module_name: str) -> File:
 def defined_by(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
-    return list(_bound(statement)) if isinstance(statement, ast.Assign | ast.AnnAssign) else []
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
+        return list(_bound(statement))
+    return []
 
 
 def _bound(scope: ast.AST) -> Iterator[str]:
@@ -83,10 +91,12 @@ def _bound(scope: ast.AST) -> Iterator[str]:
 
 def references(node: ast.AST, local: frozenset[str] = frozenset(), in_annotation: bool = False) -> Iterator[Reference]:
     """The names under `node` that no function or comprehension in it binds."""
-    own = isinstance(node, (*_FUNCTIONS, *_COMPREHENSIONS))
-    inner = local | frozenset(_bound(node)) if own else local
+    inner = local
+    if isinstance(node, (*_FUNCTIONS, *_COMPREHENSIONS)):
+        inner = local | frozenset(_bound(node))
     for field, value in ast.iter_fields(node):
-        scope = local if field in ("args", "returns", "decorator_list") and own else inner
+        # A function's defaults, annotations and decorators are evaluated outside it.
+        scope = local if field in ("args", "returns", "decorator_list") else inner
         annotating = in_annotation or field in ("annotation", "returns")
         for child in value if isinstance(value, list) else [value]:
             if isinstance(child, ast.Name):

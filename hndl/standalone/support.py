@@ -23,10 +23,6 @@ class LeftOut:
         raise NotImplementedError(f"this file has no {type(self).__name__}; set the option in the config, and export")
 
 
-def refusal(message: str, remedy: str, argument: str = "") -> NetworkError:
-    return NetworkError("E_PRETRAINED", message, remedy)
-
-
 def refuse_additive_mask(mask: torch.Tensor) -> None:
     """Here nonzero marks a real token, so a mask of 0 and -inf would be read the wrong way round."""
     readable = type(mask) is torch.Tensor and not (mask.is_meta or torch.compiler.is_compiling())

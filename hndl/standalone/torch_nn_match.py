@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
 from torch.nn.utils import parametrizations, parametrize
-from torch.overrides import TorchFunctionMode
 
 from ..isolation.randomness import own_randomness
 from ..solver import Node
-from ..torch.state.construct import META
+from ..tracing.functions import FunctionCall, FunctionWatcher
+from ..tracing.meta import META
 from ..tracing.recorder import ModuleCall, Recorder
 from .codegen import Code, call
 from .copy_definitions import Bundle
@@ -35,7 +35,9 @@ _PER_AXIS = ("kernel_size", "stride", "padding", "output_padding", "dilation", "
 _RANDOM = ("rand", "normal", "uniform", "orthogonal")
 
 
-class Plain(NamedTuple):
+class TorchLayer(NamedTuple):
+    """A call of one of PyTorch's classes."""
+
     cls: type[nn.Module]
     positional: tuple[Any, ...]
     keywords: Mapping[str, Any]
@@ -45,13 +47,13 @@ class Plain(NamedTuple):
         module = self.cls(*self.positional, **self.keywords)
         return parametrizations.spectral_norm(module) if self.spectral else module
 
-    def spell(self, bundle: Bundle) -> Code:
+    def write(self, bundle: Bundle) -> Code:
         keywords = {name: bundle.literal(value) for name, value in self.keywords.items()}
         code = call(f"{bundle.nn}.{self.cls.__name__}", *map(bundle.literal, self.positional), **keywords)
         return call(f"{bundle.nn}.utils.parametrizations.spectral_norm", code) if self.spectral else code
 
 
-def plain_form(node: Node, cls: type, construct: Callable[[], nn.Module]) -> Plain | None:
+def torch_nn_form(node: Node, cls: type[nn.Module], construct: Callable[[], nn.Module]) -> TorchLayer | None:
     """`construct` makes the node's own module, of the class `cls`, on the meta device."""
     base = _counterpart(node, cls)
     if base is None or _own_methods(cls) - _TRIED:
@@ -59,30 +61,36 @@ def plain_form(node: Node, cls: type, construct: Callable[[], nn.Module]) -> Pla
     with own_randomness():
         with _Draws() as own_draws:
             module = construct()
-        plain = _described(module, base, node)
-        if plain is None:
+        layer = _described(module, base, node)
+        if layer is None:
             return None
         try:
             with META, _Draws() as draws:
-                twin = plain.make()
+                twin = layer.make()
         except (TypeError, ValueError):  # the attributes only look like its arguments
             return None
     if draws.seen != own_draws.seen or _state(twin) != _state(module):
         return None
-    if _RESPELLED.get(node.op) == node.args.keys() or cls.forward is base.forward:  # type: ignore[attr-defined]
-        return plain
+    if _RESPELLED.get(node.op) == node.args.keys() or cls.forward is base.forward:
+        return layer
     for training in (True, False):
-        if (calls := _calls(module.train(training))) is None or calls != _calls(twin.train(training)):
+        calls = _calls(module.train(training))
+        if calls is None or calls != _calls(twin.train(training)):
             return None
-    return plain
+    return layer
 
 
 def _own_methods(cls: type) -> set[str]:
-    ours = (vars(base) for base in cls.__mro__ if base.__module__.startswith("hndl."))
-    return {name for members in ours for name, member in members.items() if inspect.isfunction(member)}
+    """The methods that a class adds to PyTorch's, or overrides."""
+    methods = set()
+    for base in cls.__mro__:
+        if base.__module__.partition(".")[0] != "torch":
+            methods |= {name for name, member in vars(base).items() if inspect.isfunction(member)}
+    return methods
 
 
 def _counterpart(node: Node, cls: type) -> type[nn.Module] | None:
+    """PyTorch's class that `cls` derives from, or else the one with its name for this rank, such as `BatchNorm2d`."""
     if len(node.inputs) != 1:
         return None
     for base in cls.__mro__:
@@ -92,19 +100,17 @@ def _counterpart(node: Node, cls: type) -> type[nn.Module] | None:
     return getattr(nn, f"{cls.__name__}{max(len(shape) - 2, 1)}d", None)
 
 
-def _described(module: nn.Module, base: type[nn.Module], node: Node) -> Plain | None:
+def _described(module: nn.Module, base: type[nn.Module], node: Node) -> TorchLayer | None:
     """PyTorch's modules keep their arguments as attributes of the same names."""
-    positional, keywords = [], dict[str, Any]()
+    positional = []
+    keywords: dict[str, object] = {}
     for name, parameter in inspect.signature(base).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             if base is not nn.Identity and base.__init__ is not nn.Module.__init__:
                 return None
             continue
-        value, default = getattr(module, name, node.args.get(name, parameter.default)), parameter.default
-        if name == "bias":
-            value = default if getattr(module, "weight", None) is None else value is not None
-        elif name in _PER_AXIS and isinstance(value, tuple | list) and len(set(value)) == 1:
-            value = value[0] if name != "normalized_shape" or len(value) == 1 else value
+        default = parameter.default
+        value = _argument(module, name, node.args.get(name, default), default)
         if value is parameter.empty or isinstance(value, torch.Tensor | nn.Module):
             return None
         if name == "stride" and default is None:
@@ -113,7 +119,19 @@ def _described(module: nn.Module, base: type[nn.Module], node: Node) -> Plain | 
             positional.append(value)
         elif value != default:
             keywords[name] = value
-    return Plain(base, tuple(positional), keywords, parametrize.is_parametrized(module))
+    return TorchLayer(base, tuple(positional), keywords, parametrize.is_parametrized(module))
+
+
+def _argument(module: nn.Module, name: str, fallback: object, default: object) -> object:
+    """The constructor's argument, in its shortest form, from the attribute that holds it."""
+    value = getattr(module, name, fallback)
+    if name == "bias":  # the attribute is the tensor
+        has_weight = getattr(module, "weight", None) is not None
+        return value is not None if has_weight else default
+    if name in _PER_AXIS and isinstance(value, tuple | list) and len(set(value)) == 1:
+        # For a norm, (8, 8) does not mean the same as 8.
+        return value[0] if name != "normalized_shape" or len(value) == 1 else value
+    return value
 
 
 def _state(module: nn.Module) -> list[Any]:
@@ -121,21 +139,22 @@ def _state(module: nn.Module) -> list[Any]:
     return [*module.state_dict(), *((name, t.shape, t.dtype, t.requires_grad) for name, t in tensors)]
 
 
-class _Draws(TorchFunctionMode):
+class _Draws(FunctionWatcher):
     """Notes each use of random numbers, which is how a layer's initialization is told from another's."""
 
     def __init__(self) -> None:
         super().__init__()
         self.seen: list[str] = []
 
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if any(word in getattr(func, "__name__", "") for word in _RANDOM):
-            given = [value for value in (*args, *(kwargs or {}).values()) if not isinstance(value, torch.Tensor)]
-            self.seen.append(f"{func.__name__}{given}")
-        return func(*args, **(kwargs or {}))
+    def handle(self, call: FunctionCall) -> object:
+        name = getattr(call.function, "__name__", "")
+        if any(word in name for word in _RANDOM):
+            given = [value for value in (*call.args, *call.kwargs.values()) if not isinstance(value, torch.Tensor)]
+            self.seen.append(f"{name}{given}")
+        return call.run()
 
 
-class _Recorder(fx.proxy.GraphAppendingTracer):
+class _Tracer(fx.proxy.GraphAppendingTracer):
     """Unlike `fx.Tracer`, this patches nothing in PyTorch."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -156,12 +175,12 @@ def _calls(module: nn.Module) -> list[Any] | None:
     """What `forward` does to an input of any size, or `None` if that cannot be told."""
     try:
         with contextlib.ExitStack() as hooks:
-            recorder = _Recorder(module)
+            tracer = _Tracer(module)
             if parametrize.is_parametrized(module, "weight"):
                 parametrization = module.get_submodule("parametrizations.weight")
-                hooks.enter_context(Recorder({"weight": parametrization}, after=recorder.note_weight))
-            result = module.forward(fx.Proxy(recorder.graph.placeholder("x"), recorder))
-            recorder.graph.output(result.node)
+                hooks.enter_context(Recorder({"weight": parametrization}, after=tracer.note_weight))
+            result = module.forward(fx.Proxy(tracer.graph.placeholder("x"), tracer))
+            tracer.graph.output(result.node)
     except Exception:  # it looks at its input, or uses state that PyTorch's class would not
         return None
-    return [(node.target, str(node.args), str(node.kwargs)) for node in recorder.graph.nodes]
+    return [(node.target, str(node.args), str(node.kwargs)) for node in tracer.graph.nodes]

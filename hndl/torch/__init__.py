@@ -3,8 +3,10 @@
 from pathlib import Path as _Path
 
 from .building import build, network, network_file, network_from_callable
-from .costs import Profile, parameter_counts
-from .exporters.export import export, to_onnx
+from .costs import Profile
+from .counting import parameter_counts
+from .exporters.export import export
+from .exporters.onnx import to_onnx
 from .materializing import materialize
 from .model import Model
 from .preprocessing import preprocess
@@ -13,9 +15,21 @@ from .storage.save import save
 from .transfer import copy_weights
 
 __all__ = [
-    "Model", "Profile", "build", "copy_weights", "export", "load", "materialize", "network", "network_file",
-    "network_from_callable", "parameter_counts", "preprocess", "save", "to_onnx",
-]  # fmt: skip
+    "Model",
+    "Profile",
+    "build",
+    "copy_weights",
+    "export",
+    "load",
+    "materialize",
+    "network",
+    "network_file",
+    "network_from_callable",
+    "parameter_counts",
+    "preprocess",
+    "save",
+    "to_onnx",
+]
 
 # Released pickles name modules that have moved since.
 __path__.append(str(_Path(__file__).parents[1] / "_old_paths" / "torch"))

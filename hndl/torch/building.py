@@ -12,24 +12,26 @@ import torch
 from ..api import resolve, resolve_callable
 from ..errors import HNDLError
 from ..isolation.randomness import seeded
+from ..language.contract import DTypeArgument, ShapeArgument
 from ..language.flags import header_flags
 from ..language.source import Source, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
 from ..registry import Registry, registry_or_default
-from .costs import Survey
+from ..tracing.meta import META
 from .memory import allocating
 from .model import Model
 from .runtime.recompute import Recompute, stretches
-from .state.construct import META
-from .state.devices import check_seed, choose_device
+from .state.devices import DeviceLike, check_seed, choose_device
+from .state.initialization import initialized, refresh_estimates, replaces_weights
 from .state.inventory import inventory_of
-from .state.options import apply_arrangement, arrange, initialized, refresh_estimates, replaces_weights
+from .state.options import apply_arrangement, arrange
+from .state.survey import Survey
 
 
 def build(
     plan: ResolvedPlan,
-    device: Any = None,
+    device: DeviceLike = None,
     *,
     initialization_seed: int | None = None,
     registry: Registry | None = None,
@@ -58,7 +60,8 @@ def build(
         plan = replace(plan, registry=registry_or_default(registry))
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits))
-    target, seed = choose_device(device), check_seed(initialization_seed)
+    target = choose_device(device)
+    seed = check_seed(initialization_seed)
     repeated = stretches(plan, recompute)
     check_on_meta(plan, target)
 
@@ -67,7 +70,8 @@ def build(
         for node in plan.nodes:
             with allocating(plan, target, node, modules):
                 modules[node.id] = initialized(node, plan, target)
-    arrangement = arrange(plan.nodes, {name: inventory_of(module) for name, module in modules.items()}, plan.registry)
+    inventories = {node_id: inventory_of(module) for node_id, module in modules.items()}
+    arrangement = arrange(plan.nodes, inventories, plan.registry)
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)
     apply_arrangement(arrangement, modules)
@@ -88,15 +92,15 @@ def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
 
 def network(
     source: str | bytes,
-    input_shape: Any = None,
-    output_shape: Any = None,
+    input_shape: ShapeArgument = None,
+    output_shape: ShapeArgument = None,
     *,
-    dtype: Any = None,
-    input_dtype: Any = None,
+    dtype: DTypeArgument = None,
+    input_dtype: DTypeArgument = None,
     constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
-    device: Any = None,
+    device: DeviceLike = None,
     initialization_seed: int | None = None,
     recompute: Recompute = False,
 ) -> Model:
@@ -109,29 +113,40 @@ def network(
     A `# hndl:` header's `--device` and `--seed` apply where those arguments are not passed.
     """
     plan = resolve(
-        source, input_shape, output_shape, dtype=dtype, input_dtype=input_dtype, constants=constants, registry=registry,
+        source,
+        input_shape,
+        output_shape,
+        dtype=dtype,
+        input_dtype=input_dtype,
+        constants=constants,
+        registry=registry,
         limits=limits,
-    )  # fmt: skip
+    )
     header = header_flags(Source(source, plan.limits))
-    seed = header.seed if initialization_seed is None else initialization_seed
-    return build(plan, header.device if device is None else device, initialization_seed=seed, recompute=recompute)
+    if device is None:
+        device = header.device
+    if initialization_seed is None:
+        initialization_seed = header.seed
+    return build(plan, device, initialization_seed=initialization_seed, recompute=recompute)
 
 
 def network_file(
-    path: str | os.PathLike[str], input_shape: Any = None, output_shape: Any = None, **options: Any
+    path: str | os.PathLike[str], input_shape: ShapeArgument = None, output_shape: ShapeArgument = None, **options: Any
 ) -> Model:
     """Build a `.hndl` file, with the options of `network`."""
     return network(read_file(path, Limits.of(options.get("limits"))), input_shape, output_shape, **options)
 
 
 def network_from_callable(
-    function: Callable[..., Any], input_shape: Any = None, output_shape: Any = None, *, device: Any = None,
-    initialization_seed: int | None = None, recompute: Recompute = False, **options: Any,
-) -> Model:  # fmt: skip
+    function: Callable[..., Any],
+    input_shape: ShapeArgument = None,
+    output_shape: ShapeArgument = None,
+    *,
+    device: DeviceLike = None,
+    initialization_seed: int | None = None,
+    recompute: Recompute = False,
+    **options: Any,
+) -> Model:
     """Build a Python function that calls `ops`, with the options of `resolve_callable` and `build`."""
-    return build(
-        resolve_callable(function, input_shape, output_shape, **options),
-        device,
-        initialization_seed=initialization_seed,
-        recompute=recompute,
-    )
+    plan = resolve_callable(function, input_shape, output_shape, **options)
+    return build(plan, device, initialization_seed=initialization_seed, recompute=recompute)

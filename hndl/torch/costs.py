@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from ..description import Cost, total
-from ..errors import Diagnostic, HNDLError
+from ..plan.network import Network
 from ..registry import Registry
+from ..render.cost_table import cost_table
 from ..shapes.conditions import Conditions
 from ..solver import Node
-from ..solver.results import Network, late
 from ..values import FrozenDict
 from .macs import measure
-from .model import Model
 from .runtime.free_axes import batch_axes, bind, check_conditions, concrete, given_size
-from .state.inventory import Inventory, Recipe, planned_inventory
-from .state.options import Arrangement, arrange
-from .wrappers import inside_wrappers
+from .state.inventory import Recipe
+from .state.survey import Survey, Weights
 
-
-class Weights(NamedTuple):
-    """The parameters that a node owns."""
-
-    parameters: int | None
-    trainable: int | None
-    bytes: int | None
+__all__ = ["Cost", "Profile", "profile", "weights_as_built"]  # released pickles look for `Cost` here
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,137 +34,98 @@ class Profile(Cost):
     def __getitem__(self, node_id: str) -> Cost:
         return {row.id: row for row in self.rows}[node_id]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Cost]:
         return iter(self.rows)
 
     def __repr__(self) -> str:
-        return late("render").profile_text(self)
-
-
-@dataclass
-class Survey:
-    """The state of each node that could be constructed on the meta device, and what is wrong with the options."""
-
-    inventories: dict[str, Inventory]
-    arrangement: Arrangement
-    faults: dict[str, Exception]
-
-    @classmethod
-    def of(cls, network: Network, registry: Registry) -> Survey:
-        inventories, faults = {}, {}
-        for node in network.nodes:
-            if node.status == "resolved":
-                try:
-                    inventories[node.id] = planned_inventory(Recipe.of(node, network.dtype, registry))
-                except Exception as error:  # a constructor is the host's code; the other nodes can still be shown
-                    faults[node.id] = error
-        return cls(inventories, arrange(network.nodes, inventories, registry), faults)
-
-    @classmethod
-    def sound(cls, network: Network, registry: Registry) -> Survey:
-        """Like `of`, but raises what a constructor raised, or else what is wrong with the options."""
-        survey = cls.of(network, registry)
-        for fault in survey.faults.values():
-            raise fault
-        if survey.problems:
-            raise HNDLError.of(survey.problems)
-        return survey
-
-    @property
-    def problems(self) -> list[Diagnostic]:
-        faults = (d for error in self.faults.values() if isinstance(error, HNDLError) for d in error.diagnostics)
-        return [*dict.fromkeys(faults), *self.arrangement.problems]
-
-    def weights(self, node: Node) -> Weights:
-        if (inventory := self.inventories.get(node.id)) is None:
-            return Weights(None, None, None)
-        parameters = trainable = size = 0
-        for entry in inventory.entries:
-            borrowed = entry.outside and self._first_users[entry.outside] != node.id
-            if not borrowed and (node.id, entry) not in self.arrangement.owners:
-                number = entry.size
-                parameters, size = parameters + number, size + number * entry.dtype.itemsize
-                trainable += number * self.arrangement.trainable[node.id, entry]
-        return Weights(parameters, trainable, size)
-
-    def state_bytes(self, node: Node) -> int:
-        inventory = self.inventories.get(node.id)
-        return (self.weights(node).bytes or 0) + (inventory.buffer_bytes if inventory else 0)
-
-    @functools.cached_property
-    def _first_users(self) -> dict[int, str]:
-        """For each parameter that the user made and several nodes may hold, the node that counts it."""
-        users: dict[int, str] = {}
-        for node_id, inventory in self.inventories.items():
-            for entry in inventory.entries:
-                users.setdefault(entry.outside, node_id)
-        return users
-
-
-def parameter_counts(plan: Any, registry: Registry | None = None) -> dict[str, int]:
-    """The number of parameters of each node of a plan or model, by id. A shared parameter counts once.
-
-    >>> from hndl import resolve
-    >>> parameter_counts(resolve("linear(8); relu()", input_shape=("B", 4)))
-    {'n0': 40, 'n1': 0}
-    """
-    network = getattr(plan, "plan", plan)
-    if not isinstance(network, Network):
-        message = f"parameter_counts takes a plan or a model, not a {type(network).__name__}"
-        raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
-    if isinstance(model := inside_wrappers(plan), Model):
-        owned = _as_built(network, {node.id: model[node.id] for node in network.nodes})
-    else:
-        survey = Survey.sound(network, registry or network.registry)
-        owned = [survey.weights(node) for node in network.nodes]
-    return {node.id: weights.parameters or 0 for node, weights in zip(network.nodes, owned)}
+        return cost_table([*self.rows, self], self.sizes)
 
 
 def profile(
-    network: Network, given: Mapping[str, Any], modules: Mapping[str, nn.Module] | None = None,
-    survey: Survey | None = None, macs: bool = True,
-) -> Profile:  # fmt: skip
-    """Measure a plan or an analysis. With `modules`, parameters are counted as they are in that model now."""
-    sizes = _sizes(network, given)
-    known, survey = dict(sizes), survey or Survey.of(network, network.registry)
-    owned = map(survey.weights, network.nodes) if modules is None else _as_built(network, modules)
-    rows, seen = [], dict[Any, Any]()
+    network: Network,
+    given: Mapping[str, object],
+    *,
+    modules: Mapping[str, nn.Module] | None = None,
+    survey: Survey | None = None,
+    macs: bool = True,
+) -> Profile:
+    """Measure a plan or an analysis.
+
+    Args:
+        network: What to measure.
+        given: Sizes for its free axes. The batch is 1 by default, and what depends on another missing axis is unknown.
+        modules: A model's modules by node id, to count the parameters as they are now.
+        survey: The network's, if the caller has it already.
+        macs: Whether to count MACs, which takes most of the time.
+    """
+    sizes = _checked_sizes(network, given)
+    survey = survey or Survey.of(network, network.registry)
+    owned = map(survey.weights, network.nodes) if modules is None else weights_as_built(network, modules)
+
+    known_sizes = dict(sizes)
+    measured: dict[Hashable, tuple[int | None, int | None]] = {}
+    rows = []
     for node, weights in zip(network.nodes, owned):
         runs = macs and node.id in survey.inventories
-        like = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known))
-        count, size = seen.get(like) or seen.setdefault(like, _pass_through(network, node, known, runs))
-        rows.append(Cost(node.id, weights.parameters, weights.trainable, count, weights.bytes, size))
+        # Equal nodes are measured once, unless another node has shown the size of a further axis in between.
+        key = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known_sizes))
+        if key not in measured:
+            counted = _count_macs(node, network.dtype, network.registry, known_sizes) if runs else None
+            measured[key] = (counted, _output_bytes(node, known_sizes))
+        node_macs, activation_bytes = measured[key]
+        row = Cost(
+            id=node.id,
+            parameters=weights.parameters,
+            trainable_parameters=weights.trainable,
+            macs=node_macs,
+            parameter_bytes=weights.bytes,
+            activation_bytes=activation_bytes,
+        )
+        rows.append(row)
     return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes))
 
 
-def _pass_through(network: Network, node: Node, known: dict[str, int], runs: bool) -> tuple[int | None, int | None]:
-    """A node's MACs and the bytes of its outputs. Sizes that only running it shows are added to `known`."""
-    shapes, macs = [concrete(shape, known) for shape in node.input_shapes.values()], None
-    if runs and None not in shapes:
-        macs, found = measure(Recipe.of(node, network.dtype, network.registry), tuple(shapes))
-        for shape, actual in zip(node.output_shapes.values(), found or ()):
-            bind(shape, actual, known)
-    outputs = [(concrete(node.output_shapes[port], known), dtype) for port, dtype in node.output_dtypes.items()]
-    if not all(shape and dtype for shape, dtype in outputs):
-        return macs, None
-    return macs, sum(math.prod(shape or ()) * getattr(torch, dtype or "").itemsize for shape, dtype in outputs)
+def _count_macs(node: Node, dtype: str, registry: Registry, known_sizes: dict[str, int]) -> int | None:
+    """Run a node on the meta device. The sizes that only running it shows are added to `known_sizes`."""
+    shapes = [concrete(shape, known_sizes) for shape in node.input_shapes.values()]
+    if None in shapes:
+        return None
+    macs, output_shapes = measure(Recipe.of(node, dtype, registry), tuple(shapes))
+    for planned, actual in zip(node.output_shapes.values(), output_shapes or ()):
+        bind(planned, actual, known_sizes)
+    return macs
 
 
-def _as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Weights]:
-    seen: set[int] = set()
-    costs = {}
+def _output_bytes(node: Node, sizes: Mapping[str, int]) -> int | None:
+    size = 0
+    for port, dtype in node.output_dtypes.items():
+        shape = concrete(node.output_shapes[port], sizes)
+        if not shape or not dtype:
+            return None
+        size += math.prod(shape) * getattr(torch, dtype).itemsize
+    return size
+
+
+def weights_as_built(network: Network, modules: Mapping[str, nn.Module]) -> list[Weights]:
+    """The parameters that each node of a model has now. A shared one counts once."""
+    seen: set[nn.Parameter] = set()
+    weights = {}
     for node in sorted(network.nodes, key=lambda node: bool(node.options.tie)):  # owners first
-        own = [parameter for parameter in modules[node.id].parameters() if id(parameter) not in seen]
-        seen.update(map(id, own))
-        counts = sum(p.numel() for p in own), sum(p.numel() for p in own if p.requires_grad)
-        costs[node.id] = Weights(*counts, sum(p.numel() * p.element_size() for p in own))
-    return [costs[node.id] for node in network.nodes]
+        own = [parameter for parameter in modules[node.id].parameters() if parameter not in seen]
+        seen.update(own)
+        weights[node.id] = Weights(
+            parameters=sum(parameter.numel() for parameter in own),
+            trainable=sum(parameter.numel() for parameter in own if parameter.requires_grad),
+            bytes=sum(parameter.numel() * parameter.element_size() for parameter in own),
+        )
+    return [weights[node.id] for node in network.nodes]
 
 
-def _sizes(network: Network, given: Mapping[str, Any]) -> dict[str, int]:
-    chosen = {name: given_size(network, name, size, f"{name}=32") for name, size in given.items()}
+def _checked_sizes(network: Network, given: Mapping[str, object]) -> dict[str, int]:
     conditions = Conditions(network.requirements)
-    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)} | chosen
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
+    for name, size in given.items():
+        sizes[name] = given_size(network, name, size, f"{name}=32")
     if given:
         check_conditions(network, sizes, "E_CONSTRAINT")
     return sizes

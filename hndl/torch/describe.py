@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+import torch
 from torch import nn
 
 from ..description import (
@@ -23,17 +25,18 @@ from ..description import (
 from ..errors import HNDLError
 from ..graph import Group
 from ..operator.declaration import Operator
+from ..plan.network import Network
 from ..plan.to_graph import sizes_of
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node
-from ..solver.results import Network
 from ..values import literal
-from .costs import Profile, Survey, profile
+from .costs import Profile, profile
 from .describe_reasons import SizeReasons
-from .model import Model
 from .runtime.free_axes import batch_axes
+from .state.construct import dtype_text
 from .state.inventory import Entry, inventory_of
+from .state.survey import Survey
 
 # The size at which a free axis is measured, by the rank of the input: images, volumes, and anything else.
 _TYPICAL_SIZE_BY_RANK = {4: 224, 5: 32}
@@ -48,8 +51,17 @@ _LONGEST_INFERRED_TEXT = 28
 _AUTOMATIC_ID = re.compile(r"(^|_)n\d+$")
 
 
+class BuiltState(NamedTuple):
+    """A model as it is now. It may have been moved, cast or frozen since it was built."""
+
+    modules: Mapping[str, nn.Module]
+    """By node id."""
+    device: torch.device
+    dtype: torch.dtype
+
+
 def describe(
-    network: Network, model: Model | None = None, *, macs: bool | None = None, details: bool = True
+    network: Network, built: BuiltState | None = None, *, macs: bool | None = None, details: bool = True
 ) -> Description:
     """Describe a network with its costs, for one example at `typical_sizes`.
 
@@ -59,16 +71,14 @@ def describe(
     [('fc', 40, 32), ('n1', 0, 0)]
 
     Args:
-        network: A plan or an analysis. For a model, pass `model.plan, model`.
-        model: A model built from it. Its device, dtype and parameters are then described as they are now.
+        network: A plan or an analysis. For a model, pass `model.plan, built_state(model)`.
+        built: A model's state, to describe in place of what building would make.
         macs: Whether to count MACs. By default they are counted unless there are over 1,000 different layers.
         details: Whether to list each node's parameters and explain its sizes. For that, a plan is solved again.
     """
     if macs is None:
         macs = _count_different(network.nodes) <= _MOST_MEASURED
-    modules = None
-    if model is not None:
-        modules = {node.id: model[node.id] for node in network.nodes}
+    modules = built.modules if built else None
     survey = Survey.of(network, network.registry)
     measured = _typical_profile(network, modules, survey, macs)
 
@@ -79,8 +89,8 @@ def describe(
         body=_nest(network.nodes, described, range(len(described)), depth=0),
         outputs=tuple(TensorInfo(port.name, port.shape, port.dtype, port.ref) for port in network.outputs),
         dtype=network.dtype,
-        weight_dtype=None if model is None else str(model._marker.dtype).removeprefix("torch."),
-        device=None if model is None else str(model.device),
+        weight_dtype=dtype_text(built.dtype) if built else None,
+        device=str(built.device) if built else None,
         conditions=network.conditions,
         sizes=measured.sizes,
         macs_skipped=not macs,

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from ..description import ReasonInfo
 from ..errors import HNDLError
-from ..plan import ResolvedPlan
+from ..plan import Analysis, ResolvedPlan
+from ..plan.network import Network
 from ..plan.to_graph import call_of, graph_of
 from ..solver import Node, solve
 from ..solver.facts import Fact, NodeState
 from ..solver.nouns import noun
 from ..solver.reasons import measure, sentence, shown
-from ..solver.results import Analysis, Network
 from ..text import shorten
 
 _MOST_SIZES = 16
@@ -61,7 +61,7 @@ class SizeReasons:
                 continue
             self._positions[fact] = len(self.steps)
             step = ReasonInfo(
-                sentence=sentence(fact) if fact.origin is fact else _requirement(fact),
+                sentence=_requirement(fact) if fact.is_copy else sentence(fact),
                 node=fact.node.index if fact.node else None,
                 causes=tuple(self._positions[cause] for cause in causes),
             )
@@ -79,7 +79,7 @@ def _solver_states(network: Network) -> list[NodeState]:
         return _solve_again(network)
     assert isinstance(network, Analysis)
     if network._solution:
-        return network._solution._states
+        return network._solution.states
     if network.plan:  # a pickled analysis has lost its solution
         return _solve_again(network.plan)
     return []
@@ -95,7 +95,7 @@ def _solve_again(plan: ResolvedPlan) -> list[NodeState]:
         solution = solve(graph, plan.registry, plan.limits)
     except HNDLError:
         return []
-    return [] if solution.errors else solution._states
+    return [] if solution.errors else solution.states
 
 
 def _sizes(node: Node, state: NodeState) -> Iterator[tuple[str, Fact]]:
@@ -119,8 +119,7 @@ def _sizes(node: Node, state: NodeState) -> Iterator[tuple[str, Fact]]:
 
 def _only_passes_on(fact: Fact) -> bool:
     """A copied value is worth a step only where a node requires it of one of its several inputs, as `add` does."""
-    is_copy = fact.origin is not fact
-    return is_copy and not _at_one_of_several_inputs(fact, fact.node)
+    return fact.is_copy and not _at_one_of_several_inputs(fact, fact.node)
 
 
 def _at_one_of_several_inputs(fact: Fact, node: NodeState | None) -> bool:

@@ -52,7 +52,7 @@ def _run_on_meta(recipe: Recipe, shapes: Shapes) -> Measurement:
     with (
         torch.inference_mode(False),
         torch.no_grad(),
-        recipe.apart(),
+        recipe.keeping_random_state(),
         _eval_mode(module, operator),
         warnings_ignored(),
         counter,

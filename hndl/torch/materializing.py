@@ -13,20 +13,23 @@ from ..errors import HNDLError
 from ..isolation.randomness import seeded
 from ..plan import ResolvedPlan
 from ..solver import Node
-from .costs import Survey
+from ..tracing.meta import META
 from .memory import allocating
 from .model import Model
-from .state.construct import META, node_error
-from .state.devices import check_seed, choose_device
-from .state.options import apply_arrangement, initialized, refresh_estimates, replaces_weights
-from .state.slots import DERIVED, is_sharded, outline, slots_of, tensor_changes, walk
+from .state.changes import stored_specs, tensor_changes
+from .state.construct import node_error
+from .state.devices import DeviceLike, check_seed, choose_device
+from .state.initialization import initialized, refresh_estimates, replaces_weights
+from .state.options import apply_arrangement
+from .state.slots import DERIVED, is_sharded, slots_of, walk
+from .state.survey import Survey
 from .wrappers import unwrapped
 
 _CHANGED = "the model is no longer what its plan builds"
 _CHANGE_LATER = "materialize it first, and change it afterwards"
 
 
-def materialize(model: Model, device: Any = None, *, initialization_seed: int | None = None) -> Model:
+def materialize(model: Model, device: DeviceLike = None, *, initialization_seed: int | None = None) -> Model:
     """Give a model on the meta device the values that `build` would, in place. It may have been sharded since.
 
     >>> from hndl.torch import network
@@ -43,7 +46,9 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
             that rank 0 draws, since its shards must be parts of the same tensors.
     """
     model = unwrapped(model, "materialize")
-    target, seed, slots = choose_device(device), check_seed(initialization_seed), slots_of(model)
+    target = choose_device(device)
+    seed = check_seed(initialization_seed)
+    slots = slots_of(model)
     if target == META:
         raise HNDLError("E_ARGUMENT", "the meta device holds no values", help='pass a device, such as "cpu" or "auto"')
     if filled := [name for name, slot in slots.items() if slot.kind != DERIVED and not slot.tensor.is_meta]:
@@ -53,9 +58,8 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
     if added := [name for name in slots if ".".join(name.split(".")[:2]) not in prefixes]:
         raise HNDLError("E_INTEGRITY", f"{_CHANGED}: the plan has no {added[0]}", help=_CHANGE_LATER)
     if any(is_sharded(slot.tensor) for slot in slots.values()):
-        seeds = [int(torch.randint(2**62, (), device="cpu")) if seed is None else seed]
-        torch.distributed.broadcast_object_list(seeds, src=0)
-        seed = seeds[0]
+        seed = _seed_of_rank_0(seed)
+
     plan = model.plan
     with torch.inference_mode(False):
         try:
@@ -67,6 +71,14 @@ def materialize(model: Model, device: Any = None, *, initialization_seed: int | 
             nn.Module.to_empty(model, device=META)  # never leave unwritten memory that looks like weights
             raise
     return model
+
+
+def _seed_of_rank_0(seed: int | None) -> int:
+    if seed is None:
+        seed = int(torch.randint(2**62, (), device="cpu"))
+    seeds = [seed]
+    torch.distributed.broadcast_object_list(seeds, src=0)
+    return seeds[0]
 
 
 def _as_built(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, nn.Module]]:
@@ -91,26 +103,40 @@ def _as_built(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, 
 
 @torch.no_grad()
 def _fill(node: Node, module: nn.Module, fresh: nn.Module) -> None:
-    ours, theirs = slots_of(module, node.id), slots_of(fresh, node.id)
-    if change := next(tensor_changes(outline(ours), outline(theirs)), None):
+    """Copy the values of a newly constructed module into the model's own."""
+    slots = slots_of(module, node.id)
+    fresh_slots = slots_of(fresh, node.id)
+    if change := next(tensor_changes(stored_specs(slots), stored_specs(fresh_slots)), None):
         raise node_error(node, "E_INTEGRITY", f"{_CHANGED}: {change}", _CHANGE_LATER)
-    for name, slot in theirs.items():
-        values: Any = slot.tensor.detach()
-        if name not in ours:
+    for name, fresh_slot in fresh_slots.items():
+        if name not in slots:
             continue
-        if is_sharded(tensor := ours[name].tensor):
-            from torch.distributed.tensor import distribute_tensor
-
-            layout: Any = tensor
-            # Every rank has the values. Older releases cannot be told so, and send rank 0's.
-            local: Any = {"src_data_rank": None} if torch.__version__ >= "2.7" else {}
-            values = distribute_tensor(values, layout.device_mesh, layout.placements, **local)
-        if slot.kind == DERIVED and tensor.shape != values.shape:
-            ours[name].put(values)
+        tensor = slots[name].tensor
+        values = fresh_slot.tensor.detach()
+        if is_sharded(tensor):
+            values = _sharded_like(tensor, values)
+        if fresh_slot.kind == DERIVED and tensor.shape != values.shape:
+            slots[name].put(values)
         else:
             tensor.copy_(values)
-    parts = dict(walk(module))
-    for path, part in walk(fresh):  # tensors that are plain attributes, which `to_empty` does not reach
-        for name, value in vars(part).items():
-            if isinstance(value, torch.Tensor) and getattr(vars(parts.get(path, part)).get(name), "is_meta", False):
-                vars(parts[path])[name] = value
+    _fill_plain_attributes(module, fresh)
+
+
+def _sharded_like(dtensor: Any, values: torch.Tensor) -> torch.Tensor:
+    from torch.distributed.tensor import distribute_tensor  # slow to import
+
+    # Every rank has the values. Older releases cannot be told so, and send rank 0's.
+    options: dict[str, Any] = {"src_data_rank": None} if torch.__version__ >= "2.7" else {}
+    return distribute_tensor(values, dtensor.device_mesh, dtensor.placements, **options)
+
+
+def _fill_plain_attributes(module: nn.Module, fresh: nn.Module) -> None:
+    """`to_empty` does not reach tensors that are neither parameters nor buffers."""
+    fresh_parts = dict(walk(fresh))
+    for path, part in walk(module):
+        if path not in fresh_parts:
+            continue
+        for name, value in vars(fresh_parts[path]).items():
+            own = vars(part).get(name)
+            if isinstance(value, torch.Tensor) and isinstance(own, torch.Tensor) and own.is_meta:
+                vars(part)[name] = value

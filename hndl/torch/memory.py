@@ -1,4 +1,4 @@
-"""Say which node a device had no memory for."""
+"""Turn a failed allocation into an error that names the node and its size."""
 
 from __future__ import annotations
 
@@ -12,11 +12,17 @@ from torch import nn
 from ..errors import HNDLError
 from ..plan import ResolvedPlan
 from ..solver import Node
-from .costs import Survey
 from .state.construct import node_error
+from .state.survey import Survey
 
-# Only CUDA's allocator has an exception of its own. The CPU's and MPS's raise a plain RuntimeError.
-_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "Invalid buffer size", "std::bad_alloc")
+# Only CUDA's allocator has an exception of its own. The CPU's and MPS's raise a RuntimeError with one of these.
+_ALLOCATOR_MESSAGES = (
+    "can't allocate memory",
+    "not enough memory",
+    "out of memory",
+    "Invalid buffer size",
+    "std::bad_alloc",
+)
 
 
 class OutOfMemory(HNDLError, torch.OutOfMemoryError):
@@ -27,7 +33,14 @@ class OutOfMemory(HNDLError, torch.OutOfMemoryError):
 def allocating(
     plan: ResolvedPlan, device: torch.device, node: Node | None = None, built: dict[str, nn.Module] | None = None
 ) -> Iterator[None]:
-    """Turn a failed allocation into `E_RESOURCE` at `node`, or at the largest, and free the modules in `built`."""
+    """Turn a failed allocation inside the block into `E_RESOURCE`.
+
+    Args:
+        plan: The plan that is being built.
+        device: Where it is being built.
+        node: The node to blame. By default it is the largest.
+        built: The modules that were built so far. They are dropped on failure, to free their memory.
+    """
     try:
         yield
     except Exception as error:
@@ -37,27 +50,28 @@ def allocating(
         traceback.clear_frames(error.__traceback__)
         if built:
             built.clear()
-        raise _refusal(plan, device, node) from error
+        raise _out_of_memory_error(plan, device, node) from error
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
-    """A checkpoint's loader wraps the error in one of its own."""
+    """The causes count too, since a checkpoint's loader wraps the error in one of its own."""
     while error is not None:
         if isinstance(error, MemoryError | torch.OutOfMemoryError):
             return True
-        if isinstance(error, RuntimeError) and any(sign in str(error) for sign in _SIGNS):
+        if isinstance(error, RuntimeError) and any(words in str(error) for words in _ALLOCATOR_MESSAGES):
             return True
         error = error.__cause__
     return False
 
 
-def _refusal(plan: ResolvedPlan, device: torch.device, node: Node | None) -> HNDLError:
+def _out_of_memory_error(plan: ResolvedPlan, device: torch.device, node: Node | None) -> HNDLError:
     survey = Survey.of(plan, plan.registry)
-    sizes = {each.id: survey.state_bytes(each) for each in plan.nodes}
-    node = node or max(plan.nodes, key=lambda each: sizes[each.id])
+    if node is None:
+        node = max(plan.nodes, key=survey.state_bytes)
+    total_bytes = sum(map(survey.state_bytes, plan.nodes))
     message = (
-        f"there is not enough memory on {device} for {node.op} ({node.id}), which takes {sizes[node.id]:,} of the "
-        f"model's {sum(sizes.values()):,} bytes"
+        f"there is not enough memory on {device} for {node.op} ({node.id}), "
+        f"which takes {survey.state_bytes(node):,} of the model's {total_bytes:,} bytes"
     )
-    remedy = 'make its sizes smaller, delete other models, or take another device; "meta" builds without any memory'
+    remedy = 'make its sizes smaller, delete other models, or use another device; "meta" builds without any memory'
     return OutOfMemory.of(node_error(node, "E_RESOURCE", message, remedy).diagnostics)

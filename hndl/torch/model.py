@@ -1,4 +1,7 @@
-"""`Model`: the `nn.Module` that every plan is built into."""
+"""`Model`: the `nn.Module` that every plan is built into.
+
+Pickles hold the names `Chain` and `_blank`, and the attributes that `Model.__init__` sets, so none can be renamed.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +9,29 @@ import functools
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
 from torch import nn
 
 from ..graph import Ref
-from ..isolation.randomness import seeded
-from ..operator.declaration import declaration_of
+from ..operator.declaration import Operator, declaration_of
 from ..plan import ResolvedPlan
 from ..plan.to_graph import operator_of
-from ..solver.results import late
+from ..registry import Registry
+from ..render import to_bundle, to_text
+from ..solver import Port
 from ..text import did_you_mean
 from ..values import FrozenDict
-from .adapters import watch
+from .adapters import take_over_merging
+from .describe import BuiltState, describe
 from .freezing import Frozen, frozen_nodes, hold_frozen
-from .runtime.codegen import Program, generate
+from .runtime.codegen import ForwardSource, generate_forward
 from .runtime.input_checks import Guard
-from .state.construct import cast, construct
+from .state.derived_buffers import derived_buffers, restore_derived_buffers
+from .state.devices import DeviceLike
 from .state.param_groups import param_groups
-from .state.slots import DERIVED, PARAMETER, sharing, slots_of
+from .state.slots import PARAMETER, sharing, slots_of
 
 
 class Model(nn.Module):
@@ -36,7 +42,7 @@ class Model(nn.Module):
     >>> model(torch.zeros(2, 4)).shape, model["hidden"].weight.shape
     (torch.Size([2, 8]), torch.Size([8, 4]))
 
-    State keys are `nodes.n_<id>.<parameter>`. A chain can also be indexed and sliced by position.
+    State keys are `nodes.n_<id>.<parameter>`. A network without branches can also be indexed and sliced by position.
     """
 
     plan: ResolvedPlan
@@ -50,28 +56,36 @@ class Model(nn.Module):
         recomputed: Sequence[range] = (),
     ) -> None:
         super().__init__()
-        self.plan, self._recomputed = plan, recomputed
+        self.plan = plan
         self.nodes = nn.ModuleDict({f"n_{node.id}": modules[node.id] for node in plan.nodes})
-        # Follows .to() and casts, for a model that has no parameters to ask. It is no buffer, so it is in no state.
+        self._recomputed = recomputed
+        # An empty tensor that follows .to() and casts, so that a model without parameters knows its device and dtype.
+        # It is not a buffer, which keeps it out of the state dict.
         self._marker = torch.empty(0, device=device, dtype=getattr(torch, plan.dtype))
-        self._custom = {
-            operator.module for node in plan.nodes if not (operator := operator_of(node, plan.registry)).builtin
-        }
-        self._attach()
+        # A pickled plan loses its registry, so the model keeps the classes that it must register again.
+        self._custom = {operator.module for operator in self._operators() if not Registry.is_builtin(operator)}
+        self._install_forward()
         self.train()
 
-    def _attach(self) -> None:
-        """Give this instance the generated `forward`. Only a subclass can carry it where tracers look for it."""
-        operators = [operator_of(node, self.plan.registry) for node in self.plan.nodes]
-        program = generate(self.plan, operators, self._recomputed)
-        self.__class__ = _class_for(program._replace(lines=FrozenDict(program.lines)))
-        self._guard = Guard(self.plan, operators, program.lines)
+    def _operators(self) -> list[Operator]:
+        return [operator_of(node, self.plan.registry) for node in self.plan.nodes]
+
+    def _install_forward(self) -> None:
+        """Generate `forward` for the plan, and make this instance's class a subclass that has it.
+
+        It cannot be an attribute of the instance, because tracers such as `torch.fx` look it up on the class.
+        """
+        operators = self._operators()
+        forward = generate_forward(self.plan, operators, self._recomputed)
+        self.__class__ = _subclass_with(forward)
+        self._guard = Guard(self.plan, operators, forward.node_at_line)
         self._frozen = frozen_nodes(self.plan.nodes, operators, self.nodes)
 
     @property
     def device(self) -> torch.device:
-        """Where the model's state is."""
-        return next(itertools.chain(self.parameters(), self.buffers()), self._marker).device
+        """The device of the model's parameters and buffers."""
+        tensors = itertools.chain(self.parameters(), self.buffers())
+        return next(tensors, self._marker).device
 
     def train(self, mode: bool = True) -> Model:
         """Set the mode. Parts that the config froze stay in eval mode for as long as they are frozen."""
@@ -92,90 +106,89 @@ class Model(nn.Module):
         return param_groups(self, weight_decay)
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Module]]:
-        # peft has no hook for a merge, but it finds the adapters to merge by this walk.
+        """As in PyTorch. On the way, each peft adapter is made safe to merge; `adapters.py` says why it is here."""
         for name, module in super().named_modules(*args, **kwargs):
-            watch(module, self)
+            take_over_merging(module, self)
             yield name, module
 
-    def to_empty(self, *, device: Any, recurse: bool = True) -> Model:
-        """As in PyTorch, but ties stay, and so do the computed buffers, which no state dict would bring back."""
-        derived = {
-            node.id: [s for s in slots_of(self[node.id]).items() if s[1].kind == DERIVED] for node in self.plan.nodes
-        }
-        values = {id(slot): slot.tensor for found in derived.values() for _, slot in found}
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Model:
+        """As in PyTorch, but tied parameters stay tied, and buffers that no state dict holds keep their values."""
+        before = {node.id: derived_buffers(self[node.id]) for node in self.plan.nodes}
         super().to_empty(device=device, recurse=recurse)
         for node in self.plan.nodes:
-            fresh = None
-            for name, slot in derived[node.id]:
-                if slot.tensor.is_meta or not slot.tensor.numel():
-                    continue
-                if values[id(slot)].is_meta and fresh is None:
-                    operator, target = operator_of(node, self.plan.registry), slot.tensor.device
-                    with seeded(0):
-                        module = construct(node, operator, target, self.plan.dtype, self.plan.registry)
-                    cast(module, operator, self.plan.dtype)
-                    fresh = slots_of(module)
-                slot.tensor.copy_(fresh[name].tensor if fresh and name in fresh else values[id(slot)])
+            restore_derived_buffers(self[node.id], before[node.id], node, self.plan)
+        return self
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Model:
+        """PyTorch runs every move and cast through this."""
+        self._marker = fn(self._marker)
+        self._guard.passed.clear()
+        parameters = {name: slot for name, slot in slots_of(self).items() if slot.kind == PARAMETER}
+        ties = sharing(parameters)
+        super()._apply(fn, recurse)
+        # A move to or from the meta device gives each module a new parameter, which would break the ties.
+        for owner, *others in ties:
+            for name in others:
+                parameters[name].put(parameters[owner].tensor)
         return self
 
     def __getitem__(self, key: str | int | slice) -> Any:
+        """A node's module by its id or position, or a slice of the layers as an `nn.Sequential`."""
         if isinstance(key, str):
-            if f"n_{key}" not in self.nodes:
-                raise KeyError(
-                    f"the model has no node {key}; {did_you_mean(key, [n.id for n in self.plan.nodes], 'nodes')}"
-                )
-            return self.nodes[f"n_{key}"]
-        layers = self._chain()
-        return Chain(OrderedDict(layers[key]), self._frozen) if isinstance(key, slice) else layers[key][1]
+            return self._module_of(key)
+        layers = self._layers_in_sequence()
+        if isinstance(key, slice):
+            return Chain(OrderedDict(layers[key]), self._frozen)
+        _, module = layers[key]
+        return module
 
     def __len__(self) -> int:
-        return len(self._chain())
+        return len(self._layers_in_sequence())
 
     def __iter__(self) -> Iterator[nn.Module]:
-        return (module for _, module in self._chain())
+        return (module for _, module in self._layers_in_sequence())
 
     def __bool__(self) -> bool:
+        # Without this, `if model:` would call `__len__`, which raises for a network that branches.
         return True
 
-    def _chain(self) -> list[tuple[str, nn.Module]]:
-        plan = self.plan
-        flowing = [plan.inputs[0].ref, *(Ref(node.id, next(iter(node.output_shapes))) for node in plan.nodes)]
-        straight = all(
-            list(node.inputs.values()) == [ref] and not operator.returns_tuple(node.args)
-            for node, operator, ref in zip(plan.nodes, self._guard.operators, flowing)
-        )
-        if not straight or len(plan.inputs) > 1 or [port.ref for port in plan.outputs] != flowing[-1:]:
+    def _module_of(self, node_id: str) -> nn.Module:
+        if f"n_{node_id}" not in self.nodes:
+            remedy = did_you_mean(node_id, [node.id for node in self.plan.nodes], "nodes")
+            raise KeyError(f"the model has no node {node_id}; {remedy}")
+        return self.nodes[f"n_{node_id}"]
+
+    def _layers_in_sequence(self) -> list[tuple[str, nn.Module]]:
+        if not _is_sequential(self.plan, self._guard.operators):
             raise TypeError('this network branches, so its nodes have no positions; get one by name: model["name"]')
         return list(self.nodes.items())
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Model:
-        self._marker = fn(self._marker)
-        self._guard.passed.clear()
-        slots = {name: slot for name, slot in slots_of(self).items() if slot.kind == PARAMETER}
-        ties = [names for names in sharing(slots) if len(names) > 1]
-        super()._apply(fn, recurse)
-        for owner, *others in ties:  # to or from the meta device, PyTorch makes a new parameter for each holder
-            for name in others:
-                slots[name].put(slots[owner].tensor)
-        return self
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, (), {key: value for key, value in self.__getstate__().items() if key != "_guard"}
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Callable[[], Model], tuple[()], dict[str, Any]]:
+        # Neither the generated subclass nor the guard can be pickled. `__setstate__` makes both again.
+        state = {name: value for name, value in self.__getstate__().items() if name != "_guard"}
+        return _blank, (), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for cls in self._custom:  # a pickled plan comes back with the built-in operators only
+        self._register_custom_operators()
+        self._install_forward()
+
+    def _register_custom_operators(self) -> None:
+        registry = self.plan.registry
+        for cls in self._custom:
             declared = declaration_of(cls)
-            known = declared and self.plan.registry.get(declared.alias)
-            if declared and (known is None or known.builtin):  # a later release may have a built-in of that name
-                self.plan.registry.add(cls)
-        self._attach()
+            if declared is None:
+                continue
+            registered = registry.get(declared.alias)
+            # A later release may have a built-in with the same alias. The user's class still wins.
+            if registered is None or Registry.is_builtin(registered):
+                registry.add(cls)
 
     def __repr__(self) -> str:
-        return late("render").to_text(self.plan, self)
+        return to_text(describe(self.plan, built_state(self), details=False))
 
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
-        return late("render").to_bundle(self.plan, self)
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
+        return to_bundle(describe(self.plan, built_state(self)), shown=self)
 
 
 class Chain(nn.Sequential):
@@ -185,18 +198,15 @@ class Chain(nn.Sequential):
         super().__init__(layers)
         self._frozen = frozen
 
-    def __getitem__(self, key: Any) -> Any:
-        return (
-            Chain(OrderedDict(list(self._modules.items())[key]), self._frozen)
-            if isinstance(key, slice)
-            else super().__getitem__(key)
-        )
+    def __getitem__(self, key: slice | int) -> Any:
+        if not isinstance(key, slice):
+            return super().__getitem__(key)
+        layers: list[Any] = list(self._modules.items())
+        return Chain(OrderedDict(layers[key]), self._frozen)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
         for layer in self:
-            declared = declaration_of(type(layer))
-            absent = [None] * (len(declared.pattern.inputs) - 1) if declared else []
-            input = layer(input, *absent)
+            input = layer(input, *_absent_inputs(layer))
         return input
 
     def train(self, mode: bool = True) -> Chain:
@@ -205,10 +215,47 @@ class Chain(nn.Sequential):
         return self
 
 
+def _absent_inputs(layer: nn.Module) -> list[None]:
+    """An operator's `forward` gets `None` for each optional input that is not connected, such as a mask."""
+    declared = declaration_of(type(layer))
+    if declared is None:
+        return []
+    return [None for _ in declared.pattern.inputs[1:]]
+
+
+def _is_sequential(plan: ResolvedPlan, operators: Sequence[Operator]) -> bool:
+    """Whether there is one input, each node reads only the one before it, and the last gives the only output."""
+    if len(plan.inputs) > 1:
+        return False
+    current = plan.inputs[0].ref
+    for node, operator in zip(plan.nodes, operators):
+        if list(node.inputs.values()) != [current] or operator.returns_tuple(node.args):
+            return False
+        [port] = node.output_shapes
+        current = Ref(node.id, port)
+    return [output.ref for output in plan.outputs] == [current]
+
+
+def built_state(model: Model) -> BuiltState:
+    """What a display shows of a model beyond its plan."""
+    modules = {node.id: model[node.id] for node in model.plan.nodes}
+    return BuiltState(modules, model.device, model._marker.dtype)
+
+
+def input_dtype(model: Model, port: Port) -> torch.dtype:
+    """The dtype that an input must have now. The model may have been cast since it was planned."""
+    if port.dtype == model.plan.dtype:
+        return model._marker.dtype
+    return getattr(torch, port.dtype or "")
+
+
 @functools.lru_cache(maxsize=256)
-def _class_for(program: Program) -> type[Model]:
-    return type("Model", (Model,), {**program.compile(), "__module__": Model.__module__, "__doc__": Model.__doc__})
+def _subclass_with(forward: ForwardSource) -> type[Model]:
+    """Models with the same `forward` share a class, so that `torch.compile` can reuse its work."""
+    members = {**forward.compile(), "__module__": Model.__module__, "__doc__": Model.__doc__}
+    return type("Model", (Model,), members)
 
 
 def _blank() -> Model:
+    """An empty model for `pickle` and `copy` to fill."""
     return Model.__new__(Model)

@@ -7,18 +7,17 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from ..errors import HNDLError
 from ..operator.declaration import Operator
-from ..plan import ResolvedPlan
-from ..plan.alignment import Alignment
 from ..plan.to_graph import operator_of
 from ..shapes import format_shape
 from ..solver import Node
 from ..text import count, listing
 from ..values import FrozenDict
 from .model import Model
-from .state.inventory import Recipe, planned_inventory
+from .pairing import align_layers
 from .wrappers import inside_wrappers
 
 _MOST_LISTED = 12
@@ -74,29 +73,7 @@ def _origins(layers: Mapping[str, str]) -> str:
     return listing(named, most=_MOST_LISTED)
 
 
-def align_layers(old: ResolvedPlan, new: ResolvedPlan) -> Alignment:
-    """Which layer of `new` is which of `old`. `plan.diff` and `copy_weights` both go by this."""
-    stateful: set[str] = set()
-    for plan in (old, new):
-        # Arguments such as affine=False decide whether a layer has state, but its input's size does not.
-        for node in {(node.identity, node.args): node for node in plan.nodes}.values():
-            if node.identity not in stateful and _has_state(node, plan):
-                stateful.add(node.identity)
-    return Alignment(old, new, stateful)
-
-
-def _has_state(node: Node, plan: ResolvedPlan) -> bool:
-    try:
-        recipe = Recipe.of(node, plan.dtype, plan.registry)
-        if recipe.operator.traced:  # a checkpoint, which is slow to construct
-            return True
-        inventory = planned_inventory(recipe)
-    except Exception:  # a pickled plan lacks its custom operators, and their constructors may raise anything
-        return True
-    return bool(inventory.paths or inventory.buffer_bytes)
-
-
-def copy_weights(model: Model, previous: Model) -> Copied:
+def copy_weights(model: nn.Module, previous: nn.Module) -> Copied:
     """Copy each parameter and buffer of `previous` that still fits into `model`.
 
     >>> from hndl.torch import network
@@ -110,9 +87,8 @@ def copy_weights(model: Model, previous: Model) -> Copied:
     model = inside_wrappers(model)
     previous = inside_wrappers(previous)
     if not isinstance(model, Model) or not isinstance(previous, Model):
-        raise HNDLError(
-            "E_ARGUMENT", "copy_weights takes two HNDL models", help="for other modules use load_state_dict"
-        )
+        remedy = "for other modules use load_state_dict"
+        raise HNDLError("E_ARGUMENT", "copy_weights takes two HNDL models", help=remedy)
     alignment = align_layers(previous.plan, model.plan)
     origins = {new: old for old, new in alignment.pairs.items()}
     before = {node.id: _tensors(previous, node) for node in previous.plan.nodes}
@@ -169,8 +145,10 @@ def _is_tied(node: Node, name: str) -> bool:
 
 def _change(old: Node, new: Node, operator: Operator, name: str) -> str:
     """Why the values under `name` would mean something else in the new node, if they would."""
-    # By convention, an operator that loads weights records their `revision`.
-    if old.args.get("revision") != new.args.get("revision"):
+    # By convention, an operator that loads weights records their `revision`, even if it declares no checkpoint.
+    checkpoint = operator.capabilities.checkpoint
+    versions = ("revision", *checkpoint.pinned_args) if checkpoint else ("revision",)
+    if any(old.args.get(key) != new.args.get(key) for key in versions):
         return "from another checkpoint"
     if old.version != new.version:
         return f"version was {old.version}, is {new.version}"

@@ -84,7 +84,7 @@ class StrideTracker(DispatchMode):
 
     @functools.cached_property
     def _grids(self) -> list[Grid]:
-        """The grids that were seen, then the halvings of the last, which merging patches makes without a convolution."""
+        """The grids that were seen, then the halvings of the last, which patch merging makes with no convolution."""
         grids = [Grid(rows, columns, stride) for (rows, columns), stride in self._strides.items()]
         while grids and min(grids[-1].size) > 2:
             last = grids[-1]

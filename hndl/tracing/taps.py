@@ -53,7 +53,7 @@ class _AllCaught(Exception):
 
 
 class _TapState(threading.local):
-    """The outputs that this thread's pass has given so far. Outside `collect` it is `None`, and the hooks do nothing."""
+    """The outputs that this thread's pass has given so far. Outside `collect` it is `None`, and hooks do nothing."""
 
     def __init__(self) -> None:
         self.caught: dict[int, torch.Tensor | None] | None = None

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from hndl import analyze, gallery
 from hndl.render import to_bundle
+from hndl.torch.describe import describe
 
 pytestmark = pytest.mark.browser
 
@@ -27,7 +28,9 @@ SOURCE_TEXTS = "jupyterapp.shell.currentWidget.model.sharedModel.cells.map(cell 
 
 @pytest.fixture(scope="module")
 def opened(lab):
-    outputs = [nbformat.v4.new_output("display_data", to_bundle(analyze(source))) for source in SOURCES.values()]
+    outputs = [
+        nbformat.v4.new_output("display_data", to_bundle(describe(analyze(source)))) for source in SOURCES.values()
+    ]
     cells = [nbformat.v4.new_code_cell("pass", outputs=[output]) for output in outputs]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), lab.folder / "my sketches.ipynb")
     lab.start()

@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 from hndl import analyze
 from hndl.render import MIME_TYPE, to_bundle
+from hndl.torch.describe import describe
 
 pytestmark = pytest.mark.browser
 
@@ -106,7 +107,7 @@ ROWS = """root => [...root.querySelectorAll("tr.hndl-node, tr.hndl-section")]
 def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show, seed):
     rng = random.Random(seed)
     analysis = analyze(random_config(rng), ("B", 8))
-    bundle, parameters = to_bundle(analysis), analysis.plan.profile().parameters
+    bundle, parameters = to_bundle(describe(analysis)), analysis.plan.profile().parameters
     plain = show({**bundle, MIME_TYPE: {"version": 2}}).evaluate(ROWS)
     output = show(bundle)
     assert [[key, re.sub(r"(?<=\))[\d,]+nodes?", "", text)] for key, text in output.evaluate(ROWS)] == plain
@@ -127,7 +128,7 @@ def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show
 
 
 def test_5000_nodes_open_abridged_and_each_can_be_found(show):
-    output = show(to_bundle(analyze("h = x\n" + "h = add(h, tanh(h))\n" * 2500, ("B", 4))))
+    output = show(to_bundle(describe(analyze("h = x\n" + "h = add(h, tanh(h))\n" * 2500, ("B", 4)))))
     shown = output.locator("tr.hndl-node").count()
     assert shown < 100
     expect(output.locator(".hndl-closed")).to_contain_text(f"{5000 - shown:,} more nodes")
@@ -165,9 +166,9 @@ def test_a_layout_that_does_not_end_is_stopped(sample, show):
 
 
 def test_a_preview_keeps_its_selection_when_it_is_drawn_again(show):
-    output = show(to_bundle(analyze('linear(8)\nlinear(2, name="head")', ("B", 4))), width=360)
+    output = show(to_bundle(describe(analyze('linear(8)\nlinear(2, name="head")', ("B", 4)))), width=360)
     output.locator("tr", has_text="head").click()
-    show(to_bundle(analyze('linear(9); relu()\nlinear(2, name="head")', ("B", 4))), width=360)
+    show(to_bundle(describe(analyze('linear(9); relu()\nlinear(2, name="head")', ("B", 4)))), width=360)
     expect(output.get_by_role("region", name="Details")).to_contain_text("in_features=9*")
     assert output.evaluate(
         "root => [root, root.querySelector('.hndl-rows')].every(e => e.scrollWidth <= e.clientWidth)"
@@ -203,7 +204,7 @@ def test_a_newer_or_damaged_output_falls_back_to_its_html(show):
         expect(output.locator(".hndl-fallback")).to_contain_text(why)
         expect(output.locator("table")).to_contain_text("15,648")
         expect(output.locator("svg", has_text="×12")).to_be_visible()
-    output = show({**to_bundle(analyze("for _ in range(4): linear(4); relu()", ("B", 4))), MIME_TYPE: None})
+    output = show({**to_bundle(describe(analyze("for _ in range(4): linear(4); relu()", ("B", 4)))), MIME_TYPE: None})
     expect(output.locator("tr.hndl-node:visible")).to_have_count(2)
     expect(output.locator(".hndl-wiring")).to_be_hidden()
     output.locator("summary").click()

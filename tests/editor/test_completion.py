@@ -5,7 +5,7 @@ import random
 import pytest
 
 from hndl import Registry, analyze
-from hndl.editor.requests import answer
+from hndl.notebook.editor_protocol import answer
 
 CELL = """%%hndl -i B,3,16,16
 stride = 2

@@ -9,8 +9,8 @@ from support.shell import new_notebook
 from torch import nn
 
 from hndl import Arg, Registry, analyze
-from hndl.editor.requests import answer
 from hndl.errors import Edit, Fix, Span
+from hndl.notebook.editor_protocol import answer
 
 IMAGE = "%%hndl model -i B,3,16,16\n"
 DEFINED = IMAGE + "width = 4\nh = conv(width, 1)\ndef stage(t, channels=3):\n    inner = relu()\n"

@@ -169,11 +169,11 @@ def test_no_library_is_imported():
 import sys
 from hndl import Registry, analyze
 from hndl.deferral import Deferred, deferring_slow_work
-from hndl.pretrained import names
+from hndl.pretrained import completion
 def loaded(): print(sorted({"torch", "transformers", "timm", "huggingface_hub"} & sys.modules.keys()))
 with deferring_slow_work():
-    names.known_sources()
-    try: names.choices("hf://acme/bert", "layer", {}, Registry.builtins())
+    completion.known_sources()
+    try: completion.choices("hf://acme/bert", "layer", {}, Registry.builtins())
     except Deferred as error: print(error.message)
 loaded()
 Registry.builtins()["pretrained"]

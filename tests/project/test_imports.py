@@ -1,6 +1,7 @@
 """Imports point one way, and heavy libraries load only when they are needed."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -15,6 +16,7 @@ LAYERS = [
     "errors",
     "deferral",
     "atomic_write",
+    "module_paths",
     "values",
     "limits",
     "isolation",
@@ -26,6 +28,7 @@ LAYERS = [
     "solver",
     "plan",
     "description",
+    "render",
     "tracing",
     "pretrained",
     "operators",
@@ -33,7 +36,6 @@ LAYERS = [
     "api",
     "torch",
     "standalone",
-    "render",
     "docs",
     "gallery",
     "editor",
@@ -44,42 +46,97 @@ LAYERS = [
     "__main__",
     "_old_paths",
 ]
-FILES = sorted((ROOT / "hndl").rglob("*.py"))
 
 
-def imports(tree):
-    """Import statements anywhere, functions included, except those that only a type checker sees."""
-    if isinstance(tree, ast.Import | ast.ImportFrom):
-        yield tree
-    elif not (isinstance(tree, ast.If) and "TYPE_CHECKING" in ast.unparse(tree.test)):
-        for child in ast.iter_child_nodes(tree):
-            yield from imports(child)
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+FILES = {module_name(path): path for path in sorted((ROOT / "hndl").rglob("*.py"))}
+
+# `plan.profile()` and the like call the layers above, through imports inside the method.
+WITH_CONVENIENCE_METHODS = ("hndl.plan.network", "hndl.plan.plan")
+
+
+def tree_of(module):
+    return ast.parse(FILES[module].read_text(encoding="utf-8"))
+
+
+def imported_by(module):
+    """The modules that it imports anywhere: in functions too, and where only a type checker looks."""
+    tree = tree_of(module)
+    package = module_name(FILES[module].parent)
+    found = set()
+    for node in tree.body if module in WITH_CONVENIENCE_METHODS else ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{base}.{alias.name}" for alias in node.names]
+            found.update(name if name in FILES else base for name in names)
+    return found - {module}
+
+
+IMPORTS = {module: imported_by(module) for module in FILES}
+
+
+def within(module, package):
+    return f"{module}.".startswith(f"{package}.")
+
+
+def height(module):
+    return LAYERS.index("__init__" if module == "hndl" else module.split(".")[1])
 
 
 def test_each_layer_imports_only_from_those_before_it():
-    upward = []
-    for path in FILES:
-        parts = path.relative_to(ROOT).with_suffix("").parts
-        for node in imports(ast.parse(path.read_text(encoding="utf-8"))):
-            base = ""
-            if isinstance(node, ast.ImportFrom):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1])) + "."
-            for name in (f"{base}{alias.name}".split(".") for alias in node.names):
-                layer = name[1] if name[1:] and name[1] in LAYERS else "__init__"
-                if name[0] == "hndl" and LAYERS.index(layer) > LAYERS.index(parts[1]):
-                    upward.append(f"{'/'.join(parts)} imports {'.'.join(name)}")
+    upward = [
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others
+        if other in FILES and height(other) > height(module)
+    ]
     assert upward == []
 
 
-def test_the_solver_and_the_builder_name_no_operator():
-    folders = (ROOT / "hndl/solver", ROOT / "hndl/torch")
-    for path in (path for path in FILES if any(map(path.is_relative_to, folders)) and path.stem != "preprocessing"):
-        comparisons = [
-            node for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Compare)
-        ]
-        for node in comparisons:
-            named = isinstance(node.left, ast.Attribute) and node.left.attr in ("alias", "op", "identity")
-            assert not (named and isinstance(node.comparators[0], ast.Constant | ast.Tuple)), (path, node.lineno)
+def test_no_modules_import_each_other_in_a_circle():
+    order = list(graphlib.TopologicalSorter(IMPORTS).static_order())  # its error lists a circle
+    assert order.index("hndl.errors") < order.index("hndl.notebook.widgets.browse.widget")
+
+
+def test_no_sibling_folders_import_each_other_in_a_circle():
+    between_folders = {}
+    for module, others in IMPORTS.items():
+        folder = FILES[module].parent
+        for other in (FILES[name].parent for name in others if name in FILES):
+            if not folder.is_relative_to(other) and not other.is_relative_to(folder):
+                between_folders.setdefault(folder, set()).add(other)
+    order = list(graphlib.TopologicalSorter(between_folders).static_order())
+    assert order.index(ROOT / "hndl/torch/state") < order.index(ROOT / "hndl/notebook/widgets/explore")
+
+
+@pytest.mark.parametrize(
+    ("package", "strangers"),
+    [
+        ("hndl.editor", ["IPython", "ipykernel", "comm"]),
+        ("hndl.render", ["torch", "hndl.plan", "hndl.solver", "IPython"]),
+        ("hndl.solver", ["torch"]),
+    ],
+)
+def test_a_package_does_without(package, strangers):
+    imported = {other for module, others in IMPORTS.items() if within(module, package) for other in others}
+    assert imported
+    assert [other for other in imported if any(within(other, stranger) for stranger in strangers)] == []
+
+
+def test_the_solver_the_builder_and_the_exporter_name_no_operator():
+    for module in FILES:
+        if not any(within(module, package) for package in ("hndl.solver", "hndl.torch", "hndl.standalone")):
+            continue
+        for node in ast.walk(tree_of(module)):
+            if isinstance(node, ast.Compare):
+                named = isinstance(node.left, ast.Attribute) and node.left.attr in ("alias", "op", "identity")
+                assert not (named and isinstance(node.comparators[0], ast.Constant | ast.Tuple)), (module, node.lineno)
 
 
 @pytest.mark.parametrize(

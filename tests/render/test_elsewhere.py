@@ -4,6 +4,7 @@ import base64
 import io
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -17,6 +18,7 @@ from support.pictures import assert_plainly_painted
 from hndl import analyze, gallery, resolve
 from hndl.render import graphviz_runner as layout
 from hndl.render import to_bundle, to_svg
+from hndl.torch.describe import describe
 
 X = ("B", 4)
 WIDE = 'def f(h):\n  add(h, linear(tanh()))\nfor _ in range(4): f()\na, b = chunk(2)\nmul(a, b, name="both")'
@@ -36,7 +38,7 @@ def sanitised(bundle):
     ids=["folds", "mistakes", "a path", "abridged"],
 )
 def test_sanitising_leaves_no_markup_and_every_figure_under_its_heading(source):
-    page = sanitised(to_bundle(analyze(source, X), name="model", remarks=["Kept 2 of 4 tensors."]))
+    page = sanitised(to_bundle(replace(describe(analyze(source, X)), name="model", remarks=("Kept 2 of 4 tensors.",))))
     assert not re.search(r"</?[a-z]+[ >]", page.text) and "Kept 2 of 4 tensors." in page.text
     headings, *rows = ([cell.text for cell in row("td")] for row in page.select("tr:not(.hndl-folded)"))
     assert headings[3] == "Output" and {len(row) for row in rows} == {len(headings)}
@@ -74,17 +76,21 @@ def test_the_text_diagram_has_the_networks_wiring(seed):
         sources[f"{unread}_end"] = {unread, list(sources)[-1]}
     calls = [f'{name} = add({min(read)}, {max(read)}, name="{name}")' for name, read in sources.items() if read]
     sources["out"] = {list(sources)[-1]}
-    assert read_wiring(sanitised(to_bundle(resolve("\n".join(calls), X))).select_one("pre code").text) == sources
+    assert (
+        read_wiring(sanitised(to_bundle(describe(resolve("\n".join(calls), X)))).select_one("pre code").text) == sources
+    )
 
 
 def test_an_svg_file_has_plain_attributes():
-    drawing = to_svg(analyze(f"linear(4, trainable=False)\n{WIDE}\nrleu()", X))
+    drawing = to_svg(describe(analyze(f"linear(4, trainable=False)\n{WIDE}\nrleu()", X), details=False))
     assert {"#8b5cf6", "#d9a400", "#ef4444"} <= assert_plainly_painted(drawing)
 
 
 def test_resvg_draws_an_svg_file_in_colour_on_white():
     resvg = pytest.importorskip("resvg_py")
-    picture = Image.open(io.BytesIO(bytes(resvg.svg_to_bytes(to_svg(resolve("linear(4); linear(4)", X))))))
+    picture = Image.open(
+        io.BytesIO(bytes(resvg.svg_to_bytes(to_svg(describe(resolve("linear(4); linear(4)", X), details=False)))))
+    )
     commonest = [colour for _, colour in sorted(picture.convert("RGBA").getcolors(2**16), reverse=True)[:2]]
     assert commonest == [(255, 255, 255, 255), (238, 231, 254, 255)]
 

@@ -16,6 +16,7 @@ from hndl import ResolvedPlan, analyze, ops, resolve, resolve_callable
 from hndl.render import MIME_TYPE, to_bundle
 from hndl.render import payload as data
 from hndl.torch import network
+from hndl.torch.describe import describe
 
 IMAGE = ("B", 3, 32, 32)
 CNN = 'conv(8, 3, trainable=False)\nfor _ in range(2):\n    max_pool(2)\nflatten()\nlinear(name="head")'
@@ -139,13 +140,13 @@ def test_any_network_has_data():
         assert stored(copy)["steps"] == stored(plan)["steps"]
     captured = stored(resolve_callable(lambda x: ops.linear(x, 8), ("B", 4)))
     assert captured["lines"] == [] and "in_features = 4" in reasons(captured, 0)
-    assert to_bundle(analyze("relu()", ("B", -1)))[MIME_TYPE] == {"version": 1}
+    assert to_bundle(describe(analyze("relu()", ("B", -1))))[MIME_TYPE] == {"version": 1}
 
 
 @pytest.mark.parametrize("limit", ["MOST_NODES", "MOST_BYTES"])
 def test_a_huge_network_keeps_only_its_html(limit, monkeypatch):
     monkeypatch.setattr(data, limit, 2)
-    bundle = to_bundle(resolve(CNN, IMAGE, ("B", 10)))
+    bundle = to_bundle(describe(resolve(CNN, IMAGE, ("B", 10))))
     assert bundle[MIME_TYPE] == {"version": 1} and "<svg" in bundle["text/html"]
 
 
@@ -167,7 +168,7 @@ def test_what_is_written_has_the_fields_of_the_stored_sample():
 
     cell = nbformat.read(Path(__file__).parents[1] / "formats" / "output-1.ipynb", 4).cells[2]
     assert re.match("%%hndl -i B,1,8,8\n", cell.source)
-    bundle = to_bundle(analyze(cell.source.partition("\n")[2], ("B", 1, 8, 8)))
+    bundle = to_bundle(describe(analyze(cell.source.partition("\n")[2], ("B", 1, 8, 8))))
     assert fields(bundle[MIME_TYPE]) == fields(cell.outputs[0].data[MIME_TYPE])
 
 

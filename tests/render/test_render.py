@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from hndl import analyze, resolve
-from hndl.render import MIME_TYPE, report
+from hndl.render import MIME_TYPE
 from hndl.render import graphviz_runner as layout
 from hndl.torch import network
 
@@ -152,7 +152,7 @@ def test_5000_nodes_are_abridged_on_the_page_and_whole_in_the_data(source):
 
 
 def test_very_many_different_layers_leave_macs_to_the_profile(monkeypatch):
-    monkeypatch.setattr(report, "_MOST_MEASURED", 5)
+    monkeypatch.setattr("hndl.torch.describe._MOST_MEASURED", 5)
     plan = resolve("for c in range(1, 7): linear(c)", X)
     text = plan._repr_mimebundle_()["text/plain"]
     assert "? MACs" in text and "left to plan.profile()" in text and "95 parameters" in text

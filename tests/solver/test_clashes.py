@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from hndl import Registry, analyze, gallery, resolve
-from hndl.editor.requests import answer
 from hndl.errors import Edit, Fix, Span
+from hndl.notebook.editor_protocol import answer
 from hndl.torch import network
 
 IMAGE = ("B", 3, 8, 8)

@@ -6,7 +6,7 @@ import pytest
 
 from hndl import Registry, analyze, gallery, resolve
 from hndl.language import builder, expressions
-from hndl.solver import memo as precedents
+from hndl.solver import memo
 
 LINES = [
     "h = relu()", "conv(8, 3, padding=1)", "conv(8, policy='same3')", "conv(4, 3, stride=2)", "conv(kernel_size=1)",
@@ -37,12 +37,12 @@ def everything(arguments, options):
 
 
 def test_remembering_changes_nothing(monkeypatch):
-    cases, repeats, repeat = list(configs()), [], precedents.Precedent.repeat
+    cases, repeats, repeat = list(configs()), [], memo.CachedVisit.replay
     with monkeypatch.context() as patch:
-        patch.setattr(precedents, "situation", lambda node, store: None)
-        patch.setattr(builder, "_PLAIN", type("Nothing", (), {"issuperset": lambda kinds: False}))
+        patch.setattr(memo, "key_of", lambda node, store: None)
+        patch.setattr(builder, "_MOST_CACHED_BINDINGS", 0)
         afresh = [everything(*case) for case in cases]
-    monkeypatch.setattr(precedents.Precedent, "repeat", lambda *given: repeats.append(repeat(*given)))
+    monkeypatch.setattr(memo.CachedVisit, "replay", lambda *given: repeats.append(given) or repeat(*given))
     for _ in range(2):
         for case, wanted in zip(cases, afresh):
             assert everything(*case) == wanted, case

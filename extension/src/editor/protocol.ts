@@ -1,4 +1,4 @@
-/** What `hndl/notebook/editor` is asked and what it answers. The kernel does all of the analysis. */
+/** What `hndl/notebook/editor_protocol.py` is asked and answers. The kernel does all of the analysis. */
 
 export const TARGET = "hndl.editor";
 export const PROTOCOL = 1;

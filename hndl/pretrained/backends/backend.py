@@ -12,9 +12,12 @@ from torch import nn
 
 from ...shapes import format_shape
 
-META, CPU = torch.device("meta"), torch.device("cpu")
-TAPS, OTHER = "<layers>", "<other>"
+TAPS = "<layers>"
+"""In `Description.routes`, stands for the results of submodules."""
+OTHER = "<other>"
+"""In `Description.routes`, stands for any output that is not listed by name."""
 READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
+"""What each kind of checkpoint reads, for messages."""
 
 Absent = dict[str, str]
 """The tensors that a checkpoint does not supply, each with a remark if it is there in another shape."""
@@ -66,6 +69,8 @@ class Assembly:
 
 
 class Library(ABC):
+    """One checkpoint in the hands of its library. A route is one way to run it, such as with or without its head."""
+
     name: str
     """The checkpoint, as messages call it."""
 
@@ -94,8 +99,3 @@ def submodules(model: nn.Module) -> dict[str, str]:
 
 def misshapen(stored: Sequence[int], wanted: Sequence[int]) -> str:
     return f"stored as {format_shape(tuple(stored))}, not {format_shape(tuple(wanted))}"
-
-
-def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """`model.to(dtype)`, which would also make complex buffers real."""
-    return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)

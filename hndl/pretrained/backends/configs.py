@@ -12,19 +12,31 @@ from ..request import gist, refuse
 from ..sources.locations import Source
 
 KINDS = {
-    "input_ids": "text", "pixel_values": "image", "pixel_values_videos": "video", "input_values": "audio",
+    "input_ids": "text",
+    "pixel_values": "image",
+    "pixel_values_videos": "video",
+    "input_values": "audio",
     "input_features": "audio",
-}  # fmt: skip
+}
+"""The kind of input that each of transformers' keywords takes."""
 
 # These can name kernels to download and run, fetch another checkpoint, or change what a forward pass returns.
 _IGNORED = (
-    "attn_implementation", "experts_implementation", "use_pretrained_backbone", "return_dict", "torchscript",
-    "output_attentions", "output_hidden_states", "gradient_checkpointing", "auto_map",
-)  # fmt: skip
+    "attn_implementation",
+    "experts_implementation",
+    "use_pretrained_backbone",
+    "return_dict",
+    "torchscript",
+    "output_attentions",
+    "output_hidden_states",
+    "gradient_checkpointing",
+    "auto_map",
+)
 
 
 def read_config(source: Source) -> Any:
-    transformers, model_type = need("transformers"), source.config["model_type"]
+    transformers = need("transformers")
+    model_type = source.config["model_type"]
     if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
         if "auto_map" in source.config:
             message = f"{source.name} needs Python code from its own repository, and a checkpoint's code is never run"
@@ -41,51 +53,69 @@ def read_config(source: Source) -> Any:
         raise refuse(message, "check config.json, or upgrade transformers", "source") from error
 
 
-def cleaned(data: dict[str, Any]) -> Any:
-    """A configuration without the settings that are ignored."""
+def cleaned(data: Any) -> Any:
+    """A configuration, or a value in one, without the settings that are ignored."""
+    if isinstance(data, list):
+        return [cleaned(item) for item in data]
+    if not isinstance(data, dict):
+        return data
     if data.keys() == {"__float__"}:  # how transformers writes infinity
         return float(data["__float__"])
-
-    def clean(value: Any) -> Any:
-        return cleaned(value) if isinstance(value, dict) else [*map(clean, value)] if isinstance(value, list) else value
-
-    return {key: clean(value) for key, value in data.items() if not key.lstrip("_").startswith(_IGNORED)}
+    return {key: cleaned(value) for key, value in data.items() if not key.lstrip("_").startswith(_IGNORED)}
 
 
 def classes_of(config: Any) -> tuple[Any, Any]:
     """The base model's class, and that of the head which the checkpoint declares. Either may be `None`."""
-    transformers, declared = need("transformers"), None
+    transformers = need("transformers")
+    declared = None
     for name in config.architectures or ():
         found = getattr(transformers, name, None) if isinstance(name, str) and name[:1].isupper() else None
         if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
             declared = declared or found
     bases = transformers.MODEL_MAPPING.get(type(config), declared)
-    bases = bases if isinstance(bases, tuple | list) else (bases,)
-    return (declared, None) if declared in bases else (bases[0], declared)
+    if not isinstance(bases, tuple | list):
+        bases = (bases,)
+    if declared in bases:
+        return declared, None
+    return bases[0], declared
 
 
 def input_axes(name: str, config: Any) -> dict[str, Any]:
     """The `kind`, `axes` and `native` of the `Description` of a model whose main input is called `name`."""
-    kind, mels = KINDS[name], _number(config, "num_mel_bins")
+    kind = KINDS[name]
     if kind == "text":
         return {"kind": kind, "axes": ["T"]}
     if kind == "audio":
-        axes: list[int | str] | None = None
-        if name == "input_values":
-            axes = [_number(config, "max_length") or "T", mels] if mels else ["L"]
-        elif mels and config.model_type == "whisper":
-            axes = [mels, 2 * config.max_source_positions]
-        elif width := _number(config, "feature_projection_input_dim", "input_feat_per_channel"):
-            axes = ["T", width]
-        return {"kind": kind, "axes": axes}
-    # Old files carry an image_size that their architecture never had, and that is not the size they were trained at.
-    size = config.image_size if "image_size" in inspect.signature(type(config)).parameters else None
-    native = [size, size] if isinstance(size, int) else list(size) if isinstance(size, list | tuple) else None
+        return {"kind": kind, "axes": _audio_axes(name, config)}
     backbone = getattr(config, "backbone_config", None)
-    axes = [_number(config, "num_channels", "in_channels") or _number(backbone, "num_channels") or 3, "H", "W"]
-    if kind == "video" or _number(config, "num_frames"):
-        kind, axes = "video", [_number(config, "num_frames") or "T", *axes]
-    return {"kind": kind, "axes": axes, "native": native if native and len(native) == 2 else None}
+    channels = _number(config, "num_channels", "in_channels") or _number(backbone, "num_channels") or 3
+    frames = _number(config, "num_frames")
+    if kind == "video" or frames:
+        return {"kind": "video", "axes": [frames or "T", channels, "H", "W"], "native": _native_size(config)}
+    return {"kind": kind, "axes": [channels, "H", "W"], "native": _native_size(config)}
+
+
+def _audio_axes(name: str, config: Any) -> list[int | str] | None:
+    mel_bins = _number(config, "num_mel_bins")
+    if name == "input_values":
+        return [_number(config, "max_length") or "T", mel_bins] if mel_bins else ["L"]
+    if mel_bins and config.model_type == "whisper":
+        return [mel_bins, 2 * config.max_source_positions]
+    if width := _number(config, "feature_projection_input_dim", "input_feat_per_channel"):
+        return ["T", width]
+    return None
+
+
+def _native_size(config: Any) -> list[int] | None:
+    # Old files carry an image_size that their architecture never had, and that is not the size they were trained at.
+    if "image_size" not in inspect.signature(type(config)).parameters:
+        return None
+    size = config.image_size
+    if isinstance(size, int):
+        return [size, size]
+    if isinstance(size, list | tuple) and len(size) == 2:
+        return list(size)
+    return None
 
 
 def max_length(model: Any) -> int | None:
@@ -102,9 +132,17 @@ def vocabulary(config: Any) -> int | None:
 
 def token_id(config: Any, role: str) -> int | None:
     """The id of the `pad` or `eos` token, if it has one that is in the vocabulary."""
-    found, size = getattr(config, f"{role}_token_id", None), vocabulary(config)
-    return found if isinstance(found, int) and found >= 0 and (size is None or found < size) else None
+    found = getattr(config, f"{role}_token_id", None)
+    size = vocabulary(config)
+    if isinstance(found, int) and found >= 0 and (size is None or found < size):
+        return found
+    return None
 
 
 def _number(config: Any, *names: str) -> int | None:
-    return next((value for name in names if type(value := getattr(config, name, None)) is int and value > 0), None)
+    """The first of these settings that is a positive integer."""
+    for name in names:
+        value = getattr(config, name, None)
+        if type(value) is int and value > 0:
+            return value
+    return None

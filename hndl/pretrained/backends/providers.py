@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,30 +16,22 @@ from ...operator import Advice
 from ...registry import Provider, Registry
 from ...spelling import closest
 from ...text import did_you_mean, listing
-from ...tracing.meta import to_meta
+from ...tracing.meta import CPU, META, to_meta
 from ...tracing.tensors import first_tensor, is_tensor
 from ...values import brief, literal
 from ..request import Refusal, Request, gist, refuse
 from ..sources.source_names import SCHEME, local_path
 from ..sources.weights import digest_of, file_digest, read_tensors, unreadable
-from .backend import (
-    CPU,
-    META,
-    OTHER,
-    TAPS,
-    Assembly,
-    Description,
-    Library,
-    cast,
-    misshapen,
-    submodules,
-)
+from .backend import OTHER, TAPS, Assembly, Description, Library, misshapen, submodules
+from .loaders import cast
 
 _ROUTE = "forward"
 
 
 @dataclass(frozen=True)
 class Run:
+    """Runs a provider's module. Exported source gets a copy, and pickles hold its name."""
+
     name: str
     readout: Callable[[Any, Any], Any] | None
     tapped: bool
@@ -62,7 +54,8 @@ def provider_of(request: Request, registry: Registry) -> Provider:
     """The registered provider, which has the readout that is asked for."""
     if (provider := registry.providers.get(request.provider)) is None:
         remedy = "add it with registry.pretrained_provider(name, build), and pass that registry"
-        remedy += f"; {did_you_mean(request.provider, registry.providers, 'providers')}" if registry.providers else ""
+        if registry.providers:
+            remedy += f"; {did_you_mean(request.provider, registry.providers, 'providers')}"
         message = f"the registry has no provider {brief(request.provider)}"
         raise refuse(message, remedy, "provider", *_respelling("provider", request.provider, registry.providers))
     if request.readout and request.readout not in provider.readouts:
@@ -73,7 +66,7 @@ def provider_of(request: Request, registry: Registry) -> Provider:
     return provider
 
 
-def _respelling(argument: str, word: str, choices: Any) -> list[Advice]:
+def _respelling(argument: str, word: str, choices: Iterable[str]) -> list[Advice]:
     match = closest(word, choices)
     return [Advice(f"write {argument}={literal(match)}", arguments={argument: match})] if match else []
 
@@ -117,12 +110,15 @@ class Provided(Library):
     """A saved model's tensors, which stand in for the file."""
 
     def __init__(self, provider: Provider, request: Request) -> None:
-        self.provider, self.request, self.name = provider, request, f"the provider {request.provider}"
+        self.provider = provider
+        self.request = request
+        self.name = f"the provider {request.provider}"
         readout = provider.readouts.get(request.readout)
         self.run = Run(request.readout or request.provider, readout, bool(request.taps))
 
     def describe(self) -> Description:
-        model, routes = self._on_meta(), {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []}
+        model = self._on_meta()
+        routes = {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []}
         return Description("tensor", None, submodules(model), routes, guessed_sizes=_guess_sizes(model))
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
@@ -133,15 +129,15 @@ class Provided(Library):
         model = cast(self._build(CPU), torch.float32)
         if any(tensor.is_meta for tensor in itertools.chain(model.parameters(), model.buffers())):
             raise self._reused()
-        try:
-            model.load_state_dict(state, strict=True)
-        except Exception as error:
-            raise self._misfit(model, state, error) from error
+        self._fill(model, state)
         return Assembly(cast(model, dtype), self.run)
 
     def check_file(self) -> None:
         """Raise what `load` would say of a file that does not fit, without allocating a module."""
-        state, model = self._read(), self._on_meta()
+        state = self._read()
+        self._fill(self._on_meta(), state)
+
+    def _fill(self, model: nn.Module, state: Mapping[str, Any]) -> None:
         try:
             model.load_state_dict(state, strict=True)
         except Exception as error:
@@ -164,7 +160,8 @@ class Provided(Library):
         try:
             model = self._build(device)
         except Refusal:  # a constructor may read values, as in torch.linspace(...).tolist()
-            model = self._build(device := CPU)
+            device = CPU
+            model = self._build(device)
         real = {id(tensor) for tensor in model.parameters() if not tensor.is_meta}
         if real and any(id(tensor) in real for tensor in self._build(device).parameters()):
             raise self._reused()

@@ -15,67 +15,74 @@ from torch import nn
 
 from ...operator import Advice
 from ...text import listing
-from ...tracing.meta import replace_tensors, to_meta
+from ...tracing.meta import META, replace_tensors, to_meta
 from ..optional_imports import CONSTRUCTING, need
 from ..request import FIELD_NAMES, Request, gist, refuse
 from ..sources.locations import Source
 from . import configs
-from .backend import (
-    META,
-    OTHER,
-    TAPS,
-    Absent,
-    Assembly,
-    Description,
-    Library,
-    misshapen,
-    submodules,
-)
+from .backend import OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, submodules
+from .loaders import load_transformers
 
 _TOWERS = {
     "vision": ("vision_model", "vision_tower", "vision_encoder", "visual"),
     "text": ("text_model", "language_model", "text_encoder"),
     "audio": ("audio_model", "audio_tower"),
 }
+"""What the towers of a model with several are called, most usual name first."""
 _PARTS = {"vision": ("vision_", "visual"), "text": ("text_", "language_"), "audio": ("audio_",)}
+"""How the names of the submodules that belong to each tower start."""
 _INPUTS = {"vision": "pixel_values", "text": "input_ids", "audio": "input_features"}
 _EMBEDDERS = {"vision": "get_image_features", "text": "get_text_features", "audio": "get_audio_features"}
 _RECURRENT = re.compile("Mamba|Rwkv|Rglru|LSTM|DeltaNet")
-_RECORDING, _RECORDERS = "_output_capturing_hooks_installed", "transformers.utils.output_capturing"
+_RECORDING = "_output_capturing_hooks_installed"
+_RECORDERS = "transformers.utils.output_capturing"
 _COMPONENTS = {"image": "vision", "video": "vision", "text": "text", "audio": "audio"}
 
 
 @dataclass(frozen=True)
 class Run:
+    """Runs a transformers model. Exported source gets a copy, and pickles hold its name."""
+
     path: str
     """The submodule to call."""
     method: str
+    """What to call in place of `forward`, such as `get_image_features`."""
     input: str
+    """The keyword of the input, such as `input_ids`."""
     options: dict[str, bool]
     masked: bool
     scores_last_token: bool = False
 
     def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
         target = model.get_submodule(self.path) if self.path else model
-        inputs = {self.input: x, "attention_mask": mask} if self.masked and mask is not None else {self.input: x}
-        result = (getattr(target, self.method) if self.method else target)(**inputs, **self.options)
+        inputs = {self.input: x}
+        if self.masked and mask is not None:
+            inputs["attention_mask"] = mask
         if self.method:
-            result = result if isinstance(result, torch.Tensor) else result.pooler_output
-            return {"embeds": result} if isinstance(result, torch.Tensor) else {}
+            embeds = getattr(target, self.method)(**inputs, **self.options)
+            if not isinstance(embeds, torch.Tensor):
+                embeds = embeds.pooler_output
+            return {"embeds": embeds} if isinstance(embeds, torch.Tensor) else {}
+
+        result = target(**inputs, **self.options)
         if self.scores_last_token:
             hidden = result[0]
             rows = torch.arange(hidden.shape[0], device=hidden.device)
-            return {"logits": model.score(hidden[:, -1] if mask is None else hidden[rows, mask.sum(1) - 1])}
+            last = hidden[:, -1] if mask is None else hidden[rows, mask.sum(1) - 1]
+            return {"logits": model.score(last)}
         if not isinstance(result, Mapping):
             return {"features": result if isinstance(result, torch.Tensor) else result[0]}
-        return {FIELD_NAMES.get(name) or name: v for name, v in result.items() if isinstance(v, torch.Tensor)}
+        tensors = {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+        return {FIELD_NAMES.get(name) or name: tensor for name, tensor in tensors.items()}
 
 
 class Transformers(Library):
     """The routes are `base` (or its tower, or its encoder), `head`, and `embeds` for a tower's projection."""
 
     def __init__(self, source: Source, request: Request) -> None:
-        self.source, self.request, self.name = source, request, source.name
+        self.source = source
+        self.request = request
+        self.name = source.name
 
     def prepare(self) -> None:
         need("transformers.utils.logging")
@@ -105,20 +112,11 @@ class Transformers(Library):
         return self._assemble(self.on_meta(route, dtype), route)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
-        (cls, config), tensors = self._class(route), self.source.tensors()
-        options = {"use_kernels": False} if hasattr(cls, "set_use_kernels") else {}
+        cls, config = self._class(route)
+        tensors = self.source.tensors()
         try:
-            # Only from_pretrained renames stored keys, ties weights and fills the buffers that are not stored.
             with CONSTRUCTING:
-                model, report = cls.from_pretrained(
-                    None,
-                    config=config,
-                    state_dict=tensors,
-                    dtype=dtype,
-                    output_loading_info=True,
-                    ignore_mismatched_sizes=True,
-                    **options,
-                )
+                model, report = load_transformers(cls, config, tensors, dtype)
         except Exception as error:
             message = f"transformers cannot load the weights of {self.name} ({gist(error)})"
             raise refuse(message, "check that the configuration and the weights belong together", "source") from error
@@ -162,7 +160,8 @@ class Transformers(Library):
             return re.sub(r"(\.\d+)\..*", r"\1", name.removeprefix(prefix))
 
         own = [name for name, _ in model.named_parameters()]
-        patterns, layers = set(map(pattern, own)), set(map(layer, own))
+        patterns = set(map(pattern, own))
+        layers = set(map(layer, own))
         if deeper := sorted(name for name in unexpected if pattern(name) in patterns and layer(name) not in layers):
             message = f"{self.name} has weights for layers that its configuration lacks: {listing(deeper, most=3)}"
             raise refuse(message, "use the configuration that they were saved with; layer= stops early", "source")
@@ -209,29 +208,47 @@ class Transformers(Library):
             _drop(model, [name for name, _ in model.named_children() if path and name == "decoder"])
 
         # With no padding id, a classifier that reads the last token refuses batches, or reads the padding.
-        last = route == "head" and type(model).__name__.endswith("SequenceClassification") and hasattr(model, "score")
-        if last := last and configs.token_id(model.config.get_text_config(), "pad") is None:
+        scores_last_token = route == "head" and _reads_last_token_without_padding_id(model)
+        if scores_last_token:
             path = _path_of(model, base)
-        target, method = model.get_submodule(path), _EMBEDDERS[component] if route == "embeds" else ""
-        takes = inspect.signature(getattr(target, method or "forward")).parameters
-        name = _INPUTS[component] if tower else getattr(target, "main_input_name", model.main_input_name)
-        if not isinstance(name, str) or name not in takes:
-            name = next((known for known in configs.KINDS if known in takes), name)
+
+        target = model.get_submodule(path)
+        trunk = model.get_submodule(root)
+        method = _EMBEDDERS[component] if route == "embeds" else ""
+        keywords = set(inspect.signature(getattr(target, method or "forward")).parameters)
+        declared_input = _INPUTS[component] if tower else getattr(target, "main_input_name", model.main_input_name)
+        input_name = self._input_name(declared_input, keywords)
+        if "kwargs" in keywords:  # a head passes on the keywords that it does not name
+            keywords |= set(inspect.signature(trunk.forward).parameters)
+
+        options = {"use_cache": False}
+        if not self.request.native_size:
+            options["interpolate_pos_encoding"] = True
+        run = Run(
+            path=path,
+            method=method,
+            input=input_name,
+            options={name: value for name, value in options.items() if name in keywords},
+            masked=input_name == "input_ids" and "attention_mask" in keywords,
+            scores_last_token=scores_last_token,
+        )
+        closing_id = configs.token_id(getattr(trunk, "config", model.config), "eos")
+        return Assembly(model, run, root, reads_values=True, closing_id=closing_id)
+
+    def _input_name(self, declared: object, keywords: set[str]) -> str:
+        """The keyword that takes the input. Some models declare one that their `forward` does not have."""
+        name = declared
+        if not isinstance(name, str) or name not in keywords:
+            name = next((known for known in configs.KINDS if known in keywords), name)
         if not isinstance(name, str) or name not in configs.KINDS:
             message = f"{self.name} takes {name} as its input, which is not text, an image or audio"
             raise refuse(message, "wrap it in a module that takes one tensor, and register a provider", "source")
-        options = {"use_cache": False, "interpolate_pos_encoding": True}
-        wanted = ("use_cache",) if self.request.native_size else tuple(options)
-        # A head passes on the keywords that it does not name.
-        inner = inspect.signature(model.get_submodule(root).forward).parameters if "kwargs" in takes else ()
-        options = {key: options[key] for key in wanted if key in takes or key in inner}
-        masked = name == "input_ids" and ("attention_mask" in takes or "attention_mask" in inner)
-        closing = configs.token_id(getattr(model.get_submodule(root), "config", model.config), "eos")
-        run = Run(path, method, name, options, masked, last)
-        return Assembly(model, run, root, reads_values=True, closing_id=closing)
+        return name
 
-    def _tower(self, base: Any, required: bool) -> str:
-        children, component = dict(base.named_children()), self.request.component
+    def _tower(self, base: nn.Module, required: bool) -> str:
+        """The name of the submodule that `component=` picks, or nothing for a model without towers."""
+        children = dict(base.named_children())
+        component = self.request.component
         towers = {kind: name for kind, names in _TOWERS.items() for name in reversed(names) if name in children}
         if len(towers) < 2 or component in towers or not required:
             return towers.get(component, "")
@@ -255,6 +272,12 @@ def without_recorders(model: nn.Module) -> nn.Module:
         view._modules = {name: views.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
         vars(view).pop(_RECORDING, None)
     return views[model]
+
+
+def _reads_last_token_without_padding_id(model: Any) -> bool:
+    if not type(model).__name__.endswith("SequenceClassification") or not hasattr(model, "score"):
+        return False
+    return configs.token_id(model.config.get_text_config(), "pad") is None
 
 
 def _as_float32(model: Any) -> Any:

@@ -23,7 +23,8 @@ def _adaptive_average(x: torch.Tensor, output_size: Any) -> Any:
     for axis, count in zip((-2, -1), wanted):
         if count is not None:
             size = x.shape[axis]
-            places, bins = torch.arange(size, device=x.device)[:, None], torch.arange(count, device=x.device)
+            places = torch.arange(size, device=x.device)[:, None]
+            bins = torch.arange(count, device=x.device)
             inside = (((places + 1) * count > bins * size) & (places * count < (bins + 1) * size)).to(x.dtype)
             x = (x.transpose(axis, -1) @ (inside / inside.sum(0))).transpose(axis, -1)
     return x
@@ -67,9 +68,15 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
 
 
 class ForOnnx(TorchFunctionMode):
+    """Inside, calls are replaced by their rewrites. One that returns `NotImplemented` leaves the call as it is."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = _REWRITES[func](*args, **kwargs or {}) if func in _REWRITES else NotImplemented
-        return func(*args, **kwargs or {}) if result is NotImplemented else result
+        kwargs = kwargs or {}
+        if func in _REWRITES:
+            result = _REWRITES[func](*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        return func(*args, **kwargs)
 
 
 @contextlib.contextmanager

@@ -167,7 +167,9 @@ def _read_nodes(
         output = twin(**inputs)
     if loss is not None:
         output = map_tensors(output, _with_gradient)
-        by_port = dict(output) if isinstance(output, Mapping) else dict.fromkeys(recording.graph.outputs, output)
+        by_port: dict[str, Any] = (
+            dict(output) if isinstance(output, Mapping) else dict.fromkeys(recording.graph.outputs, output)
+        )
         value = _run_loss(recording, loss, by_port)
         if value is not None and value.requires_grad:
             _read_gradients(recording, value, by_port, watched, twin, model)

@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...graph import Ref
 from ...plan.to_graph import operator_of
+from ...registry import Registry
 from ...solver import Node
 from ..model import Model
 from .calls import ActivationCall, Calls, LayerCall
@@ -95,7 +96,7 @@ class Wiring:
                 node=node,
                 module=model[node.id],
                 category=declared.category,
-                is_custom=not declared.builtin,
+                is_custom=not Registry.is_builtin(declared),
                 is_checkpoint=declared.traced,
                 inputs=[ids[ref] for ref in node.inputs.values()],
                 outputs=output_ids(node),

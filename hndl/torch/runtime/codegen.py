@@ -1,14 +1,16 @@
-"""Generate a plan's `forward` as straight-line Python.
+"""Generate a plan's `forward` as straight-line Python, one line a node.
 
-Only validated identifiers and numbers enter the source, never config text. Its own names all start with an
-underscore, which no input's name may.
+Only validated identifiers and numbers enter the source, never text from a config. The generated variables all start
+with an underscore, which no input's name may.
+
+`inspect.getsource(model.forward)` shows the result.
 """
 
 from __future__ import annotations
 
 import hashlib
 import linecache
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,28 +21,38 @@ from ...operator.checks import is_name
 from ...operator.declaration import Operator
 from ...plan import ResolvedPlan
 from ...plan.to_graph import sizes_of
-from ...shapes import Dim, format_shape
+from ...shapes import format_shape
+from ...solver import Node
 from ...text import listing
+from ...values import FrozenDict
+from .node_checks import needs_check
 from .recompute import recompute
+from .size_assertions import assert_size, size_assertions
+
+_INDENT = "    "
 
 
-class Program(NamedTuple):
-    source: str
-    lines: Mapping[int, int]
-    """The index of the node that each line of the source runs."""
+class ForwardSource(NamedTuple):
+    """The source of a model's two generated methods, `forward` and `_check_sizes`."""
 
-    def compile(self) -> dict[str, Any]:
-        """The generated methods."""
-        filename = f"<hndl forward {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
-        linecache.cache[filename] = (len(self.source), None, self.source.splitlines(keepends=True), filename)
+    text: str
+    node_at_line: Mapping[int, int]
+    """For each line that calls a node, that node's index in the plan."""
+
+    def compile(self) -> dict[str, Callable[..., object]]:
+        """The methods, by name."""
+        digest = hashlib.sha256(self.text.encode()).hexdigest()
+        filename = f"<hndl forward {digest[:12]}>"
+        # Tracebacks, debuggers and `inspect.getsource` find the text in `linecache`.
+        linecache.cache[filename] = (len(self.text), None, self.text.splitlines(keepends=True), filename)
         namespace: dict[str, Any] = {
             "_compiling": torch.compiler.is_compiling,
-            "_assert": torch._check if torch.__version__ >= "2.10" else _assert,
+            "_assert": assert_size,
             "_in_port_order": in_port_order,
             "_recompute": recompute,
-            "_Exception": Exception,
+            "_Exception": Exception,  # an input may be called Exception
         }
-        exec(compile(self.source, filename, "exec"), namespace)
+        exec(compile(self.text, filename, "exec"), namespace)
         return {name: namespace[name] for name in ("forward", "_check_sizes")}
 
 
@@ -54,125 +66,180 @@ def in_port_order(result: Any, ports: tuple[str, ...]) -> Sequence[Any]:
     raise HNDLError("E_RUNTIME", message, help="return a tuple in that order, or a dict with those keys")
 
 
-def is_rechecked(probed: bool, operator: Operator) -> bool:
-    """Whether a node's shapes rest on probing or on a host's declaration, and so are checked at each new size."""
-    return probed or not operator.builtin
+def generate_forward(plan: ResolvedPlan, operators: Sequence[Operator], segments: Sequence[range]) -> ForwardSource:
+    """Write the source for a plan.
+
+    Args:
+        plan: The network.
+        operators: The operator of each node.
+        segments: The runs of nodes, by index, that the backward pass recomputes.
+    """
+    _check_names(plan)
+    writer = _ForwardWriter(plan, operators)
+    writer.write_forward(segments)
+    lines = [*writer.lines, "", "", *size_assertions(plan)]
+    return ForwardSource("\n".join(lines) + "\n", FrozenDict(writer.node_at_line))
 
 
-def generate(plan: ResolvedPlan, operators: Sequence[Operator], recomputed: Sequence[range] = ()) -> Program:
+def _check_names(plan: ResolvedPlan) -> None:
+    """The source is executed, so the names are checked again here, however the plan was made."""
     inputs = [port.name for port in plan.inputs]
-    words = [*inputs, *(port.name for port in plan.outputs), *(f"n_{node.id}" for node in plan.nodes)]
-    if not all(map(is_name, words)) or any(name.startswith("_") for name in inputs):
+    outputs = [port.name for port in plan.outputs]
+    keys = [f"n_{node.id}" for node in plan.nodes]
+    are_identifiers = all(is_name(name) for name in (*inputs, *outputs, *keys))
+    if not are_identifiers or any(name.startswith("_") for name in inputs):
         raise HNDLError("E_SCHEMA", "the plan has a name that is not an identifier", help="resolve its source again")
-    names: dict[Ref | None, str] = {Ref(None, name): name for name in inputs}
-    last_use = {ref: index for index, node in enumerate(plan.nodes) for ref in node.inputs.values()}
-    kept = {port.ref for port in plan.outputs}
-    parameters = ", ".join(inputs)
-
-    lines = [
-        f"def forward(self, {parameters}):",
-        f"    _check = self._check_sizes({parameters}) if _compiling() else self._guard.enter(self, {parameters})",
-        "    _nodes = self._modules['nodes']._modules",
-        "    try:",
-    ]
-    places, rechecks, masks = {}, False, set()
-    starts, ends = {span.start: span for span in recomputed}, {span[-1]: span for span in recomputed}
-    for index, (node, operator) in enumerate(zip(plan.nodes, operators)):
-        if index in starts:
-            lines.append("")  # its `def`, once the names are known
-            opened = len(lines)
-        made = [Ref(node.id, port) for port in node.output_shapes]
-        names.update({ref: f"_{index}" if len(made) == 1 else f"_{index}_{n}" for n, ref in enumerate(made)})
-        results = ", ".join(names[ref] for ref in made)
-        passed = (
-            names[node.inputs[port]] if port in node.inputs else "None" for port in operator.input_ports(node.args)
-        )
-        target, call = results, f"_nodes['n_{node.id}']({', '.join(passed)})"
-        if operator.returns_tuple(node.args):
-            target, call = (
-                f"[{results}]",
-                call if operator.builtin else f"_in_port_order({call}, {tuple(node.output_shapes)!r})",
-            )
-        spent = [ref for ref in dict.fromkeys((*node.inputs.values(), *made)) if ref and ref.node and ref not in kept]
-        release = ", ".join(names[ref] for ref in spent if last_use.get(ref, index) == index)
-        comment = f"  # {operator.alias} -> {', '.join(map(format_shape, map(sizes_of, node.output_shapes.values())))}"
-        mask = node.inputs.get("mask")
-        if operator.builtin and mask and mask not in masks and node.input_dtypes["mask"] != "bool":
-            masks.add(mask)
-            lines.append(f"        if not _compiling(): self._guard.mask({index}, {names[mask]})")
-        if is_rechecked(node.probed, operator):
-            rechecks, given = True, ", ".join(names[ref] for ref in node.inputs.values())
-            lines.append(f"        if _check: [{given}] = _check.before({index}, {given})")
-            lines.append(f"        {target} = {call}{comment}")
-            places[len(lines)] = index
-            lines.append(f"        if _check: _check.after({index}, {results})")
-            lines += [f"        del {release}"] if release else []
-        else:
-            lines.append(f"        {target} = {call}{f'; del {release}' if release else ''}{comment}")
-            places[len(lines)] = index
-        if span := ends.get(index):
-            head, *tail = _stretch(plan, span, names, last_use, kept)
-            lines[opened - 1 :] = [head, *(f"    {line}" for line in lines[opened:]), *tail]
-    returned = ", ".join(f"'{port.name}': {names[port.ref]}" for port in plan.outputs)
-    lines += ["        if _check: _check.passed()"] if rechecks else []
-    lines += [
-        f"        return {names[plan.outputs[0].ref] if len(plan.outputs) == 1 else '{' + returned + '}'}",
-        "    except _Exception as _error:",
-        "        self._guard.annotate(_error)",
-        "        raise",
-        "",
-        "",
-        *_size_assertions(plan),
-    ]
-    return Program("\n".join(lines) + "\n", places)
 
 
-def _stretch(
-    plan: ResolvedPlan, span: range, names: Mapping[Ref | None, str], last_use: Mapping[Any, int], kept: set[Any]
-) -> list[str]:
-    """The line before, and those after, nodes that form a function for `recompute` to call."""
-    nodes = plan.nodes[span.start : span.stop]
-    made = dict.fromkeys(Ref(node.id, port) for node in nodes for port in node.output_shapes)
-    given = dict.fromkeys(ref for node in nodes for ref in node.inputs.values() if ref not in made)
-    arguments = ", ".join(names[ref] for ref in given)
-    results = ", ".join(names[ref] for ref in made if ref in kept or last_use.get(ref, 0) >= span.stop)
-    modules = ", ".join(f"_nodes['n_{node.id}']" for node in nodes)
-    spent = ", ".join(names[ref] for ref in given if ref and ref.node and ref not in kept and last_use[ref] in span)
-    call = f"[{results}] = _recompute(_from_{span.start}, [{modules}], {arguments})"
-    return [
-        f"        def _from_{span.start}({arguments}):",
-        f"            return [{results}]",
-        f"        {call}; del {spent}" if spent else f"        {call}",
-    ]
+class _ForwardWriter:
+    """Collects the lines of `forward`."""
 
+    def __init__(self, plan: ResolvedPlan, operators: Sequence[Operator]) -> None:
+        self.plan = plan
+        self.operators = operators
+        self.lines: list[str] = []
+        self.node_at_line: dict[int, int] = {}
+        self._depth = 0
+        self._variables = _variable_names(plan)
+        self._returned = {port.ref for port in plan.outputs}
+        self._checked_masks: set[Ref | None] = set()
+        self._last_reader: dict[Ref | None, int] = {}
+        for index, node in enumerate(plan.nodes):
+            for ref in node.inputs.values():
+                self._last_reader[ref] = index
 
-def _assert(holds: bool, message: Callable[[], str]) -> None:
-    """Before PyTorch 2.10, `torch.compile` cannot trace a `torch._check` that has a message."""
-    if torch.compiler.is_dynamo_compiling():
-        torch._assert(holds, message())
-    else:
-        torch._check(holds, message)
+    def write_forward(self, segments: Sequence[range]) -> None:
+        inputs = ", ".join(port.name for port in self.plan.inputs)
+        self._line(f"def forward(self, {inputs}):")
+        self._depth = 1
+        # `_check` is a `NodeChecks` on the first call at a new size, if some node needs it. Otherwise it is None.
+        self._line(f"_check = self._check_sizes({inputs}) if _compiling() else self._guard.enter(self, {inputs})")
+        self._line("_nodes = self._modules['nodes']._modules")  # nn.Module.__getattr__ is slow
+        self._line("try:")
+        self._depth = 2
+        self._write_nodes(segments)
+        if any(map(needs_check, self.plan.nodes, self.operators)):
+            self._line("if _check: _check.passed()")
+        self._line(f"return {self._result()}")
+        self._depth = 1
+        self._line("except _Exception as _error:")
+        self._depth = 2
+        self._line("self._guard.annotate(_error)")
+        self._line("raise")
 
-
-def _size_assertions(plan: ResolvedPlan) -> list[str]:
-    """What remains of the input checks under `torch.compile` and `torch.export`."""
-    lines = [f"def _check_sizes(self, {', '.join(port.name for port in plan.inputs)}):"]
-    axes: dict[str, str] = {}
-    checks = []
-    for port in plan.inputs:
-        shape = sizes_of(port.shape)
-        message = f"E_RUNTIME: {port.name} must be {format_shape(shape)}"
-        lines.append(f"    _assert({port.name}.dim() == {len(shape)}, lambda: {message!r})")
-        for index, size in enumerate(shape):
-            if isinstance(size, Dim) and size.name and size.name not in axes:
-                axes[size.name] = f"{port.name}.shape[{index}]"
+    def _write_nodes(self, segments: Sequence[range]) -> None:
+        segment_from = {segment.start: segment for segment in segments}
+        index = 0
+        while index < len(self.plan.nodes):
+            if index in segment_from:
+                self._write_segment(segment_from[index])
+                index = segment_from[index].stop
             else:
-                checks.append((f"{port.name}.shape[{index}]", size, message))
-    for actual, size, message in checks:
-        expected = size.written(axes.__getitem__) if isinstance(size, Dim) else int(size)
-        lines.append(f"    _assert({actual} == {expected}, lambda: {message!r})")
-    for condition in plan.requirements:
-        if axes.keys() >= set(condition.names):
-            message = f"E_RUNTIME: the network needs {condition}"
-            lines.append(f"    _assert({condition.as_assertion(axes.__getitem__)}, lambda: {message!r})")
-    return lines
+                self._write_node(index)
+                index += 1
+
+    def _write_node(self, index: int) -> None:
+        node = self.plan.nodes[index]
+        operator = self.operators[index]
+        inputs = list(node.inputs.values())
+        outputs = _outputs_of(node)
+        call = self._call(node, operator)
+        shapes = ", ".join(format_shape(sizes_of(shape)) for shape in node.output_shapes.values())
+        comment = f"  # {operator.alias} -> {shapes}"
+        unused = self._unused_after(index, [*inputs, *outputs])
+
+        self._write_mask_checks(index)
+        if needs_check(node, operator):
+            self._line(f"if _check: [{self._names(inputs)}] = _check.before({index}, {self._names(inputs)})")
+            self._line(call + comment, calls_node=index)
+            self._line(f"if _check: _check.after({index}, {self._names(outputs)})")
+            if unused:
+                self._line(f"del {self._names(unused)}")
+        else:
+            self._line(self._then_delete(call, unused) + comment, calls_node=index)
+
+    def _call(self, node: Node, operator: Operator) -> str:
+        """The statement that runs a node, such as `_3 = _nodes['n_sum'](_1, _2)`."""
+        arguments = []
+        for port in operator.input_ports(node.args):
+            is_connected = port in node.inputs
+            arguments.append(self._variables[node.inputs[port]] if is_connected else "None")
+        call = f"_nodes['n_{node.id}']({', '.join(arguments)})"
+        targets = self._names(_outputs_of(node))
+        if not operator.returns_tuple(node.args):
+            return f"{targets} = {call}"
+        if operator.capabilities.exact_outputs:
+            return f"[{targets}] = {call}"
+        return f"[{targets}] = _in_port_order({call}, {tuple(node.output_shapes)!r})"
+
+    def _write_mask_checks(self, index: int) -> None:
+        """Each padding mask is checked before the first node that reads it. A bool mask cannot be additive."""
+        node = self.plan.nodes[index]
+        for port in self.operators[index].capabilities.mask_ports:
+            mask = node.inputs.get(port)
+            if mask is None or mask in self._checked_masks or node.input_dtypes[port] == "bool":
+                continue
+            self._checked_masks.add(mask)
+            self._line(f"if not _compiling(): self._guard.mask({index}, {self._variables[mask]})")
+
+    def _write_segment(self, segment: range) -> None:
+        """Write the segment's nodes as an inner function, and pass that to `recompute`."""
+        nodes = self.plan.nodes[segment.start : segment.stop]
+        made = dict.fromkeys(ref for node in nodes for ref in _outputs_of(node))
+        read = dict.fromkeys(ref for node in nodes for ref in node.inputs.values())
+        inputs = [ref for ref in read if ref not in made]
+        outputs = [ref for ref in made if self._is_needed_after(segment[-1], ref)]
+        function = f"_from_{segment.start}"
+
+        self._line(f"def {function}({self._names(inputs)}):")
+        self._depth += 1
+        for index in segment:
+            self._write_node(index)
+        self._line(f"return [{self._names(outputs)}]")
+        self._depth -= 1
+
+        modules = ", ".join(f"_nodes['n_{node.id}']" for node in nodes)
+        call = f"[{self._names(outputs)}] = _recompute({function}, [{modules}], {self._names(inputs)})"
+        self._line(self._then_delete(call, self._unused_after(segment[-1], inputs)))
+
+    def _result(self) -> str:
+        outputs = self.plan.outputs
+        if len(outputs) == 1:
+            return self._variables[outputs[0].ref]
+        items = ", ".join(f"'{port.name}': {self._variables[port.ref]}" for port in outputs)
+        return f"{{{items}}}"
+
+    def _is_needed_after(self, index: int, ref: Ref | None) -> bool:
+        return ref in self._returned or self._last_reader.get(ref, index) > index
+
+    def _unused_after(self, index: int, refs: Iterable[Ref | None]) -> list[Ref]:
+        """The intermediate results among `refs` that can be freed once the node at `index` has run."""
+        intermediate = dict.fromkeys(ref for ref in refs if ref and ref.node)
+        return [ref for ref in intermediate if not self._is_needed_after(index, ref)]
+
+    def _then_delete(self, statement: str, refs: Sequence[Ref]) -> str:
+        if not refs:
+            return statement
+        return f"{statement}; del {self._names(refs)}"
+
+    def _names(self, refs: Iterable[Ref | None]) -> str:
+        return ", ".join(self._variables[ref] for ref in refs)
+
+    def _line(self, text: str, calls_node: int | None = None) -> None:
+        self.lines.append(_INDENT * self._depth + text)
+        if calls_node is not None:
+            self.node_at_line[len(self.lines)] = calls_node
+
+
+def _outputs_of(node: Node) -> list[Ref]:
+    return [Ref(node.id, port) for port in node.output_shapes]
+
+
+def _variable_names(plan: ResolvedPlan) -> dict[Ref | None, str]:
+    """An input keeps its name. The result of node 3 is `_3`, and several results are `_3_0`, `_3_1` and so on."""
+    names: dict[Ref | None, str] = {Ref(None, port.name): port.name for port in plan.inputs}
+    for index, node in enumerate(plan.nodes):
+        outputs = _outputs_of(node)
+        for position, ref in enumerate(outputs):
+            names[ref] = f"_{index}" if len(outputs) == 1 else f"_{index}_{position}"
+    return names

@@ -1,262 +1,209 @@
-"""A model's checks at run time. Each combination of input shapes, dtypes and devices is checked once."""
+"""Check a model's inputs when it is called. Each combination of shapes, dtypes and devices is checked only once."""
 
 from __future__ import annotations
 
-import itertools
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ...errors import HNDLError
-from ...graph import Contract, Graph, Ref
 from ...operator.declaration import Operator
 from ...plan import ResolvedPlan
-from ...plan.to_graph import call_of
 from ...shapes import format_shape
-from ...solver import Node, Port, solve
+from ...solver import Port
 from ...text import listing
-from ..state.construct import add_note, dtype_text, node_error
+from ..state.construct import add_note, dtype_text
 from ..state.slots import is_sharded
-from .codegen import is_rechecked
-from .free_axes import bind, check_conditions, concrete, free_axes
+from .free_axes import PlannedShape, bind, check_conditions, concrete
 from .mask_check import check_mask
+from .node_checks import NodeChecks, is_allowed_by_autocast, needs_check
 
-_REMEMBERED = 4096
+_MAX_CACHED_CALLS = 4096
+
+_Model: TypeAlias = Any
+"""A `Model`, which imports this file, with its generated `_check_sizes`."""
 
 
 class Guard:
-    def __init__(self, plan: ResolvedPlan, operators: Sequence[Operator], lines: Mapping[int, int]) -> None:
-        self.plan, self.operators, self.lines = plan, operators, lines
-        self.rechecks = any(is_rechecked(node.probed, operator) for node, operator in zip(plan.nodes, operators))
-        self.passed: set[Any] = set()
+    """The checks that a model's generated `forward` calls.
 
-    def enter(self, model: Any, *inputs: Any) -> Recheck | None:
-        """Refuse wrong inputs. At a new size, return what checks the probed and custom nodes on the way."""
-        if torch.compiler.is_compiling():  # after a graph break, forward runs eagerly while its callees are traced
+    Attributes:
+        passed: The signatures of the calls that have passed, so that they are not checked again.
+    """
+
+    def __init__(self, plan: ResolvedPlan, operators: Sequence[Operator], node_at_line: Mapping[int, int]) -> None:
+        self.plan = plan
+        self.operators = operators
+        self.passed: set[Hashable] = set()
+        self._node_at_line = node_at_line
+        self._checks_nodes = any(map(needs_check, plan.nodes, operators))
+
+    def enter(self, model: _Model, *inputs: object) -> NodeChecks | None:
+        """Refuse wrong inputs. At a new size, return the checks for the nodes that need them, if any do.
+
+        This runs on every call, so the path to `return None` is kept as short as it can be.
+        """
+        # After a graph break, `forward` runs eagerly while the functions that it calls are traced.
+        if is_dynamo_compiling():
             return model._check_sizes(*inputs)
-        key: Any = (model.training,) if self.rechecks else ()  # an operator may take another path in training
-        try:
-            for tensor in inputs:
-                key += (tensor.shape, tensor.dtype, tensor.device) if isinstance(tensor, torch.Tensor) else (None,)
-            if key in self.passed:
+        signature: tuple[Hashable, ...] = ()
+        if self._checks_nodes:  # an operator may take another path in training
+            signature = (model.training,)
+        for tensor in inputs:
+            if not isinstance(tensor, Tensor):
+                break
+            signature += (tensor.shape, tensor.dtype, tensor.device)
+        else:
+            try:
+                if signature in self.passed:
+                    return None
+            except TypeError:  # a tracer's symbolic sizes cannot be hashed
                 return None
-        except TypeError:  # symbolic sizes cannot be hashed
-            return None
-        if torch.jit.is_tracing() or any(isinstance(tensor, torch.fx.Proxy) for tensor in inputs):
-            return None
-        sizes = self._check_shapes(inputs)
-        if not all([self._check_kind(model, port, tensor) for port, tensor in zip(self.plan.inputs, inputs)]):  # noqa: C419
-            key = None  # fine under autocast, but not once it has ended
-        if self.rechecks:
-            return Recheck(self, key, sizes, _cast_to(model))
-        self.remember(key)
-        return None
+        return self._check_call(model, inputs, signature)
 
-    def mask(self, index: int, mask: Any) -> None:
-        if not torch.compiler.is_compiling():
+    def mask(self, index: int, mask: Tensor) -> None:
+        """Check the values of a mask that the node at `index` is about to read."""
+        if not is_compiling():
             check_mask(self.plan.nodes[index], mask)
-
-    def remember(self, key: Any) -> None:
-        if len(self.passed) >= _REMEMBERED:
-            self.passed.clear()
-        self.passed.add(key)
 
     def annotate(self, error: Exception) -> None:
         """Add the node and its source line to an exception that is passing through `forward`."""
-        if torch.compiler.is_compiling() or not error.__traceback__:
+        if is_compiling() or not error.__traceback__:
             return
-        own = error.__traceback__.tb_frame.f_globals  # a recomputed node runs in a function inside `forward`
-        lines = (line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is own)
-        if (line := next((line for line in lines if line in self.lines), None)) is not None:
-            add_note(error, self.plan.nodes[self.lines[line]], "running")
+        # A recomputed node runs in a function inside `forward`, so every frame of the generated source counts.
+        generated = error.__traceback__.tb_frame.f_globals
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_globals is generated and line in self._node_at_line:
+                add_note(error, self.plan.nodes[self._node_at_line[line]], "running")
+                return
 
-    def _check_shapes(self, inputs: Sequence[Any]) -> dict[str, int]:
-        sizes: dict[str, int] = {}
-        for port, tensor in zip(self.plan.inputs, inputs):
-            if not isinstance(tensor, torch.Tensor):
-                kind = type(tensor).__name__
-                message = f"the input {port.name} must be a tensor {format_shape(port.shape)}, but is a {kind}"
-                remedy = (
-                    "pass named inputs with model(**inputs)"
-                    if isinstance(tensor, Mapping)
-                    else "convert it with torch.as_tensor"
-                )
-                raise HNDLError("E_RUNTIME", message, help=remedy)
-            if tensor.dim() == len(port.shape):
-                bind(port.shape, tensor.shape, sizes)
-        for port, tensor in zip(self.plan.inputs, inputs):
-            expected = concrete(port.shape, sizes)
-            if tensor.dim() != len(port.shape) or 0 in tensor.shape[1:] or expected not in (None, tensor.shape):
-                raise self._wrong_shape(port, tuple(tensor.shape), expected)
-        if 0 not in sizes.values():
-            check_conditions(self.plan, sizes)
-        return sizes
+    def _check_call(self, model: _Model, inputs: Sequence[object], signature: Hashable) -> NodeChecks | None:
+        if torch.jit.is_tracing() or any(isinstance(value, torch.fx.Proxy) for value in inputs):
+            return None
+        tensors = [_as_tensor(port, value) for port, value in zip(self.plan.inputs, inputs)]
+        sizes = _check_shapes(self.plan, tensors)
+        float_dtypes = _float_dtypes(model)
+        relies_on_autocast = False
+        for port, tensor in zip(self.plan.inputs, tensors):
+            _check_device(model, port, tensor)
+            if port.dtype != self.plan.dtype:
+                _check_dtype(port, tensor, [getattr(torch, port.dtype or "")])
+            elif tensor.dtype not in float_dtypes and is_allowed_by_autocast(tensor):
+                relies_on_autocast = True
+            else:
+                _check_dtype(port, tensor, float_dtypes)
 
-    def _wrong_shape(self, port: Port, actual: tuple[int, ...], expected: tuple[int, ...] | None) -> HNDLError:
-        def fits(shape: Sequence[int]) -> bool:
-            return len(shape) == len(port.shape) and all(
-                isinstance(a, str) or a == b for a, b in zip(port.shape, shape)
-            )
+        def on_success() -> None:
+            if not relies_on_autocast:  # the same call is wrong once autocast has ended
+                self._remember(signature)
 
-        notes, name = [], port.name
-        if 0 in actual[1:]:
-            remedy = "no axis but the batch can be empty"
-        elif fits(actual) and expected:
-            notes = [
-                f"{size} is {n} in an earlier axis or input"
-                for size, n, m in zip(port.shape, expected, actual)
-                if n != m
-            ]
-            remedy = "axes with the same name must have the same size"
-        elif fits((1, *actual)) and not (len(actual) > 1 and fits((actual[0], 1, *actual[1:])) and actual[0] > 1):
-            remedy = f"add a batch axis with {name}[None]"
-        elif actual and fits((actual[0], 1, *actual[1:])):
-            remedy = f"add the axis of size 1 with {name}[:, None]"
-        elif len(actual) == 4 and fits((actual[0], actual[3], *actual[1:3])):
-            remedy = f"put the channels first with {name}.permute(0, 3, 1, 2)"
-        elif len(actual) == len(port.shape) > 2:
-            remedy = "resize the input, or declare the axes that vary with names, such as H, W or T"
-        else:
-            remedy = "reshape the input, or build the model for this shape"
-        message = f"the input {name} must be {format_shape(port.shape)}, but is {format_shape(actual)}"
+        if self._checks_nodes:
+            return NodeChecks(self.plan, self.operators, sizes, float_dtypes, on_success)
+        on_success()
+        return None
+
+    def _remember(self, signature: Hashable) -> None:
+        if len(self.passed) >= _MAX_CACHED_CALLS:
+            self.passed.clear()
+        self.passed.add(signature)
+
+
+def _as_tensor(port: Port, value: object) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    message = f"the input {port.name} must be a tensor {format_shape(port.shape)}, but is a {type(value).__name__}"
+    if isinstance(value, Mapping):
+        raise HNDLError("E_RUNTIME", message, help="pass named inputs with model(**inputs)")
+    raise HNDLError("E_RUNTIME", message, help="convert it with torch.as_tensor")
+
+
+def _check_shapes(plan: ResolvedPlan, tensors: Sequence[Tensor]) -> dict[str, int]:
+    """Check the inputs' shapes and the plan's conditions, and return the size of each free axis."""
+    sizes: dict[str, int] = {}
+    for port, tensor in zip(plan.inputs, tensors):
+        if tensor.dim() == len(port.shape):
+            bind(port.shape, tensor.shape, sizes)
+
+    for port, tensor in zip(plan.inputs, tensors):
+        actual = tuple(tensor.shape)
+        expected = concrete(port.shape, sizes)
+        is_as_expected = expected is None or expected == actual
+        if len(actual) != len(port.shape) or 0 in actual[1:] or not is_as_expected:
+            raise _shape_error(port, actual, expected)
+
+    has_empty_batch = 0 in sizes.values()
+    if not has_empty_batch:
+        check_conditions(plan, sizes)
+    return sizes
+
+
+def _shape_error(port: Port, actual: tuple[int, ...], expected: tuple[int, ...] | None) -> HNDLError:
+    message = f"the input {port.name} must be {format_shape(port.shape)}, but is {format_shape(actual)}"
+    if 0 in actual[1:]:
+        return HNDLError("E_RUNTIME", message, help="no axis but the batch can be empty")
+    if expected and _fits(actual, port.shape):
+        notes = []
+        for name, expected_size, actual_size in zip(port.shape, expected, actual):
+            if expected_size != actual_size:
+                notes.append(f"{name} is {expected_size} in an earlier axis or input")
+        remedy = "axes with the same name must have the same size"
         return HNDLError("E_RUNTIME", message, notes=tuple(notes), help=remedy)
-
-    def _check_kind(self, model: Any, port: Port, tensor: torch.Tensor) -> bool:
-        """Check the device and dtype against the model as it is now. False if only autocast excuses the dtype."""
-        state = list(itertools.chain(nn.Module.parameters(model), nn.Module.buffers(model))) or [model._marker]
-        devices = dict.fromkeys(item.device for item in state)
-        # DataParallel places the inputs itself, and its replicas list no parameters.
-        is_replica = getattr(model, "_is_replica", False)
-        if tensor.device not in devices and not is_replica and not any(map(is_sharded, state)):
-            message = f"the input {port.name} is on {tensor.device}, but the model is on {listing(list(devices))}"
-            raise HNDLError("E_RUNTIME", message, help=f"move it with {port.name}.to(model.device)")
-        allowed = [getattr(torch, port.dtype or "")]
-        if port.dtype == self.plan.dtype:
-            allowed = _cast_to(model)
-            if tensor.dtype not in allowed and _autocast_takes(tensor):
-                return False
-        if tensor.dtype not in allowed:
-            wanted, actual = dtype_text(allowed[0]), dtype_text(tensor.dtype)
-            message = f"the input {port.name} must be {wanted}, but is {actual}"
-            raise HNDLError("E_RUNTIME", message, help=f"convert it with {port.name}.to(torch.{wanted})")
-        return True
+    return HNDLError("E_RUNTIME", message, help=_reshape_remedy(port, actual))
 
 
-def _cast_to(model: Any) -> list[torch.dtype]:
-    """What stands for the plan's dtype in the model as it is now."""
-    floats = [item.dtype for item in nn.Module.parameters(model) if item.is_floating_point()]
-    if any(map(is_sharded, nn.Module.parameters(model))):  # FSDP may cast them, and move them, as it gathers them
-        floats += [torch.float32, torch.bfloat16, torch.float16]
-    return list(dict.fromkeys(floats or [model._marker.dtype]))
+def _reshape_remedy(port: Port, actual: tuple[int, ...]) -> str:
+    """Recognize the usual mistakes: no batch axis, no channel axis, and channels last."""
+    lacks_batch = _fits((1, *actual), port.shape)
+    lacks_channel = bool(actual) and _fits((actual[0], 1, *actual[1:]), port.shape)
+    # Both can fit. Then the first axis is taken for a batch if it is longer than 1 and not the only axis.
+    starts_with_batch = len(actual) > 1 and actual[0] > 1
+    if lacks_batch and not (lacks_channel and starts_with_batch):
+        return f"add a batch axis with {port.name}[None]"
+    if lacks_channel:
+        return f"add the axis of size 1 with {port.name}[:, None]"
+    if len(actual) == 4:
+        batch, height, width, channels = actual
+        if _fits((batch, channels, height, width), port.shape):
+            return f"put the channels first with {port.name}.permute(0, 3, 1, 2)"
+    if len(actual) == len(port.shape) > 2:
+        return "resize the input, or declare the axes that vary with names, such as H, W or T"
+    return "reshape the input, or build the model for this shape"
 
 
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy that counts the writes to it, which a tensor made in inference mode does not."""
-    if not torch.is_inference_mode_enabled():
-        return tensor.clone()
-    with torch.inference_mode(False), torch.no_grad():
-        return tensor.clone()
+def _fits(actual: Sequence[int], planned: PlannedShape) -> bool:
+    """Whether the rank and the fixed sizes agree. A free axis takes any size."""
+    if len(actual) != len(planned):
+        return False
+    return all(isinstance(size, str) or size == number for size, number in zip(planned, actual))
 
 
-def _autocast_takes(tensor: torch.Tensor) -> bool:
-    kind = tensor.device.type
-    enabled = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return enabled and tensor.dtype in (torch.float32, torch.get_autocast_dtype(kind))
+def _check_device(model: _Model, port: Port, tensor: Tensor) -> None:
+    # DataParallel places the inputs itself, and its replicas list no parameters.
+    if getattr(model, "_is_replica", False):
+        return
+    state = [*nn.Module.parameters(model), *nn.Module.buffers(model)] or [model._marker]
+    devices = list(dict.fromkeys(item.device for item in state))
+    # FSDP may move the parameters as it gathers them.
+    if tensor.device not in devices and not any(map(is_sharded, state)):
+        message = f"the input {port.name} is on {tensor.device}, but the model is on {listing(devices)}"
+        raise HNDLError("E_RUNTIME", message, help=f"move it with {port.name}.to(model.device)")
 
 
-class Recheck:
-    """One pass at a new size. A node's relation is run on the real sizes, and its result is held to the plan."""
+def _check_dtype(port: Port, tensor: Tensor, allowed: Sequence[torch.dtype]) -> None:
+    if tensor.dtype not in allowed:
+        wanted = dtype_text(allowed[0])
+        message = f"the input {port.name} must be {wanted}, but is {dtype_text(tensor.dtype)}"
+        raise HNDLError("E_RUNTIME", message, help=f"convert it with {port.name}.to(torch.{wanted})")
 
-    def __init__(self, guard: Guard, key: Any, sizes: dict[str, int], floats: list[torch.dtype]) -> None:
-        self.guard, self.plan, self.key, self.sizes, self.floats = guard, guard.plan, key, sizes, floats
-        self._lent: dict[str, tuple[torch.Tensor, int]] = {}
 
-    @property
-    def _at(self) -> str:
-        return ", ".join(f"{name}={self.sizes[name]}" for name in free_axes(self.plan))
-
-    def before(self, index: int, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        """The tensors to go on with. A custom operator gets copies, so that a write is seen and harms nothing."""
-        self._solve(index, inputs)
-        if self.guard.operators[index].builtin:
-            return inputs
-        copies = {id(tensor): _stand_in(tensor) for tensor in inputs}
-        lent = [copies[id(tensor)] for tensor in inputs]
-        self._lent = {port: (copy, copy._version) for port, copy in zip(self.plan.nodes[index].inputs, lent)}
-        return lent
-
-    def _solve(self, index: int, inputs: Sequence[torch.Tensor]) -> None:
-        node, operator = self.plan.nodes[index], self.guard.operators[index]
-        if operator.traced or not operator.relation or 0 in self.sizes.values():
-            return
-        call = replace(call_of(node, operator), inputs={port: Ref(None, port) for port in node.inputs})
-        shapes = {port: tuple(tensor.shape) for port, tensor in zip(node.inputs, inputs)}
-        outputs: dict[str, Any] = {
-            port: concrete(shape, self.sizes) or tuple(s if isinstance(s, int) else None for s in shape)
-            for port, shape in node.output_shapes.items()
-        }
-        graph = Graph(
-            Contract(shapes, node.input_dtypes, outputs, self.plan.dtype), [call], {p: Ref(node.id, p) for p in outputs}
-        )
-        for error in solve(graph, self.plan.registry, self.plan.limits).errors:
-            misjudged = "output_shape asks" in error.message
-            problem = (
-                f"its output would not be the planned {format_shape(next(iter(node.output_shapes.values())))}"
-                if misjudged
-                else error.message
-            )
-            remedy = "" if misjudged else error.help
-            raise node_error(
-                node,
-                "E_RUNTIME",
-                f"{node.op} does not fit at {self._at}: {problem}",
-                remedy or "use another input size",
-            )
-
-    def after(self, index: int, *outputs: Any) -> None:
-        node = self.plan.nodes[index]
-        for shape, tensor in zip(node.output_shapes.values(), outputs):
-            if isinstance(tensor, torch.Tensor):
-                bind(shape, tensor.shape, self.sizes)
-                if (expected := concrete(shape, self.sizes)) == tensor.shape or (
-                    not expected and tensor.dim() == len(shape)
-                ):
-                    continue
-            actual = format_shape(tensor.shape) if isinstance(tensor, torch.Tensor) else f"a {type(tensor).__name__}"
-            message = f"{node.op} returned {actual} at {self._at}, but the plan has {format_shape(shape)}"
-            remedy = (
-                "use another input size, or fix the size in input_shape"
-                if node.probed
-                else "make its forward and its declared shape agree"
-            )
-            raise node_error(node, "E_RUNTIME", message, remedy)
-        if self._lent:
-            self._check_conduct(node, outputs)
-        if 0 not in self.sizes.values():
-            check_conditions(self.plan, self.sizes)
-
-    def _check_conduct(self, node: Node, outputs: Sequence[torch.Tensor]) -> None:
-        lent, self._lent = self._lent, {}
-        for port, (tensor, version) in lent.items():
-            if tensor._version != version:
-                message = f"{node.op} changes its input {port} in place, which would corrupt any other reader of it"
-                remedy = (
-                    "make a new tensor: write x = x + y for x += y, and drop inplace=True and methods that end in _"
-                )
-                raise node_error(node, "E_RUNTIME", message, remedy)
-        for planned, tensor in zip(node.output_dtypes.values(), outputs):
-            allowed = self.floats if planned == self.plan.dtype else [getattr(torch, planned or "")]
-            followed = [given.dtype for port, (given, _) in lent.items() if node.input_dtypes[port] == planned]
-            excused = allowed[0].is_floating_point and _autocast_takes(tensor)
-            if tensor.dtype not in (*allowed, *followed) and not excused:
-                actual = dtype_text(tensor.dtype)
-                message = f"{node.op} returned {actual}, but the plan has {dtype_text(allowed[0])}"
-                remedy = f"cast the result in forward, or declare the dtype in its shape, as in out[B, ...]:{actual}"
-                raise node_error(node, "E_RUNTIME", message, remedy)
-
-    def passed(self) -> None:
-        self.guard.remember(self.key)
+def _float_dtypes(model: _Model) -> list[torch.dtype]:
+    """The dtypes that are right wherever the plan has its own dtype. The model may have been cast since."""
+    parameters = list(nn.Module.parameters(model))
+    dtypes = [parameter.dtype for parameter in parameters if parameter.is_floating_point()]
+    if any(map(is_sharded, parameters)):  # FSDP may cast the parameters as it gathers them
+        dtypes += [torch.float32, torch.bfloat16, torch.float16]
+    return list(dict.fromkeys(dtypes)) or [model._marker.dtype]

@@ -1,12 +1,12 @@
-"""Activation checkpointing: run stretches of nodes again in the backward pass, instead of keeping their insides."""
+"""Activation checkpointing: run a segment of nodes again in the backward pass, instead of keeping its activations."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -19,8 +19,126 @@ from ...values import brief
 from ..state.slots import is_sharded
 
 Recompute = bool | str | Sequence[str]
-_UPDATES_TWICE = torch.__version__ < "2.10"
+"""What `recompute=` takes: `True` for every loop pass and block call, or names of nodes and blocks."""
+
+_COMPILER_UPDATES_BUFFERS_TWICE = torch.__version__ < "2.10"
 """PyTorch 2.5 compiles a checkpoint so that it updates its buffers twice; 2.10 is known not to."""
+
+
+class _Candidate(NamedTuple):
+    """A run of nodes that could be recomputed, and the names by which `recompute=` can ask for it."""
+
+    segment: range
+    names: tuple[str, ...]
+
+
+def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]:
+    """The segments that `recompute=wanted` asks for, each as the indices of its nodes. They do not overlap."""
+    if wanted is None or wanted is False:
+        return ()
+    if wanted is True:
+        return _outermost(_default_segments(plan))
+    return _outermost(_named_segments(plan, _patterns(wanted)))
+
+
+def _default_segments(plan: ResolvedPlan) -> list[range]:
+    # To recompute the whole network at once would save no memory.
+    segments = [group.segment for group in _loop_passes_and_block_calls(plan) if len(group.segment) < len(plan.nodes)]
+    if segments:
+        return segments
+    message = "recompute=True takes each pass of a loop and each call of a block, but the network has none"
+    remedy = f'name nodes instead: recompute=["{plan.nodes[0].id}"]' if plan.nodes else "remove it"
+    raise HNDLError("E_ARGUMENT", message, help=remedy)
+
+
+def _patterns(wanted: object) -> list[str]:
+    if isinstance(wanted, str):
+        return [wanted]
+    if isinstance(wanted, list | tuple | set) and all(isinstance(item, str) for item in wanted):
+        return list(wanted)
+    message = f"recompute must be True, or names of nodes and blocks, not {brief(wanted)}"
+    raise HNDLError("E_ARGUMENT", message, help='write recompute=["encoder", "block*"]')
+
+
+def _named_segments(plan: ResolvedPlan, patterns: Sequence[str]) -> list[range]:
+    candidates = _loop_passes_and_block_calls(plan)
+    for index, node in enumerate(plan.nodes):
+        candidates.append(_Candidate(range(index, index + 1), (node.id,)))
+
+    segments = []
+    for pattern in patterns:
+        matches = [segment for segment, names in candidates if any(fnmatchcase(name, pattern) for name in names)]
+        if not matches:
+            choices = dict.fromkeys(name for candidate in candidates for name in candidate.names)
+            message = f"recompute names {brief(pattern)}, but the network has no such node or block"
+            raise HNDLError("E_NAME", message, help=did_you_mean(pattern, choices, "names"))
+        segments += matches
+    return segments
+
+
+def _loop_passes_and_block_calls(plan: ResolvedPlan) -> list[_Candidate]:
+    """At every depth of nesting. A call goes by its own name and by its block's, and a loop's pass has no name."""
+    candidates = []
+    deepest = max((len(node.groups) for node in plan.nodes), default=0)
+    for depth in range(1, deepest + 1):
+        start = 0
+        for groups, run in itertools.groupby(node.groups[:depth] for node in plan.nodes):
+            stop = start + len(list(run))
+            if len(groups) == depth:
+                innermost = groups[-1]
+                names = (innermost.name, innermost.label) if innermost.kind == "block" else ()
+                candidates.append(_Candidate(range(start, stop), names))
+            start = stop
+    return candidates
+
+
+def _outermost(segments: Iterable[range]) -> tuple[range, ...]:
+    """Drop each segment that lies inside another."""
+    kept: list[range] = []
+    for segment in sorted(segments, key=lambda segment: (segment.start, -segment.stop)):
+        if not kept or segment.start >= kept[-1].stop:
+            kept.append(segment)
+    return tuple(kept)
+
+
+def recompute(
+    function: Callable[..., list[torch.Tensor]], modules: Sequence[nn.Module], *inputs: torch.Tensor
+) -> list[torch.Tensor]:
+    """Run a segment under `torch.utils.checkpoint`. The generated `forward` calls this.
+
+    Args:
+        function: Runs the segment's nodes.
+        modules: The modules of those nodes.
+        inputs: The arguments of `function`.
+    """
+    if not _can_checkpoint(modules, inputs):
+        return function(*inputs)
+    # A list, because `torch.compile` cannot trace an assignment to a nonlocal variable inside a checkpoint.
+    snapshots: list[_Snapshot] = []
+
+    def run(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        # A compiler sees the buffers' updates, and makes them once. After a graph break this runs eagerly again.
+        if torch.compiler.is_compiling():
+            return function(*inputs)
+        is_forward_pass = not snapshots
+        if is_forward_pass:
+            snapshots.append(_Snapshot(modules))
+            return function(*inputs)
+        with snapshots[0].restored():
+            return function(*inputs)
+
+    return checkpoint(run, *inputs, use_reentrant=False)
+
+
+def _can_checkpoint(modules: Sequence[nn.Module], inputs: Sequence[torch.Tensor]) -> bool:
+    if not torch.is_grad_enabled() or _is_exporting():
+        return False
+    if torch.compiler.is_compiling():
+        return not (_COMPILER_UPDATES_BUFFERS_TWICE and _may_update_buffers(modules))
+    # `torch.func` and `torch.fx` cannot follow a checkpoint.
+    if torch._C._are_functorch_transforms_active():
+        return False
+    return not any(isinstance(tensor, torch.fx.Proxy) for tensor in inputs)
 
 
 def _is_exporting() -> bool:
@@ -28,108 +146,56 @@ def _is_exporting() -> bool:
     return getattr(torch.compiler, "_is_exporting_flag", False)
 
 
-def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]:
-    """The positions of the nodes in each stretch. Where one lies inside another, the outer one counts."""
-    if wanted is None or wanted is False:
-        return ()
-    groups = _groups(plan)
-    if wanted is True:
-        found = [span for span, _ in groups if len(span) < len(plan.nodes)]
-        if not found:
-            message = "recompute=True takes each pass of a loop and each call of a block, but the network has none"
-            raise HNDLError("E_ARGUMENT", message, help=f'name nodes instead: recompute=["{plan.nodes[0].id}"]'
-                            if plan.nodes else "remove it")  # fmt: skip
-    else:
-        patterns = [wanted] if isinstance(wanted, str) else wanted
-        if not isinstance(patterns, list | tuple | set) or not all(isinstance(item, str) for item in patterns):
-            message = f"recompute must be True, or names of nodes and blocks, not {brief(wanted)}"
-            raise HNDLError("E_ARGUMENT", message, help='write recompute=["encoder", "block*"]')
-        named = [*groups, *((range(index, index + 1), (node.id,)) for index, node in enumerate(plan.nodes))]
-        found = []
-        for pattern in patterns:
-            if not (matches := [span for span, names in named if any(fnmatchcase(name, pattern) for name in names)]):
-                choices = dict.fromkeys(name for _, names in named for name in names)
-                message = f"recompute names {brief(pattern)}, but the network has no such node or block"
-                raise HNDLError("E_NAME", message, help=did_you_mean(pattern, choices, "names"))
-            found += matches
-    outermost: list[range] = []
-    for span in sorted(found, key=lambda span: (span.start, -span.stop)):
-        if not outermost or span.start >= outermost[-1].stop:
-            outermost.append(span)
-    return tuple(outermost)
+def _may_update_buffers(modules: Sequence[nn.Module]) -> bool:
+    return any(module.training and list(module.buffers()) for module in modules)
 
 
-def _groups(plan: ResolvedPlan) -> list[tuple[range, tuple[str, ...]]]:
-    """Each pass of a loop and each call of a block. A call goes by its own name and by its block's."""
-    found: list[tuple[range, tuple[str, ...]]] = []
-    for depth in range(1, max((len(node.groups) for node in plan.nodes), default=0) + 1):
-        start = 0
-        for groups, run in itertools.groupby(node.groups[:depth] for node in plan.nodes):
-            span = range(start, start := start + len(list(run)))
-            if len(groups) == depth:
-                found.append((span, (groups[-1].name, groups[-1].label) if groups[-1].kind == "block" else ()))
-    return found
+class _Item(NamedTuple):
+    """One item of a module's `_parameters`, `_buffers` or `__dict__`."""
+
+    holder: dict[str, Any]
+    name: str
+    value: Any
+
+    def cloned(self) -> _Item:
+        return _Item(self.holder, self.name, self.value.clone())
 
 
-def recompute(function: Callable[..., Any], modules: Sequence[nn.Module], *inputs: Any) -> Any:
-    """What the generated `forward` calls for each stretch."""
-    if (
-        not torch.is_grad_enabled()
-        or _is_exporting()
-        or (not torch.compiler.is_compiling() and _is_transformed(inputs))
-    ):
-        return function(*inputs)
-    if _UPDATES_TWICE and torch.compiler.is_compiling() and any(m.training and [*m.buffers()] for m in modules):
-        return function(*inputs)
-    before: list[_Moment] = []
+class _Snapshot:
+    """The parameters, buffers and modes of some modules just before a forward pass, so that it can be repeated exactly.
 
-    def run(*inputs: Any) -> Any:
-        # A compiler sees the buffers' updates, and makes them once. After a graph break this runs eagerly again.
-        if torch.compiler.is_compiling():
-            return function(*inputs)
-        if not before:
-            before.append(_Moment(modules))
-            return function(*inputs)
-        with before[0]:
-            return function(*inputs)
-
-    return checkpoint(run, *inputs, use_reentrant=False)
-
-
-def _is_transformed(inputs: Sequence[Any]) -> bool:
-    """`torch.func` and `torch.fx` cannot follow a checkpoint."""
-    return torch._C._are_functorch_transforms_active() or any(isinstance(item, torch.fx.Proxy) for item in inputs)
-
-
-class _Moment:
-    """Puts modules back as they were before a pass, for as long as it is repeated.
-
-    Otherwise batch norm would count the batch twice, spectral norm would take another step and so give the gradient of
-    another weight, and `functional_call`'s parameters would be gone.
+    Without it, batch norm would count the batch twice, spectral norm would take another step and so give the gradient
+    of another weight, and the parameters that `functional_call` swapped in would be gone.
     """
 
     def __init__(self, modules: Sequence[nn.Module]) -> None:
-        parts = [part for module in modules for part in module.modules()]
-        self.modes = [(part, part.training) for part in parts]
-        self.parameters = list(_held(part._parameters for part in parts))
-        changing = _held(part._buffers for part in parts if part.training)
-        self.changing = [(holder, name, tensor.clone()) for holder, name, tensor in changing]
-        self.constant = list(_held(part._buffers for part in parts if not part.training))
-        self.undo = contextlib.ExitStack()
+        self._references: list[_Item] = []
+        self._copies: list[_Item] = []
+        for module in modules:
+            for part in module.modules():
+                self._references.append(_Item(vars(part), "training", part.training))
+                self._references += _tensors_in(part._parameters)
+                buffers = _tensors_in(part._buffers)
+                if part.training:  # the pass may update these in place
+                    self._copies += [buffer.cloned() for buffer in buffers]
+                else:
+                    self._references += buffers
 
-    def __enter__(self) -> None:
-        copies = [(holder, name, tensor.clone()) for holder, name, tensor in self.changing]  # it may be entered twice
-        modes = [(vars(part), "training", mode) for part, mode in self.modes]
-        for holder, name, value in (*self.parameters, *self.constant, *copies, *modes):
-            if holder[name] is not value:
-                self.undo.callback(holder.__setitem__, name, holder[name])
-                holder[name] = value
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Inside, the modules are as they were at the snapshot. Afterwards they are as they are now."""
+        # Cloned again, because with `retain_graph=True` the pass is repeated more than once.
+        copies = [buffer.cloned() for buffer in self._copies]
+        with contextlib.ExitStack() as undo:
+            for holder, name, value in (*self._references, *copies):
+                if holder[name] is not value:
+                    undo.callback(holder.__setitem__, name, holder[name])
+                    holder[name] = value
+            yield
 
-    def __exit__(self, *error: Any) -> None:
-        self.undo.close()
 
-
-def _held(holders: Iterator[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], str, torch.Tensor]]:
-    """FSDP swaps its own parameters in and out."""
-    for holder in holders:
-        yield from ((holder, name, t) for name, t in holder.items() if t is not None and not is_sharded(t))
+def _tensors_in(holder: dict[str, Any]) -> list[_Item]:
+    """Sharded tensors are left out, because FSDP swaps those in and out itself."""
+    return [
+        _Item(holder, name, tensor) for name, tensor in holder.items() if tensor is not None and not is_sharded(tensor)
+    ]

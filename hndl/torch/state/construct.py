@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -12,18 +10,18 @@ from ...graph import whereabouts
 from ...operator.declaration import Operator
 from ...registry import Registry
 from ...solver import Node
-
-META = torch.device("meta")
+from ...tracing.meta import META
 
 
 def dtype_text(dtype: torch.dtype) -> str:
+    """A dtype's name in a plan, such as `float32`."""
     return str(dtype).removeprefix("torch.")
 
 
 def node_error(node: Node, code: str, message: str, remedy: str) -> HNDLError:
-    return HNDLError.of(
-        [Diagnostic(code, message, node.span, notes=whereabouts(node.groups), help=remedy, node=node.id)]
-    )
+    """An error that points at the node's call in the config."""
+    diagnostic = Diagnostic(code, message, node.span, notes=whereabouts(node.groups), help=remedy, node=node.id)
+    return HNDLError.of([diagnostic])
 
 
 def add_note(error: BaseException, node: Node, doing: str) -> None:
@@ -31,10 +29,10 @@ def add_note(error: BaseException, node: Node, doing: str) -> None:
     note = f"while {doing} {node.id} ({node.op})"
     if node.span and node.span.text:
         note += f", line {node.span.line}: {node.span.text.strip()[:200]}"
-    error.__notes__ = [*getattr(error, "__notes__", ()), note]
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]  # Python 3.10 has no add_note
 
 
-def injected(node: Node, operator: Operator, dtype: str, registry: Registry) -> dict[str, Any]:
+def injected(node: Node, operator: Operator, dtype: str, registry: Registry) -> dict[str, object]:
     """What the operator's constructor asks for besides its arguments."""
     offered = {
         "input_shapes": node.input_shapes,
@@ -53,11 +51,11 @@ def construct(node: Node, operator: Operator, device: torch.device, dtype: str, 
         with device, torch.inference_mode(False):
             return operator.module(**node.args, **injected(node, operator, dtype, registry))
     except HNDLError as error:
-        if error.line is None:
-            first = error.diagnostics[0]
-            placed = Diagnostic(first.code, first.message, node.span, notes=first.notes, help=first.help, node=node.id)
-            raise HNDLError.of([placed]) from error.__cause__
-        raise
+        if error.line is not None:
+            raise
+        first = error.diagnostics[0]
+        placed = Diagnostic(first.code, first.message, node.span, notes=first.notes, help=first.help, node=node.id)
+        raise HNDLError.of([placed]) from error.__cause__
     except Exception as error:
         if device == META and "overflow" in str(error).lower():
             message = f"the parameters of {node.op} are too large to count, far past the limit max_state_bytes"
@@ -70,16 +68,19 @@ def cast(module: nn.Module, operator: Operator, dtype: str) -> None:
     """Cast floating-point state, unless the constructor asked for `compute_dtype` and so has chosen its own."""
     if "compute_dtype" in operator.injected:
         return
-    target, done = getattr(torch, dtype), dict[int, Any]()
+    target = getattr(torch, dtype)
+    converted: dict[torch.Tensor, torch.Tensor] = {}  # so that a shared tensor stays shared
     # Module.to would do, but it cannot convert the fake tensors that stand in for CUDA in the tests.
     for part in module.modules():
         for name, tensor in (*part._parameters.items(), *part._buffers.items()):
-            if tensor is not None and tensor.is_floating_point() and tensor.dtype != target:
-                if id(tensor) not in done:
-                    with torch.inference_mode(False):
-                        new = tensor.detach().to(target)
-                        done[id(tensor)] = (
-                            tensor,
-                            nn.Parameter(new, tensor.requires_grad) if name in part._parameters else new,
-                        )
-                setattr(part, name, done[id(tensor)][1])
+            if tensor is None or not tensor.is_floating_point() or tensor.dtype == target:
+                continue
+            if tensor not in converted:
+                converted[tensor] = _converted(tensor, target, is_parameter=name in part._parameters)
+            setattr(part, name, converted[tensor])
+
+
+def _converted(tensor: torch.Tensor, dtype: torch.dtype, *, is_parameter: bool) -> torch.Tensor:
+    with torch.inference_mode(False):
+        values = tensor.detach().to(dtype)
+        return nn.Parameter(values, tensor.requires_grad) if is_parameter else values

@@ -6,9 +6,9 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -18,9 +18,9 @@ from ...operator.declaration import Operator
 from ...plan.to_graph import operator_of
 from ...registry import Registry
 from ...solver import Node
-from ...tracing.meta import meta_copy
+from ...tracing.meta import META, meta_copy
 from ...values import FrozenDict
-from .construct import META, cast, construct
+from .construct import cast, construct
 from .slots import slots_of
 
 _PARAMETRIZED = re.compile(r"parametrizations\.([^.]+)\.original$")
@@ -34,6 +34,7 @@ class Entry(NamedTuple):
     dtype: torch.dtype
     requires_grad: bool
     reached: bool
+    """Whether the node's output depends on it."""
     outside: int = 0
     """The `id` of a parameter that the constructor takes from the user rather than makes, so that nodes share it."""
 
@@ -62,13 +63,16 @@ def inventory_of(module: nn.Module, outside: Mapping[str, nn.Parameter] = Frozen
     fits counts), and define `unused_parameters()` to name parameters that its output never depends on.
     """
     roots = getattr(module, "parameter_root", ())
-    start = re.compile("|".join(rf"^{re.escape(root)}\." for root in ([roots] if isinstance(roots, str) else roots)))
-    unused = set(getattr(module, "unused_parameters", tuple)())
-    shared: dict[int, tuple[nn.Parameter, list[str]]] = {}
+    if isinstance(roots, str):
+        roots = [roots]
+    list_unused = getattr(module, "unused_parameters", None)
+    unused = set(list_unused()) if list_unused else set()
+    names_of: dict[nn.Parameter, list[str]] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
-        shared.setdefault(id(parameter), (parameter, []))[1].append(name)
+        names_of.setdefault(parameter, []).append(name)
+
     paths = {}
-    for parameter, names in shared.values():
+    for parameter, names in names_of.items():
         entry = Entry(
             names=tuple(names),
             shape=tuple(parameter.shape),
@@ -77,9 +81,19 @@ def inventory_of(module: nn.Module, outside: Mapping[str, nn.Parameter] = Frozen
             reached=unused.isdisjoint(names),
             outside=id(outside[names[0]]) if names[0] in outside else 0,
         )
-        paths.update({_PARAMETRIZED.sub(r"\1", start.sub("", name)): entry for name in names})
+        for name in names:
+            paths[_path_in_configs(name, roots)] = entry
     buffer_bytes = sum(buffer.numel() * buffer.element_size() for buffer in module.buffers())
     return Inventory(paths, buffer_bytes, tuple(outside.values()))
+
+
+def _path_in_configs(name: str, roots: Sequence[str]) -> str:
+    """A parameter's name without the wrapper's root, and with `weight` for `parametrizations.weight.original`."""
+    for root in roots:
+        if name.startswith(f"{root}."):
+            name = name.removeprefix(f"{root}.")
+            break
+    return _PARAMETRIZED.sub(r"\1", name)
 
 
 @dataclass(slots=True)
@@ -88,17 +102,16 @@ class Recipe:
 
     operator: Operator
     dtype: str
-    key: tuple[Any, ...]
+    key: Hashable
     node: Node
     registry: Registry
 
     @classmethod
     def of(cls, node: Node, dtype: str, registry: Registry) -> Recipe:
         operator = operator_of(node, registry)
-        host = FrozenDict(registry.providers) if "registry" in operator.injected else None
-        return cls(
-            operator, dtype, (operator, dtype, node.args, node.input_shapes, node.output_shapes, host), node, registry
-        )
+        providers = FrozenDict(registry.providers) if "registry" in operator.injected else None
+        key = (operator, dtype, node.args, node.input_shapes, node.output_shapes, providers)
+        return cls(operator, dtype, key, node, registry)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -107,24 +120,24 @@ class Recipe:
         return isinstance(other, Recipe) and self.key == other.key
 
     @property
-    def plain(self) -> bool:
-        """Whether the module is all HNDL's own code, with no library's or host's in it."""
-        return self.operator.builtin and not self.operator.traced
+    def is_pure(self) -> bool:
+        return self.operator.capabilities.pure
 
-    def apart(self) -> contextlib.AbstractContextManager[Any]:
-        """Keeps the random state while the module is made or run on the meta device, where a plain one draws none."""
-        return contextlib.nullcontext() if self.plain else own_randomness()
+    def keeping_random_state(self) -> contextlib.AbstractContextManager[object]:
+        """For making or running the module on the meta device, where a pure operator draws no random numbers."""
+        return contextlib.nullcontext() if self.is_pure else own_randomness()
 
     def on_meta(self) -> nn.Module:
+        """A new module on the meta device, in the plan's dtype."""
         return self.ready(self.construct())
 
     def construct(self) -> nn.Module:
-        with self.apart():
+        with self.keeping_random_state():
             return construct(self.node, self.operator, META, self.dtype, self.registry)
 
     def ready(self, module: nn.Module) -> nn.Module:
         """What `construct` gave, safe to measure. It may hold a module of the user's, which must stay as it is."""
-        if not self.operator.builtin and not all(slot.tensor.is_meta for slot in slots_of(module).values()):
+        if not self.is_pure and not all(slot.tensor.is_meta for slot in slots_of(module).values()):
             module = meta_copy(module)
         cast(module, self.operator, self.dtype)
         return module
@@ -135,12 +148,13 @@ _recent = functools.lru_cache(maxsize=64)(Recipe.on_meta)
 
 def specimen(recipe: Recipe) -> nn.Module:
     """A module to look at but not to keep. A new layer's state is listed and its MACs counted on the same one."""
-    return _recent(recipe) if recipe.plain else recipe.on_meta()
+    return _recent(recipe) if recipe.is_pure else recipe.on_meta()
 
 
 @functools.lru_cache(maxsize=16_384)
 def planned_inventory(recipe: Recipe) -> Inventory:
-    if recipe.operator.builtin:
+    """The state that a node's module will have."""
+    if recipe.is_pure:
         return inventory_of(specimen(recipe))
     module = recipe.construct()
     outside = {name: parameter for name, parameter in module.named_parameters() if not parameter.is_meta}

@@ -5,11 +5,9 @@ from __future__ import annotations
 import hashlib
 import sys
 import types
-import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from ...errors import HNDLWarning
+from ...errors import warn_caller
 from ...plan import ResolvedPlan
 from ...registry import Registry, in_use
 
@@ -45,14 +43,14 @@ def warn_if_redefined(plan: ResolvedPlan) -> None:
             f"{label} was redefined after this model was built, and the file holds no code; to get this "
             "model back, load it with registry=model.plan.registry, which keeps the earlier definition"
         )
-        warnings.warn(message, HNDLWarning, stacklevel=3)
+        warn_caller(message)
 
 
 def warn_if_saved_with_other_code(plan: ResolvedPlan, saved: Mapping[str, str]) -> None:
     """For `load`."""
     remedy = "pass a registry with the earlier definition, or save the model again to accept this one"
     for sentence in redefinitions(plan, saved):
-        warnings.warn(f"{sentence}, so it may give other results; {remedy}", HNDLWarning, stacklevel=3)
+        warn_caller(f"{sentence}, so it may give other results; {remedy}")
 
 
 def _changed(earlier: Mapping[str, str], plan: ResolvedPlan, registry: Registry) -> list[str]:
@@ -65,21 +63,20 @@ def _changed(earlier: Mapping[str, str], plan: ResolvedPlan, registry: Registry)
     return changed
 
 
-def _users_code(plan: ResolvedPlan, registry: Registry) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _users_code(plan: ResolvedPlan, registry: Registry) -> dict[str, object]:
+    found: dict[str, object] = {}
     for node in plan.nodes:
         operator = registry.get(node.op)
-        if operator and not operator.builtin:
+        if operator is None:
+            continue
+        if not registry.is_builtin(operator):
             found[f"the operator {node.op}"] = operator.module
-        # A provider's module is not compared: it is usually a library's, and its tensors must fit the file's anyway.
-        elif provider := registry.providers.get(node.args.get("provider", "")):
-            name = node.args.get("readout", "")
-            if name in provider.readouts:
-                found[f"the readout {name}"] = provider.readouts[name]
+        if checkpoint := operator.capabilities.checkpoint:
+            found.update(checkpoint.user_code(node.args, registry))
     return found
 
 
-def _meaning(value: Any, depth: int = 0) -> Iterator[Any]:
+def _meaning(value: object, depth: int = 0) -> Iterator[object]:
     """What a class or a function does, without its comments, docstrings and line numbers, or what it calls."""
     if isinstance(value, _PLAIN):
         yield value
@@ -92,7 +89,7 @@ def _meaning(value: Any, depth: int = 0) -> Iterator[Any]:
             yield list(_meaning(part, depth + 1))
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: object) -> list[object]:
     if isinstance(value, tuple):
         return list(value)
     if isinstance(value, types.CodeType):
@@ -111,14 +108,14 @@ def _parts(value: Any) -> list[Any]:
     return []
 
 
-def _members(cls: type) -> Any:
+def _members(cls: type) -> object:
     if cls.__module__.partition(".")[0] in _LIBRARIES:
         return cls.__name__
     members = vars(cls).items()
     return tuple((name, member) for name, member in members if name == "__init__" or not name.startswith("__"))
 
 
-def _contents(cell: types.CellType) -> Any:
+def _contents(cell: types.CellType) -> object:
     """Only plain values: a captured list or class may change without any edit to the code."""
     try:
         return cell.cell_contents if isinstance(cell.cell_contents, _PLAIN) else None

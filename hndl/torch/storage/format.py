@@ -9,7 +9,7 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,9 @@ from ..state.slots import BUFFER, DERIVED, PARAMETER
 
 FORMAT_VERSION = 1
 EXTRA = "extra"
+"""The kind of a tensor that a module's `get_extra_state` gave."""
+EXTRA_STATE = "_extra_state"
+"""What ends the name of such state, as in a state dict."""
 _CHECKED = ("hndl.format_version", "hndl.plan", "hndl.source", "hndl.state")
 _AGAIN = "restore the file from a copy, or save the model again"
 _LONGEST_HEADER = 100_000_000
@@ -66,7 +69,7 @@ def crc_of(tensor: torch.Tensor) -> int:
     return zlib.crc32(flat.view(torch.uint8).numpy().data) if flat.numel() else 0
 
 
-def write(path: Path, plan: str, source: str, state: State, tensors: Mapping[str, torch.Tensor]) -> None:
+def write_archive(path: Path, plan: str, source: str, state: State, tensors: Mapping[str, torch.Tensor]) -> None:
     metadata = {
         "hndl.format_version": str(FORMAT_VERSION),
         "hndl.plan": plan,
@@ -87,7 +90,8 @@ class Archive:
     """An open file whose metadata is intact."""
 
     def __init__(self, path: Path, file: Any) -> None:
-        self.path, self._file = path, file
+        self.path = path
+        self._file = file
         metadata = file.metadata() or {}
         version = metadata.get("hndl.format_version")
         if version is None:
@@ -105,8 +109,8 @@ class Archive:
         self.state = self._read_state(metadata["hndl.state"])
         listed = {record.names[0] for record in self.state.tensors if record.fetch is None}
         if odd := sorted(listed ^ set(file.keys())):
-            message = f"{path} {'lacks the' if odd[0] in listed else 'has an unlisted'} tensor {shorten(odd[0], 200)}"
-            raise HNDLError("E_INTEGRITY", message, help=_AGAIN)
+            fault = "lacks the tensor" if odd[0] in listed else "has an unlisted tensor"
+            raise HNDLError("E_INTEGRITY", f"{path} {fault} {shorten(odd[0], 200)}", help=_AGAIN)
 
     def tensor(self, record: Record) -> torch.Tensor:
         """It may be mapped from the file, so copy what is to be kept."""
@@ -133,8 +137,7 @@ class Archive:
                 and _all(state.versions.values(), str)
                 and isinstance(state.extra, dict)
                 and isinstance(state.checkpoints, list)
-                and all(_all((c["source"], c["revision"]), str) for c in state.checkpoints)
-                and all(isinstance(c["config"], dict | None) for c in state.checkpoints)
+                and all(map(_is_sound_checkpoint, state.checkpoints))
             )
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             sound = False
@@ -149,8 +152,13 @@ def _dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _all(values: Any, kind: type) -> bool:
+def _all(values: Iterable[object], kind: type) -> bool:
     return all(type(value) is kind for value in values)
+
+
+def _is_sound_checkpoint(record: dict[str, object]) -> bool:
+    texts = (record["source"], record["revision"], record.get("operator", ""))
+    return _all(texts, str) and isinstance(record["config"], dict | None)
 
 
 def _is_sound(record: Record) -> bool:
@@ -171,7 +179,12 @@ def _is_sound(record: Record) -> bool:
 def opened(path: Path) -> Iterator[Archive]:
     """All is read through one handle, so a save that replaces the file meanwhile cannot mix two models."""
     if not os.path.isfile(path):
-        what = "is a folder" if os.path.isdir(path) else "is not a file" if os.path.exists(path) else "does not exist"
+        if os.path.isdir(path):
+            what = "is a folder"
+        elif os.path.exists(path):
+            what = "is not a file"
+        else:
+            what = "does not exist"
         raise HNDLError("E_ARGUMENT", f"{path} {what}", help="name a file that hndl.torch.save wrote")
     try:
         file = safetensors.safe_open(path, "pt", device="cpu")
@@ -185,25 +198,37 @@ def _unopenable(path: Path) -> HNDLError:
     """Say what the file is instead."""
     try:
         with path.open("rb") as file:
-            size, start = os.fstat(file.fileno()).st_size, file.read(256)
+            size = os.fstat(file.fileno()).st_size
+            start = file.read(256)
     except OSError as error:
         message = f"{path} cannot be read: {error.strerror or error}"
         return HNDLError("E_ARGUMENT", message, help="check the path and its permissions")
+    # A safetensors file starts with the length of its JSON header, in 8 bytes.
     length = int.from_bytes(start[:8], "little")
-    if not size or (start[8:9] in (b"{", b"") and length <= _LONGEST_HEADER):
-        what = "is empty" if not size else "is cut short" if size < 8 + length else "is cut short or damaged"
+    if start[8:9] in (b"{", b"") and length <= _LONGEST_HEADER:
+        if size == 0:
+            what = "is empty"
+        elif size < 8 + length:
+            what = "is cut short"
+        else:
+            what = "is cut short or damaged"
         return HNDLError("E_INTEGRITY", f"{path} {what}", help=f"{_AGAIN}; copy it as binary data, never as text")
     if start.startswith(b"version https://git-lfs"):
-        what, remedy = "is a Git LFS pointer", "run git lfs pull in its repository"
+        what = "is a Git LFS pointer"
+        remedy = "run git lfs pull in its repository"
     elif start.startswith((b"PK\x03\x04", b"\x80")):
         what = "is a zip archive or a pickle, as torch.save writes"
         remedy = "unpack it; or, if you trust it, open it with torch.load, which can run code"
     elif start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
-        what, remedy = "is compressed", "unpack it first"
+        what = "is compressed"
+        remedy = "unpack it first"
     elif b'"hndl.plan"' in start and start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{"):
-        what, remedy = "is a plan without weights", "use build(ResolvedPlan.from_json(text))"
+        what = "is a plan without weights"
+        remedy = "use build(ResolvedPlan.from_json(text))"
     elif path.suffix == ".hndl":
-        what, remedy = "is a config without weights", "use network_file"
+        what = "is a config without weights"
+        remedy = "use network_file"
     else:
-        what, remedy = "is not a safetensors file", "name a file that hndl.torch.save wrote, copied as binary data"
+        what = "is not a safetensors file"
+        remedy = "name a file that hndl.torch.save wrote, copied as binary data"
     return HNDLError("E_SCHEMA", f"{path} {what}", help=remedy)

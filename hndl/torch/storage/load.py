@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import nn
@@ -16,22 +15,24 @@ from ...plan import ResolvedPlan
 from ...plan.to_graph import operator_of
 from ...registry import Registry, registry_or_default
 from ...text import listing
+from ...tracing.meta import META
 from ..building import check_on_meta
 from ..memory import allocating
 from ..model import Model
 from ..runtime.recompute import Recompute, stretches
-from ..state.construct import META, cast, construct
-from ..state.devices import choose_device
+from ..state.changes import TensorSpec, stored_specs, tensor_changes
+from ..state.construct import cast, construct
+from ..state.devices import DeviceLike, choose_device
 from ..state.inventory import Recipe
-from ..state.slots import DERIVED, PARAMETER, Slot, outline, slots_of, tensor_changes, walk
+from ..state.slots import DERIVED, PARAMETER, Slot, slots_of, walk
+from .checkpoints import with_checkpoints
 from .definitions import is_fingerprint, redefinitions, warn_if_saved_with_other_code
-from .format import EXTRA, Archive, Record, crc_of, opened
-from .save import EXTRA_STATE, with_checkpoints
+from .format import EXTRA, EXTRA_STATE, Archive, Record, crc_of, opened
 
 
 def load(
     path: str | os.PathLike[str],
-    device: Any = None,
+    device: DeviceLike = None,
     registry: Registry | None = None,
     *,
     limits: Mapping[str, int] | None = None,
@@ -53,38 +54,57 @@ def load(
         limits: As for `resolve`; a model that needed higher ones needs them here too.
         recompute: As for `build`. It is not stored, since it changes no result.
     """
-    file, target, registry = path_of(path, "load"), choose_device(device), registry_or_default(registry)
+    file = path_of(path, "load")
+    target = choose_device(device)
+    registry = registry_or_default(registry)
     # Constructors draw weights that are replaced at once, which must not move the caller's random state.
     with opened(file) as archive, seeded(0), torch.inference_mode(False), torch.no_grad():
-        plan = ResolvedPlan.from_json(
-            archive.plan, with_checkpoints(registry, archive.state.checkpoints), limits=limits
-        )
+        registry = with_checkpoints(registry, archive.state.checkpoints)
+        plan = ResolvedPlan.from_json(archive.plan, registry, limits=limits)
         check_on_meta(plan, target)
         repeated = stretches(plan, recompute)
         _check_fit(archive, plan)
-        stored = {r.names[0]: archive.tensor(r) for r in archive.state.tensors if r.fetch is None and target != META}
+        stored = {} if target == META else _stored_tensors(archive)
         model = Model(plan, _construct(archive, plan, stored, target), target, repeated)
         model._marker = model._marker.to(getattr(torch, archive.state.dtype))
         with allocating(plan, target):
             _fill(archive, model, stored, target)
         _restore_extra_state(archive, model, stored)
     warn_if_saved_with_other_code(plan, archive.state.versions)
-    modes: dict[str, bool] = {}
-    for name, module in walk(model):
-        inherited = modes.get(name.rpartition(".")[0], True)
-        module.training = modes[name] = archive.state.training.get(name, inherited)
+    _restore_modes(model, archive.state.training)
     return model
+
+
+def _stored_tensors(archive: Archive) -> dict[str, torch.Tensor]:
+    return {record.names[0]: archive.tensor(record) for record in archive.state.tensors if record.fetch is None}
+
+
+def _state_dict_records(archive: Archive) -> list[Record]:
+    """The records of the parameters and buffers that a state dict holds."""
+    return [record for record in archive.state.tensors if record.kind not in (DERIVED, EXTRA)]
+
+
+def _restore_modes(model: Model, saved: Mapping[str, bool]) -> None:
+    """A module that has no mode in the file has its parent's."""
+    modes: dict[str, bool] = {}
+    for path, module in walk(model):
+        inherited = modes.get(path.rpartition(".")[0], True)
+        module.training = modes[path] = saved.get(path, inherited)
 
 
 def _check_fit(archive: Archive, plan: ResolvedPlan) -> None:
     """Compare names and shapes before anything is allocated."""
-    planned, modules = dict[str, Any](), dict[Recipe, nn.Module]()
+    planned: dict[str, TensorSpec] = {}
+    modules: dict[Recipe, nn.Module] = {}
     for node in plan.nodes:
-        if (recipe := Recipe.of(node, plan.dtype, plan.registry)) not in modules:
+        recipe = Recipe.of(node, plan.dtype, plan.registry)
+        if recipe not in modules:
             modules[recipe] = recipe.on_meta()
-        planned |= outline(slots_of(modules[recipe], f"nodes.n_{node.id}"))
-    records = [record for record in archive.state.tensors if record.kind not in (DERIVED, EXTRA)]
-    saved = {name: (record.kind, tuple(record.shape)) for record in records for name in record.names}
+        planned |= stored_specs(slots_of(modules[recipe], f"nodes.n_{node.id}"))
+    saved = {}
+    for record in _state_dict_records(archive):
+        for name in record.names:
+            saved[name] = TensorSpec(record.kind, tuple(record.shape))
     if change := next(tensor_changes(saved, planned), None):
         message = f"the tensors in {archive.path} do not fit what its plan builds today: {change}"
         raise _outdated(archive, message, notes=redefinitions(plan, archive.state.versions))
@@ -102,9 +122,9 @@ def _construct(
 ) -> dict[str, nn.Module]:
     """Really construct each node: the meta device would leave out whatever constructors compute."""
     states: dict[str, dict[str, torch.Tensor]] = {f"n_{node.id}": {} for node in plan.nodes}
-    fetching = set()
-    for record in archive.state.tensors:
-        for name in record.names if record.kind not in (DERIVED, EXTRA) else ():
+    fetching = set()  # the nodes that must read their checkpoints, since the file leaves some tensors out
+    for record in _state_dict_records(archive):
+        for name in record.names:
             _, key, inner = name.split(".", 2)
             if name == record.fetch:
                 fetching.add(key)
@@ -112,7 +132,8 @@ def _construct(
                 states[key][inner] = stored[record.names[0]]
     modules: dict[str, nn.Module] = {}
     for node in plan.nodes:
-        operator, registry = operator_of(node, plan.registry), plan.registry
+        registry = plan.registry
+        operator = operator_of(node, registry)
         if "registry" in operator.injected and f"n_{node.id}" not in fetching:
             registry = with_checkpoints(registry, archive.state.checkpoints, states[f"n_{node.id}"])
         with allocating(plan, target, node, modules):
@@ -123,11 +144,12 @@ def _construct(
 
 def _fill(archive: Archive, model: Model, stored: Mapping[str, torch.Tensor], target: torch.device) -> None:
     """Give each slot its values, dtype and flag, and share exactly what was shared."""
-    slots, state = slots_of(model), archive.state
+    slots = slots_of(model)
     built = {name: slot.tensor for name, slot in slots.items()}
     taken: set[int] = set()
     unfilled = dict(slots)
-    for record in sorted(state.tensors, key=lambda record: record.fetch is None):  # before any is overwritten
+    # The fetched tensors come first, since their values are in the model, where another could overwrite them.
+    for record in sorted(archive.state.tensors, key=lambda record: record.fetch is None):
         # Derived buffers are an operator's own affair, so a later release may drop or reshape them.
         names = [
             name
@@ -136,16 +158,22 @@ def _fill(archive: Archive, model: Model, stored: Mapping[str, torch.Tensor], ta
         ]
         if not names:
             continue
-        dtype, tensor = getattr(torch, record.dtype), built[record.fetch or names[0]]
-        values = (
-            None if target == META else _fetched(archive, record, tensor) if record.fetch else stored[record.names[0]]
-        )
+        dtype = getattr(torch, record.dtype)
+        tensor = built[record.fetch or names[0]]
+        if target == META:
+            values = None
+        elif record.fetch:
+            values = _fetched(archive, record, tensor)
+        else:
+            values = stored[record.names[0]]
         if id(tensor) in taken or tensor.dtype != dtype or not tensor.is_contiguous():
             tensor = torch.empty(record.shape, dtype=dtype, device=target)
-            tensor = nn.Parameter(tensor, False) if record.kind == PARAMETER else tensor
+            if record.kind == PARAMETER:
+                tensor = nn.Parameter(tensor, requires_grad=False)
         if values is not None:
             tensor.copy_(values)
-        taken.add(id(tensor.requires_grad_(record.requires_grad)))
+        tensor.requires_grad_(record.requires_grad)
+        taken.add(id(tensor))
         for name in names:
             unfilled.pop(name).put(tensor)
     _follow_cast(archive, model, unfilled)
@@ -153,6 +181,7 @@ def _fill(archive: Archive, model: Model, stored: Mapping[str, torch.Tensor], ta
 
 
 def _follow_cast(archive: Archive, model: Model, unfilled: Mapping[str, Slot]) -> None:
+    """Cast the derived buffers that the file lacks, as the model was cast before it was saved."""
     planned = getattr(torch, model.plan.dtype)
     for name, slot in unfilled.items():
         if slot.kind != DERIVED:  # a constructor that does something else off the meta device

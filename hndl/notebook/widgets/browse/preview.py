@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ....errors import HNDLError
-from ....pretrained.backends.backend import CPU, READS, Assembly
+from ....pretrained.backends.backend import READS, Assembly
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.module import settle
 from ....pretrained.preprocessing import processors
@@ -20,6 +20,7 @@ from ....pretrained.progress import announce
 from ....pretrained.request import gist, refuse
 from ....pretrained.selection import check_weights, select
 from ....shapes import format_shape
+from ....tracing.meta import CPU
 from ....tracing.recorder import ModuleCall, Recorder
 from ....tracing.tensors import first_tensor
 from .choice import Choice

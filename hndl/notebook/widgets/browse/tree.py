@@ -65,10 +65,9 @@ class MapLayout(NamedTuple):
 
 def is_writable(name: str) -> bool:
     """Whether a config can hold the name. Its strings have no escapes, and no character may hide or reorder a line."""
-    for character in name:
-        if character == "\N{REPLACEMENT CHARACTER}" or unicodedata.category(character) in _INVISIBLE:
-            return False
-    return True
+    if "\N{REPLACEMENT CHARACTER}" in name:
+        return False
+    return not any(unicodedata.category(character) in _INVISIBLE for character in name)
 
 
 def lengths(checkpoint: Checkpoint, sizes: Sizes) -> list[tuple[int, ...]]:

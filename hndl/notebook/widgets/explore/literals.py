@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....errors import Span
 from ....language import syntax_tree as s
-from ....solver import Analysis
+from ....plan import Analysis
 from ....text import shorten
 from .config import Config, assignments, plain_value
 
@@ -49,7 +49,7 @@ class _Finder:
         self._nodes_by_position = {(node.span.line, node.span.column): node for node in analysis.nodes if node.span}
         self._block_parameters: dict[str, list[str]] = {}
 
-    def in_body(self, statements: list[s.Statement]) -> Iterator[tuple[str, Number]]:
+    def in_body(self, statements: Sequence[s.Statement]) -> Iterator[tuple[str, Number]]:
         for statement in statements:
             node = statement.node
             if isinstance(node, s.Def):

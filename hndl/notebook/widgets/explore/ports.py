@@ -11,8 +11,8 @@ from ....language.flags import Flags, header_flags, port_flags
 from ....language.source import Source
 from ....limits import Limits
 from ....plan import ResolvedPlan
+from ....plan.network import Network
 from ....shapes import Shape, axis_noun
-from ....solver.results import Network
 from ....values import FLOAT_DTYPES
 from ...origins import cell_flags
 from ..common.variables import registry_name

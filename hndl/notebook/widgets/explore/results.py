@@ -27,7 +27,7 @@ class CellResults:
         document.registry = registry  # that of a loaded model holds its checkpoints, even when the cell names none
         self.lines = [shown_magic, *document.lines[1:]]
         self.analysis = document.analysis
-        self.shapes = {hint["line"]: hint["value"] for hint in hints(document)}
+        self.shapes = {hint.line: hint.value for hint in hints(document)}
 
         survey = Survey.of(self.analysis, self.analysis.registry)
         self.diagnostics: list[Diagnostic] = [*self.analysis.diagnostics, *survey.problems]

@@ -12,11 +12,11 @@ import traitlets
 from ....errors import Diagnostic, Edit, HNDLError
 from ....language.arithmetic import host_constant
 from ....plan import ResolvedPlan
-from ....render.report import typical_sizes
+from ....plan.network import Network
 from ....shapes import Shape
-from ....solver.results import Network
 from ....text import did_you_mean
 from ....torch.costs import Profile
+from ....torch.describe import typical_sizes
 from ....values import brief, literal
 from ..common.assets import script, styles
 from ..common.panel import Json, Panel

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from ....render import numbers as figures
+from ....render import numbers
 from ....shapes import format_shape
 from ....text import count
 from ....torch.probe import Coverage
@@ -67,7 +67,7 @@ def _number(value: float | None) -> str:
 
 
 def _share(share: float) -> str:
-    return figures.share(round(share * 10**12), 10**12) if share else ""
+    return numbers.share(round(share * 10**12), 10**12) if share else ""
 
 
 def _columns(readings: Sequence[Reading]) -> dict[str, list[str]]:

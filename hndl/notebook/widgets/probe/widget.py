@@ -34,9 +34,11 @@ def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) ->
         batch: A tensor, or a tuple or a mapping of them for several inputs.
         loss: Takes the model's output and gives one number. With it, the loss and the gradients are checked too.
     """
-    if not isinstance(model := inside_wrappers(model), Model):
+    unwrapped = inside_wrappers(model)
+    if not isinstance(unwrapped, Model):
         remedy = "name the cell, as in %%hndl model, or call hndl.torch.build(plan)"
-        raise HNDLError("E_ARGUMENT", f"probe takes a built HNDL model, not a {type(model).__name__}", help=remedy)
+        raise HNDLError("E_ARGUMENT", f"probe takes a built HNDL model, not a {type(unwrapped).__name__}", help=remedy)
+    model = unwrapped
     if loss is not None and not (callable(loss) and _takes_one(loss)):
         remedy = "write loss=lambda out: F.cross_entropy(out, labels)"
         raise HNDLError("E_ARGUMENT", "loss must be a function of the model's output alone", help=remedy)

@@ -1,11 +1,12 @@
-"""What an exported file gets a copy of to make a checkpoint's module. HNDL itself does not run it."""
+"""What an exported file gets a copy of, to read a checkpoint's weights and to run its module."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import io
 import json
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..pretrained.backends.backend import cast
-from ..pretrained.padding import move_back, to_front
 from ..tracing.taps import Taps
+from .backends.loaders import cast, convert_timm, create_timm, load_transformers, needs_converting, unfilled
+from .padding import move_back, to_front
 
 
 def hub_weights(repo: str, revision: str, files: Sequence[str]) -> dict[str, torch.Tensor]:
@@ -27,7 +28,8 @@ def hub_weights(repo: str, revision: str, files: Sequence[str]) -> dict[str, tor
 
 
 def lost_weights(source: str) -> dict[str, torch.Tensor]:
-    raise ValueError(f"{source} was not to be had at the export; pass pretrained=False, and load a state dict")
+    problem = f"{source} could not be read when this file was exported"
+    raise ValueError(f"{problem}; pass pretrained=False, and load a state dict")
 
 
 def file_weights(digests: Mapping[str, str]) -> dict[str, torch.Tensor]:
@@ -48,28 +50,30 @@ def file_weights(digests: Mapping[str, str]) -> dict[str, torch.Tensor]:
 
 def insist_on_weights(missing: Iterable[str], unused: Sequence[str]) -> None:
     """A tensor that the checkpoint lacks would be random, so it must be one that the output does not depend on."""
-    if needed := sorted(name for name in missing if not f"{name}.".startswith(tuple(f"{path}." for path in unused))):
+    unused_prefixes = tuple(f"{path}." for path in unused)
+    needed = sorted(name for name in missing if not f"{name}.".startswith(unused_prefixes))
+    if needed:
         raise ValueError(f"the checkpoint has no weights for {', '.join(needed[:5])}")
 
 
 def transformers_model(
-    class_name: str, config: Mapping[str, Any], weights: dict[str, torch.Tensor] | None, dtype: torch.dtype,
-    dropped: Sequence[str] = (), unused: Sequence[str] = (),
-) -> nn.Module:  # fmt: skip
+    class_name: str,
+    config: Mapping[str, Any],
+    weights: dict[str, torch.Tensor] | None,
+    dtype: torch.dtype,
+    dropped: Sequence[str] = (),
+    unused: Sequence[str] = (),
+) -> nn.Module:
     import transformers
 
     cls = getattr(transformers, class_name)
     settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
-    options = {"use_kernels": False} if hasattr(cls, "set_use_kernels") else {}
     # Even random weights go through from_pretrained, which keeps some modules in float32.
     stored = cls(settings).state_dict() if weights is None else weights
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its report would list the heads that are left out on purpose
     try:
-        model, report = cls.from_pretrained(
-            None, config=settings, state_dict=stored, dtype=dtype, output_loading_info=True,
-            ignore_mismatched_sizes=True, **options,
-        )  # fmt: skip
+        model, report = load_transformers(cls, settings, stored, dtype)
     finally:
         transformers.logging.set_verbosity(verbosity)
     for name in dropped:
@@ -82,30 +86,26 @@ def transformers_model(
 
 
 def timm_model(
-    config: Mapping[str, Any], weights: dict[str, torch.Tensor] | None, dtype: torch.dtype,
-    unused: Sequence[str] = (), **options: Any,
-) -> nn.Module:  # fmt: skip
-    import timm
-
-    def create(**more: Any) -> Any:
-        with tempfile.TemporaryDirectory() as folder:  # timm honours all of a configuration only from a folder
-            Path(folder, "config.json").write_text(json.dumps(config), encoding="utf-8")
-            return timm.create_model(f"local-dir:{folder}", **options, **more)
-
-    def converted(stored: dict[str, torch.Tensor]) -> Any:
-        overlay = {"source": "", "file": None, "custom_load": False, "state_dict": dict(stored)}
-        return create(pretrained=True, pretrained_cfg_overlay=overlay).state_dict()
-
+    config: Mapping[str, Any],
+    weights: dict[str, torch.Tensor] | None,
+    dtype: torch.dtype,
+    unused: Sequence[str] = (),
+    **options: Any,
+) -> nn.Module:
+    create = functools.partial(create_timm, config, **options)
     model = create()
-    if weights is not None:
-        state, buffers = model.state_dict(), dict(model.named_buffers(remove_duplicate=False))
-        if weights.keys() - state.keys() - buffers.keys():
-            # An older layout, which timm renames. It does not say what it left random, but that differs between tries.
-            first, second = converted(weights), converted(weights)
-            weights = {name: tensor for name, tensor in first.items() if tensor.equal(second[name])}
-        fitting = {name: t for name, t in weights.items() if name in state and t.shape == state[name].shape}
-        insist_on_weights((name for name in state.keys() - fitting.keys() if state[name].is_floating_point()), unused)
-        model.load_state_dict(fitting, strict=False)
+    if weights is None:
+        return cast(model, dtype)
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+    missing = unfilled(model, shapes)
+    converted = None
+    if needs_converting(model, shapes):
+        with contextlib.suppress(Exception):  # timm has no conversion for this layout
+            converted, missing = convert_timm(create, weights)
+    insist_on_weights(missing, unused)
+    if converted is not None:
+        return cast(converted, dtype)
+    model.load_state_dict({name: tensor for name, tensor in weights.items() if name not in missing}, strict=False)
     return cast(model, dtype)
 
 
@@ -124,11 +124,19 @@ class Pretrained(nn.Module):
     precision: torch.Tensor
 
     def __init__(
-        self, model: nn.Module, run: Callable[..., Any], dtype: torch.dtype, output: str = "",
+        self,
+        model: nn.Module,
+        run: Callable[..., Any],
+        dtype: torch.dtype,
+        output: str = "",
         padding: Callable[..., list[torch.Tensor]] | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
-        self.model, self.run, self.output, self.padding = model, run, output, padding
+        self.model = model
+        self.run = run
+        self.output = output
+        self.padding = padding
+        self.returns_tuple = False
         # Follows casts of the model, whose own parameters may be of mixed dtypes.
         self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
         self.requires_grad_(False).eval()
@@ -136,19 +144,22 @@ class Pretrained(nn.Module):
     def results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
         return [self.run(self.model, x, mask)[self.output]]
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> Any:
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor | tuple[torch.Tensor, ...]:
         results = self.padding(self.results, x, mask) if self.padding else self.results(x, None)
-        # Some models return float32 whatever they compute in.
-        results = [r.to(self.precision.dtype) if r.dtype == torch.float32 else r for r in results]
-        return results[0] if len(results) == 1 else tuple(results)
+        results = in_precision(results, self.precision.dtype)
+        return tuple(results) if self.returns_tuple else results[0]
 
 
 class Tapped(Pretrained):
-    """It returns the results of `layers`, which are paths from the submodule `root`, and stops after the last."""
+    """It returns the result of one `layer`, or a tuple for several `layers`, and stops after the last.
 
-    def __init__(self, *args: Any, layers: Sequence[str], root: str = "", **options: Any) -> None:
+    They are paths from the submodule `root`.
+    """
+
+    def __init__(self, *args: Any, layer: str = "", layers: Sequence[str] = (), root: str = "", **options: Any) -> None:
         super().__init__(*args, **options)
-        self.taps = Taps(self.model.get_submodule(root), layers)
+        self.taps = Taps(self.model.get_submodule(root), layers or [layer])
+        self.returns_tuple = bool(layers)
 
     def results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
         return self.taps.collect(self.run, self.model, x, mask)
@@ -158,8 +169,17 @@ class PaddingLast:
     """Checkpoints expect padding at the end, so the real tokens go to the front, and their results come back."""
 
     def __init__(self, pad_id: int, token_axes: Sequence[Sequence[int]]) -> None:
-        self.pad_id, self.token_axes = pad_id, token_axes
+        self.pad_id = pad_id
+        self.token_axes = token_axes
 
-    def __call__(self, results: Callable[..., Any], ids: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
+    def __call__(self, run: Callable[..., Any], ids: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
         ids, real, places = to_front(ids, mask, self.pad_id)
-        return [move_back(result, places, axes) for result, axes in zip(results(ids, real), self.token_axes)]
+        results = zip(run(ids, real), self.token_axes, strict=True)
+        return [move_back(result, places, axes) for result, axes in results]
+
+
+def in_precision(results: list[torch.Tensor], dtype: torch.dtype) -> list[torch.Tensor]:
+    """Some models return float32 whatever they compute in."""
+    if dtype == torch.float32:
+        return results
+    return [result.to(dtype) if result.dtype == torch.float32 else result for result in results]

@@ -1,0 +1,43 @@
+"""What the diagram writes on a node's box and on a section's frame. The viewer gets these texts with its data."""
+
+from __future__ import annotations
+
+from ..description import NodeInfo
+from ..text import shorten
+from .outline import Leaf, Section
+
+MARKS = {"resolved": "", "open": "?", "warned": "!", "failed": "✗"}
+_NAME_END = 18
+
+
+def has_inferred(node: NodeInfo) -> bool:
+    return any(argument.origin == "inferred" for argument in node.arguments)
+
+
+def operation_caption(node: NodeInfo, *, starred: bool = True) -> str:
+    """The operation, with a star if some of its arguments were inferred."""
+    star = "*" if starred and has_inferred(node) else ""
+    return shorten(node.op, 28) + star
+
+
+def name_caption(leaf: Leaf) -> str:
+    """The node's name, unless it says nothing new."""
+    if leaf.node.auto_named:
+        return ""
+    name = _local_name(leaf.node.id, leaf.block_name)
+    return "" if name == leaf.node.op else name
+
+
+def section_caption(section: Section) -> str:
+    if section.repeats is not None:
+        return f"×{section.repeats:,}"
+    return _local_name(section.name, section.block_name)
+
+
+def _local_name(name: str, block_name: str) -> str:
+    """A name without that of the block around it, which is the title of the block's frame."""
+    if block_name:
+        name = name.removeprefix(f"{block_name}_")
+    if len(name) <= 2 * _NAME_END + 1:
+        return name
+    return f"{name[:_NAME_END]}…{name[-_NAME_END:]}"  # long names mostly differ at their ends

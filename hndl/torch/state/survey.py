@@ -1,0 +1,94 @@
+"""The parameters and buffers of a whole network, found without allocating them."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...errors import Diagnostic, HNDLError
+from ...plan.network import Network
+from ...registry import Registry
+from ...solver import Node
+from .inventory import Inventory, Recipe, planned_inventory
+from .options import Arrangement, arrange
+
+
+class Weights(NamedTuple):
+    """The parameters that a node owns. `None` stands for unknown."""
+
+    parameters: int | None
+    trainable: int | None
+    bytes: int | None
+
+
+@dataclass
+class Survey:
+    """The state of each node that could be constructed on the meta device, and what is wrong with the options."""
+
+    inventories: dict[str, Inventory]
+    arrangement: Arrangement
+    faults: dict[str, Exception]
+    """What the constructors of the other nodes raised."""
+
+    @classmethod
+    def of(cls, network: Network, registry: Registry) -> Survey:
+        inventories = {}
+        faults = {}
+        for node in network.nodes:
+            if node.status != "resolved":
+                continue
+            try:
+                inventories[node.id] = planned_inventory(Recipe.of(node, network.dtype, registry))
+            except Exception as error:  # a constructor may be the user's code; the other nodes can still be shown
+                faults[node.id] = error
+        return cls(inventories, arrange(network.nodes, inventories, registry), faults)
+
+    @classmethod
+    def sound(cls, network: Network, registry: Registry) -> Survey:
+        """Like `of`, but raises what a constructor raised, or else what is wrong with the options."""
+        survey = cls.of(network, registry)
+        for fault in survey.faults.values():
+            raise fault
+        if survey.problems:
+            raise HNDLError.of(survey.problems)
+        return survey
+
+    @property
+    def problems(self) -> list[Diagnostic]:
+        refused: list[Diagnostic] = []
+        for error in self.faults.values():
+            if isinstance(error, HNDLError):
+                refused += error.diagnostics
+        return [*dict.fromkeys(refused), *self.arrangement.problems]
+
+    def weights(self, node: Node) -> Weights:
+        inventory = self.inventories.get(node.id)
+        if inventory is None:
+            return Weights(None, None, None)
+        parameters = trainable = size = 0
+        for entry in inventory.entries:
+            is_tied = (node.id, entry) in self.arrangement.owners
+            is_counted_earlier = entry.outside and self._first_users[entry.outside] != node.id
+            if is_tied or is_counted_earlier:
+                continue
+            parameters += entry.size
+            size += entry.size * entry.dtype.itemsize
+            if self.arrangement.trainable[node.id, entry]:
+                trainable += entry.size
+        return Weights(parameters, trainable, size)
+
+    def state_bytes(self, node: Node) -> int:
+        """The size of a node's parameters and buffers, or 0 if that is unknown."""
+        if node.id not in self.inventories:
+            return 0
+        return (self.weights(node).bytes or 0) + self.inventories[node.id].buffer_bytes
+
+    @functools.cached_property
+    def _first_users(self) -> dict[int, str]:
+        """For each parameter that the user made and several nodes may hold, the node that counts it."""
+        users: dict[int, str] = {}
+        for node_id, inventory in self.inventories.items():
+            for entry in inventory.entries:
+                users.setdefault(entry.outside, node_id)
+        return users
