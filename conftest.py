@@ -8,8 +8,16 @@ import re
 
 import pytest
 
+from hndl.render import MIME_TYPE
+
 _DOWNLOADS = re.compile(r"hf://|pretrained=True")
 _PATIENCE = 20
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """An output's data names the device, and nbval can mask only text. It still compares the text and the HTML."""
+    if hasattr(collector, "skip_compare"):
+        collector.skip_compare += (MIME_TYPE,)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

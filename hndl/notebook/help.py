@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from IPython.display import display
 
@@ -20,6 +19,7 @@ from ..spelling import closest
 from ..text import listing, shorten
 from .cell import CellError
 from .gallery import show_gallery
+from .widgets import load_widget
 
 _USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
        %hndl browse [SOURCE] [--registry VAR]
@@ -51,11 +51,20 @@ Its first line takes these flags:
 """
 _COMMANDS = ("browse", "gallery", "help")
 _HELP = re.compile(r"\s*(?:help|--help|-h|\?)(?!\S)")
-_BROWSE = re.compile(r"""\s*browse(?!\S)(?:\s+(?:"([^"]*)"|'([^']*)'|([^-#\s]\S*(?:\s+[^-#\s]\S*)*)))?""")
+_BROWSE = re.compile(
+    r"""
+    \s* browse (?!\S)
+    (?: \s+ (?:
+        "([^"]*)" | '([^']*)'
+        | ( [^-\#\s]\S* (?: \s+ [^-\#\s]\S* )* )  # without quotes, the words up to a flag or a comment
+    ))?
+    """,
+    re.VERBOSE,
+)
 _CHECKPOINT = re.compile(r"""["']?(?:hf://\S+|[\w.~-]*/\S+|\S+\.(?:safetensors|pth))""")
 
 
-def show_help(line: str, namespace: Mapping[str, Any]) -> None:
+def show_help(line: str, namespace: Mapping[str, object]) -> None:
     words = line.partition("#")[0].split()
     if asked := _HELP.match(line):
         topic = words[1:]
@@ -92,7 +101,7 @@ def _elsewhere(word: str) -> str | None:
     return None
 
 
-def _page(line: str, namespace: Mapping[str, Any]) -> str:
+def _page(line: str, namespace: Mapping[str, object]) -> str:
     """The catalog, or the page of the operator that the line names."""
     if _CHECKPOINT.fullmatch(source := line.strip()) and not source.endswith(".hndl"):
         remedy = f"open a checkpoint with %hndl browse {shorten(source, 200)}"
@@ -116,25 +125,24 @@ def _name_meant(word: str, registry: Registry) -> str:
     if command := closest(word, _COMMANDS):
         return f"did you mean %hndl {command}?"
     meant = operator_meant(word, registry)
-    family = re.match(r"[^\W\d_]*", word.lower())
-    networks = [name for name in gallery.names() if family and len(family[0]) > 2 and name.startswith(family[0])]
+    family = re.match(r"[^\W\d_]{3,}", word.lower())  # the resnet of resnet34
+    networks = [name for name in gallery.names() if family and name.startswith(family[0])]
     if networks and not meant.alias:
         return f"the gallery has {listing(networks)}: %hndl gallery {networks[0]} puts one into a new cell"
     return meant.help
 
 
-def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, Any]) -> None:
+def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, object]) -> None:
     try:
         flags = parse_flags(f"%hndl {line}", len("%hndl ") + end, lookup=lambda name: ((), "float32"))
         if flags != Flags(registry=flags.registry, span=flags.span):
-            message, remedy = "%hndl browse takes a source, and then only --registry", "set the rest in the widget"
-            raise HNDLError("E_ARGUMENT", message, flags.span, help=remedy)
+            message = "%hndl browse takes a source, and then only --registry"
+            raise HNDLError("E_ARGUMENT", message, flags.span, help="set the rest in the widget")
         registry = chosen_registry(flags, namespace)
     except HNDLError as error:
         raise _usage_error(error) from None
     try:
-        from . import browse  # needs anywidget
-
-        display(browse(source, registry)._with_registry_called(flags.registry))
+        widget = load_widget("browse")(source, registry)
+        display(widget._with_registry_called(flags.registry))
     except HNDLError as error:
         raise CellError.saying(str(error), error.diagnostics) from None

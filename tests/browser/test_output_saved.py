@@ -69,10 +69,14 @@ def stored(change=None):
     return {**bundle, MIME_TYPE: {"version": 1, "network": json.dumps(found)}}
 
 
-def test_the_sample_of_version_1_opens(sample):
+@pytest.mark.parametrize("name", ["output-1-with-header.ipynb", SAMPLE.name])
+def test_each_stored_sample_opens(sample, name):
+    shutil.copy(SAMPLE.with_name(name), sample.folder / f"copy-of-{name}")
+    sample.read(f"copy-of-{name}")
     first, wrong, tied = (sample.cell(index).locator(".hndl-output") for index in (1, 2, 3))
     expect(first).to_contain_text("21,170 parameters")
     expect(first.locator("tr.hndl-section").first).to_contain_text(re.compile("×12.*15,648"))
+    expect(wrong.locator(".hndl-message")).to_contain_text("E_CONSTRAINT max_pool has a window of 2")
     first.locator('.hndl-frame [data-action="unfold"]').click()
     expect(first.locator(BOXES)).to_have_count(53)
     first.locator("tr", has_text="head").click()
@@ -109,7 +113,9 @@ def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show
     analysis = analyze(random_config(rng), ("B", 8))
     bundle, parameters = to_bundle(describe(analysis)), analysis.plan.profile().parameters
     plain = show({**bundle, MIME_TYPE: {"version": 2}}).evaluate(ROWS)
+    saved_header = show({**bundle, MIME_TYPE: {"version": 2}}).locator(".hndl-header").inner_text()
     output = show(bundle)
+    assert output.locator(".hndl-header").inner_text() == saved_header
     assert [[key, re.sub(r"(?<=\))[\d,]+nodes?", "", text)] for key, text in output.evaluate(ROWS)] == plain
 
     for _ in range(4):
@@ -125,6 +131,27 @@ def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show
             ].map(([selector, read]) => [...root.querySelectorAll(selector)].map(read))"""
         )
         assert sorted(rows) == sorted(boxes) and len(set(rows)) == len(rows) and sum(top) == parameters
+
+
+def test_messages_look_the_same_with_and_without_the_saved_html(show):
+    source = 'linear(8, name="a")\n  rleu("<b>$x$")\nlinear(2)\nconv(4, 3)'
+    bundle = to_bundle(describe(analyze(source, ("B", 4))))
+    looks = "all => all.map((part) => [part.innerText, part.offsetHeight])"
+    parts = ".hndl-header, .hndl-message"
+    saved = show({**bundle, MIME_TYPE: {"version": 2}}).locator(parts).evaluate_all(looks)
+    assert len(saved) > 1
+    assert show({MIME_TYPE: bundle[MIME_TYPE]}).locator(parts).evaluate_all(looks) == saved
+
+
+def test_a_column_that_the_viewer_has_never_heard_of_is_shown_and_sorts(show):
+    bundle = to_bundle(describe(analyze("linear(8); relu(); linear(2)", ("B", 4))))
+    found = json.loads(bundle[MIME_TYPE]["network"])
+    found["columns"].append(["Reach", "reach", 5, "exact", False, 0])
+    for kind, reach in zip(found["kinds"], (7, 1234, 56), strict=True):
+        kind[5].append(reach)
+    output = show({MIME_TYPE: {"version": 1, "network": json.dumps(found)}})
+    output.get_by_role("button", name="Reach").click()
+    expect(output.locator("tr.hndl-node td:last-child")).to_have_text(["1,234", "56", "7"])
 
 
 def test_5000_nodes_open_abridged_and_each_can_be_found(show):

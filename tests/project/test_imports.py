@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import subprocess
 import sys
 
@@ -127,6 +128,32 @@ def test_a_package_does_without(package, strangers):
     imported = {other for module, others in IMPORTS.items() if within(module, package) for other in others}
     assert imported
     assert [other for other in imported if any(within(other, stranger) for stranger in strangers)] == []
+
+
+SCRIPTS = {
+    path: re.findall(r'(?m)^(?:import|export|}).*?"([^"]+)";$', path.read_text(encoding="utf-8"))
+    for path in (ROOT / "extension/src").rglob("*.ts")
+}
+
+
+def scripts_imported_by(path):
+    targets = [(path.parent / name).resolve() for name in SCRIPTS[path] if name.startswith(".")]
+    candidates = [file for target in targets for file in (target.with_suffix(".ts"), target / "index.ts")]
+    return {file for file in candidates if file in SCRIPTS}
+
+
+def test_no_scripts_import_each_other_in_a_circle():
+    graph = {path: scripts_imported_by(path) for path in SCRIPTS}
+    order = [path.name for path in graphlib.TopologicalSorter(graph).static_order()]
+    assert order.index("keyboard.ts") < order.index("explorer.ts")
+
+
+def test_the_viewer_imports_nothing_of_jupyterlab():
+    reached = [ROOT / "extension/src/viewer/index.ts"]
+    for path in reached:
+        reached += scripts_imported_by(path) - set(reached)
+    libraries = {name for path in reached for name in SCRIPTS[path] if not name.startswith(".")}
+    assert libraries == {"dompurify"}
 
 
 def test_the_solver_the_builder_and_the_exporter_name_no_operator():

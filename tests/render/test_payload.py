@@ -28,7 +28,7 @@ def stored(thing):
 
 def kind(found, index):
     fields = ("operator", "status", "arguments", "inputs", "outputs", "cost", "sizes", "parameters", "unlisted")
-    return dict(zip(fields, found["kinds"][found["nodes"][index][1]], strict=True))
+    return dict(zip(fields, found["kinds"][found["nodes"][index][1]]))
 
 
 def reasons(found, index):
@@ -87,12 +87,13 @@ def test_the_data_agrees_with_the_running_model(seed):
     source = random_config(random.Random(seed))
     model = network(source, ("B", 3, 6, 6), device="cpu")
     found, shapes = stored(model), {}
+    assert found["header"]["facts"].pop() == ["on", "cpu", ""]
     assert found == stored(model.plan) == stored(analyze(source, ("B", 3, 6, 6)))
     for name, *_ in found["nodes"]:
         model[name].register_forward_hook(lambda _, given, out, name=name: shapes.update({name: (given, out.shape)}))
     model(torch.zeros(2, 3, 6, 6))
     tensors = [shape for _, shape in found["inputs"]]
-    for index, (name, _, line, sources, _) in enumerate(found["nodes"]):
+    for index, (name, _, line, sources, *_) in enumerate(found["nodes"]):
         own, (given, out) = kind(found, index), shapes[name]
         assert [tensors[source] for source in sources] == [f"[B, {t.shape[1]}, 6, 6]" for t in given]
         assert own["outputs"] == [["out", f"[B, {out[1]}, 6, 6]"]]
@@ -127,10 +128,10 @@ def test_long_lists_of_parameters_are_cut_and_counted(monkeypatch):
 def test_groups_are_listed_outside_in():
     source = "def f(h):\n    relu(); tanh()\nfor _ in range(2):\n    f()\nfor c in (1, 2): linear(c)"
     assert stored(resolve(source, ("B", 4)))["groups"] == [
-        ["for _ in range(2)", "", 3, 0, 4, 2, 2],
-        ["f()", "f_0", 4, 0, 2, None, None],
-        ["f()", "f_1", 4, 2, 2, None, None],
-        ["for c in (1, 2)", "", 5, 4, 2, 2, None],
+        ["for _ in range(2)", "", 3, 0, 4, 2, 2, "×2"],
+        ["f()", "f_0", 4, 0, 2, None, None, "f_0"],
+        ["f()", "f_1", 4, 2, 2, None, None, "f_1"],
+        ["for c in (1, 2)", "", 5, 4, 2, 2, None, "×2"],
     ]
 
 
@@ -156,20 +157,33 @@ def test_the_data_is_the_same_in_another_process():
         f"print(json.dumps(bundle[{MIME_TYPE!r}]))"
     )
     other = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert json.loads(other) == network(CNN, IMAGE, ("B", 10))._repr_mimebundle_()[MIME_TYPE]
+    assert json.loads(other) == network(CNN, IMAGE, ("B", 10)).plan._repr_mimebundle_()[MIME_TYPE]
 
 
-def test_what_is_written_has_the_fields_of_the_stored_sample():
-    """A change to the fields needs a new version, and a new sample beside the old one."""
+def fields(value):
+    """The length of a row of each field. It is 0 where there are no rows."""
+    found = json.loads(value["network"])
+    return {key: len(rows[0]) if rows and isinstance(rows, list) else 0 for key, rows in found.items()}
 
-    def fields(value):
-        found = json.loads(value["network"])
-        return value["version"], {key: isinstance(rows, list) and len(rows[0]) for key, rows in found.items()}
 
-    cell = nbformat.read(Path(__file__).parents[1] / "formats" / "output-1.ipynb", 4).cells[2]
+def sample_and_rerun(name):
+    cell = nbformat.read(Path(__file__).parents[1] / "formats" / name, 4).cells[2]
     assert re.match("%%hndl -i B,1,8,8\n", cell.source)
     bundle = to_bundle(describe(analyze(cell.source.partition("\n")[2], ("B", 1, 8, 8))))
-    assert fields(bundle[MIME_TYPE]) == fields(cell.outputs[0].data[MIME_TYPE])
+    return cell.outputs[0].data[MIME_TYPE], bundle[MIME_TYPE]
+
+
+def test_what_is_written_has_the_fields_of_the_latest_sample():
+    """New fields need a new sample beside the old ones."""
+    sample, written = sample_and_rerun("output-1-with-header.ipynb")
+    assert (written["version"], fields(written)) == (sample["version"], fields(sample))
+
+
+def test_the_first_viewer_still_finds_all_its_fields():
+    """A notebook may be opened with an older extension. Taking a field away needs a new version."""
+    sample, written = sample_and_rerun("output-1.ipynb")
+    assert written["version"] == sample["version"]
+    assert all(fields(written)[key] >= length for key, length in fields(sample).items())
 
 
 def test_downloads_are_named_after_the_variable_or_the_title(notebook):

@@ -78,7 +78,7 @@ def test_the_diagram_needs_no_system_graphviz(dot, monkeypatch, tmp_path):
         (tmp_path / "dot").write_text("#!/bin/sh\nexit 1\n")
         os.chmod(tmp_path / "dot", 0o755)
     texts = drawn(markup(resolve('h = linear(8, name="stem"); add(h, linear()); linear(3)', X)))
-    assert {"x", "linear stem", "add", "out", "[B, 4]", "[B, 8]", "[B, 3]"} <= set(texts)
+    assert {"x", "linear* stem", "add", "out", "[B, 4]", "[B, 8]", "[B, 3]"} <= set(texts)
 
 
 def test_a_slow_layout_costs_only_the_diagram(monkeypatch):
@@ -91,21 +91,21 @@ def test_repeats_fold_into_one_group():
     plan = resolve("for _ in range(200):\n    linear(8); relu()", ("B", 8))
     page = markup(plan)
     assert page.count('class="hndl-section') == 1 and page.count('class="hndl-node') == 2
-    assert "×200" in page and "14,400" in page and drawn(page).count("linear") == 1
+    assert "×200" in page and "14,400" in page and drawn(page).count("linear*") == 1
     assert "n399" in str(plan)
 
 
 def test_passes_that_differ_or_fail_are_not_folded():
-    assert drawn(markup(resolve("for c in range(1, 9): linear(c)", X))).count("linear") == 8
+    assert drawn(markup(resolve("for c in range(1, 9): linear(c)", X))).count("linear*") == 8
     assert "max_pool ✗" in drawn(markup(analyze("for _ in range(9): max_pool(2)", ("B", 1, 28, 28))))
 
 
 def test_like_calls_of_a_block_fold_as_a_loop_does():
     block = "def f(h, width=4):\n    linear(width); relu()\n"
     page = markup(resolve(block + "f()\n" * 12, X))
-    assert "×12" in drawn(page) and drawn(page).count("linear") == 1 and ">240<" in page
+    assert "×12" in drawn(page) and drawn(page).count("linear*") == 1 and ">240<" in page
     for calls in ("f(4); f(5); f(4); f(5)", "f(name='a'); f(name='b'); f(name='c'); f(name='d')"):
-        assert drawn(markup(resolve(block + calls, X))).count("linear") == 4
+        assert drawn(markup(resolve(block + calls, X))).count("linear*") == 4
     assert [text for text in drawn(markup(resolve(block + "for _ in range(5): f()", X))) if "×" in text] == ["×5"]
 
 

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from hndl.render.colours import COLOURS
+
 ROOT = Path(__file__).parents[2]
 WIDGETS = ROOT / "hndl/notebook/widgets"
 OWNERS = {
@@ -18,6 +20,11 @@ def selectors(path):
 
 def classes(text):
     return set(re.findall(r"\.(hndl[\w-]*)", text))
+
+
+def test_exported_figures_have_the_colours_of_the_style_sheet():
+    sheet = (ROOT / "hndl/render/style.css").read_text(encoding="utf-8")
+    assert dict(re.findall(r"\.hndl-(\w+) \{ --c: (#\w{6})", sheet)) == COLOURS
 
 
 def test_a_widgets_rules_reach_no_other_widget_and_no_output():

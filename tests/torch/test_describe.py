@@ -10,6 +10,7 @@ from hndl.description import BlockInfo, Cost, LoopInfo, total
 from hndl.graph import Ref
 from hndl.torch import network
 from hndl.torch.describe import describe
+from hndl.torch.model import built_state
 
 X = ("B", 4)
 
@@ -29,7 +30,7 @@ def test_nodes_are_nested_in_their_loops_and_blocks():
 def test_a_model_is_described_as_it_is_now():
     model = network('linear(8, name="a"); linear(2, name="b")', X, device="cpu").to(torch.float64)
     model["a"].weight.requires_grad_(False)
-    description = describe(model.plan, model)
+    description = describe(model.plan, built_state(model))
     assert (description.device, description.dtype, description.weight_dtype) == ("cpu", "float32", "float64")
     for node in description.nodes:
         actual = [(path, p.shape, p.requires_grad, "") for path, p in model[node.id].named_parameters()]

@@ -12,7 +12,7 @@ import { magicLine } from "./language";
 import { underline } from "./problems";
 import { Problem, Reply } from "./protocol";
 
-const DEBOUNCE_MS = 50;
+/** Run All ends many cells in a row, and only the last needs an answer. */
 const AFTER_CELL_MS = 200;
 /** A half-typed line is nearly always wrong, so its errors wait for a pause, as slow work does. */
 const PAUSE_MS = 700;
@@ -47,7 +47,8 @@ function notesFor(doc: Text, reply: Reply<"analyze">, problems: Problem[], slow:
     notes.set(first.line, { ...first, text: notes.get(first.line)?.text ?? "" });
   }
   for (const { place, severity, message } of [...problems].reverse()) {
-    const [line, old] = [place[2], notes.get(place[2])];
+    const [, , line] = place;
+    const old = notes.get(line);
     if (severity === "error" || old?.kind !== "error") {
       notes.set(line, { line, kind: severity, text: old?.text ?? "", aside: message });
     }
@@ -56,6 +57,7 @@ function notesFor(doc: Text, reply: Reply<"analyze">, problems: Problem[], slow:
 }
 
 class Live {
+  /** The timers that wait for cells to stop ending, and for the typist to pause. 0 when they do not run. */
   private timer = 0;
   private pause = 0;
   private visible = false;
@@ -63,6 +65,7 @@ class Live {
   /** Counts the changes of the text and of the kernel. A reply to an earlier count is dropped. */
   private version = 0;
   private asked = -1;
+  /** Whether a hurried request is out. */
   private hurrying = false;
   private slow: SlowWork | null = null;
   private typing = false;
@@ -71,7 +74,7 @@ class Live {
   private readonly unwatch: () => void;
 
   constructor(private readonly view: EditorView) {
-    this.unwatch = view.state.facet(host).watch(() => this.invalidate(AFTER_CELL_MS));
+    this.unwatch = view.state.facet(host).watch(() => this.askSoon());
     this.observer = new IntersectionObserver((entries) => {
       this.visible = entries[entries.length - 1].isIntersecting;
       void this.analyze();
@@ -82,7 +85,7 @@ class Live {
   update(update: ViewUpdate): void {
     if (update.docChanged) {
       this.typing = update.transactions.some((step) => step.isUserEvent("input") || step.isUserEvent("delete"));
-      this.invalidate(DEBOUNCE_MS);
+      this.askNow();
     }
     const listChanged = completionStatus(update.state) !== completionStatus(update.startState);
     if (update.docChanged || update.selectionSet || update.focusChanged || listChanged) {
@@ -99,13 +102,18 @@ class Live {
     this.unwatch();
   }
 
-  private invalidate(delay: number): void {
+  /** A key is not debounced. Those that come while its request is out are answered together, by the next one. */
+  private askNow(): void {
     this.version++;
     clearTimeout(this.timer);
-    this.timer = window.setTimeout(() => {
-      this.timer = 0;
-      void this.analyze();
-    }, delay);
+    this.timer = 0;
+    queueMicrotask(() => void this.analyze()); // the view has its new state only after the update
+  }
+
+  private askSoon(): void {
+    this.version++;
+    clearTimeout(this.timer);
+    this.timer = window.setTimeout(() => this.askNow(), AFTER_CELL_MS);
   }
 
   /** One request is out at a time, so a slow kernel is never handed a backlog. */
@@ -121,6 +129,7 @@ class Live {
     void this.settle();
   }
 
+  /** At a pause, show the errors that were held back. */
   private rest(): void {
     this.pause = 0;
     const held = this.typing || this.shown?.reply.problems?.some(({ unfinished }) => unfinished);
@@ -131,6 +140,7 @@ class Live {
     void this.settle();
   }
 
+  /** Once the text has rested, ask for the slow work that its hurried reply left pending. */
   private async settle(): Promise<void> {
     const { shown, view } = this;
     const held = this.pause || this.slow || this.destroyed || (view.hasFocus && namingCheckpoint(view.state));
@@ -160,7 +170,7 @@ class Live {
         this.shown = { version, reply, settled: patient };
         this.draw();
       } else if (patient) {
-        this.invalidate(0); // what it has read serves the newer text too
+        this.askNow(); // what it has read serves the newer text too
       }
     } catch (error) {
       if (version === this.version && !this.destroyed) {
@@ -196,7 +206,8 @@ class Live {
     const line = doc.lineAt(selection.main.head).number;
     const atCursor = ({ place }: Problem) => place[0] <= line && line <= place[2];
     const adding = ({ place, unfinished }: Problem) => unfinished && this.view.hasFocus && line >= place[0];
-    const problems = this.typing && reply.problems!.some(atCursor) ? [] : reply.problems!.filter((p) => !adding(p));
+    const all = reply.problems ?? [];
+    const problems = this.typing && all.some(atCursor) ? [] : all.filter((problem) => !adding(problem));
     this.dispatch(notesFor(doc, reply, problems, this.slow), problems);
   }
 

@@ -68,14 +68,16 @@ export function underline(doc: Text, problem: Problem): Underline {
 function mendNearest(view: EditorView): boolean {
   const { head } = view.state.selection.main;
   const line = view.state.doc.lineAt(head);
-  const found: [number, Underline][] = [];
+  const found: { distance: number; underline: Underline }[] = [];
   forEachDiagnostic(view.state, (diagnostic, from, to) => {
-    const elsewhere = from > line.to || to < line.from;
     if ("mend" in diagnostic) {
-      found.push([Math.max(from - head, head - to, 0) + (elsewhere ? line.length : 0), diagnostic as Underline]);
+      const isOnOtherLine = from > line.to || to < line.from; // which counts as farther than any on this one
+      const distance = Math.max(from - head, head - to, 0) + (isOnOtherLine ? line.length : 0);
+      found.push({ distance, underline: diagnostic as Underline });
     }
   });
-  return found.sort((a, b) => a[0] - b[0])[0]?.[1].mend(view) ?? false;
+  const [nearest] = found.sort((a, b) => a.distance - b.distance);
+  return nearest?.underline.mend(view) ?? false;
 }
 
 /** `hover.ts` shows the diagnostics, since the linter's own tooltip covers the lines above. */

@@ -1,76 +1,47 @@
-/** Shows a saved network as a table and a diagram to explore. It needs no kernel, and trusts nothing that it reads. */
+/** Shows the viewer as an output in JupyterLab and Notebook 7. */
 
 import type { IRenderMime } from "@jupyterlab/rendermime-interfaces";
 import { Widget } from "@lumino/widgets";
-// The static output's own sheet, so that the two look alike. style/output.css adds the controls.
-import "../../../hndl/render/style.css";
-import { html } from "./dom";
-import { Explorer } from "./explorer";
-import { MIME_TYPE, readNetwork, VERSION } from "./format";
+import { isForHost, MIME_TYPE, Viewer } from "../viewer";
 import { keepOneCopy } from "./gallery";
-import { savedMarkup } from "./markup";
-import { fileName } from "./naming";
 
 class NetworkOutput extends Widget implements IRenderMime.IRenderer {
-  private explorer: Explorer | null = null;
-  private renders = 0;
+  private readonly viewer = new Viewer(this.node, {
+    documentPath: () => documentPath(this),
+    leave: () => this.node.closest<HTMLElement>(".jp-Cell")?.focus(),
+  });
 
-  constructor() {
-    super();
-    this.addClass("hndl-output");
-  }
-
-  /** The header and the diagnostics are the saved HTML's. Its table and diagram give way to the explorer. */
-  async renderModel({ data }: IRenderMime.IMimeModel): Promise<void> {
-    const render = ++this.renders;
-    const root = savedMarkup(data);
-    const explorer = explore(data[MIME_TYPE], root, this);
-    const earlier = this.explorer;
-    // What shows already stays until its successor is drawn, so that a live preview does not flicker.
-    if (earlier) await explorer?.ready;
-    if (render !== this.renders || this.isDisposed) return explorer?.dispose();
-    earlier?.dispose();
-    this.explorer = explorer;
-    this.node.replaceChildren(root);
-    if (earlier) explorer?.resume(earlier);
-    await explorer?.ready;
+  renderModel({ data }: IRenderMime.IMimeModel): Promise<void> {
+    return this.viewer.show(data);
   }
 
   override dispose(): void {
-    this.explorer?.dispose();
+    this.viewer.dispose();
     super.dispose();
   }
 }
 
-/** Put an explorer into the markup, or else a note that says why it stays as it is. */
-function explore(stored: unknown, root: HTMLElement, output: Widget): Explorer | null {
-  const { version, network, name } = Object(stored);
-  const body = root.querySelector(".hndl-body");
-  let why = "is damaged. Run the cell again to explore it";
-  if (typeof version === "number" && version > VERSION) {
-    why = "was saved by a newer HNDL. Upgrade, or run the cell again, to explore it";
-  } else if (version === VERSION && network === undefined) {
-    if (!body) return null; // diagnostics alone
-    why = "is too large to explore. Print the plan to list every node";
-  } else if (version === VERSION) {
-    try {
-      const modelName = root.querySelector(".hndl-name")?.textContent ?? name;
-      const explorer = new Explorer(
-        readNetwork(network),
-        () => fileName(modelName, output),
-        root.querySelector<SVGSVGElement>(".hndl-inline > svg"),
-      );
-      body?.remove();
-      root.append(explorer.node);
-      return explorer;
-    } catch (error) {
-      console.warn("HNDL could not read a saved network:", error);
-    }
+/** The path of the notebook or file that shows a widget, if there is one. */
+function documentPath(widget: Widget | null): string {
+  for (; widget; widget = widget.parent) {
+    const path = Object(widget).context?.path;
+    if (typeof path === "string") return path;
   }
-  root.append(html("p", "legend fallback", {}, `This output ${why}.`));
-  return null;
+  return "";
 }
 
+/**
+ * One-key shortcuts cut, delete and convert cells. Notebook 7 takes them before they reach their target, so the
+ * attribute that turns shortcuts off is set earlier still. It must be on the focused element itself.
+ */
+function keepShortcutsOut(event: KeyboardEvent): void {
+  const { target } = event;
+  if (target instanceof Element && target.closest(".hndl-explorer")) {
+    target.toggleAttribute("data-lm-suppress-shortcuts", !isForHost(event));
+  }
+}
+
+window.addEventListener("keydown", keepShortcutsOut, true);
 keepOneCopy();
 
 const extension: IRenderMime.IExtension = {

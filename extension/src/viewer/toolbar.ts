@@ -2,8 +2,8 @@
 
 import { button, html, icon } from "./dom";
 import { isInferred } from "./figures";
-import type { Network } from "./format";
-import { Search } from "./search";
+import type { Network } from "./network";
+import { SearchBox } from "./search-box";
 
 export interface Actions {
   search(): void;
@@ -18,11 +18,11 @@ export class Toolbar {
   readonly node: HTMLElement;
   readonly status = html("span", "status", { role: "status" });
   readonly height: HTMLButtonElement;
-  readonly search: Search;
+  readonly search: SearchBox;
 
   constructor(actions: Actions, folds: boolean, columns: HTMLElement) {
     const label = (text: string) => html("span", "", {}, text);
-    this.search = new Search(actions.search);
+    this.search = new SearchBox(actions.search);
     this.height = button("Show at full height", actions.toggleHeight, icon("tall"));
     this.height.setAttribute("aria-pressed", "false");
     this.node = html(

@@ -1,10 +1,14 @@
 /** Draw a laid-out graph as SVG, with the classes of the saved diagram. */
 
 import { svg } from "./dom";
-import { BOX_HEIGHT, CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Box, type Frame, type Graph } from "./graph";
+import { BOX_HEIGHT, CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Box, type Frame } from "./boxes";
+import type { Graph } from "./graph";
 import type { Layout } from "./layout";
 
 const MARGIN = 8;
+/** A label's font is 11 px, and a box's 12 px. */
+const LABEL_CHARACTER_WIDTH = (CHARACTER_WIDTH * 11) / 12;
+const ARROWHEAD = { length: 5, halfWidth: 2.6 };
 
 type Point = [number, number];
 
@@ -14,11 +18,17 @@ const written = (points: Point[]) => points.map((point) => point.map(tidy).join(
 
 export function draw(graph: Graph, layout: Layout): SVGSVGElement {
   const [, , right, top] = numbers(layout.bb);
+  // Graphviz measures upwards, and SVG downwards.
   const place = ([x, y]: number[]): Point => [Math.round(x) + MARGIN, Math.round(top - y) + MARGIN];
-  const [width, height] = [Math.ceil(right) + 2 * MARGIN, Math.ceil(top) + 2 * MARGIN];
-  const [frames, arrows, labels, boxes] = [svg("g"), svg("g"), svg("g", "shapes"), svg("g")];
+  const width = Math.ceil(right) + 2 * MARGIN;
+  const height = Math.ceil(top) + 2 * MARGIN;
+  const frames = svg("g");
+  const arrows = svg("g");
+  const labels = svg("g", "shapes");
+  const boxes = svg("g");
   for (const { name, pos, bb } of layout.objects ?? []) {
-    const [box, frame] = [graph.boxes.get(name), graph.frames.get(name.replace("cluster_", ""))];
+    const box = graph.boxes.get(name);
+    const frame = graph.frames.get(name.replace("cluster_", ""));
     if (box && pos) boxes.append(drawBox(box, place(numbers(pos))));
     if (frame && bb) {
       const [left, bottom, right, top] = numbers(bb);
@@ -35,7 +45,7 @@ export function draw(graph: Graph, layout: Layout): SVGSVGElement {
     }
     if (label && lp) {
       const [x, y] = place(numbers(lp));
-      const half = (textWidth(label) * CHARACTER_WIDTH * 11) / 24;
+      const half = (textWidth(label) * LABEL_CHARACTER_WIDTH) / 2;
       labels.append(svg("text", "", { x: tidy(x - half), y: y + 3 }, label));
     }
   }
@@ -78,11 +88,17 @@ function control(action: "fold" | "unfold", x: number, y: number): SVGElement {
   return svg("g", "control", { "data-action": action }, ...parts);
 }
 
+/** `points` are those of a Bézier spline, which stops short of the tip. */
 function drawArrow(points: Point[], [x, y]: Point): SVGElement[] {
-  const [u, v] = points[points.length - 1];
-  const length = Math.hypot(x - u, y - v) || 1;
-  const [dx, dy] = [(x - u) / length, (y - v) / length];
-  const corners = [1, -1].map((side): Point => [x - 5 * dx + side * 2.6 * dy, y - 5 * dy - side * 2.6 * dx]);
-  const line = `M${written(points.slice(0, 1))}C${written(points.slice(1))}L${written([[x - 4 * dx, y - 4 * dy]])}`;
-  return [svg("path", "arrow", { d: line }), svg("path", "head", { d: `M${x} ${y}L${written(corners)}Z` })];
+  const [endX, endY] = points[points.length - 1];
+  const distance = Math.hypot(x - endX, y - endY) || 1;
+  const dx = (x - endX) / distance;
+  const dy = (y - endY) / distance;
+  const behindTip = (back: number, aside = 0): Point => [x - back * dx + aside * dy, y - back * dy - aside * dx];
+
+  const { length, halfWidth } = ARROWHEAD;
+  const [start, ...curves] = points;
+  const line = `M${written([start])}C${written(curves)}L${written([behindTip(length - 1)])}`;
+  const head = `M${x} ${y}L${written([behindTip(length, halfWidth), behindTip(length, -halfWidth)])}Z`;
+  return [svg("path", "arrow", { d: line }), svg("path", "head", { d: head })];
 }

@@ -1,11 +1,12 @@
 /** The table's pane. The focus stays on the table as a whole, and the selected row is its active descendant. */
 
-import { Columns } from "./columns";
+import { cellText, columnsFor, type Column } from "./columns";
 import { html, icon, type Child } from "./dom";
-import { counted, exact, MARKS, shapeOf, shorten, statedArguments } from "./figures";
-import type { Cost, Layer, Network } from "./format";
-import { COLUMNS, type Column, type Order } from "./listing";
-import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./outline";
+import { counted, exact, isFrozen, MARKS, shapeOf, shorten, statedArguments } from "./figures";
+import { Narrowing } from "./narrowing";
+import type { Cost, Layer, Network } from "./network";
+import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./sections";
+import type { Order } from "./sorting";
 
 /** The row at the end of a flat list that shows more of it. */
 export const MORE = "more";
@@ -18,30 +19,34 @@ let tables = 0;
 export class Table {
   readonly node: HTMLElement;
   readonly grid: HTMLTableElement;
-  readonly columns: Columns;
+  readonly columns: Column[];
+  readonly narrowing: Narrowing;
   private readonly body = html("tbody");
   private readonly headings: HTMLElement[];
   private readonly id = `hndl-table-${tables++}`;
   private rows = new Map<string, HTMLElement>();
-  private largest: number[] = [];
+  /** For each column with bars, the figure that fills its cell. */
+  private fullBars = new Map<Column, number>();
 
   constructor(
     private readonly network: Network,
     sort: (column: Column) => void,
   ) {
-    this.headings = COLUMNS.map((column) => {
+    this.columns = columnsFor(network.columns);
+    this.headings = this.columns.map((column, index) => {
       const control = html("button", "sort", { type: "button", title: `Sort by ${column.title}` }, column.title);
       control.addEventListener("click", () => sort(column));
-      return html("th", "", { scope: "col" }, control);
+      const classes = column.figure?.hasBar ? "barred" : "";
+      return html("th", classes, { scope: "col", "data-column": column.figure ? index : null }, control);
     });
     const head = html("thead", "", {}, html("tr", "", {}, ...this.headings));
     this.grid = html("table", "", { role: "treegrid", "aria-label": "Layers", tabindex: 0 }, head, this.body);
     this.node = html("div", "rows", { tabindex: -1 }, this.grid);
-    this.columns = new Columns(this.node);
+    this.narrowing = new Narrowing(this.node, this.columns);
   }
 
   dispose(): void {
-    this.columns.dispose();
+    this.narrowing.dispose();
   }
 
   get keys(): string[] {
@@ -49,27 +54,20 @@ export class Table {
   }
 
   showOutline(entries: Entry[]): void {
-    this.scale(entries, null);
+    this.scaleBars(entries);
     const inputs = this.network.inputs.map(({ name, shape }, index) => {
-      const cells = [[name], [html("b", "", {}, "input")], []].map((content) => html("td", "", {}, ...content));
-      return this.row(`i${index}`, "input grey", 0, cells, [shape], null);
+      const cells = [html("td", "", {}, name), html("td", "", {}, html("b", "", {}, "input")), html("td")];
+      return this.row(`i${index}`, "input grey", 0, [...cells, ...this.results([shape], null)]);
     });
-    const rest = entries.map((entry) =>
-      entry.type === "node"
-        ? this.leaf(entry, entry.depth)
-        : entry.type === "gap"
-          ? this.gap(entry)
-          : this.section(entry),
-    );
-    this.fill([...inputs, ...rest], null);
+    this.fill([...inputs, ...entries.map((entry) => this.entry(entry))], null);
   }
 
   showList(leaves: Leaf[], most: number, order: Order | null): void {
-    this.scale(leaves, order);
+    this.scaleBars(leaves);
     const rows = leaves.slice(0, most).map((leaf) => this.leaf(leaf, 0, true));
     if (leaves.length > most) rows.push(this.link(MORE, 0, counted(leaves.length - most, "more node")));
     this.fill(rows, order);
-    if (!leaves.length) this.body.append(html("tr", "empty", {}, html("td", "", { colspan: 9 }, "No node matches.")));
+    if (!leaves.length) this.body.append(html("tr", "empty", {}, this.wideCell("No node matches.")));
   }
 
   mark(name: string, key: string | null): void {
@@ -89,41 +87,63 @@ export class Table {
   reveal(key: string, page = false): void {
     const row = this.rows.get(key);
     if (!row) return;
-    const [outer, inner] = [this.node.getBoundingClientRect(), row.getBoundingClientRect()];
-    const above = inner.top - outer.top - this.grid.tHead!.offsetHeight;
-    this.node.scrollTop += Math.min(above, Math.max(0, inner.bottom - outer.top - this.node.clientHeight));
+    const paneTop = this.node.getBoundingClientRect().top;
+    const { top, bottom } = row.getBoundingClientRect();
+    const roomAbove = top - paneTop - this.grid.tHead!.offsetHeight;
+    const overhang = Math.max(0, bottom - paneTop - this.node.clientHeight);
+    this.node.scrollTop += Math.min(roomAbove, overhang);
     if (page) row.scrollIntoView({ block: "nearest" });
   }
 
-  private scale(entries: Entry[], order: Order | null): void {
-    const drawn = entries.filter((entry) => entry.type !== "gap" || !entry.twins);
-    this.largest = COLUMNS.map(({ bar }) => drawn.reduce((most, { cost }) => Math.max(most, cost[bar ?? 0] ?? 0), 1));
-    this.headings.forEach((heading, index) => {
-      const direction = order?.descending ? "descending" : "ascending";
-      heading.setAttribute("aria-sort", order?.column === COLUMNS[index] ? direction : "none");
-    });
+  private scaleBars(entries: Entry[]): void {
+    const withFigures = entries.filter((entry) => entry.type !== "gap" || !entry.areLaterPasses);
+    for (const column of this.columns) {
+      if (!column.figure?.hasBar) continue;
+      const { position } = column.figure;
+      const largest = withFigures.reduce((most, { cost }) => Math.max(most, cost[position] ?? 0), 1);
+      this.fullBars.set(column, largest);
+    }
   }
 
   private fill(rows: HTMLElement[], order: Order | null): void {
+    const direction = order?.descending ? "descending" : "ascending";
+    this.headings.forEach((heading, index) => {
+      heading.setAttribute("aria-sort", order?.column === this.columns[index] ? direction : "none");
+    });
     this.rows = new Map(rows.map((row) => [row.dataset.node!, row]));
     this.body.replaceChildren(...rows);
-    this.columns.fit(order?.column ?? null);
+    this.narrowing.fit(order?.column ?? null);
   }
 
-  private row(key: string, classes: string, depth: number, lead: HTMLElement[], shapes: string[], cost: Cost | null) {
+  private row(key: string, classes: string, depth: number, cells: HTMLElement[]): HTMLElement {
     const attributes = { id: `${this.id}-${key}`, "data-node": key, "aria-level": depth + 1 };
-    const row = html("tr", classes, attributes, ...lead);
+    const row = html("tr", classes, attributes, ...cells);
     row.style.setProperty("--depth", `${depth}`);
-    if (lead[0].getAttribute("colspan") === "9") return row;
-    row.append(html("td", "shape", {}, ...shapes.map((shape) => html("div", "", {}, shape))));
-    COLUMNS.forEach(({ figure, bar }, index) => {
-      if (!figure) return;
-      const text = cost ? figure(cost) : "";
-      const cell = row.appendChild(html("td", "", {}, text === "frozen" ? html("em", "", {}, text) : text));
-      const value = bar !== undefined && cost?.[bar];
-      if (value) cell.style.setProperty("--bar", `max(1px, ${((100 * value) / this.largest[index]).toFixed(1)}%)`);
-    });
     return row;
+  }
+
+  /** A row's last cells: its output, and its figures. */
+  private results(shapes: string[], cost: Cost | null): HTMLElement[] {
+    const cells = [html("td", "shape", {}, ...shapes.map((shape) => html("div", "", {}, shape)))];
+    this.columns.forEach((column, index) => {
+      if (!column.figure) return;
+      const text = cost ? cellText(column.figure, cost) : "";
+      const cell = html("td", "", { "data-column": index }, text === "frozen" ? html("em", "", {}, text) : text);
+      const value = cost?.[column.figure.position];
+      const full = this.fullBars.get(column);
+      if (value && full) cell.style.setProperty("--bar", `max(1px, ${((100 * value) / full).toFixed(1)}%)`);
+      cells.push(cell);
+    });
+    return cells;
+  }
+
+  private wideCell(content: Child): HTMLElement {
+    return html("td", "", { colspan: this.columns.length }, content);
+  }
+
+  private entry(entry: Entry): HTMLElement {
+    if (entry.type === "node") return this.leaf(entry, entry.depth);
+    return entry.type === "gap" ? this.gap(entry) : this.section(entry);
   }
 
   private leaf({ key, layer }: Leaf, depth: number, flat = false): HTMLElement {
@@ -138,9 +158,9 @@ export class Table {
       html("td", "", {}, html("b", "", {}, layer.operator, mark)),
       html("td", "", {}, ...listed),
     ];
-    const frozen = layer.cost[0] && layer.cost[1] === 0 ? "frozen" : "";
-    const classes = `node ${layer.status === "failed" ? "red" : layer.colour} ${layer.status} ${frozen}`;
-    return this.row(key, classes, depth, cells, shapeOf(layer), layer.cost);
+    const classes = ["node", layer.status === "failed" ? "red" : layer.colour, layer.status];
+    if (isFrozen(layer.cost)) classes.push("frozen");
+    return this.row(key, classes.join(" "), depth, [...cells, ...this.results(shapeOf(layer), layer.cost)]);
   }
 
   /** Where the inputs come from, unless it is just the row above. */
@@ -154,13 +174,7 @@ export class Table {
 
   private section(section: Section): HTMLElement {
     const { key, group, depth, closed, first, count, cost } = section;
-    const later = laterPasses(section);
-    const unrolled = later.some(({ hidden }) => !hidden);
-    const passes = { "data-action": unrolled ? "fold" : "unfold", title: `Show ${unrolled ? "one" : "every"} pass` };
-    const label =
-      group.repeats === null
-        ? html("b", "", {}, group.name)
-        : html("b", "repeats", later.length && !closed ? passes : {}, `×${exact(group.repeats)}`);
+    const label = group.repeats === null ? html("b", "", {}, group.name) : repeatsBadge(section);
     const toggle = html(
       "span",
       "toggle",
@@ -171,24 +185,25 @@ export class Table {
     const failed = closed && layers.some(({ status }) => status === "failed");
     const size = closed && html("span", "quiet", {}, ` ${counted(count, "node")}${failed ? " ✗" : ""}`);
     const cell = html("td", "", { colspan: 3 }, toggle, label, " ", group.title, size);
-    const row = this.row(key, "section grey", depth, [cell], shapeOf(layers[count - 1]), cost);
+    const row = this.row(key, "section grey", depth, [cell, ...this.results(shapeOf(layers[count - 1]), cost)]);
     row.setAttribute("aria-expanded", String(!closed));
     return row;
   }
 
-  private gap({ key, depth, first, count, cost, parent, twins }: Gap): HTMLElement {
-    if (twins) {
+  private gap({ key, depth, first, count, cost, parent, areLaterPasses }: Gap): HTMLElement {
+    if (areLaterPasses) {
       const passes = Math.round(count / parent!.group.period!);
       return this.link(key, depth, `and ${counted(passes, "more pass", "more passes")} like this`);
     }
     const cell = html("td", "", { colspan: 3 }, this.opener(counted(count, "more node")));
-    const row = this.row(key, "gap grey", depth, [cell], shapeOf(this.network.layers[first + count - 1]), cost);
+    const last = this.network.layers[first + count - 1];
+    const row = this.row(key, "gap grey", depth, [cell, ...this.results(shapeOf(last), cost)]);
     row.setAttribute("aria-expanded", "false");
     return row;
   }
 
   private link(key: string, depth: number, text: string): HTMLElement {
-    const row = this.row(key, "folded", depth, [html("td", "", { colspan: 9 }, this.opener(text))], [], null);
+    const row = this.row(key, "folded", depth, [this.wideCell(this.opener(text))]);
     row.setAttribute("aria-expanded", "false");
     row.dataset.action = "unfold";
     return row;
@@ -197,6 +212,18 @@ export class Table {
   private opener(text: string): HTMLElement {
     return html("span", "opener", { "data-action": "unfold" }, icon("expand"), text);
   }
+}
+
+/** A click on it switches between one pass and all of them, if they are alike. */
+function repeatsBadge(section: Section): HTMLElement {
+  const badge = html("b", "repeats", {}, `×${exact(section.group.repeats)}`);
+  const later = laterPasses(section);
+  if (later.length && !section.closed) {
+    const isUnrolled = later.some(({ hidden }) => !hidden);
+    badge.dataset.action = isUnrolled ? "fold" : "unfold";
+    badge.title = isUnrolled ? "Show one pass" : "Show every pass";
+  }
+  return badge;
 }
 
 function wrappable(text: string, places: RegExp): Child[] {

@@ -2,11 +2,9 @@
 
 import { html } from "./dom";
 import { statedArguments } from "./figures";
-import type { Network } from "./format";
+import type { Network } from "./network";
 
-const HEADINGS =
-  "name,operation,line,inputs,arguments,inferred,output,status," +
-  "parameters,trainable_parameters,macs,parameter_bytes,activation_bytes,sizes";
+const TEXT_HEADINGS = ["name", "operation", "line", "inputs", "arguments", "inferred", "output", "status"];
 
 /** A spreadsheet would run a text that starts like a formula, quoted or not, so that gains an apostrophe. */
 function field(value: string | number | null): string {
@@ -15,20 +13,22 @@ function field(value: string | number | null): string {
 }
 
 /** Every node, folded or not. The byte order mark tells Excel that this is UTF-8. */
-export function toCsv({ layers, note }: Network): Blob {
+export function toCsv({ layers, columns, sizes }: Network): Blob {
   // The sizes that MACs and activations assume stand in each row, because a line of comment would break CSV readers.
-  const sizes = / are for ([^.]+)\./.exec(note)?.[1] ?? "";
+  const headings = [...TEXT_HEADINGS, ...columns.map(({ figure }) => figure.replace(/\W/g, "_")), "sizes"];
   const rows = layers.map((layer) => {
     const stated = statedArguments(layer);
-    const texts = [
+    const lists = [
       layer.inputs.map(({ tensor }) => tensor?.name ?? "?"),
       stated.filter(({ inferred }) => !inferred).map(({ text }) => text),
       stated.filter(({ inferred }) => inferred).map(({ text }) => text),
       layer.outputs.map(({ shape }) => shape),
     ].map((parts) => parts.join(", "));
-    return [layer.id, layer.operator, layer.line, ...texts, layer.status, ...layer.cost, sizes].map(field).join(",");
+    const figures = columns.map(({ position }) => layer.cost[position]);
+    return [layer.id, layer.operator, layer.line, ...lists, layer.status, ...figures, sizes].map(field);
   });
-  return new Blob([`\ufeff${[HEADINGS, ...rows, ""].join("\r\n")}`], { type: "text/csv" });
+  const lines = [headings, ...rows].map((fields) => `${fields.join(",")}\r\n`);
+  return new Blob(["\ufeff", ...lines], { type: "text/csv" });
 }
 
 export function save(file: Blob, name: string): void {

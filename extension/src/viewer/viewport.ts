@@ -42,7 +42,8 @@ export class Viewport {
 
   /** Take over another's zoom and position. */
   follow(other: Viewport): void {
-    [this.view, this.moved] = [other.view, other.moved];
+    this.view = other.view;
+    this.moved = other.moved;
     if (this.moved) this.set(this.view);
   }
 
@@ -59,7 +60,7 @@ export class Viewport {
 
   zoom(factor: number, atX = this.node.clientWidth / 2, atY = this.node.clientHeight / 2): void {
     const { x, y, scale: old } = this.view;
-    const scale = Math.min(LARGEST, Math.max(Math.min(0.25, this.fitting), old * factor));
+    const scale = clamp(old * factor, Math.min(0.25, this.fitting), LARGEST);
     this.moved = true;
     this.set({ scale, x: atX - ((atX - x) * scale) / old, y: atY - ((atY - y) * scale) / old });
   }
@@ -74,10 +75,8 @@ export class Viewport {
     const bounds = this.boundsOf(key);
     if (!bounds || !this.node.clientHeight) return;
     const { x, y, scale } = this.view;
-    const shift = (start: number, length: number, room: number) =>
-      start >= 0 && start + length <= room ? 0 : Math.max(EDGE - start, Math.min(0, room - EDGE - start - length));
-    const dx = shift(x + bounds.x * scale, bounds.width * scale, this.node.clientWidth);
-    const dy = shift(y + bounds.y * scale, bounds.height * scale, this.node.clientHeight);
+    const dx = shiftToShow(x + bounds.x * scale, bounds.width * scale, this.node.clientWidth);
+    const dy = shiftToShow(y + bounds.y * scale, bounds.height * scale, this.node.clientHeight);
     if (dx || dy) this.pan(dx, dy);
   }
 
@@ -99,7 +98,7 @@ export class Viewport {
     const room = this.node.clientWidth / scale;
     const spine = this.boundsOf(this.drawing?.dataset.spine ?? "i0");
     let centre = width / 2;
-    if (spine && width > room + 1) centre = Math.min(width - room / 2, Math.max(room / 2, middle(spine)));
+    if (spine && width > room + 1) centre = clamp(middle(spine), room / 2, width - room / 2);
     this.moved = false;
     const x = this.node.clientWidth / 2 - centre * scale;
     const boxes = [...(this.drawing?.querySelectorAll<SVGRectElement>(".hndl-box > rect") ?? [])].map(rectangle);
@@ -117,11 +116,7 @@ export class Viewport {
   private set({ x, y, scale }: Viewport["view"]): void {
     const [width, height] = this.size.map((length) => length * scale);
     const { clientWidth, clientHeight } = this.node;
-    const within = (offset: number, length: number, room: number) =>
-      room
-        ? Math.min(room - Math.min(2 * EDGE, length), Math.max(Math.min(2 * EDGE, length) - length, offset))
-        : offset;
-    this.view = { scale, x: within(x, width, clientWidth), y: within(y, height, clientHeight) };
+    this.view = { scale, x: keptInSight(x, width, clientWidth), y: keptInSight(y, height, clientHeight) };
     const shift = `translate(${Math.round(this.view.x)}px, ${Math.round(this.view.y)}px)`;
     this.drawing?.style.setProperty("transform", `${shift} scale(${scale})`);
     this.node.classList.toggle("hndl-continues", this.view.y + height > clientHeight + 8);
@@ -133,7 +128,8 @@ export class Viewport {
     event.preventDefault();
     const { left, top } = this.node.getBoundingClientRect();
     const pixels = event.deltaY * (event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16);
-    this.zoom(Math.exp(-Math.max(-30, Math.min(30, pixels)) / 120), event.clientX - left, event.clientY - top);
+    const factor = Math.exp(-clamp(pixels, -30, 30) / 120); // a wheel's notch would otherwise be a leap
+    this.zoom(factor, event.clientX - left, event.clientY - top);
   }
 
   /** Capturing the pointer also takes the click that ends a drag away from the box under it. */
@@ -142,8 +138,10 @@ export class Viewport {
     const ended = new AbortController();
     let last = down;
     const move = (event: PointerEvent) => {
-      const [dx, dy] = [event.clientX - last.clientX, event.clientY - last.clientY];
-      if (event.pointerId !== down.pointerId || (last === down && Math.hypot(dx, dy) < DRAG_THRESHOLD)) return;
+      const dx = event.clientX - last.clientX;
+      const dy = event.clientY - last.clientY;
+      const isStillAClick = last === down && Math.hypot(dx, dy) < DRAG_THRESHOLD;
+      if (event.pointerId !== down.pointerId || isStillAClick) return;
       this.node.setPointerCapture(down.pointerId);
       this.node.classList.add("hndl-dragging");
       this.pan(dx, dy);
@@ -158,6 +156,24 @@ export class Viewport {
     window.addEventListener("pointerup", end, options);
     window.addEventListener("pointercancel", end, options);
   }
+}
+
+function clamp(value: number, least: number, most: number): number {
+  return Math.min(most, Math.max(least, value));
+}
+
+/** Along one axis, how far to move something for it to show in `room`. If it is too long, its start shows. */
+function shiftToShow(start: number, length: number, room: number): number {
+  const end = start + length;
+  if (start >= 0 && end <= room) return 0;
+  return Math.max(EDGE - start, Math.min(0, room - EDGE - end));
+}
+
+/** Along one axis, the nearest offset at which some of the drawing is in the window. */
+function keptInSight(offset: number, length: number, room: number): number {
+  if (!room) return offset; // the pane is not on the page yet
+  const inSight = Math.min(2 * EDGE, length);
+  return clamp(offset, inSight - length, room - inSight);
 }
 
 function rectangle({ x, y, width, height }: SVGRectElement): DOMRect {

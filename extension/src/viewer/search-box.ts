@@ -5,7 +5,7 @@
 
 import { html } from "./dom";
 
-export class Search {
+export class SearchBox {
   readonly input = html("input", "", {
     type: "text",
     role: "searchbox",

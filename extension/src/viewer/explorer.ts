@@ -6,76 +6,67 @@ import { Diagram } from "./diagram";
 import { dataAt, html } from "./dom";
 import { save, toCsv } from "./downloads";
 import { counted, exact } from "./figures";
-import type { Network } from "./format";
-import { handleKey } from "./keyboard";
-import { matching, nextOrder, sorted, type Order } from "./listing";
-import { Outline, PAGE, type Entry, type Leaf } from "./outline";
+import type { Network } from "./network";
+import { handleKey, type Controls, type RowAction } from "./keyboard";
+import { Outline, PAGE } from "./outline";
 import { toSvg } from "./picture";
+import { matching } from "./search";
+import { lineOf, type Entry, type Gap, type Leaf, type Section } from "./sections";
+import { nextOrder, sorted, type Order } from "./sorting";
 import { MORE, Table } from "./table";
-import { legend, Toolbar } from "./toolbar";
+import { legend, Toolbar, type Actions } from "./toolbar";
 
 /** About what fits without scrolling. */
 const FITTING = { rows: 20, pixels: 620 };
 
+export interface Surroundings {
+  /** For downloaded files, without a suffix. */
+  fileName(): string;
+  /** Give the keyboard's focus up. */
+  leave(): void;
+  /** The diagram of the static output, which stands in if the browser cannot lay one out. */
+  savedDiagram: SVGSVGElement | null;
+}
+
 export class Explorer {
   readonly node: HTMLElement;
-  readonly toolbar: Toolbar;
-  readonly table: Table;
-  readonly diagram: Diagram;
   /** Settles when the first diagram is drawn, or given up. */
   readonly ready: Promise<void>;
+  private readonly toolbar: Toolbar;
+  private readonly table: Table;
+  private readonly diagram: Diagram;
   private readonly details: Details;
   private readonly outline: Outline;
   private entries = new Map<string, Entry>();
   private order: Order | null = null;
+  /** What the search matches, or `null` if there is no search. */
   private found: Leaf[] | null = null;
+  /** How many rows of a flat list show. */
   private listed = PAGE;
   private selected: string | null = null;
   private hovered: string | null = null;
-  private pointed: number | null = null;
+  private pointedLine: number | null = null;
   private clickedSection: string | null = null;
   // Moving a pane changes heights, which must not happen while the browser is still reporting sizes.
   private readonly observer = new ResizeObserver(() => requestAnimationFrame(() => this.arrange()));
 
-  /** `name` is for downloaded files. Throws if the network's parts do not fit together. */
+  /** Throws if the network's parts do not fit together. */
   constructor(
     private readonly network: Network,
-    name: () => string,
-    savedDiagram: SVGSVGElement | null,
+    private readonly surroundings: Surroundings,
   ) {
-    const outline = (this.outline = new Outline(network));
-    const actions = {
-      search: () => this.relist(),
-      // A flat list has no folds, so both go back to the outline. A search may stay, since it lists every match.
-      expandAll: () => {
-        this.sort(null);
-        this.refold(() => outline.expandAll());
-      },
-      foldAll: () => {
-        this.toolbar.search.text = "";
-        this.sort(null);
-        this.refold(() => outline.foldAll());
-      },
-      toggleHeight: () =>
-        this.toolbar.height.setAttribute("aria-pressed", `${this.node.classList.toggle("hndl-tall")}`),
-      saveCsv: () => save(toCsv(network), `${name()}.csv`),
-      saveSvg: () => this.diagram.drawing && save(toSvg(this.diagram.drawing), `${name()}.svg`),
-    };
+    this.outline = new Outline(network);
     this.table = new Table(network, (column) => this.sort(nextOrder(this.order, column)));
-    const folds = outline.sections.length > 0 || outline.leaves.some(({ hidden }) => hidden);
-    this.toolbar = new Toolbar(actions, folds, this.table.columns.button);
-    this.diagram = new Diagram(network, outline, savedDiagram);
+    const canFold = this.outline.sections.length > 0 || this.outline.leaves.some(({ hidden }) => hidden);
+    this.toolbar = new Toolbar(this.toolbarActions(), canFold, this.table.narrowing.button);
+    this.diagram = new Diagram(network, this.outline, surroundings.savedDiagram);
     this.details = new Details(network, () => this.select(null));
     const left = html("div", "left", {}, this.table.node, legend(network), this.details.node);
-    this.node = html(
-      "div",
-      "explorer",
-      { tabindex: -1 },
-      this.toolbar.node,
-      html("div", "panes", {}, left, this.diagram.node),
-    );
+    const panes = html("div", "panes", {}, left, this.diagram.node);
+    this.node = html("div", "explorer", { tabindex: -1 }, this.toolbar.node, panes);
 
-    this.node.addEventListener("keydown", (event) => handleKey(this, event));
+    const controls = this.keyboardControls();
+    this.node.addEventListener("keydown", (event) => handleKey(controls, event));
     this.node.addEventListener("click", (event) => this.click(event));
     this.node.addEventListener("pointermove", (event) =>
       this.hover(dataAt(event, "node") ?? dataAt(event, "jump"), event),
@@ -97,8 +88,9 @@ export class Explorer {
   resume(earlier: Explorer): void {
     this.arrange();
     this.toolbar.search.text = earlier.toolbar.search.text;
-    this.table.columns.all = earlier.table.columns.all;
-    this.order = earlier.order;
+    this.table.narrowing.showsAll = earlier.table.narrowing.showsAll;
+    const column = this.table.columns.find(({ title }) => title === earlier.order?.column.title);
+    this.order = earlier.order && column ? { ...earlier.order, column } : null;
     this.relist();
     if (earlier.node.classList.contains("hndl-tall")) this.toolbar.height.click();
     const before = earlier.entry(earlier.selected);
@@ -107,44 +99,91 @@ export class Explorer {
     this.diagram.viewport.follow(earlier.diagram.viewport);
   }
 
-  /** Move the selection through the table's rows. */
-  step(rows: number, wrap = false): void {
-    const { keys } = this.table;
-    const index = keys.indexOf(this.selected ?? "");
-    const next = wrap ? (index + rows) % keys.length : Math.max(0, Math.min(keys.length - 1, index + rows));
-    if (!keys.length) return;
-    this.hovered = null;
-    this.select(keys[next]);
-    if (!this.diagram.node.contains(document.activeElement)) this.scrollToRow(keys[next]);
+  private toolbarActions(): Actions {
+    const { fileName } = this.surroundings;
+    return {
+      search: () => this.relist(),
+      // A flat list has no folds, so both go back to the outline. A search may stay, since it lists every match.
+      expandAll: () => {
+        this.sort(null);
+        this.refold(() => this.outline.expandAll());
+      },
+      foldAll: () => {
+        this.toolbar.search.text = "";
+        this.sort(null);
+        this.refold(() => this.outline.foldAll());
+      },
+      toggleHeight: () => {
+        const isTall = this.node.classList.toggle("hndl-tall");
+        this.toolbar.height.setAttribute("aria-pressed", String(isTall));
+      },
+      saveCsv: () => save(toCsv(this.network), `${fileName()}.csv`),
+      saveSvg: () => {
+        if (this.diagram.drawing) save(toSvg(this.diagram.drawing), `${fileName()}.svg`);
+      },
+    };
   }
 
-  /** Fold, unfold or toggle a row, the selected one by default. */
-  act(action: string, key = this.selected): void {
+  private keyboardControls(): Controls {
+    const { viewport } = this.diagram;
+    return {
+      search: this.toolbar.search,
+      viewport,
+      panes: [this.table.grid, this.table.node, viewport.node],
+      step: (rows, wrap) => this.step(rows, wrap),
+      act: (action) => this.act(action, this.selected),
+      escape: () => this.escape(),
+    };
+  }
+
+  /** Move the selection through the table's rows. */
+  private step(rows: number, wrap = false): void {
+    const { keys } = this.table;
+    if (!keys.length) return;
+    const wanted = keys.indexOf(this.selected ?? "") + rows;
+    const next = keys[wrap ? wanted % keys.length : Math.max(0, Math.min(keys.length - 1, wanted))];
+    this.hovered = null;
+    this.select(next);
+    if (!this.diagram.node.contains(document.activeElement)) this.scrollToRow(next);
+  }
+
+  /** Folding what cannot be folded further goes to the section around it, as in a file browser. */
+  private act(action: RowAction, key: string | null): void {
     const entry = this.entry(key);
     if (key === MORE && action !== "fold") {
-      const next = this.listed;
-      this.listed += PAGE;
-      this.showTable();
-      if (this.selected === MORE) this.select(this.table.keys[next]);
+      this.listMore();
     } else if (entry?.type === "gap" && action !== "fold") {
-      const anchor = entry.twins ? entry.parent!.key : this.table.keys[this.table.keys.indexOf(entry.key) - 1];
-      const follows = this.selected === key;
-      this.refold(() => this.outline.unfold(entry), anchor);
-      if (follows) this.select(entry.items[0].key);
+      this.openGap(entry);
     } else if (entry?.type === "section" && !(action === "fold" && entry.closed)) {
-      const change = () => {
-        if (action === "toggle") entry.closed = !entry.closed;
-        else if (action === "fold") this.outline.fold(entry);
-        else this.outline.unfold(entry);
-      };
-      this.refold(change, entry.key);
+      this.refold(() => this.changeSection(entry, action), entry.key);
     } else if (action === "fold" && entry?.parent && !this.flat) {
       this.select(entry.parent.key);
     }
   }
 
-  /** Drop the search, else the selection. Returns whether there was either. */
-  clear(): boolean {
+  private listMore(): void {
+    const firstNew = this.listed;
+    this.listed += PAGE;
+    this.showTable();
+    if (this.selected === MORE) this.select(this.table.keys[firstNew]);
+  }
+
+  private openGap(gap: Gap): void {
+    const { keys } = this.table;
+    const anchor = gap.areLaterPasses ? gap.parent!.key : keys[keys.indexOf(gap.key) - 1];
+    const wasSelected = this.selected === gap.key;
+    this.refold(() => this.outline.unfold(gap), anchor);
+    if (wasSelected) this.select(gap.items[0].key);
+  }
+
+  private changeSection(section: Section, action: RowAction): void {
+    if (action === "toggle") section.closed = !section.closed;
+    else if (action === "fold") this.outline.fold(section);
+    else this.outline.unfold(section);
+  }
+
+  /** Drop the search, else the selection, else the focus. */
+  private escape(): void {
     const { search } = this.toolbar;
     if (search.text) {
       search.text = "";
@@ -152,9 +191,8 @@ export class Explorer {
     } else if (this.selected !== null) {
       this.select(null);
     } else {
-      return false;
+      this.surroundings.leave();
     }
-    return true;
   }
 
   private scrollToRow(key: string): void {
@@ -174,6 +212,7 @@ export class Explorer {
     if (room) this.node.classList.toggle("hndl-stacked", this.diagram.goesAbove(room));
   }
 
+  /** Whether the table is a list of nodes, without their loops and blocks. */
   private get flat(): boolean {
     return this.found !== null || this.order !== null;
   }
@@ -183,7 +222,9 @@ export class Explorer {
   }
 
   private click(event: MouseEvent): void {
-    const [key, action, jump] = ["node", "action", "jump"].map((name) => dataAt(event, name));
+    const key = dataAt(event, "node");
+    const action = dataAt(event, "action") as RowAction | null;
+    const jump = dataAt(event, "jump");
     // The first click of a double one opens the details, which may move the section from under the pointer.
     const section = this.clickedSection;
     this.clickedSection = action === null && key?.startsWith("s") ? key : null;
@@ -208,16 +249,22 @@ export class Explorer {
     // Replacing the details would drop the focus to the page, and the next key would go to the notebook.
     if (this.details.node.contains(document.activeElement)) this.table.grid.focus({ preventScroll: true });
     this.selected = key;
-    const [entry, index] = [this.entry(key), Number(key?.slice(1))];
-    const [input, output] = [this.network.inputs[index], this.network.outputs[index]];
-    if (entry) this.details.showEntry(entry);
-    else if (key?.startsWith("i") && input) this.details.showPort(input.name, input, true);
-    else if (key?.startsWith("o") && output?.tensor) this.details.showPort(output.name, output.tensor, false);
-    else this.details.hide();
+    this.showDetails(key);
     this.mark();
     if (key === null) return;
     this.table.reveal(key);
     this.diagram.viewport.reveal(this.diagram.standIn(key));
+  }
+
+  private showDetails(key: string | null): void {
+    const entry = this.entry(key);
+    const position = Number(key?.slice(1));
+    const input = key?.startsWith("i") ? this.network.inputs[position] : undefined;
+    const output = key?.startsWith("o") ? this.network.outputs[position] : undefined;
+    if (entry) this.details.showEntry(entry);
+    else if (input) this.details.showPort(input.name, input, true);
+    else if (output?.tensor) this.details.showPort(output.name, output.tensor, false);
+    else this.details.hide();
   }
 
   /** Only the other pane moves to show what is under the pointer. */
@@ -237,14 +284,12 @@ export class Explorer {
       this.diagram.mark(name, key === null ? [] : [key]);
     }
     const entry = this.entry(this.hovered) ?? this.entry(this.selected);
-    this.point(
-      (entry?.type === "node" ? entry.layer : entry?.type === "gap" ? entry.parent?.group : entry?.group)?.line ?? null,
-    );
+    this.point(entry ? lineOf(entry) : null);
   }
 
   private point(line: number | null): void {
-    if (line === this.pointed) return;
-    this.pointed = line;
+    if (line === this.pointedLine) return;
+    this.pointedLine = line;
     const text = line === null ? undefined : this.network.lines.get(line);
     const detail: LinePointer | null = line === null || text === undefined ? null : { line, text };
     this.node.dispatchEvent(new CustomEvent(POINT_AT_LINE, { bubbles: true, detail }));
@@ -257,7 +302,8 @@ export class Explorer {
 
   /** After a change of the search or the order. When both are gone, the outline opens at what was selected. */
   private relist(): void {
-    const [query, { leaves }] = [this.toolbar.search.text.trim(), this.outline];
+    const query = this.toolbar.search.text.trim();
+    const { leaves } = this.outline;
     this.found = query ? matching(leaves, query) : null;
     this.listed = PAGE;
     this.toolbar.status.textContent = this.found

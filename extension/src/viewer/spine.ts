@@ -1,6 +1,6 @@
 /** Choose which arrows Graphviz keeps upright. hndl/render/diagram.py does the same for the saved diagram. */
 
-import type { Arrow, Box } from "./graph";
+import type { Arrow, Box } from "./boxes";
 
 // Each frame around an arrow pulls it sideways with 128.
 const SPINE_WEIGHT = 3000;

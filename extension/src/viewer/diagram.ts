@@ -2,7 +2,7 @@
 
 import { button, html, icon } from "./dom";
 import { draw } from "./drawing";
-import type { Network } from "./format";
+import type { Network } from "./network";
 import { Graph } from "./graph";
 import { layOut, TooSlow } from "./layout";
 import type { Outline } from "./outline";
@@ -54,7 +54,8 @@ export class Diagram {
 
   /** Draw the outline as it is folded now. The box or frame of `anchor` keeps its place. */
   async update(anchor?: string): Promise<void> {
-    const graph = (this.latest = new Graph(this.network, this.outline));
+    const graph = new Graph(this.network, this.outline);
+    this.latest = graph;
     const wanted = () => this.latest === graph;
     this.node.setAttribute("aria-busy", "true");
     try {
@@ -86,7 +87,7 @@ export class Diagram {
     return room < NARROWEST_FOR_BOTH || (tooWide && height <= TALLEST_ABOVE);
   }
 
-  /** The key of what stands for a row: its own box or frame, or that of its twin, or the closed box around it. */
+  /** The key of what stands for a row: its own box or frame, or its like in a loop's first pass, or the closed box around it. */
   standIn(key: string): string {
     if (!this.graph || this.graph.boxes.has(key) || this.graph.frames.has(key)) return key;
     const first = Number(/^s?(\d+)/.exec(key)?.[1]);
@@ -99,11 +100,8 @@ export class Diagram {
     const chosen = new Set(keys.map((key) => this.standIn(key)));
     for (const element of this.drawing?.querySelectorAll<SVGElement>("[data-node], [data-ends]") ?? []) {
       const { node, ends } = element.dataset;
-      const own = node ? [node] : withArrows ? ends!.split(" ") : [];
-      element.classList.toggle(
-        `hndl-${name}`,
-        own.some((key) => chosen.has(key)),
-      );
+      const isMarked = node ? chosen.has(node) : withArrows && ends!.split(" ").some((key) => chosen.has(key));
+      element.classList.toggle(`hndl-${name}`, isMarked);
     }
   }
 

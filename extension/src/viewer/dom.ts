@@ -32,6 +32,10 @@ export function svg<K extends keyof SVGElementTagNameMap>(
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, attributes, children);
 }
 
+export function separated(children: Child[], separator: string): Child[] {
+  return children.flatMap((child, index) => (index ? [separator, child] : [child]));
+}
+
 const ICONS = {
   chevron: "M6 4l4 4-4 4",
   close: "M4 4l8 8M12 4l-8 8",

@@ -1,9 +1,21 @@
 /** What a selected node, loop, block or port is, in full. */
 
-import { button, html, icon, type Child } from "./dom";
-import { bytes, counted, exact, MACS, PARAMETERS, rounded, share, total, training } from "./figures";
-import type { Cost, Layer, Network, Tensor } from "./format";
-import type { Entry } from "./outline";
+import { button, html, icon, separated, type Child } from "./dom";
+import {
+  ACTIVATIONS,
+  bytes,
+  counted,
+  exact,
+  MACS,
+  PARAMETERS,
+  rounded,
+  share,
+  total,
+  training,
+  WEIGHTS,
+} from "./figures";
+import type { Argument, Cost, Layer, Network, Parameter, Tensor } from "./network";
+import type { Entry } from "./sections";
 
 const MOST_STEPS = 8;
 const MOST_LINKS = 12;
@@ -11,6 +23,14 @@ const MOST_LINKS = 12;
 const CLEARANCE = 30;
 
 type Field = [label: string, content: Child[]];
+
+interface Heading {
+  title: string;
+  name: string;
+  colour?: string;
+  line?: number | null;
+  summary?: string;
+}
 
 export class Details {
   readonly node = html("section", "details", { "aria-label": "Details", hidden: "" });
@@ -46,105 +66,65 @@ export class Details {
     const contents = [...uses].map(([operator, count]) => html("span", "", {}, `${operator} ×${exact(count)}`));
     const group = entry.type === "section" ? entry.group : null;
     const passes = group?.repeats ? ` in ${counted(group.repeats, "pass", "passes")}` : "";
-    this.show(
-      "grey",
-      group?.title ?? "Left out",
-      group?.name ?? "",
-      group?.line,
-      counted(entry.count, "node") + passes,
-      [
-        fields([
-          ["Contains", contents],
-          ["Output", layers[layers.length - 1].outputs.map(({ shape }) => html("span", "", {}, shape))],
-          ["Cost", this.cost(entry.cost)],
-          ["First pass", group?.period ? this.cost(total(layers.slice(0, group.period))) : []],
-        ]),
-      ],
-    );
+    const summary = counted(entry.count, "node") + passes;
+    const facts = fields([
+      ["Contains", contents],
+      ["Output", layers[layers.length - 1].outputs.map(({ shape }) => html("span", "", {}, shape))],
+      ["Cost", this.cost(entry.cost)],
+      ["First pass", group?.period ? this.cost(total(layers.slice(0, group.period))) : []],
+    ]);
+    this.show({ title: group?.title ?? "Left out", name: group?.name ?? "", line: group?.line, summary }, facts);
   }
 
   showPort(name: string, tensor: Tensor, isInput: boolean): void {
-    const links: Field = isInput ? ["Feeds", this.readers([tensor])] : ["From", [link(tensor)]];
-    this.show("grey", isInput ? "input" : "output", name, null, "", [fields([["Shape", [tensor.shape]], links])]);
+    const links: Field = isInput ? ["Feeds", this.readers(tensor)] : ["From", [link(tensor)]];
+    this.show({ title: isInput ? "input" : "output", name }, fields([["Shape", [tensor.shape]], links]));
   }
 
   private showLayer(layer: Layer): void {
-    const telling = layer.arguments.filter(
-      ({ value, origin }) => origin !== "default" || !['""', "()"].includes(value),
-    );
-    const settings = telling.map(({ name, value, origin }) =>
-      origin === "inferred"
-        ? html("i", "", { title: origin }, `${name}=${value}*`)
-        : html("span", origin === "default" ? "quiet" : "stated", { title: origin }, `${name}=${value}`),
-    );
     const inputs = layer.inputs.slice(0, MOST_LINKS).map(({ port, tensor }) => {
       const name = layer.inputs.length > 1 && `${port}: `;
-      return html("span", "", {}, name, tensor?.shape ?? "?", tensor && quiet(" from "), tensor && link(tensor));
+      const source = tensor ? [tensor.shape, quiet(" from "), link(tensor)] : ["?"];
+      return html("span", "", {}, name, ...source);
     });
     const outputs = layer.outputs.slice(0, MOST_LINKS).map((tensor) => {
-      const readers = this.readers([tensor]).flatMap((reader, index) => [quiet(index ? ", " : " to "), reader]);
+      const readers = this.readers(tensor).flatMap((reader, index) => [quiet(index ? ", " : " to "), reader]);
       return html("span", "", {}, tensor.shape, ...readers);
     });
-    const parameters = layer.parameters.map(({ path, shape, trains, tiedTo }) => {
-      const size = tiedTo ? `tied to ${tiedTo}` : exact(shape.reduce((product, length) => product * length, 1));
-      return html(
-        "div",
-        "",
-        {},
-        `${path} [${shape.join(", ")}] `,
-        quiet(`${size} `),
-        !trains && html("em", "", {}, "frozen"),
-      );
-    });
-    const problems = layer.problems.map(({ heading, message }) =>
-      html(
-        "p",
-        `trouble ${layer.status === "failed" ? "red" : "yellow"}`,
-        {},
-        html("b", "code", {}, heading),
-        ` ${message}`,
-      ),
-    );
     const facts = fields([
-      ["Arguments", settings],
+      ["Arguments", layer.arguments.filter(isWorthShowing).map(argument)],
       ["Input", [...inputs, ...rest(layer.inputs.length - MOST_LINKS)]],
       ["Output", [...outputs, ...rest(layer.outputs.length - MOST_LINKS)]],
       ["Cost", this.cost(layer.cost)],
-      ["Parameters", [...parameters, ...rest(layer.unlistedParameters)]],
+      ["Parameters", [...layer.parameters.map(parameter), ...rest(layer.unlistedParameters)]],
     ]);
-    const colour = layer.status === "failed" ? "red" : layer.colour;
-    this.show(colour, layer.operator, layer.id, layer.line, layer.summary, [...problems, facts, this.reasons(layer)]);
+
+    const hasFailed = layer.status === "failed";
+    const problems = layer.problems.map(({ heading, message }) => {
+      const code = html("b", "code", {}, heading);
+      return html("p", `trouble ${hasFailed ? "red" : "yellow"}`, {}, code, ` ${message}`);
+    });
+    const { operator, id, line, summary } = layer;
+    const heading = { title: operator, name: id, colour: hasFailed ? "red" : layer.colour, line, summary };
+    this.show(heading, ...problems, facts, this.reasons(layer));
   }
 
-  private show(
-    colour: string,
-    title: string,
-    name: string,
-    line: number | null | undefined,
-    summary: string,
-    parts: Child[],
-  ) {
+  private show({ title, name, colour = "grey", line, summary = "" }: Heading, ...content: Child[]): void {
     const place = [name, line && `line ${line}`].filter(Boolean).join(" · ");
+    const words = [html("b", "", {}, title), html("code", "", {}, place), quiet(summary)];
     const close = button("Close the details", this.close, icon("close"));
-    const heading = html(
-      "div",
-      "",
-      {},
-      html("b", "", {}, title),
-      " ",
-      html("code", "", {}, place),
-      " ",
-      quiet(summary),
-    );
-    const content = html("div", "content", {}, ...parts);
-    this.node.replaceChildren(html("header", colour, {}, heading, close), content);
+    const header = html("header", colour, {}, html("div", "", {}, ...separated(words, " ")), close);
+    this.node.replaceChildren(header, html("div", "content", {}, ...content));
     this.node.hidden = false;
   }
 
   private cost(cost: Cost): Child[] {
-    const [parameters, , macs, weights, activations] = cost;
+    const parameters = cost[PARAMETERS];
+    const macs = cost[MACS];
+    const weights = cost[WEIGHTS];
     const part = (figure: number) => {
-      const [own, all] = [cost[figure], this.whole[figure]];
+      const own = cost[figure];
+      const all = this.whole[figure];
       return own && all ? quiet(` (${share(own, all)})`) : null;
     };
     const trains = training(cost);
@@ -153,19 +133,21 @@ export class Details {
       trains.includes("%") && html("span", "", {}, `${trains} trainable`),
       macs !== 0 && html("span", "", {}, `${rounded(macs)} MACs`, part(MACS)),
       weights !== 0 && html("span", "", {}, `${bytes(weights)} of weights`),
-      html("span", "", {}, `${bytes(activations)} of activations`),
+      html("span", "", {}, `${bytes(cost[ACTIVATIONS])} of activations`),
     ];
   }
 
-  private readers(tensors: Tensor[]): Child[] {
-    const reads = (tensor: Tensor | null) => tensor !== null && tensors.includes(tensor);
-    const links = [
-      ...this.network.layers.flatMap(({ id, index, inputs }) =>
-        inputs.some(({ tensor }) => reads(tensor)) ? [[id, `${index}`]] : [],
-      ),
-      ...this.network.outputs.flatMap(({ name, tensor }, index) => (reads(tensor) ? [[name, `o${index}`]] : [])),
-    ];
-    return [...links.slice(0, MOST_LINKS).map(([name, key]) => jump(name, key)), ...rest(links.length - MOST_LINKS)];
+  /** Links to the nodes that take a tensor, and to the outputs that it is. */
+  private readers(wanted: Tensor): Child[] {
+    const readers: { name: string; key: string }[] = [];
+    for (const { id, index, inputs } of this.network.layers) {
+      if (inputs.some(({ tensor }) => tensor === wanted)) readers.push({ name: id, key: `${index}` });
+    }
+    this.network.outputs.forEach(({ name, tensor }, index) => {
+      if (tensor === wanted) readers.push({ name, key: `o${index}` });
+    });
+    const links = readers.slice(0, MOST_LINKS).map(({ name, key }) => jump(name, key));
+    return [...links, ...rest(readers.length - MOST_LINKS)];
   }
 
   /** Sizes that have one origin share their steps, which run from cause to effect. */
@@ -174,6 +156,7 @@ export class Details {
     const titles = new Map<number, string[]>();
     for (const { title, step } of reasons) titles.set(step, [...(titles.get(step) ?? []), title]);
     const items = [...titles].flatMap(([last, names]) => {
+      // A set's loop also visits what is added during it, so this finds the causes from nearest to furthest.
       const history = new Set([last]);
       for (const step of history) this.network.steps[step].causes.forEach((cause) => history.add(cause));
       const steps = [...history].slice(0, MOST_STEPS).sort((a, b) => a - b);
@@ -187,6 +170,22 @@ export class Details {
     });
     return html("div", "reasons", {}, html("div", "caption", {}, "Why these sizes"), ...items);
   }
+}
+
+function isWorthShowing({ value, origin }: Argument): boolean {
+  const isEmpty = value === '""' || value === "()";
+  return origin !== "default" || !isEmpty;
+}
+
+function argument({ name, value, origin }: Argument): HTMLElement {
+  if (origin === "inferred") return html("i", "", { title: origin }, `${name}=${value}*`);
+  return html("span", origin === "default" ? "quiet" : "stated", { title: origin }, `${name}=${value}`);
+}
+
+function parameter({ path, shape, trains, tiedTo }: Parameter): HTMLElement {
+  const size = shape.reduce((product, length) => product * length, 1);
+  const note = quiet(tiedTo ? `tied to ${tiedTo} ` : `${exact(size)} `);
+  return html("div", "", {}, `${path} [${shape.join(", ")}] `, note, !trains && html("em", "", {}, "frozen"));
 }
 
 function scrollerOf(element: Element): Element {

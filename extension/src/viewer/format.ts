@@ -1,0 +1,148 @@
+/** Read the stored form of a network, which docs/output.md describes. It may have been edited, so all is checked. */
+
+import type { Cost, Header, Layer, Network, Status, Tensor } from "./network";
+import { among, array, below, checked, flag, list, maybe, row, text, whole, type Reader } from "./readers";
+import { addCaptions, FIRST_COLUMNS, sizesIn } from "./upgrade";
+
+export const MIME_TYPE = "application/vnd.hndl.network+json";
+export const VERSION = 1;
+
+type Stored = Record<string, unknown>;
+
+const colour = checked<string>((value) => /^[a-z]+$/.test(text(value))); // it becomes a class
+const status = checked<Status>((value) => ["resolved", "open", "warned", "failed"].includes(text(value)));
+const caption: Reader<string> = (value) => text(value ?? ""); // the first release stored none
+
+const column = row({ title: text, figure: text, position: whole, format: text, hasBar: flag, dropOrder: whole });
+const parameter = row({ path: text, shape: list(whole), trains: flag, tiedTo: text });
+const group = row({
+  title: text,
+  name: text,
+  line: maybe(whole),
+  first: whole,
+  count: whole,
+  repeats: maybe(whole),
+  period: maybe(whole),
+  caption,
+});
+const message = row({
+  isError: (severity) => text(severity) === "error",
+  heading: text,
+  text,
+  quotation: maybe(row({ line: whole, before: text, marked: text, after: text, label: text })),
+  notes: list(text),
+  remedies: list(text),
+});
+
+/** Throws if the text is not a network. */
+export function readNetwork(stored: unknown): Network {
+  const data: Stored = JSON.parse(text(stored));
+  const isFirstRelease = data.header === undefined;
+  const columns = isFirstRelease ? FIRST_COLUMNS : list(column)(data.columns);
+  const figures = Math.max(...[...FIRST_COLUMNS, ...columns].map(({ position }) => position)) + 1;
+  const steps = readSteps(data);
+  const inputs = list(row({ name: text, shape: text }))(data.inputs).map((port, source): Tensor => ({
+    ...port,
+    source,
+    isInput: true,
+  }));
+  const tensors = [...inputs];
+  const layers = readLayers(data, tensors, steps.length, figures);
+  const groups = list(group)(data.groups);
+  if (isFirstRelease) addCaptions(layers, groups);
+
+  const note = text(data.note);
+  const lines = list(row({ number: whole, text }))(data.lines);
+  const hidden = list(row({ first: whole, count: whole, depth: whole }));
+  return {
+    header: isFirstRelease ? null : readHeader(Object(data.header)),
+    folding: isFirstRelease ? null : { closed: list(below(groups.length))(data.closed), hidden: hidden(data.hidden) },
+    note,
+    sizes: isFirstRelease ? sizesIn(note) : text(data.sizes),
+    columns,
+    inputs,
+    outputs: list(row({ name: text, tensor: maybe(among(tensors)) }))(data.outputs),
+    layers,
+    groups,
+    steps,
+    lines: new Map(lines.map((line) => [line.number, line.text])),
+  };
+}
+
+function readHeader(header: Stored): Header {
+  return {
+    name: text(header.name),
+    outputShapes: list(text)(header.outputs),
+    facts: list(row({ before: text, value: text, after: text }))(header.facts),
+    messages: list(message)(header.messages),
+    remarks: list(text)(header.remarks),
+  };
+}
+
+/** A step rests only on earlier ones, so following its causes ends. */
+function readSteps(data: Stored): Network["steps"] {
+  const layer = maybe(below(array(data.nodes).length));
+  return array(data.steps).map((step, index) => row({ text, layer, causes: list(below(index)) })(step));
+}
+
+/** A kind is what nodes share that differ only in their name and place. */
+function readKinds(data: Stored, figures: number) {
+  const operators = list(row({ name: text, colour, summary: text }))(data.operators);
+  const settings = list(row({ name: text, value: text, origin: text }))(data.arguments);
+  const complete = checked<unknown[]>((value) => array(value).length >= figures);
+  const cost: Reader<Cost> = (value) => complete(value).slice(0, figures).map(maybe(whole));
+  const kind = row({
+    operator: among(operators),
+    status,
+    arguments: list(among(settings)),
+    inputPorts: list(text),
+    outputs: list(row({ port: text, shape: text })),
+    cost,
+    sizeTitles: list(text),
+    parameters: list(parameter),
+    unlistedParameters: whole,
+    caption,
+  });
+  return list(kind)(data.kinds);
+}
+
+/** Each node's outputs are added to `tensors`, where later nodes find them. */
+function readLayers(data: Stored, tensors: Tensor[], steps: number, figures: number): Layer[] {
+  const readNode = row({
+    id: text,
+    kind: among(readKinds(data, figures)),
+    line: maybe(whole),
+    sources: list(maybe(among(tensors))),
+    lastSteps: list(below(steps)),
+    caption,
+  });
+  const layers = array(data.nodes).map((stored, index): Layer => {
+    const { id, kind, line, sources, lastSteps, caption } = readNode(stored);
+    const outputs = kind.outputs.map(({ port, shape }): Tensor => {
+      return { name: port === "out" ? id : `${id}.${port}`, shape, source: index, isInput: false };
+    });
+    for (const output of outputs) tensors.push(output);
+    return {
+      index,
+      id,
+      line,
+      operator: kind.operator.name,
+      colour: kind.operator.colour,
+      summary: kind.operator.summary,
+      status: kind.status,
+      arguments: kind.arguments,
+      inputs: kind.inputPorts.map((port, position) => ({ port, tensor: sources[position] ?? null })),
+      outputs,
+      cost: kind.cost,
+      parameters: kind.parameters,
+      unlistedParameters: kind.unlistedParameters,
+      reasons: kind.sizeTitles.map((title, position) => ({ title, step: whole(lastSteps[position]) })),
+      problems: [],
+      operatorCaption: kind.caption,
+      nameCaption: caption,
+    };
+  });
+  const problems = list(row({ layer: among(layers), heading: text, message: text }))(data.problems);
+  for (const { layer, heading, message } of problems) layer.problems.push({ heading, message });
+  return layers;
+}
