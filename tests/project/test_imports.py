@@ -131,7 +131,7 @@ def test_a_package_does_without(package, strangers):
 
 
 SCRIPTS = {
-    path: re.findall(r'(?m)^(?:import|export|}).*?"([^"]+)";$', path.read_text(encoding="utf-8"))
+    path: re.findall(r'(?m)(?:^import| from) "([^"]+)";$', path.read_text(encoding="utf-8"))
     for path in (ROOT / "extension/src").rglob("*.ts")
 }
 

@@ -1,7 +1,7 @@
 /** The column of notes at the ends of the lines. */
 
 import { countColumn, EditorState, MapMode, StateEffect, StateField } from "@codemirror/state";
-import { Decoration, DecorationSet, EditorView, WidgetType } from "@codemirror/view";
+import { Decoration, DecorationSet, EditorView, ViewPlugin, ViewUpdate, WidgetType } from "@codemirror/view";
 
 import { element } from "./dom";
 import { WAITING_FOR_CELL } from "./host";
@@ -10,6 +10,7 @@ import { typingOverLines } from "./typing";
 /** Notes line up this far right at most, so that one long line does not push them all out of sight. */
 const FARTHEST_COLUMN = 56;
 const GAP = 3;
+const FADE_AFTER_MS = 500;
 
 export interface Note {
   line: number;
@@ -23,7 +24,8 @@ export interface Note {
 interface Notes {
   /** By the offset of their line's start, which follows the edits. */
   placed: { at: number; note: Note }[];
-  stale: boolean;
+  /** Notes are stale from an edit until the kernel's reply, and fade if that takes long. */
+  age: "fresh" | "stale" | "faded";
 }
 
 /** Says why shapes or completions are late. It stands on the line that was edited last. */
@@ -35,6 +37,7 @@ interface Delay {
 
 export const setNotes = StateEffect.define<Note[]>();
 export const setDelay = StateEffect.define<Delay>();
+const fade = StateEffect.define<null>();
 
 /** Text that never becomes source: neither the browser's editing nor CodeMirror looks into a shadow root. */
 function uneditable(className: string, text: string): HTMLElement {
@@ -75,19 +78,21 @@ class NoteWidget extends WidgetType {
 }
 
 const notes = StateField.define<Notes>({
-  create: () => ({ placed: [], stale: false }),
+  create: () => ({ placed: [], age: "fresh" }),
   update(value, { changes, docChanged, effects, newDoc }) {
     for (const effect of effects) {
       if (effect.is(setNotes)) {
         const fitting = effect.value.filter((note) => note.line <= newDoc.lines);
-        return { placed: fitting.map((note) => ({ at: newDoc.line(note.line).from, note })), stale: false };
+        return { placed: fitting.map((note) => ({ at: newDoc.line(note.line).from, note })), age: "fresh" };
+      } else if (effect.is(fade)) {
+        return { ...value, age: "faded" };
       }
     }
     if (!docChanged) {
       return value;
     }
     const moved = value.placed.map(({ at, note }) => ({ at: changes.mapPos(at, 1, MapMode.TrackAfter) ?? -1, note }));
-    return { placed: moved.filter(({ at }) => at >= 0), stale: true };
+    return { placed: moved.filter(({ at }) => at >= 0), age: value.age === "faded" ? "faded" : "stale" };
   },
 });
 
@@ -136,12 +141,31 @@ function decorate(state: EditorState): DecorationSet {
   return Decoration.set(widgets, true);
 }
 
+/** By a timer. A delayed CSS transition would give every note a layer of its own at each key, which is slow to draw. */
+class Fading {
+  private timer = 0;
+
+  update({ view, state }: ViewUpdate): void {
+    if (state.field(notes).age !== "stale") {
+      this.destroy();
+    } else if (!this.timer) {
+      this.timer = window.setTimeout(() => view.dispatch({ effects: fade.of(null) }), FADE_AFTER_MS);
+    }
+  }
+
+  destroy(): void {
+    clearTimeout(this.timer);
+    this.timer = 0;
+  }
+}
+
+const CLASSES = { fresh: "hndl-editor", stale: "hndl-editor hndl-stale", faded: "hndl-editor hndl-stale hndl-faded" };
+
 export const hints = [
+  ViewPlugin.fromClass(Fading),
   notes,
   delays,
   typingOverLines,
   EditorView.decorations.compute([notes, delays], decorate),
-  EditorView.editorAttributes.compute([notes], (state) => ({
-    class: state.field(notes).stale ? "hndl-editor hndl-stale" : "hndl-editor",
-  })),
+  EditorView.editorAttributes.compute([notes], (state) => ({ class: CLASSES[state.field(notes).age] })),
 ];

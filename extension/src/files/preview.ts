@@ -22,7 +22,7 @@ export class Preview extends Panel {
 
   /** Mark what is shown as out of date. */
   outdate(): void {
-    this.addClass("hndl-stale");
+    this.addClass("hndl-outdated");
   }
 
   async draw(text: string): Promise<void> {
@@ -54,6 +54,6 @@ export class Preview extends Panel {
     const { scrollTop } = this.node;
     await this.renderer.renderModel(this.rendermime.createModel({ data, trusted: false }));
     this.node.scrollTop = scrollTop;
-    this.removeClass("hndl-stale");
+    this.removeClass("hndl-outdated");
   }
 }

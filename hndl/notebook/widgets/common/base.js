@@ -7,7 +7,9 @@ function element(tag, properties = {}, ...children) {
 
 /** The widget's outer element. */
 function mount(el, className) {
-  const root = element("div", { className: `hndl-widget hndl-live ${className}` });
+  const root = element("div", {
+    className: `hndl-widget hndl-live ${className}`,
+  });
   keepKeys(root);
   el.append(root);
   return root;
@@ -18,7 +20,11 @@ function mount(el, className) {
  * `show` puts the kernel's value in it, unless that would overwrite what is being typed.
  */
 function textBox(properties, commit) {
-  const box = element("input", { type: "text", spellcheck: false, ...properties });
+  const box = element("input", {
+    type: "text",
+    spellcheck: false,
+    ...properties,
+  });
   let typing = false;
   function finish() {
     if (typing) {
@@ -63,9 +69,13 @@ function cellButtons(cell) {
 async function copyCell(promised, button) {
   try {
     // Some browsers allow a write only during the click, but all accept one whose text comes later.
-    const blob = promised.then((text) => (text ? new Blob([text], { type: "text/plain" }) : Promise.reject()));
+    const blob = promised.then((text) =>
+      text ? new Blob([text], { type: "text/plain" }) : Promise.reject(),
+    );
     blob.catch(() => undefined);
-    await navigator.clipboard.write([new ClipboardItem({ "text/plain": blob })]);
+    await navigator.clipboard.write([
+      new ClipboardItem({ "text/plain": blob }),
+    ]);
     return "Copied";
   } catch {
     const text = await promised;
@@ -85,7 +95,11 @@ async function copyCell(promised, button) {
 
 async function insertCell(promised, button) {
   const text = await promised;
-  const event = new CustomEvent("hndl:insert-cell", { detail: text, bubbles: true, cancelable: true });
+  const event = new CustomEvent("hndl:insert-cell", {
+    detail: text,
+    bubbles: true,
+    cancelable: true,
+  });
   const inserted = text && !button.dispatchEvent(event); // the notebook cancels the event once it has the cell
   return inserted ? "Inserted" : "Not inserted";
 }

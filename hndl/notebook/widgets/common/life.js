@@ -29,7 +29,10 @@ function withLifeCycle(widget) {
       const { model, el } = context;
       const retire = () => showRetired(model, el);
       // ipywidgets marks a widget that was restored from the notebook's saved state, and has no kernel behind it.
-      if (kernelLife.signal.aborted || el.classList.contains("jupyter-widgets-disconnected")) {
+      if (
+        kernelLife.signal.aborted ||
+        el.classList.contains("jupyter-widgets-disconnected")
+      ) {
         return retire();
       }
       const cleanUp = widget.render(context);
@@ -69,8 +72,11 @@ function watchKernel(model, stopped) {
   model.on("comm_live_update", stopped); // a comm never comes back to life
   const kernel = model.widget_manager?.kernel;
   // "starting" is all that a page hears of a restart that another page asked for.
-  const onStatus = (_, status) => ["starting", "restarting", "autorestarting", "dead"].includes(status) && stopped();
-  const onConnection = (_, status) => status === "connected" && connection.dispatchEvent(new Event("reconnect"));
+  const onStatus = (_, status) =>
+    ["starting", "restarting", "autorestarting", "dead"].includes(status) &&
+    stopped();
+  const onConnection = (_, status) =>
+    status === "connected" && connection.dispatchEvent(new Event("reconnect"));
   kernel?.statusChanged?.connect(onStatus);
   kernel?.connectionStatusChanged?.connect(onConnection);
   kernel?.disposed?.connect(stopped);
@@ -84,9 +90,12 @@ function watchKernel(model, stopped) {
 /** Replaces the controls with a notice and the latest picture, whose text can still be selected and scrolled. */
 function showRetired(model, el) {
   const { picture, cell } = model.get("_snapshot");
-  const template = element("template", { innerHTML: picture?.["text/html"] ?? "" }); // written and escaped by the kernel
+  const template = element("template", {
+    innerHTML: picture?.["text/html"] ?? "",
+  }); // written and escaped by the kernel
   template.content.querySelector(".hndl-advice")?.remove();
-  const contents = template.content.querySelector(".hndl-saved")?.childNodes ?? [];
+  const contents =
+    template.content.querySelector(".hndl-saved")?.childNodes ?? [];
   const notice = element(
     "p",
     { className: "hndl-warning", role: "status" },
@@ -119,7 +128,11 @@ function savePicture(model) {
       } else if (afterWidget && html.includes("hndl-saved")) {
         afterWidget = false;
         if (html !== picture["text/html"]) {
-          outputs.set(index, { output_type: "display_data", data: picture, metadata: {} });
+          outputs.set(index, {
+            output_type: "display_data",
+            data: picture,
+            metadata: {},
+          });
         }
       }
     }

@@ -5,11 +5,19 @@ function render({ model, el }) {
 
   const scroller = table.querySelector(".hndl-scroll");
   const rows = [...table.querySelectorAll("tbody tr")];
-  const select = (row) => model.send({ selected: row.ariaSelected === "true" ? null : row.dataset.id });
+  const select = (row) =>
+    model.send({
+      selected: row.ariaSelected === "true" ? null : row.dataset.id,
+    });
   rows.forEach((row, index) => {
     row.onclick = () => select(row);
     row.onkeydown = (event) => {
-      const next = { ArrowUp: rows[index - 1], ArrowDown: rows[index + 1], Enter: row, " ": row }[event.key];
+      const next = {
+        ArrowUp: rows[index - 1],
+        ArrowDown: rows[index + 1],
+        Enter: row,
+        " ": row,
+      }[event.key];
       if (next) {
         event.preventDefault();
         next.focus();
@@ -43,11 +51,13 @@ function render({ model, el }) {
     const { top, bottom, height } = row.getBoundingClientRect();
     const header = scroller.querySelector("thead").offsetHeight;
     if (top < view.top + header || bottom > view.top + scroller.clientHeight) {
-      scroller.scrollTop += top - view.top - (scroller.clientHeight - height) / 2;
+      scroller.scrollTop +=
+        top - view.top - (scroller.clientHeight - height) / 2;
     }
   }
 
-  const selectedRow = () => rows.find((row) => row.dataset.id === model.get("_closeup").id);
+  const selectedRow = () =>
+    rows.find((row) => row.dataset.id === model.get("_closeup").id);
 
   function update() {
     const chosen = selectedRow();
