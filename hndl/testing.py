@@ -36,10 +36,15 @@ Seen = list[tuple[Any, Any]]
 
 def available_devices() -> list[str]:
     """The CPU, and CUDA and MPS where they are present."""
-    return ["cpu", *["cuda:0"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+    devices = ["cpu"]
+    if torch.cuda.is_available():
+        devices.append("cuda:0")
+    if torch.backends.mps.is_available():
+        devices.append("mps")
+    return devices
 
 
-def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> dict[str, torch.Tensor]:
+def example_inputs(plan: ResolvedPlan, device: str | torch.device = "cpu", /, **sizes: int) -> dict[str, torch.Tensor]:
     """Random inputs that a plan accepts. A free axis that is not given takes a small size that meets the conditions.
 
     >>> example_inputs(resolve("relu()", input_shape=("B", "T", 4)), B=2, T=5)["x"].shape
@@ -47,19 +52,23 @@ def example_inputs(plan: ResolvedPlan, device: Any = "cpu", /, **sizes: int) -> 
 
     Masks, and all integer and bool inputs, are 0 or 1, which suits token ids too, and start with a 1 in every row.
     """
-    conditions, batch = Conditions(plan.requirements), batch_axes(plan)
-    chosen = {
-        name: conditions.nearest(name, 3 if name in batch else 9 + 2 * n) for n, name in enumerate(free_axes(plan))
-    }
+    conditions = Conditions(plan.requirements)
+    batch = batch_axes(plan)
+    chosen = {}
+    for position, name in enumerate(free_axes(plan)):
+        small = 3 if name in batch else 9 + 2 * position  # all different, so that swapped axes show
+        chosen[name] = conditions.nearest(name, small)
     chosen |= sizes
-    if not all(c.holds(chosen) for c in plan.requirements if chosen.keys() >= set(c.names)):
-        chosen |= next(iter(conditions.alternatives(chosen, [name for name in chosen if name not in sizes])), {})
+    checkable = [condition for condition in plan.requirements if chosen.keys() >= set(condition.names)]
+    if not all(condition.holds(chosen) for condition in checkable):
+        movable = [name for name in chosen if name not in sizes]
+        chosen |= next(iter(conditions.alternatives(chosen, movable)), {})
     drawn = random_inputs(plan, chosen)
     return {port.name: values.to(device=device, dtype=getattr(torch, port.dtype or "")) for port, values in drawn}
 
 
 def check_operator(
-    registry: Registry, alias: str, *, devices: Sequence[Any] | None = None, network: bool = True
+    registry: Registry, alias: str, *, devices: Sequence[str | torch.device] | None = None, network: bool = True
 ) -> None:
     """Run every example of an operator on every available device, and raise `AssertionError` on the first fault.
 
@@ -74,7 +83,9 @@ def check_operator(
     operator = registry[alias]
     _insist(operator.examples, f"{alias} has no examples; add examples=[Example(source, input_shape)]")
     for example in operator.examples:
-        for device in map(torch.device, devices or available_devices()) if network or not example.network else ():
+        if example.network and not network:
+            continue
+        for device in map(torch.device, devices or available_devices()):
             try:
                 with seeded(0), torch.enable_grad(), full_precision(device):
                     _check_example(registry, operator, example, device)
@@ -93,11 +104,10 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
     )
     nodes = [node for node in plan.nodes if node.identity == operator.identity]
     _insist(nodes, "the example does not use the operator")
-    model, inputs = build(plan, device, initialization_seed=0), example_inputs(plan, device)
-    _insist(
-        all(t.device.type == device.type for t in (*model.parameters(), *model.buffers())),
-        "some state is on another device",
-    )
+    model = build(plan, device, initialization_seed=0)
+    inputs = example_inputs(plan, device)
+    state = [*model.parameters(), *model.buffers()]
+    _insist(all(tensor.device.type == device.type for tensor in state), "some state is on another device")
     if operator.trainable:
         with torch.no_grad():  # a weight that starts at zero would hide whatever it multiplies
             for parameter in model.parameters():
@@ -112,7 +122,16 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
         model(**single)
     _check_shapes(plan, operator, single, nodes, alone)
 
-    restored = ResolvedPlan.from_json(plan.to_json(), registry)
+    _check_copies(model, inputs, device)
+    if operator.reference:
+        for node, (arguments, _) in zip(nodes, seen):
+            _compare(node, operator, model[node.id], arguments)
+
+
+def _check_copies(model: Model, inputs: Mapping[str, torch.Tensor], device: torch.device) -> None:
+    """A plan that was saved, and a model that was rebuilt or copied, must be the same as the original."""
+    plan = model.plan
+    restored = ResolvedPlan.from_json(plan.to_json(), plan.registry)
     _insist(
         restored == plan and restored.nodes == plan.nodes,
         "the plan changes when it is restored; is finalize idempotent?",
@@ -126,9 +145,6 @@ def _check_example(registry: Registry, operator: Operator, example: Example, dev
             results.append(as_list(candidate(**inputs)))
     message = "a rebuilt model with the same state dict gives other outputs; keep all state in parameters or buffers"
     torch.testing.assert_close(results[1:], [results[0]] * 2, msg=message, **_TOLERANCE)
-    if operator.reference:
-        for node, (arguments, _) in zip(nodes, seen):
-            _compare(node, operator, model[node.id], arguments)
 
 
 def _outputs(node: Node, operator: Operator, result: Any) -> Sequence[torch.Tensor]:
@@ -144,10 +160,8 @@ def _check_shapes(
     for node, (_, result) in zip(nodes, seen):
         for port, tensor in zip(node.output_shapes, _outputs(node, operator, result)):
             bind(node.output_shapes[port], tensor.shape, sizes)
-            planned = (
-                concrete(node.output_shapes[port], sizes) or tuple(tensor.shape),
-                f"torch.{node.output_dtypes[port]}",
-            )
+            planned_shape = concrete(node.output_shapes[port], sizes) or tuple(tensor.shape)
+            planned = (planned_shape, f"torch.{node.output_dtypes[port]}")
             actual = (tuple(tensor.shape), str(tensor.dtype))
             _insist(actual == planned, f"{port} of {node.id} is {actual}, but the declaration gives {planned}")
 
@@ -199,7 +213,7 @@ def _compare(node: Node, operator: Operator, module: nn.Module, arguments: Seque
         with without_cudnn:
             outputs = list(_outputs(node, operator, function(*given)))
         leaves = [t for t in (*given, *module.parameters()) if t is not None and t.requires_grad]
-        with seeded(0):
+        with seeded(0):  # both get the same random gradient from above
             loss: Any = sum(
                 (out * torch.randn(out.shape, device=out.device)).sum() for out in outputs if out.requires_grad
             )

@@ -8,7 +8,7 @@ from ..language.flags import header_start
 from ..operator.declaration import Operator
 from ..shapes import shown_shape
 from ..solver import Node
-from .cursor import Call, locate
+from .cursor import OpenCall, locate
 from .document import Document
 from .hints import first_to_last, inferred_arguments
 from .replies import Card
@@ -53,7 +53,7 @@ def _flag_card(written: str) -> Card | None:
     return Card(f"{written} {flag.value}", _paragraphs(flag.meaning)) if flag else None
 
 
-def _keyword_card(document: Document, call: Call, keyword: str) -> Card | None:
+def _keyword_card(document: Document, call: OpenCall, keyword: str) -> Card | None:
     operator = document.registry.get(call.name)
     meaning = parameter_meaning(operator, keyword) if operator else OPTIONS.get(keyword)
     return Card(keyword, _paragraphs(meaning)) if meaning else None

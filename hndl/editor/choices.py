@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..values import literal
-from .cursor import Call
+from .cursor import OpenCall
 from .replies import Item
 from .scope import Scope
 from .signatures import policy_settings
 
 
-def value_items(registry: Registry, scope: Scope, call: Call, operator: Operator, quoted: bool) -> Iterator[Item]:
+def value_items(registry: Registry, scope: Scope, call: OpenCall, operator: Operator, quoted: bool) -> Iterator[Item]:
     """The choices for the argument under the cursor. `quoted` says that a string has been opened for it."""
     for value, detail in _values(registry, scope, call, operator):
         if not quoted:
@@ -27,7 +27,7 @@ def _fits_in_quotes(text: str) -> bool:
     return text.isprintable() and not set(text) & set("\"'\\")
 
 
-def _values(registry: Registry, scope: Scope, call: Call, operator: Operator) -> Iterable[tuple[object, str]]:
+def _values(registry: Registry, scope: Scope, call: OpenCall, operator: Operator) -> Iterable[tuple[object, str]]:
     """Each value with a few words about it."""
     *earlier, name = scope.parameters(call, operator)
     if name is None:

@@ -9,7 +9,7 @@ from ..language.flags import header_start
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
 from .choices import value_items
-from .cursor import Argument, Call, Cursor, locate
+from .cursor import Cursor, OpenCall, WrittenArgument, locate
 from .document import Document
 from .flag_completion import flag_completions
 from .replies import Completions, Item
@@ -77,7 +77,7 @@ class _Candidates:
             yield from self._variables("tensor", "constant")
             yield from self._calls()
 
-    def _in_operator(self, call: Call, operator: Operator) -> Iterator[Item]:
+    def _in_operator(self, call: OpenCall, operator: Operator) -> Iterator[Item]:
         if call.keyword:
             yield from self._after_keyword(call.keyword, operator)
             return
@@ -98,7 +98,7 @@ class _Candidates:
             required = [port for port in operator.pattern.inputs if not port.optional]
             takes_tensor = only_tensors and len(earlier) < len(required)
             needs_tensor = takes_tensor and len(required) > 1  # a lone input is the current tensor by default
-        with_a_value = Call(call.name, [*earlier, Argument(None, "")])
+        with_a_value = OpenCall(call.name, [*earlier, WrittenArgument(None, "")])
         takes_value = unsure or self.scope.parameters(with_a_value, operator)[-1] is not None
 
         if needs_tensor:
@@ -122,7 +122,7 @@ class _Candidates:
             yield from self._variables("tensor")
             yield from self._calls()
 
-    def _in_block(self, call: Call) -> Iterator[Item]:
+    def _in_block(self, call: OpenCall) -> Iterator[Item]:
         """A block's parameters have no types, and a misspelled name has no parameters, so anything may be passed."""
         keywords = list(self._block_keywords(call)) if self._starts_argument(call) else []
         if not call.keyword and any(keyword for keyword, _ in call.arguments):
@@ -132,7 +132,7 @@ class _Candidates:
         yield from keywords
         yield from self._calls()
 
-    def _starts_argument(self, call: Call) -> bool:
+    def _starts_argument(self, call: OpenCall) -> bool:
         return not call.keyword and not call.nested and call.arguments[-1].text == self.cursor.word
 
     def _variables(self, *kinds: str) -> Iterator[Item]:
@@ -153,7 +153,7 @@ class _Candidates:
             operator = self.registry[alias]
             yield Item(alias, "operator", operator.summary, _needs_arguments(operator))
 
-    def _operator_keywords(self, call: Call, operator: Operator) -> Iterator[Item]:
+    def _operator_keywords(self, call: OpenCall, operator: Operator) -> Iterator[Item]:
         given = set(self.scope.parameters(call, operator)[:-1])
         for name, arg in operator.args.items():
             if name not in (*given, "input_count"):
@@ -165,7 +165,7 @@ class _Candidates:
             if name not in given and (name != "policy" or operator.policies):
                 yield Item(f"{name}=", "option", meaning)
 
-    def _block_keywords(self, call: Call) -> Iterator[Item]:
+    def _block_keywords(self, call: OpenCall) -> Iterator[Item]:
         if call.name not in self.scope or self.scope[call.name].kind != "block":
             return
         given = {keyword for keyword, _ in call.arguments}

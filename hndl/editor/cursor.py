@@ -25,17 +25,17 @@ _LONGEST_NAME = 200
 """Looking no further back than this keeps a very long line from taking quadratic time."""
 
 
-class Argument(NamedTuple):
+class WrittenArgument(NamedTuple):
     keyword: str | None
     text: str
 
 
 @dataclass
-class Call:
+class OpenCall:
     """A call whose closing bracket lies ahead. Its last argument is being typed."""
 
     name: str
-    arguments: list[Argument]
+    arguments: list[WrittenArgument]
     nested: str = ""
     """The brackets that are open inside the last argument."""
 
@@ -50,7 +50,7 @@ class Cursor:
     """What a completion replaces: the name so far, or all of a string so far."""
     quote: str = ""
     in_comment: bool = False
-    call: Call | None = None
+    call: OpenCall | None = None
     line: str = ""
     """The cursor's line up to the word."""
 
@@ -106,21 +106,21 @@ def _callee(text: str, bracket: int) -> str | None:
     return match["name"]
 
 
-def _innermost_call(before: str, opened: list[_OpenBracket]) -> Call | None:
+def _innermost_call(before: str, opened: list[_OpenBracket]) -> OpenCall | None:
     nested = ""
     for bracket in reversed(opened):
         if bracket.callee:
             commas = [start - 1 for start in bracket.starts[1:]]
             texts = [before[start:end] for start, end in zip(bracket.starts, [*commas, len(before)])]
-            return Call(bracket.callee, list(map(_argument, texts)), nested)
+            return OpenCall(bracket.callee, list(map(_argument, texts)), nested)
         nested = bracket.mark + nested
     return None
 
 
-def _argument(text: str) -> Argument:
+def _argument(text: str) -> WrittenArgument:
     match = _ARGUMENT.fullmatch(text)
     assert match  # every part of the pattern is optional
-    return Argument(match["keyword"], match["text"])
+    return WrittenArgument(match["keyword"], match["text"])
 
 
 def plain_value(text: str) -> object:

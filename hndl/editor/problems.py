@@ -8,18 +8,18 @@ from ..errors import Diagnostic, Fix
 from ..language.flags import shape_edits
 from ..solver.wording import ENDING
 from .document import Document
-from .replies import Place, Problem, QuickFix, TextEdit
+from .replies import QuickFix, TextEdit, TextRange, Underline
 
 _UNREGISTERED = ("there is no operator called", "the registry has no provider")
 
 
-def as_problem(document: Document, diagnostic: Diagnostic) -> Problem:
+def as_problem(document: Document, diagnostic: Diagnostic) -> Underline:
     fixes = {fix.title: edits for fix in diagnostic.fixes if (edits := _edits(document, fix))}
-    return Problem(
+    return Underline(
         code=diagnostic.code,
         severity=diagnostic.severity,
         message=diagnostic.message,
-        place=Place.of(diagnostic.span) if diagnostic.span else _first_line(document),
+        place=TextRange.of(diagnostic.span) if diagnostic.span else _first_line(document),
         unfinished=diagnostic.message.startswith(ENDING),
         label=diagnostic.label,
         notes=diagnostic.notes,
@@ -45,12 +45,12 @@ def for_a_file(diagnostic: Diagnostic) -> Diagnostic:
     return replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
-def _first_line(document: Document) -> Place:
+def _first_line(document: Document) -> TextRange:
     """Where a problem goes that has no place of its own."""
     for number, line in enumerate(document.lines, 1):
         if line.strip():
-            return Place(number, 1, number, len(line) + 1)
-    return Place(1, 1, 1, 1)
+            return TextRange(number, 1, number, len(line) + 1)
+    return TextRange(1, 1, 1, 1)
 
 
 def _edits(document: Document, fix: Fix) -> tuple[TextEdit, ...]:
@@ -65,4 +65,4 @@ def _edits(document: Document, fix: Fix) -> tuple[TextEdit, ...]:
         if changes.keys() != shapes.keys():
             return ()
         edits += changes.values()
-    return tuple(TextEdit(Place.of(span), text) for span, text in edits)
+    return tuple(TextEdit(TextRange.of(span), text) for span, text in edits)

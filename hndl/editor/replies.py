@@ -20,7 +20,7 @@ class Reply(Generic[T]):
     """The slow work that a hurried request left undone. A patient request does it."""
 
 
-class Place(NamedTuple):
+class TextRange(NamedTuple):
     """A range of the text. Lines and columns count from 1, in code points, and the end is excluded."""
 
     line: int
@@ -29,7 +29,7 @@ class Place(NamedTuple):
     end_column: int
 
     @classmethod
-    def of(cls, span: Span) -> Place:
+    def of(cls, span: Span) -> TextRange:
         return cls(span.line, span.column, span.end_line, span.end_column)
 
 
@@ -48,7 +48,7 @@ class Hint:
 
 @dataclass(frozen=True)
 class TextEdit:
-    place: Place
+    place: TextRange
     text: str
 
 
@@ -59,13 +59,13 @@ class QuickFix:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Underline:
     """A diagnostic, as an editor underlines it."""
 
     code: str
     severity: str
     message: str
-    place: Place
+    place: TextRange
     unfinished: bool
     """Whether it only says that the last shape is not yet the output's, as is normal while lines are being added."""
     label: str
@@ -88,7 +88,7 @@ class Annotations:
     """All that an editor draws over the text."""
 
     hints: tuple[Hint, ...]
-    problems: tuple[Problem, ...]
+    problems: tuple[Underline, ...]
     waits: tuple[Wait, ...]
 
 

@@ -1,6 +1,6 @@
 """The five things that an editor can ask about a text.
 
->>> request = Request(before="# hndl: -i B,4\\nlinear(8)")
+>>> request = EditorRequest(before="# hndl: -i B,4\\nlinear(8)")
 >>> annotate(request).value.hints
 (Hint(line=2, value='[B, 8]', inferred=('in_features=4',), passes=()),)
 """
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Request:
+class EditorRequest:
     """A text, split at the cursor."""
 
     before: str
@@ -41,12 +41,12 @@ class Request:
     """Whether there is time for slow work, such as a download. If not, the reply lists that as pending."""
 
 
-def annotate(request: Request) -> Reply[Annotations]:
+def annotate(request: EditorRequest) -> Reply[Annotations]:
     """The hints and the problems of the whole text."""
     return _answer(request, _annotations)
 
 
-def complete(request: Request) -> Reply[Completions]:
+def complete(request: EditorRequest) -> Reply[Completions]:
     """What can be typed at the cursor."""
 
     def compose(document: Document, _: list[str]) -> Completions:
@@ -58,22 +58,22 @@ def complete(request: Request) -> Reply[Completions]:
     return _answer(request, compose)
 
 
-def signature(request: Request) -> Reply[Signature]:
+def signature(request: EditorRequest) -> Reply[Signature]:
     """The call around the cursor."""
     return _answer(request, lambda document, _: call_signature(document, request.before))
 
 
-def hover(request: Request) -> Reply[Card]:
+def hover(request: EditorRequest) -> Reply[Card]:
     """The word that ends at the cursor."""
     return _answer(request, lambda document, _: hover_card(document, request.before, request.after))
 
 
-def preview(request: Request) -> Reply[Description]:
+def preview(request: EditorRequest) -> Reply[Description]:
     """The network as running the text would show it, without building it."""
     return _answer(request, _description)
 
 
-def _answer(request: Request, compose: Callable[[Document, list[str]], T | None]) -> Reply[T]:
+def _answer(request: EditorRequest, compose: Callable[[Document, list[str]], T | None]) -> Reply[T]:
     """`compose` takes the document, and the list of the work that has been put off."""
     value = None
     pace = _patiently() if request.patient else deferring_slow_work()

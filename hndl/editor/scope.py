@@ -15,7 +15,7 @@ from ..language.tensors import Tensor
 from ..limits import Limits
 from ..operator.declaration import Operator
 from ..shapes import format_shape
-from .cursor import Call, plain_value
+from .cursor import OpenCall, plain_value
 from .document import Document, is_constant
 from .hints import first_to_last
 
@@ -45,7 +45,7 @@ class Scope(dict[str, Variable]):
         for name, value in document.constants.items():
             self[name] = Variable("constant", document.show(value), value=value)
         with contextlib.suppress(HNDLError):  # a text beyond the limits defines no more than that
-            _Reader(self, document, offset).read()
+            _ScopeReader(self, document, offset).read()
 
     def is_tensor(self, text: str) -> bool:
         """Whether an argument, as written, passes a tensor."""
@@ -64,7 +64,7 @@ class Scope(dict[str, Variable]):
         name = text.strip()
         return self[name].value if name in self else plain_value(text)
 
-    def parameters(self, call: Call, operator: Operator) -> list[str | None]:
+    def parameters(self, call: OpenCall, operator: Operator) -> list[str | None]:
         """The argument of `operator` that each one of a call's fills. A tensor passed by position fills none."""
         names: list[str | None] = []
         unfilled = iter(operator.positional)
@@ -78,7 +78,7 @@ class Scope(dict[str, Variable]):
         return names
 
 
-class _Reader:
+class _ScopeReader:
     """Fills a scope from the statements before the cursor, with the values that the analysis gave them."""
 
     def __init__(self, scope: Scope, document: Document, offset: int) -> None:

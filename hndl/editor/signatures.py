@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..language.flags import header_start
 from ..operator.declaration import Operator
 from ..values import literal
-from .cursor import Call, locate
+from .cursor import OpenCall, locate
 from .document import Document
 from .replies import Signature
 from .scope import Scope
@@ -31,14 +31,14 @@ def call_signature(document: Document, before: str) -> Signature | None:
     return _operator_signature(call, operator, scope) if operator else None
 
 
-def _block_signature(call: Call, parameters: tuple[str, ...]) -> Signature:
+def _block_signature(call: OpenCall, parameters: tuple[str, ...]) -> Signature:
     # Only a keyword says which is being typed: whether the first parameter gets the current tensor depends on
     # arguments that are still to come.
     active = _position(call.keyword, parameters)
     return Signature(call.name, parameters, active, help=OPTIONS.get(call.keyword or "", ""))
 
 
-def _operator_signature(call: Call, operator: Operator, scope: Scope) -> Signature:
+def _operator_signature(call: OpenCall, operator: Operator, scope: Scope) -> Signature:
     tensors = _named_tensors(operator)
     if not call.keyword and len(call.arguments) <= len(tensors):
         typed: str | None = tensors[len(call.arguments) - 1]

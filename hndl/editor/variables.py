@@ -42,7 +42,7 @@ def read_magic(line: str, number: int, namespace: Mapping[str, object]) -> Magic
 
 @contextlib.contextmanager
 def _blaming(line: str, number: int, pattern: str) -> Iterator[None]:
-    """Place an error at the pattern's first group, or else on the whole line."""
+    """TextRange an error at the pattern's first group, or else on the whole line."""
     try:
         yield
     except HNDLError as error:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .modes import DispatchMode
@@ -95,7 +96,7 @@ class _ThreadsGenerator:
 def _redirect_seeding(undo: contextlib.ExitStack) -> None:
     """A user's constructor may seed, and PyTorch has no hook for that."""
 
-    def put(holder: Any, name: str, value: Any) -> None:
+    def put(holder: object, name: str, value: object) -> None:
         undo.callback(setattr, holder, name, getattr(holder, name))
         setattr(holder, name, value)
 
@@ -110,14 +111,16 @@ def _redirect_seeding(undo: contextlib.ExitStack) -> None:
 _seeding_redirected = SharedChange(_redirect_seeding)
 
 
-def _accelerator_functions(kind: str) -> dict[str, Callable[..., Any]]:
-    def named(device: Any) -> torch.device:
+def _accelerator_functions(kind: str) -> dict[str, Callable[..., object]]:
+    def named(device: int | str | torch.device) -> torch.device:
         return torch.device(kind, device) if isinstance(device, int) else torch.device(device)
 
-    def get_rng_state(generators: _Generators, device: Any = kind) -> torch.Tensor:
+    def get_rng_state(generators: _Generators, device: int | str | torch.device = kind) -> torch.Tensor:
         return generators.on(named(device)).get_state()
 
-    def set_rng_state(generators: _Generators, new_state: torch.Tensor, device: Any = kind) -> None:
+    def set_rng_state(
+        generators: _Generators, new_state: torch.Tensor, device: int | str | torch.device = kind
+    ) -> None:
         generators.on(named(device)).set_state(new_state)
 
     return {
@@ -128,9 +131,9 @@ def _accelerator_functions(kind: str) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _either(own: Callable[..., Any], shared: Callable[..., Any]) -> Callable[..., Any]:
+def _either(own: Callable[..., object], shared: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(shared)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         if generators := _own_generators():
             return own(generators, *args, **kwargs)
         return shared(*args, **kwargs)
@@ -165,19 +168,19 @@ class _Drawing(DispatchMode):
         return func(*args, **kwargs) if result is NotImplemented else result
 
 
-def _device_of(args: Any, kwargs: dict[str, Any]) -> torch.device:
+def _device_of(args: Sequence[object], kwargs: dict[str, Any]) -> torch.device:
     tensors = (value for value in args if isinstance(value, torch.Tensor))
     return kwargs.get("device") or next((tensor.device for tensor in tensors), _CPU)
 
 
 @functools.cache
-def _overload_with_generator(func: Any) -> Any:
+def _overload_with_generator(func: OpOverload) -> OpOverload | None:
     """The form of an operation that takes the same arguments and a generator, or `None`."""
 
-    def signature(overload: Any) -> list[tuple[str, str]]:
+    def signature(overload: OpOverload) -> list[tuple[str, str]]:
         return [(argument.name, str(argument.type)) for argument in overload._schema.arguments]
 
-    def others(overload: Any) -> list[tuple[str, str]]:
+    def others(overload: OpOverload) -> list[tuple[str, str]]:
         return [argument for argument in signature(overload) if argument[0] != "generator"]
 
     packet = func.overloadpacket
@@ -187,7 +190,8 @@ def _overload_with_generator(func: Any) -> Any:
     return None
 
 
-def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> object:
+    """`native_dropout`, which takes no generator, in operations that do."""
     if train is False or p in (0, 1):
         return NotImplemented
     kept = torch.empty_like(x).bernoulli_(1 - p)
@@ -195,7 +199,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
 
 
 # Older releases of PyTorch have no form of the `_like` functions that takes a generator.
-_REWRITES: dict[Any, Callable[..., Any]] = {
+_REWRITES: dict[OpOverload, Callable[..., object]] = {
     aten.native_dropout.default: _dropout,
     aten.rand_like.default: lambda x, **options: aten.empty_like(x, **options).uniform_(),
     aten.randn_like.default: lambda x, **options: aten.empty_like(x, **options).normal_(),

@@ -21,6 +21,7 @@ USAGE = (
 _VALUED = ("--input", "--output", "--dtype", "--device", "--seed", "--registry", "--use")
 _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
+# -i or -o, which their value may touch; or a word after one or two hyphens, or after a dash that an editor put there.
 _FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
 _CROSSED = re.compile(r"B|[A-Z]\w*x[A-Z\d]\w*")
 """What is a shape though it could be a name: `Bx10` and `BxTx8`, but not `boxes`."""
@@ -66,19 +67,33 @@ def header_flags(source: Source) -> Flags:
 def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | None = None) -> Flags:
     """Read the flags in `line` from the offset `start`. A value runs up to the next flag, so it may hold spaces."""
     text = line[start:].partition("#")[0].rstrip()
-    flags = Flags(span=Span(number, start + len(text) - len(text.lstrip()) + 1, number, start + len(text) + 1, line))
+
+    def span_of(begin: int, end: int) -> Span:
+        """That of a part of `text`, without the spaces around it."""
+        piece = text[begin:end]
+        column = start + begin + len(piece) - len(piece.lstrip()) + 1
+        return Span(number, column, number, column + len(piece.strip()), line)
+
+    flags = Flags(span=span_of(0, len(text)))
     matches = list(_FLAG.finditer(text))
     ends = [match.start() for match in matches] + [len(text)]
-    pieces = [(0, "", text[: ends[0]])] + [(m.start(), m[1], text[m.end() : end]) for m, end in zip(matches, ends[1:])]
-    for (begin, flag, value), end in zip(pieces, ends):
+    for match, end in zip([None, *matches], ends):  # the name comes before the first flag
         try:
-            _read(flags, _SHORT.get(flag, flag), value.strip(), lookup)
+            if match:
+                _read(flags, _SHORT.get(match[1], match[1]), text[match.end() : end].strip(), lookup)
+            else:
+                flags.name = _model_name(text[:end].strip())
         except HNDLError as error:
-            piece = text[begin:end]
-            first = start + begin + len(piece) - len(piece.lstrip()) + 1
-            span = Span(number, first, number, first + len(piece.strip()), line)
+            span = span_of(match.start() if match else 0, end)
             raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
     return flags
+
+
+def _model_name(text: str) -> str | None:
+    if text and not is_name(text):
+        remedy = "a shape follows -i" if re.search(r"[,\d]", text) else "use one word of letters, digits and _"
+        raise _refuse(f"{shorten(text)} cannot be the name of a variable", remedy)
+    return text or None
 
 
 class _Occurrence(NamedTuple):
@@ -107,7 +122,7 @@ def flag_spans(flags: Flags, flag: str) -> list[Span]:
     return [span._replace(column=found.start + 1, end_column=found.end + 1) for found in _occurrences(span, flag)]
 
 
-def shape_edits(flags: Flags, flag: str, shapes: Mapping[str, tuple[Any, ...]]) -> dict[str, Edit]:
+def shape_edits(flags: Flags, flag: str, shapes: Mapping[str, Sequence[object]]) -> dict[str, Edit]:
     """Edits that give ports of `--input` or `--output` new shapes. One copied from a variable is left alone."""
     if not (span := flags.span):
         return {}
@@ -132,17 +147,19 @@ def _split_port(value: str) -> tuple[str | None, str, str | None]:
 
 def port_flags(flag: str, shapes: Mapping[str, Any], dtypes: Mapping[str, str]) -> list[str]:
     """`-i` or `-o` for each port that there is something to say about."""
-    default, words = "x" if flag == "-i" else "out", []
+    default = "x" if flag == "-i" else "out"
+    words = []
     for name, shape in shapes.items():
         alone = name == default and len(shapes) == 1
         sizes = _written(shape or [None]).replace(" ", "")
         dtype = f":{dtypes[name]}" if name in dtypes else ""
         if shape or dtype or not alone:
-            words.append(f"{flag} {'' if alone else name + '='}{sizes}{dtype}")
+            label = "" if alone else f"{name}="
+            words.append(f"{flag} {label}{sizes}{dtype}")
     return words
 
 
-def _written(shape: Sequence[Any]) -> str:
+def _written(shape: Sequence[object]) -> str:
     return ",".join("?" if size is None else str(size) for size in shape)
 
 
@@ -152,12 +169,7 @@ def _refuse(message: str, remedy: str) -> HNDLError:
 
 def _read(flags: Flags, flag: str, value: str, lookup: Lookup | None) -> None:
     attribute = flag[2:].replace("-", "_")
-    if not flag:
-        if value and not is_name(value):
-            remedy = "a shape follows -i" if re.search(r"[,\d]", value) else "use one word of letters, digits and _"
-            raise _refuse(f"{shorten(value)} cannot be the name of a variable", remedy)
-        flags.name = value or None
-    elif flag not in (*_VALUED, *_SWITCHES):
+    if flag not in (*_VALUED, *_SWITCHES):
         spelled = "--" + flag.lstrip("-–—")
         raise _refuse(f"there is no flag {shorten(flag)}", did_you_mean(spelled, (*_VALUED, *_SWITCHES), "flags"))
     elif flag in _SWITCHES:
@@ -201,8 +213,9 @@ def _port(shapes: dict[str, Any], dtypes: dict[str, str], default: str, value: s
         dtype = dtype or (found if default == "x" else None)
     elif text in ("?", "None"):
         shape = None
-    elif name is None and default == "out" and is_name(text) and not _CROSSED.fullmatch(text):
-        name, shape = text, None
+    elif name is None and default == "out" and is_name(text) and not _CROSSED.fullmatch(text):  # -o logits
+        name = text
+        shape = None
     elif any(re.search(r"\w\s+\w", size) for size in shape):
         raise _refuse(f"{shorten(text)} is not a shape", "separate its sizes with commas; the model's name comes first")
     elif re.search("[{$]", text):

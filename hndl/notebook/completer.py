@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from IPython.core import completer as ipython
 
 from ..editor.document import magic_line
-from ..editor.requests import Request, complete
+from ..editor.requests import EditorRequest, complete
 
 _IDENTIFIER = "hndl.editor"
 _TYPES = {"operator": "function", "block": "function", "argument": "param", "option": "param", "keyword": "keyword"}
@@ -77,7 +77,7 @@ def _matches(text: str, offset: int, namespace: Mapping[str, object]) -> _Matche
     first = magic_line(text.split("\n"))
     if first is None or before.count("\n") < first:
         return None
-    found = complete(Request(before, text[offset:], namespace, patient=True)).value
+    found = complete(EditorRequest(before, text[offset:], namespace, patient=True)).value
     assert found  # a patient request puts nothing off
     items = [item for item in found.items if item.text.startswith(found.word)]
     return _Matches(found.word, {item.text: _TYPES.get(item.kind, "instance") for item in items})

@@ -17,7 +17,7 @@ PROTOCOL = 1
 
 def answer(message: Mapping[str, Any], namespace: Mapping[str, object]) -> dict[str, Any]:
     """A kind of request that is newer than this package gets an empty reply."""
-    request = requests.Request(
+    request = requests.EditorRequest(
         before=message.get("before", ""),
         after=message.get("after", ""),
         namespace=namespace,

@@ -30,31 +30,45 @@ def head_norm(kind: str, width: int, eps: float, zero_centered: bool = False) ->
 
 
 def attend(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *, causal: bool = False, visible: torch.Tensor | None = None,
-    bias: torch.Tensor | None = None, dropout: float = 0.0, softcap: float = 0.0, scale: float | None = None,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    *,
+    causal: bool = False,
+    visible: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    dropout: float = 0.0,
+    softcap: float = 0.0,
+    scale: float | None = None,
     group: int = 1,
-) -> torch.Tensor:  # fmt: skip
+) -> torch.Tensor:
     """Attend over `[B, heads, T, d]` tensors and join the heads.
 
     `group` query heads share each head of `k` and `v`. `visible` must leave every query a key.
     """
     if group > 1:
         # enable_gqa would save this copy, but with a mask or in float32 it rules out the fused CUDA kernels.
-        k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    if causal and (softcap or visible is not None or bias is not None):
+        k = k.repeat_interleave(group, 1)
+        v = v.repeat_interleave(group, 1)
+    if causal and (softcap or visible is not None or bias is not None):  # the kernel takes a mask or `causal`, not both
         order = torch.arange(q.shape[2], device=q.device)
         past = order[:, None] >= order
-        causal, visible = False, past if visible is None else visible & past
+        visible = past if visible is None else visible & past
+        causal = False
     if softcap:  # no fused kernel changes the scores
         scores = widened(q) @ widened(k).transpose(2, 3) * (scale or q.shape[3] ** -0.5)
-        scores = softcap * torch.tanh((scores if bias is None else scores + bias) / softcap)
+        if bias is not None:
+            scores = scores + bias
+        scores = softcap * torch.tanh(scores / softcap)
         if visible is not None:
             scores = scores.masked_fill(~visible, -torch.inf)
         out = F.dropout(scores.softmax(-1), dropout).to(v.dtype) @ v
     else:
+        mask = visible
         if bias is not None:
-            visible = (bias if visible is None else torch.where(visible, bias, -torch.inf)).to(q.dtype)
-        out = F.scaled_dot_product_attention(q, k, v, visible, dropout, causal, scale=scale)
+            mask = bias if visible is None else torch.where(visible, bias, -torch.inf)
+            mask = mask.to(q.dtype)
+        out = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, dropout_p=dropout, is_causal=causal, scale=scale)
     return out.transpose(1, 2).flatten(2)
 
 
@@ -62,13 +76,29 @@ class Projected(nn.Module):
     """The parameters of multi-head attention from a sequence of `width` features to one of `source_width`."""
 
     def __init__(
-        self, width: int, source_width: int, heads: int, *, kv_heads: int, head_dim: int, bias: bool, qkv_bias: bool,
-        out_bias: bool, qk_norm: str, eps: float, dropout: float, logit_softcap: float, equalized: bool = False,
+        self,
+        width: int,
+        source_width: int,
+        heads: int,
+        *,
+        kv_heads: int,
+        head_dim: int,
+        bias: bool,
+        qkv_bias: bool,
+        out_bias: bool,
+        qk_norm: str,
+        eps: float,
+        dropout: float,
+        logit_softcap: float,
+        equalized: bool = False,
         zero_centered: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
-        self.heads, self.kv_heads, self.head_dim = heads, kv_heads or heads, head_dim or width // heads
-        self.dropout, self.logit_softcap = dropout, logit_softcap
+        self.heads = heads
+        self.kv_heads = kv_heads or heads
+        self.head_dim = head_dim or width // heads
+        self.dropout = dropout
+        self.logit_softcap = logit_softcap
         self.q_proj = projection(width, heads * self.head_dim, bias and qkv_bias, equalized)
         self.k_proj = projection(source_width, self.kv_heads * self.head_dim, bias and qkv_bias, equalized)
         self.v_proj = projection(source_width, self.kv_heads * self.head_dim, bias and qkv_bias, equalized)
@@ -89,7 +119,9 @@ class SelfAttention(Projected):
         self, width: int, heads: int, *, causal: bool, window_size: int, rotary: Rotary | None, **projected: Any
     ) -> None:
         super().__init__(width, width, heads, **projected)
-        self.causal, self.window_size, self.rotary = causal, window_size, rotary
+        self.causal = causal
+        self.window_size = window_size
+        self.rotary = rotary
 
     def position_bias(self) -> torch.Tensor | None:
         """What is added to the scores, `[1, heads, T, T]`."""
@@ -104,20 +136,28 @@ class SelfAttention(Projected):
         if self.rotary is not None:
             q, k = self.rotary(q, k, positions=positions)
         out = attend(
-            q, k, v, causal=self.causal, visible=self._visible(x, real, positions), bias=self.position_bias(),
-            dropout=self.dropout if self.training else 0.0, softcap=self.logit_softcap,
+            q,
+            k,
+            v,
+            causal=self.causal,
+            visible=self._visible(x, real, positions),
+            bias=self.position_bias(),
+            dropout=self.dropout if self.training else 0.0,
+            softcap=self.logit_softcap,
             group=self.heads // self.kv_heads,
-        )  # fmt: skip
+        )
         return without_padding(self.o_proj(out), mask)
 
     def _visible(
         self, x: torch.Tensor, real: torch.Tensor | None, positions: torch.Tensor | None
     ) -> torch.Tensor | None:
+        """Which keys each query may see, by the window and the padding. `None` is all of them."""
         near = None
         if self.window_size:
             if positions is None:
                 positions = torch.arange(x.shape[1], device=x.device)[None]
-            queries, keys = positions[:, None, :, None], positions[:, None, None, :]
+            queries = positions[:, None, :, None]
+            keys = positions[:, None, None, :]
             near = (keys > queries - self.window_size) & (keys < queries + self.window_size)
         if real is None:
             return near

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..operator import Advice, Arg, NodeView, Policy
 from ..shapes import axis_noun, same
+from ..values import literal
 from ._relations import (
     as_written,
     divisor_advice,
@@ -19,6 +20,7 @@ from ._relations import (
     twin_advice,
     window,
 )
+from ._spectral import SPECTRAL_NORM
 
 SAME3 = Policy("same3", {"kernel_size": 3, "stride": 1, "padding": 1, "dilation": 1})
 DOWN2 = Policy("down2", {"kernel_size": 4, "stride": 2, "padding": 1, "dilation": 1})
@@ -47,31 +49,62 @@ class Kernel(NamedTuple):
 
 def kernels(args: Mapping[str, Any]) -> list[Kernel]:
     """The kernel on each axis, with `"same"`, `"valid"` and `causal` turned into numbers."""
-    count = len(per_axis(args["kernel_size"], 1))
-    names = ("kernel_size", "stride", "dilation", "padding")
-    transposed, found = "output_padding" in args, []
-    for axis, (size, stride, dilation, padding) in enumerate(zip(*(per_axis(args[name], count) for name in names))):
-        lost = dilation * (size - 1)
-        if transposed:
-            # A causal output is cut to length afterwards, but a kernel shorter than the stride leaves it too short.
-            extra = max(0, stride - lost - 1) if args.get("causal") else per_axis(args["output_padding"], count)[axis]
-        elif args.get("causal"):
-            padding, extra = 0, lost
-        else:
-            padding, extra = divmod(lost, 2) if padding == "same" else (0 if padding == "valid" else padding, 0)
-        found.append(Kernel(size, stride, dilation, padding, extra))
-    return found
+    axes = len(per_axis(args["kernel_size"], 1))
+    return [_kernel(args, axis, axes) for axis in range(axes)]
+
+
+def _kernel(args: Mapping[str, Any], axis: int, axes: int) -> Kernel:
+    size = per_axis(args["kernel_size"], axes)[axis]
+    stride = per_axis(args["stride"], axes)[axis]
+    dilation = per_axis(args["dilation"], axes)[axis]
+    padding = per_axis(args["padding"], axes)[axis]
+    lost = dilation * (size - 1)
+    extra = 0
+    if _is_transposed(args) and args.get("causal"):
+        # The output is cut to length afterwards, but a kernel shorter than the stride leaves it too short.
+        extra = max(0, stride - lost - 1)
+    elif _is_transposed(args):
+        extra = per_axis(args["output_padding"], axes)[axis]
+    elif args.get("causal"):
+        padding = 0
+        extra = lost
+    elif padding == "same":
+        padding, extra = divmod(lost, 2)
+    elif padding == "valid":
+        padding = 0
+    return Kernel(size, stride, dilation, padding, extra)
+
+
+def _is_transposed(args: Mapping[str, Any]) -> bool:
+    return "output_padding" in args
+
+
+def _channel_axis(args: Mapping[str, Any]) -> int:
+    return 2 if args.get("channels_last") else 1
+
+
+def _first_spatial_axis(args: Mapping[str, Any]) -> int:
+    return 1 if args.get("channels_last") else 2
 
 
 def arguments(dimensions: int, *, transposed: bool = False) -> dict[str, Arg]:
-    kind, signal = {1: int, 2: "pair", 3: "triple"}[dimensions], dimensions == 1
+    kind = {1: int, 2: "pair", 3: "triple"}[dimensions]
+    signal = dimensions == 1
 
     def keyword(kind: Any, default: Any, help: str, **more: Any) -> Arg:
         return Arg(kind, default, positional=False, help=help, **more)
 
+    if transposed:
+        padding = keyword(kind, 0, 'Cut from each side of the output; policy="up2" doubles the size exactly.', min=0)
+    else:
+        padding = keyword(kind, 0, 'Zeros added on each side; "same" keeps the size.', min=0, words=("same", "valid"))
     args = {
         "out_channels": Arg(
-            int, inferable=True, dim=None if signal else "C_out", min=1, known_as=("filters", "features", "channels"),
+            int,
+            inferable=True,
+            dim=None if signal else "C_out",
+            min=1,
+            known_as=("filters", "features", "channels"),
             help="Channels of the output.",
         ),
         "kernel_size": Arg(kind, min=1, known_as=("kernel", "ksize"), help="Size of the kernel."),
@@ -79,21 +112,23 @@ def arguments(dimensions: int, *, transposed: bool = False) -> dict[str, Arg]:
             int, inferable=True, dim=None if signal else "C_in", min=1, positional=False, help="Channels of the input."
         ),
         "stride": keyword(kind, 1, "Step of the kernel.", min=1, known_as=("strides",)),
-        "padding": keyword(kind, 0, 'Cut from each side of the output; policy="up2" doubles the size exactly.', min=0)
-        if transposed
-        else keyword(kind, 0, 'Zeros added on each side; "same" keeps the size.', min=0, words=("same", "valid")),
+        "padding": padding,
         "dilation": keyword(kind, 1, "Spacing of the kernel's entries.", min=1, known_as=("dilation_rate",)),
-    }  # fmt: skip
+    }
     if transposed:
         args["output_padding"] = keyword(kind, 0, "Added to one side of the output's size.", min=0)
     args |= {
         "groups": keyword(
-            int, 1, 'Channels mix only within a group; "depthwise" is one group for each input channel.', min=1,
-            words=("depthwise",), known_as=("feature_group_count",),
+            int,
+            1,
+            'Channels mix only within a group; "depthwise" is one group for each input channel.',
+            min=1,
+            words=("depthwise",),
+            known_as=("feature_group_count",),
         ),
         "bias": keyword(bool, True, "Add a learned offset to each channel.", known_as=("use_bias",)),
-        "spectral_norm": keyword(bool, False, "Divide the weight by its largest singular value."),
-    }  # fmt: skip
+        "spectral_norm": SPECTRAL_NORM,
+    }
     if signal:
         args["causal"] = keyword(bool, False, "Let no output depend on a later input.")
         args["channels_last"] = keyword(bool, False, "Read and write `[B, L, C]` rather than `[B, C, L]`.")
@@ -111,7 +146,7 @@ def validate(args: Mapping[str, Any]) -> None:
     if args["padding"] == "same" and any(kernel.stride > 1 for kernel in found):
         padding = as_written([(kernel.reach - 1) // 2 for kernel in found])
         raise ValueError(f'padding="same" cannot keep the size when the kernel skips steps; write padding={padding}')
-    if "output_padding" in args and any(kernel.extra >= max(kernel.stride, kernel.dilation) for kernel in found):
+    if _is_transposed(args) and any(kernel.extra >= max(kernel.stride, kernel.dilation) for kernel in found):
         most = as_written([max(kernel.stride, kernel.dilation) - 1 for kernel in found])
         raise ValueError(f"output_padding must be below the stride or the dilation; here it can be at most {most}")
 
@@ -120,7 +155,9 @@ def _channels(s: NodeView, axis: int) -> None:
     for port, name in (("x", "in_channels"), ("out", "out_channels")):
         s.arg(name, s.axis(port, axis), because=[(port, axis)])
         s.axis(port, axis, s.args[name], because=[name])
-    groups, given, made = s.args["groups"], s.args["in_channels"], s.args["out_channels"]
+    groups = s.args["groups"]
+    given = s.args["in_channels"]
+    made = s.args["out_channels"]
     if groups != "depthwise":
         for port, what, size in (("x", "input", given), ("out", "output", made)):
             message = f"{s.alias} has groups={groups}, which does not divide its {size} {what} channels"
@@ -146,15 +183,16 @@ def _spread(s: NodeView, axis: int, kernel: Kernel) -> None:
     stretch(s, axis, kernel.stride, offset)
 
 
-def _in_then_out(s: NodeView, channels: Any) -> tuple[str, Advice] | None:
-    """`conv(3, 16)` on 3 channels is a kernel of 16, but was probably meant as PyTorch's (in, out)."""
-    kernel, made = kernels(s.args)[0], s.args["out_channels"]
+def _in_then_out(s: NodeView, channels: object) -> tuple[str, Advice] | None:
+    """A warning and its advice for `conv(3, 16)` on 3 channels, which was probably meant as PyTorch's (in, out)."""
+    kernel = kernels(s.args)[0]
+    made = s.args["out_channels"]
     if s.by_position != ("out_channels", "kernel_size") or not same(channels, made) or s.args.get("causal"):
         return None
-    usual = (
-        kernel.size < 6 or (kernel.size % 2 and kernel.size < 13) or kernel.size in (kernel.stride, 2 * kernel.stride)
-    )
-    if usual or s.args["groups"] != 1 or len(set(per_axis(s.args["kernel_size"], 1))) > 1:
+    is_small = kernel.size < 6 or (kernel.size % 2 == 1 and kernel.size < 13)
+    cuts_patches = kernel.size in (kernel.stride, 2 * kernel.stride)
+    is_oblong = len(set(per_axis(s.args["kernel_size"], 1))) > 1
+    if is_small or cuts_patches or is_oblong or s.args["groups"] != 1:
         return None
     call = f"{s.alias}({made}, {kernel.size})"
     remedy = (
@@ -165,22 +203,23 @@ def _in_then_out(s: NodeView, channels: Any) -> tuple[str, Advice] | None:
 
 
 def relation(s: NodeView) -> None:
-    found, last = kernels(s.args), bool(s.args.get("channels_last"))
+    found = kernels(s.args)
     s.rank("x", len(found) + 2)
     s.rank("out", len(found) + 2)
     image(s)
-    _channels(s, 2 if last else 1)
-    if habit := _in_then_out(s, s.args["in_channels"]):
-        s.warn("E_ARGUMENT", habit[0], habit[1])
-    for axis, kernel in enumerate(found, 1 if last else 2):
-        if "output_padding" in s.args:
+    _channels(s, _channel_axis(s.args))
+    if warning := _in_then_out(s, s.args["in_channels"]):
+        s.warn("E_ARGUMENT", *warning)
+    for axis, kernel in enumerate(found, _first_spatial_axis(s.args)):
+        if _is_transposed(s.args):
             _spread(s, axis, kernel)
         else:
             window(s, axis, kernel.size, kernel.stride, kernel.padding, kernel.dilation, extra=kernel.extra)
 
 
 def advice(s: NodeView) -> Iterator[Advice]:
-    found, transposed = kernels(s.args), "output_padding" in s.args
+    found = kernels(s.args)
+    transposed = _is_transposed(s.args)
     twins = {3: "deconv1d", 4: "deconv"} if transposed else {3: "conv1d", 4: "conv", 5: "conv3d"}
     yield from twin_advice(s, twins)
     if len(found) == 2:
@@ -189,23 +228,31 @@ def advice(s: NodeView) -> Iterator[Advice]:
         yield from signal_advice(s, channels_last=s.args["channels_last"])
     if s.rank("x") != len(found) + 2:
         return
-    if s.failed and (habit := _in_then_out(s, s.axis("x", 2 if s.args.get("channels_last") else 1))):
-        yield habit[1]
+
+    channels = s.axis("x", _channel_axis(s.args))
+    if s.failed and (warning := _in_then_out(s, channels)):
+        yield warning[1]
         return
-    sizes = (s.shape("x") or ())[1 if s.args.get("channels_last") else 2 :]
     if not transposed:
-        yield from shrink_advice(s, sizes, [k.reach - 2 * k.padding - k.extra for k in found])
+        sizes = (s.shape("x") or ())[_first_spatial_axis(s.args) :]
+        least = [kernel.reach - 2 * kernel.padding - kernel.extra for kernel in found]
+        yield from shrink_advice(s, sizes, least)
     if len(found) == 1 and s.failed and not s.args["channels_last"]:
         yield Advice(f"if {s.show('x')} is [B, L, C], add channels_last=True", arguments={"channels_last": True})
-    yield from divisor_advice(s, "groups", s.axis("x", 2 if s.args.get("channels_last") else 1), s.args["out_channels"])
+    yield from divisor_advice(s, "groups", channels, s.args["out_channels"])
     if not s.args.get("causal"):
-        for changes in _transposed_paddings(found) if transposed else _paddings(found):
-            if any(per_axis(s.args[name], len(found)) != per_axis(new, len(found)) for name, new in changes.items()):
-                written = " and ".join(f"{name}={new!r}".replace("'", '"') for name, new in changes.items())
-                yield Advice(f"give {s.alias} {written}", arguments=changes)
+        yield from _padding_advice(s, found)
 
 
-def _paddings(found: list[Kernel]) -> Iterator[dict[str, Any]]:
+def _padding_advice(s: NodeView, found: list[Kernel]) -> Iterator[Advice]:
+    candidates = _transposed_paddings(found) if _is_transposed(s.args) else _paddings(found)
+    for changes in candidates:
+        if any(per_axis(s.args[name], len(found)) != per_axis(new, len(found)) for name, new in changes.items()):
+            written = " and ".join(f"{name}={literal(new)}" for name, new in changes.items())
+            yield Advice(f"give {s.alias} {written}", arguments=changes)
+
+
+def _paddings(found: list[Kernel]) -> Iterator[dict[str, object]]:
     """The padding with which only the stride changes the size."""
     if all(kernel.stride == 1 for kernel in found) and any(kernel.reach % 2 == 0 for kernel in found):
         yield {"padding": "same"}
@@ -213,12 +260,17 @@ def _paddings(found: list[Kernel]) -> Iterator[dict[str, Any]]:
         yield {"padding": as_written([(kernel.reach - 1) // 2 for kernel in found])}
 
 
-def _transposed_paddings(found: list[Kernel]) -> Iterator[dict[str, Any]]:
+def _transposed_paddings(found: list[Kernel]) -> Iterator[dict[str, object]]:
     """The paddings that multiply the size by the stride exactly, then the nearest other output paddings."""
     padding = [max(0, (kernel.reach - kernel.stride + 1) // 2) for kernel in found]
     extra = [2 * cut + kernel.stride - kernel.reach for cut, kernel in zip(padding, found)]
-    exact = {"padding": (padding, [k.padding for k in found]), "output_padding": (extra, [k.extra for k in found])}
-    yield {name: as_written(new) for name, (new, old) in exact.items() if new != old}
+    exact = {}
+    if padding != [kernel.padding for kernel in found]:
+        exact["padding"] = as_written(padding)
+    if extra != [kernel.extra for kernel in found]:
+        exact["output_padding"] = as_written(extra)
+    yield exact
+
     steps = [(1, 1), (-1, -1), (1, 0), (0, 1), (-1, 0), (0, -1)] if len(found) == 2 else [(1,), (-1,)]
     for step in steps:
         extra = [kernel.extra + change for kernel, change in zip(found, step)]

@@ -94,7 +94,8 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
     """Advice for an operator that needs equal shapes. `stretching` is the call that broadcasts instead."""
 
     def advice(s: NodeView) -> Iterator[Advice]:
-        a, b = _known(s, "a"), _known(s, "b")
+        a = _known(s, "a")
+        b = _known(s, "b")
         if not s.failed or not a or not b:
             return
         yield from resize_advice(s)
@@ -118,10 +119,13 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
 def _shortcut(s: NodeView, shapes: dict[str, tuple[Any, ...]]) -> Iterator[Advice]:
     """One branch has a stride that the other lacks, as in a ResNet block that halves its input."""
     for port, other in (("a", "b"), ("b", "a")):
-        large, small = shapes[port], shapes[other]
-        for stride in (2, 3, 4) if isinstance(small[1], int) else ():
-            pairs = list(zip(large[2:], small[2:]))
-            if all(same((n - 1) // stride + 1, m) and not same(n, m) for n, m in pairs):
+        large = shapes[port]
+        small = shapes[other]
+        if not isinstance(small[1], int):
+            continue
+        pairs = list(zip(large[2:], small[2:]))
+        for stride in (2, 3, 4):
+            if all(same((before - 1) // stride + 1, after) and not same(before, after) for before, after in pairs):
                 call = f"{_CONVOLUTIONS[len(large)]}({small[1]}, 1, stride={stride})"
                 text = f"give the shortcut the same stride: send {s.variable(port) or s.show(port)} through {call}"
                 yield Advice(text, insert=call, port=port, likely=True)
@@ -129,6 +133,7 @@ def _shortcut(s: NodeView, shapes: dict[str, tuple[Any, ...]]) -> Iterator[Advic
 
 
 def _known(s: NodeView, port: str) -> tuple[Any, ...]:
+    """A port's shape, or nothing unless all of it is known."""
     shape = s.shape(port) or ()
     return shape if all(size is not None for size in shape) else ()
 
@@ -136,12 +141,14 @@ def _known(s: NodeView, port: str) -> tuple[Any, ...]:
 def _lifted(s: NodeView) -> tuple[str, str] | None:
     """The port that is only `[B, F]`, and the `reshape` that lines it up with an axis of the other."""
     port, other = sorted(("a", "b"), key=lambda name: len(_known(s, name)))
-    short, long = _known(s, port), _known(s, other)
+    short = _known(s, port)
+    long = _known(s, other)
     if len(short) != 2 or len(long) < 3:
         return None
     # Features first: the last axis of a sequence, the channels of an image.
     for axis in (2, 1) if len(long) == 3 else (1, len(long) - 1):
         if same(short[1], long[axis]) or same(short[1], 1):
             size = short[1] if isinstance(short[1], int) else -1
-            return port, f"reshape({', '.join(str(size if n == axis else 1) for n in range(1, len(long)))})"
+            sizes = [size if position == axis else 1 for position in range(1, len(long))]
+            return port, f"reshape({', '.join(map(str, sizes))})"
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,29 +14,47 @@ WIDEST = 2**24
 _REACH = 4096
 
 HEADS = Arg(
-    int, min=1, max=WIDEST, known_as=("num_heads", "nhead", "n_head", "n_heads", "num_attention_heads"),
+    int,
+    min=1,
+    max=WIDEST,
+    known_as=("num_heads", "nhead", "n_head", "n_heads", "num_attention_heads"),
     help="The number of heads.",
-)  # fmt: skip
+)
 CAUSAL = Arg(
     bool, False, positional=False, known_as=("is_causal", "use_causal_mask"), help="Hide later tokens from each token."
 )
 DROPOUT = Arg(
-    float, 0.0, min=0, max=1, exclusive_max=True, positional=False,
+    float,
+    0.0,
+    min=0,
+    max=1,
+    exclusive_max=True,
+    positional=False,
     known_as=("dropout_p", "attention_dropout", "attn_drop"),
     help="The chance of dropping an attention weight in training.",
-)  # fmt: skip
+)
 BIAS = Arg(bool, True, positional=False, known_as=("use_bias",), help="Let the projections have biases.")
 QKV_BIAS = Arg(bool, True, positional=False, help="With `bias`, give one to the queries, keys and values.")
 OUT_BIAS = Arg(bool, True, positional=False, known_as=("proj_bias",), help="With `bias`, give one to `o_proj`.")
 ROPE = Arg(bool, False, positional=False, known_as=("rotary",), help="Rotate queries and keys by their position.")
 KV_HEADS = Arg(
-    int, 0, min=0, max=WIDEST, positional=False, known_as=("num_key_value_heads", "num_kv_heads", "n_kv_heads"),
+    int,
+    0,
+    min=0,
+    max=WIDEST,
+    positional=False,
+    known_as=("num_key_value_heads", "num_kv_heads", "n_kv_heads"),
     help="The number of key and value heads, each shared by a group of query heads; 0 is `heads`.",
-)  # fmt: skip
+)
 HEAD_DIM = Arg(
-    int, 0, min=0, max=WIDEST, positional=False, known_as=("key_dim", "dim_head", "head_size"),
+    int,
+    0,
+    min=0,
+    max=WIDEST,
+    positional=False,
+    known_as=("key_dim", "dim_head", "head_size"),
     help="The width of a head; 0 is the input's width divided by `heads`.",
-)  # fmt: skip
+)
 QK_NORM = Arg(
     str,
     "none",
@@ -44,25 +63,41 @@ QK_NORM = Arg(
     help="Normalize each head's queries and keys.",
 )
 WINDOW_SIZE = Arg(
-    int, 0, min=0, max=LONGEST, positional=False, known_as=("sliding_window",),
+    int,
+    0,
+    min=0,
+    max=LONGEST,
+    positional=False,
+    known_as=("sliding_window",),
     help="Hide tokens that are this many positions away, or more; 0 hides none.",
-)  # fmt: skip
+)
 LOGIT_SOFTCAP = Arg(
-    float, 0.0, min=0, max=1e30, positional=False, known_as=("softcap", "attn_logit_softcapping"),
+    float,
+    0.0,
+    min=0,
+    max=1e30,
+    positional=False,
+    known_as=("softcap", "attn_logit_softcapping"),
     help="Squash the scores to `cap * tanh(score / cap)`; 0 leaves them.",
-)  # fmt: skip
+)
 EPS = Arg(float, 1e-6, min=0, exclusive_min=True, positional=False, help="Added to the mean square in `qk_norm`.")
 
 
 def check_heads(args: Mapping[str, Any]) -> None:
-    if args.get("rope") and args["head_dim"] % (rule := rotary_multiple(args))[0]:
-        nearest = args["head_dim"] + -args["head_dim"] % rule[0]
-        raise ValueError(f"head_dim is {args['head_dim']}, but {rule[1]}; write head_dim={nearest}")
+    if not args.get("rope"):
+        return
+    width = args["head_dim"]
+    multiple, rule = rotary_multiple(args)
+    if width % multiple:
+        rounded_up = math.ceil(width / multiple) * multiple
+        raise ValueError(f"head_dim is {width}, but {rule}; write head_dim={rounded_up}")
 
 
 def split_width(s: NodeView, override: str = "head_dim", rotated: bool = False) -> None:
     """The heads must divide the last axis of `x`, unless the argument `override` gives them a width of their own."""
-    heads, width, groups = s.args["heads"], s.axis("x", -1), s.args.get("kv_heads")
+    heads = s.args["heads"]
+    width = s.axis("x", -1)
+    groups = s.args.get("kv_heads")
     if groups and heads % groups:
         message = f"{s.alias} cannot share {groups} key and value heads equally among {heads} query heads"
         s.error("E_ARGUMENT", message, because=["kv_heads"], help="kv_heads must divide heads")
@@ -82,9 +117,11 @@ def split_width(s: NodeView, override: str = "head_dim", rotated: bool = False) 
 
 
 def nearest(value: int, fits: Callable[[int], bool]) -> list[int]:
-    """The closest positive integers that fit, one below `value` and one above."""
-    sides = range(value - 1, max(value - _REACH, 0), -1), range(value + 1, value + _REACH)
-    return sorted((n for side in sides if (n := next(filter(fits, side), 0))), key=lambda n: abs(n - value))
+    """The closest positive integers that fit, one below `value` and one above, the closer one first."""
+    below = range(value - 1, max(value - _REACH, 0), -1)
+    above = range(value + 1, value + _REACH)
+    found = [next(filter(fits, side), None) for side in (below, above)]
+    return sorted(filter(None, found), key=lambda number: abs(number - value))
 
 
 def known_width(s: NodeView) -> int | None:
@@ -95,8 +132,12 @@ def known_width(s: NodeView) -> int | None:
 def head_advice(s: NodeView, override: str = "head_dim", rotated: bool | None = None) -> Iterator[Advice]:
     if not s.failed:
         return
-    heads, width, groups = s.args["heads"], known_width(s), s.args.get("kv_heads") or 1
-    multiple = rotary_multiple(s.args)[0] if (s.args.get("rope") if rotated is None else rotated) else 1
+    heads = s.args["heads"]
+    width = known_width(s)
+    groups = s.args.get("kv_heads") or 1
+    if rotated is None:
+        rotated = s.args.get("rope")
+    multiple = rotary_multiple(s.args)[0] if rotated else 1
     if heads % groups:
         for count in nearest(min(groups, heads + 1), lambda n: heads % n == 0):
             yield Advice(f"use kv_heads={count}", arguments={"kv_heads": count})
@@ -106,7 +147,7 @@ def head_advice(s: NodeView, override: str = "head_dim", rotated: bool | None = 
             yield Advice(text, arguments={"heads": count})
 
 
-def sequence_advice(s: NodeView) -> Iterator[Advice]:
+def rank_advice(s: NodeView) -> Iterator[Advice]:
     """For a failed operator that reads `[B, T, D]` and was given something else."""
     if s.failed and s.rank("x") == 4:
         yield Advice("patch_embed(dim, patch_size) turns an image into a sequence of tokens")
@@ -117,5 +158,8 @@ def sequence_advice(s: NodeView) -> Iterator[Advice]:
 
 
 def attention_advice(s: NodeView, override: str = "head_dim") -> Iterator[Advice]:
-    yield from head_advice(s, override) if s.rank("x") in (3, None) else sequence_advice(s)
+    if s.rank("x") in (3, None):
+        yield from head_advice(s, override)
+    else:
+        yield from rank_advice(s)
     yield from mask_advice(s)

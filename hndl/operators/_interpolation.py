@@ -14,19 +14,27 @@ def neighbours(position: torch.Tensor, mode: str) -> list[tuple[torch.Tensor, to
     found = []
     for offset in (0, 1) if mode == "bilinear" else (-1, 0, 1, 2):
         pixel = position.detach().floor() + offset
-        d = (position - pixel) * (1 if offset <= 0 else -1)
-        near, far = 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4)
-        found.append((pixel.long(), 1 - d if mode == "bilinear" else near if offset in (0, 1) else far))
+        distance = position - pixel if offset <= 0 else pixel - position
+        if mode == "bilinear":
+            weight = 1 - distance
+        elif offset in (0, 1):  # Keys's cubic, with PyTorch's a = -0.75
+            weight = 1.25 * distance**3 - 2.25 * distance**2 + 1
+        else:
+            weight = -0.75 * (distance**3 - 5 * distance**2 + 8 * distance - 4)
+        found.append((pixel.long(), weight))
     return found
 
 
 def resampled(x: torch.Tensor, sizes: Sequence[int], mode: str, align_corners: bool = False) -> torch.Tensor:
     for new in sizes:
         x = x.transpose(2, 3)  # each axis in turn becomes the last, the height first
-        old, index = x.shape[3], torch.arange(new, device=x.device)
+        old = x.shape[3]
+        index = torch.arange(new, device=x.device)
         if mode == "nearest":
             x = x[..., index * old // new]
             continue
-        position = index * (old - 1) / max(new - 1, 1) if align_corners else (index + 0.5) * old / new - 0.5
+        corner_to_corner = index * (old - 1) / max(new - 1, 1)
+        edge_to_edge = (index + 0.5) * old / new - 0.5
+        position = corner_to_corner if align_corners else edge_to_edge
         x = torch.stack([x[..., at.clamp(0, old - 1)] * weight for at, weight in neighbours(position, mode)]).sum(0)
     return x

@@ -68,7 +68,7 @@ def widened(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def standardized(x: torch.Tensor, axes: Any, eps: float) -> torch.Tensor:
+def standardized(x: torch.Tensor, axes: int | tuple[int, ...], eps: float) -> torch.Tensor:
     """For references: zero mean and unit variance over `axes`, in plain arithmetic."""
     centred = x - x.mean(axes, keepdim=True)
     return centred / (centred.square().mean(axes, keepdim=True) + eps).sqrt()
@@ -77,5 +77,8 @@ def standardized(x: torch.Tensor, axes: Any, eps: float) -> torch.Tensor:
 def scaled(x: torch.Tensor, module: Any, axis: int) -> torch.Tensor:
     """For references: apply a module's `weight` and `bias`, if it has them, along `axis`."""
     x = x.movedim(axis, -1)
-    x = x if module.weight is None else x * module.weight
-    return (x if module.bias is None else x + module.bias).movedim(-1, axis)
+    if module.weight is not None:
+        x = x * module.weight
+    if module.bias is not None:
+        x = x + module.bias
+    return x.movedim(-1, axis)

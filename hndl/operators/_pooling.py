@@ -37,7 +37,8 @@ def steps(kernel_size: Any, stride: Any) -> Any:
 
 
 def _windows(kernel_size: Any, stride: Any, padding: Any) -> list[tuple[int, int, int]]:
-    return list(zip(*(per_axis(value, 1) for value in (kernel_size, steps(kernel_size, stride), padding))))
+    """The size, stride and padding on each axis."""
+    return list(zip(per_axis(kernel_size, 1), per_axis(steps(kernel_size, stride), 1), per_axis(padding, 1)))
 
 
 def _declared(args: Mapping[str, Any]) -> list[tuple[int, int, int]]:
@@ -57,7 +58,8 @@ def relation(s: NodeView) -> None:
 
 
 def advice(s: NodeView) -> Iterator[Advice]:
-    found, family = _declared(s.args), s.alias.removesuffix("1d")
+    found = _declared(s.args)
+    family = s.alias.removesuffix("1d")
     yield from twin_advice(s, {3: f"{family}1d", 4: family})
     if len(found) == 2:
         yield from image_advice(s)
@@ -81,18 +83,24 @@ def reference(module: Any) -> Callable[..., torch.Tensor]:
     """Visit the windows one at a time."""
 
     def spans(length: int, size: int, stride: int, padding: int) -> list[tuple[int, int]]:
-        count = (math.ceil if module.ceil_mode else math.floor)((length + 2 * padding - size) / stride) + 1
+        """Where each window starts and ends on one axis. The padding lies below 0 and from `length` on."""
+        rounded = math.ceil if module.ceil_mode else math.floor
+        count = rounded((length + 2 * padding - size) / stride) + 1
         starts = [start for start in range(-padding, count * stride - padding, stride) if start < length]
         return [(start, min(start + size, length + padding)) for start in starts]
 
     def pool(x: torch.Tensor, box: tuple[tuple[int, int], ...]) -> torch.Tensor:
-        values = x[(slice(None), slice(None), *(slice(max(start, 0), end) for start, end in box))].flatten(2)
+        inside = [slice(max(start, 0), end) for start, end in box]
+        values = x[(slice(None), slice(None), *inside)].flatten(2)
         if not hasattr(module, "count_include_pad"):
             return values.max(2).values
-        return values.sum(2) / (math.prod(b - a for a, b in box) if module.count_include_pad else values.shape[2])
+        if module.count_include_pad:
+            return values.sum(2) / math.prod(end - start for start, end in box)
+        return values.mean(2)
 
     def run(x: torch.Tensor) -> torch.Tensor:
-        axes = [spans(n, *w) for n, w in zip(x.shape[2:], _windows(module.kernel_size, module.stride, module.padding))]
+        windows = _windows(module.kernel_size, module.stride, module.padding)
+        axes = [spans(length, *settings) for length, settings in zip(x.shape[2:], windows)]
         return torch.stack([pool(x, box) for box in itertools.product(*axes)], 2).unflatten(2, list(map(len, axes)))
 
     return run

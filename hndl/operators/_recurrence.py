@@ -17,9 +17,13 @@ from ..operator import Arg
 from ._normalization import widened
 
 CHUNK_SIZE = Arg(
-    int, 64, min=1, max=1024, positional=False,
+    int,
+    64,
+    min=1,
+    max=1024,
+    positional=False,
     help="How many tokens are handled at once. It changes the time and memory taken, not the result.",
-)  # fmt: skip
+)
 
 
 class ShortConvolution(nn.Conv1d):
@@ -29,7 +33,8 @@ class ShortConvolution(nn.Conv1d):
         super().__init__(channels, channels, size, groups=channels, bias=bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return F.silu(super().forward(F.pad(x.transpose(1, 2), (self.kernel_size[0] - 1, 0)))).transpose(1, 2)
+        padded = F.pad(x.transpose(1, 2), (self.kernel_size[0] - 1, 0))
+        return F.silu(super().forward(padded)).transpose(1, 2)
 
 
 def log_rates(heads: int) -> nn.Parameter:
@@ -39,7 +44,8 @@ def log_rates(heads: int) -> nn.Parameter:
 
 def step_biases(count: int) -> nn.Parameter:
     """`dt_bias`, whose softplus is drawn log-uniformly from 0.001 to 0.1."""
-    return nn.Parameter((0.001 * (math.log(100) * torch.rand(count)).exp()).expm1().log())
+    steps = 0.001 * (math.log(100) * torch.rand(count)).exp()
+    return nn.Parameter(steps.expm1().log())  # the inverse of softplus
 
 
 def recur(
@@ -50,7 +56,10 @@ def recur(
     `u` is `v`, or with `beta` the correction `beta * (v - k @ S)`. All are `[B, heads, T, features]`; `beta` has one
     feature, and `log_decay` one or as many as `k`. The result has at least the precision of float32.
     """
-    q, k, v, log_decay = widened(q), widened(k), widened(v), widened(log_decay)
+    q = widened(q)
+    k = widened(k)
+    v = widened(v)
+    log_decay = widened(log_decay)
     beta = None if beta is None else widened(beta)
     with contextlib.nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
         if isinstance(q.shape[2], torch.SymInt):
@@ -70,7 +79,9 @@ def _at_once(
 def _in_chunks(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, log_decay: torch.Tensor, beta: torch.Tensor | None, size: int
 ) -> torch.Tensor:
-    length, compiling = q.shape[2], torch.compiler.is_compiling()
+    """Tokens of one chunk meet pair by pair, as in attention. Earlier chunks reach them through the state."""
+    length = q.shape[2]
+    compiling = torch.compiler.is_compiling()
     if not compiling:
         size = max(min(size, length), 1)
     count = (length + size - 1) // size
@@ -78,9 +89,13 @@ def _in_chunks(
     def chunked(x: torch.Tensor) -> torch.Tensor:
         return F.pad(x, (0, 0, 0, count * size - length)).unflatten(2, (count, size))
 
-    q, k, v, log_decay = chunked(q), chunked(k), chunked(v), chunked(log_decay)
+    q = chunked(q)
+    k = chunked(k)
+    v = chunked(v)
+    log_decay = chunked(log_decay)
     products = _pairwise if log_decay.shape[-1] == 1 else _by_halves
-    since_start, erasers = log_decay.cumsum(-2).exp(), None
+    since_start = log_decay.cumsum(-2).exp()
+    erasers = None
     if beta is not None:
         beta = chunked(beta)
         solved = _corrected(beta * products(k, k, log_decay), beta * torch.cat([v, k * since_start], -1))
@@ -89,17 +104,20 @@ def _in_chunks(
     # Meta tensors have no values to carry, so all chunks take their step together, at the same cost.
     step = count if q.is_meta and not compiling else 1
     state = q.new_zeros(q.shape[0], q.shape[1], step, k.shape[-1], v.shape[-1])
-    keys, kept = (k * _until_end(log_decay)).transpose(-1, -2), since_start[..., -1, :, None]
+    keys = (k * _until_end(log_decay)).transpose(-1, -2)
+    kept = since_start[..., -1, :, None]
     erasing = None if erasers is None else erasers.split(step, 2)
-    states, writes = [], []
+    states = []
+    writes = []
     for n, (key, write, keep) in enumerate(zip(keys.split(step, 2), v.split(step, 2), kept.split(step, 2))):
         if erasing is not None:
             write = write - erasing[n] @ state
         states.append(state)
         writes.append(write)
         state = keep * state + key @ write
-    out = products(q, k, log_decay) @ torch.cat(writes, 2) + (q * since_start) @ torch.cat(states, 2)
-    return out.flatten(2, 3)[:, :, :length]
+    from_own_chunk = products(q, k, log_decay) @ torch.cat(writes, 2)
+    from_earlier_chunks = (q * since_start) @ torch.cat(states, 2)
+    return (from_own_chunk + from_earlier_chunks).flatten(2, 3)[:, :, :length]
 
 
 def _corrected(overlaps: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -41,7 +41,9 @@ def examples(alias: str) -> list[Example]:
 
 
 def relation(s: NodeView) -> None:
-    hidden, width, directions = s.args["hidden"], s.axis("out", 2), 1 + s.args["bidirectional"]
+    hidden = s.args["hidden"]
+    width = s.axis("out", 2)
+    directions = 2 if s.args["bidirectional"] else 1
     if hidden is not None:
         s.axis("out", 2, directions * hidden, because=["hidden"], rule=f"2 × {hidden}" if directions == 2 else "")
     elif width is not None:
@@ -81,16 +83,19 @@ class Recurrent(nn.RNNBase):
         # Moving the real tokens to the front hides the padding from them. Packing would do too, but it waits for the
         # lengths to reach the CPU and cannot be exported.
         padding = (mask == 0).unsqueeze(-1)
-        seen, length = (~padding).cumsum(1), (~padding).sum(1, keepdim=True)
-        behind = length + padding.cumsum(1) - 1
-        forwards, x = torch.where(padding, behind, seen - 1), x.masked_fill(padding, 0)
+        seen = (~padding).cumsum(1)
+        length = (~padding).sum(1, keepdim=True)
+        behind = length + padding.cumsum(1) - 1  # the padding's places, after the real tokens
+        forwards = torch.where(padding, behind, seen - 1)
+        x = x.masked_fill(padding, 0)
         if not self.bidirectional:
             x = self._in_order(x, forwards, [weight for cell in cells for weight in cell], self.num_layers)
             return x.masked_fill(padding, 0)
-        orders = forwards, torch.where(padding, behind, length - seen)
+        backwards = torch.where(padding, behind, length - seen)
         for layer in range(self.num_layers):
-            x = F.dropout(x, self.dropout, self.training) if layer else x
-            pair = zip(orders, cells[2 * layer : 2 * layer + 2])
+            if layer:
+                x = F.dropout(x, self.dropout, self.training)
+            pair = zip((forwards, backwards), cells[2 * layer : 2 * layer + 2])
             x = torch.cat([self._in_order(x, order, _one_block(cell), 1) for order, cell in pair], -1)
         return x.masked_fill(padding, 0)
 
@@ -100,11 +105,13 @@ class Recurrent(nn.RNNBase):
             with torch.autocast("cpu", enabled=False):
                 return self._fused(x.to(weights[0].dtype), weights, layers, both)
         zeros = x.new_zeros((layers * (2 if both else 1), x.shape[0], self.hidden_size))
+        dropout = self.dropout if self.training else 0.0
         # cuDNN has no backward pass outside training, and gradients must still cross a frozen layer.
-        dropout, train = self.dropout if self.training else 0.0, self.training or torch.is_grad_enabled()
+        train = self.training or torch.is_grad_enabled()
+        has_biases = batch_first = True
         if self.mode == "LSTM":
-            return torch.lstm(x, (zeros, zeros), weights, True, layers, dropout, train, both, True)[0]
-        return torch.gru(x, zeros, weights, True, layers, dropout, train, both, True)[0]
+            return torch.lstm(x, (zeros, zeros), weights, has_biases, layers, dropout, train, both, batch_first)[0]
+        return torch.gru(x, zeros, weights, has_biases, layers, dropout, train, both, batch_first)[0]
 
     def _in_order(
         self, x: torch.Tensor, places: torch.Tensor, weights: list[torch.Tensor], layers: int
@@ -115,7 +122,8 @@ class Recurrent(nn.RNNBase):
 
     def _without_steps(self, x: torch.Tensor, cells: list[Any]) -> torch.Tensor:
         """On the meta device, which has no values: the same products and shape, without a loop over the tokens."""
-        state, directions = x.new_empty((*x.shape[:2], self.hidden_size)), 2 if self.bidirectional else 1
+        state = x.new_empty((*x.shape[:2], self.hidden_size))
+        directions = 2 if self.bidirectional else 1
         for first in range(0, len(cells), directions):
             layer = cells[first : first + directions]
             gates = [F.linear(x, w_ih, b_ih) + F.linear(state, w_hh, b_hh) for w_ih, w_hh, b_ih, b_hh in layer]

@@ -20,7 +20,8 @@ def reduction(s: NodeView) -> None:
     dropped = 0 if s.args["keepdim"] else 1
     if s.rank("x") is None and (rank := s.rank("out")):
         s.rank("x", rank + dropped)
-    axis, rank = chosen_axis(s, "x", "dim"), s.rank("x")
+    axis = chosen_axis(s, "x", "dim")
+    rank = s.rank("x")
     if axis is None or rank is None:
         return
     if rank - dropped < 2:
@@ -36,15 +37,15 @@ def reduction(s: NodeView) -> None:
 def reduction_advice(s: NodeView) -> Iterator[Advice]:
     if not s.args["keepdim"]:
         text = f"keep the axis that {s.alias} reduces with keepdim=True"
-        yield Advice(
-            text, arguments={"keepdim": True}, likely=s.failed and s.rank("x") == 2 and s.args["dim"] in (1, -1)
-        )
+        leaves_only_batch = s.rank("x") == 2 and s.args["dim"] in (1, -1)
+        yield Advice(text, arguments={"keepdim": True}, likely=s.failed and leaves_only_batch)
 
 
 class Reduction(nn.Module):
     def __init__(self, dim: int, keepdim: bool) -> None:
         super().__init__()
-        self.dim, self.keepdim = dim, keepdim
+        self.dim = dim
+        self.keepdim = keepdim
 
     def extra_repr(self) -> str:
         return f"{self.dim}, keepdim={self.keepdim}"

@@ -13,7 +13,8 @@ from ..text import listing
 
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
     """The axis that the argument `name` picks, counted from the front; `None` while that needs an unknown rank."""
-    axis, rank = s.args[name], s.rank(port)
+    axis = s.args[name]
+    rank = s.rank(port)
     if rank is not None and not -rank <= axis < rank:
         message = f"{s.alias} has {name}={axis}, but {s.show(port)} has only {rank} axes"
         s.error("E_CONSTRAINT", message, because=[name], help=f"axes count from 0, the batch, to {rank - 1}")
@@ -40,10 +41,12 @@ def same_except(s: NodeView, skipped: int, *ports: str) -> None:
     for axis in range(s.rank(ports[0]) or 0):
         if axis != skipped:
             known = [port for port in ports if s.axis(port, axis) is not None]
+            if not known:
+                continue
             # Of free sizes that must be equal, carry on with the one that is simplest to read.
-            leader = min(known, key=lambda port: _complexity(s, port, axis), default=None)
-            for port in ports if leader else ():
-                s.same(leader or port, axis, port, axis)
+            leader = min(known, key=lambda port: _complexity(s, port, axis))
+            for port in ports:
+                s.same(leader, axis, port, axis)
 
 
 def _complexity(s: NodeView, port: str, axis: int) -> tuple[bool, int]:
@@ -55,13 +58,17 @@ def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...]) -> 
     """`whole` is the sum of `parts` along `axis`; solve for whichever one is unknown."""
     sizes = {port: s.axis(port, axis) for port in parts}
     known = [port for port in parts if sizes[port] is not None]
-    total, taken = s.axis(whole, axis), sum(sizes[port] for port in known)
+    total = s.axis(whole, axis)
+    taken = sum(sizes[port] for port in known)
     because = [(port, axis) for port in known]
-    terms = [str(sizes[port]) for port in known[:8]] + ["..."] * (len(known) > 8)
+    terms = [str(sizes[port]) for port in known[:8]]
+    if len(known) > len(terms):
+        terms.append("...")
     if len(known) == len(parts):
         s.axis(whole, axis, taken, because=because, rule=" + ".join(terms))
     elif total is not None:
-        because, left = [(whole, axis), *because], len(parts) - len(known)
+        because = [(whole, axis), *because]
+        left = len(parts) - len(known)
         noun = axis_noun(s.rank(whole), axis)
         message = f"{s.alias} has nothing left for a part: the {noun} is {total} in all, and the others take {taken}"
         s.require(total, ">=", taken + left, message, because=because)
@@ -71,16 +78,26 @@ def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...]) -> 
 
 
 def window(
-    s: NodeView, axis: int, kernel: int, stride: int, padding: int, dilation: int = 1, *, ceil_mode: bool = False,
+    s: NodeView,
+    axis: int,
+    kernel: int,
+    stride: int,
+    padding: int,
+    dilation: int = 1,
+    *,
+    ceil_mode: bool = False,
     extra: int = 0,
-) -> None:  # fmt: skip
+) -> None:
     """A window that slides along `axis` of `x`. `padding` is on each side, and `extra` on one side only."""
-    size, out, reach = s.axis("x", axis), s.axis("out", axis), dilation * (kernel - 1) + 1
+    size = s.axis("x", axis)
+    out = s.axis("out", axis)
+    reach = dilation * (kernel - 1) + 1
     # What must remain of the input for one window. In ceil mode a last, partial window counts if it starts inside.
     least = reach - 2 * padding - extra
     if ceil_mode:
         least = max(least - stride + 1, 1 - padding)
-    noun, because = axis_noun(s.rank("x"), axis), [("x", axis)]
+    noun = axis_noun(s.rank("x"), axis)
+    because = [("x", axis)]
     if size is not None:
         padded = f", or {size + 2 * padding + extra} with its padding" if padding or extra else ""
         message = f"{s.alias} has a window of {reach}, but the {noun} of {s.show('x')} is only {size}{padded}"
@@ -98,12 +115,14 @@ def window(
 
 def stretch(s: NodeView, axis: int, factor: int, offset: int = 0) -> None:
     """`out = factor * x + offset` along `axis`, in both directions."""
-    size, out = s.axis("x", axis), s.axis("out", axis)
+    size = s.axis("x", axis)
+    out = s.axis("out", axis)
     shift = f" {'+' if offset > 0 else '-'} {abs(offset)}" if offset else ""
     if size is not None:
         s.axis("out", axis, factor * size + offset, because=[("x", axis)], rule=f"{factor} × {size}{shift}")
     elif out is not None:
-        noun, because = axis_noun(s.rank("out"), axis), [("out", axis)]
+        noun = axis_noun(s.rank("out"), axis)
+        because = [("out", axis)]
         form = f"{factor} × its input's {noun}{shift}" if offset else f"a multiple of {factor}"
         message = f"{s.alias} cannot give the {noun} {out} of {s.show('out')}: it always gives {form}"
         s.require(out - offset, "%", factor, message, because=because)
@@ -118,9 +137,9 @@ def looks_channels_last(s: NodeView, port: str = "x") -> bool:
     if s.role(port, 3) == "channels":
         return True
     large = all(not isinstance(size, int) or size >= 8 for size in shape[1:3])
-    return (
-        large and isinstance(shape[3], int) and shape[3] in (1, 3, 4) and s.role(port, 1) == s.role(port, 3) == "input"
-    )
+    ends_in_colours = isinstance(shape[3], int) and shape[3] in (1, 3, 4)
+    is_as_declared = s.role(port, 1) == s.role(port, 3) == "input"
+    return large and ends_in_colours and is_as_declared
 
 
 def _permute(s: NodeView, port: str) -> Advice:
@@ -157,7 +176,7 @@ def signal_advice(s: NodeView, channels_last: bool = False) -> Iterator[Advice]:
         yield Advice(f"for a signal with one channel, add that axis with {call}", insert=call, likely=True)
 
 
-def shrink_advice(s: NodeView, sizes: Sequence[Any], least: Sequence[int]) -> Iterator[Advice]:
+def shrink_advice(s: NodeView, sizes: Sequence[object], least: Sequence[int]) -> Iterator[Advice]:
     """For a failed window that needs `least` on each axis, where earlier layers left only `sizes`."""
     if s.failed and any(isinstance(size, int) and size < need for size, need in zip(sizes, least)):
         text = "use a smaller window, pad it, or start from a larger input"
@@ -194,13 +213,16 @@ def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Itera
         yield Advice(f"for {layout}, use {twins[rank]}")
 
 
-def divisor_advice(s: NodeView, name: str, *sizes: Any) -> Iterator[Advice]:
+def divisor_advice(s: NodeView, name: str, *sizes: object) -> Iterator[Advice]:
     """For a failed node whose argument `name` must divide `sizes`: the nearest values that do, below and above."""
-    value, known = s.args[name], [size for size in sizes if isinstance(size, int)]
+    value = s.args[name]
+    known = [size for size in sizes if isinstance(size, int)]
     if s.failed and isinstance(value, int) and (common := math.gcd(*known)) % value:
         small = [n for n in range(1, math.isqrt(common) + 1) if common % n == 0]
         divisors = sorted({*small, *(common // n for n in small)})
-        for near in [n for n in divisors if n < value][-1:] + [n for n in divisors if n > value][:1]:
+        below = [divisor for divisor in divisors if divisor < value]
+        above = [divisor for divisor in divisors if divisor > value]
+        for near in below[-1:] + above[:1]:
             yield Advice(f"write {name}={near}", arguments={name: near}, likely=True)
 
 

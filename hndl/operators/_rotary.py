@@ -15,27 +15,52 @@ from ..values import literal
 LONGEST = 2**31 - 1
 
 THETA = Arg(
-    float, 10000.0, min=1, max=1e30, exclusive_min=True, positional=False,
-    known_as=("base", "rope_base", "max_wavelength"), help="The base of the rotary wavelengths.",
-)  # fmt: skip
+    float,
+    10000.0,
+    min=1,
+    max=1e30,
+    exclusive_min=True,
+    positional=False,
+    known_as=("base", "rope_base", "max_wavelength"),
+    help="The base of the rotary wavelengths.",
+)
 SCALING_ARGS = {
     "rope_scaling": Arg(
-        str, "none", choices=("none", "linear", "ntk", "yarn", "llama3"), positional=False, known_as=("rope_type",),
+        str,
+        "none",
+        choices=("none", "linear", "ntk", "yarn", "llama3"),
+        positional=False,
+        known_as=("rope_type",),
         help="How the wavelengths are stretched for longer sequences. What transformers calls dynamic is ntk.",
     ),
     "rope_scale": Arg(
-        float, 1.0, min=1, max=1e9, positional=False, known_as=("factor", "scaling_factor"),
+        float,
+        1.0,
+        min=1,
+        max=1e9,
+        positional=False,
+        known_as=("factor", "scaling_factor"),
         help="How many times longer `rope_scaling` makes the context.",
     ),
-}  # fmt: skip
+}
 ORIGINAL_LENGTH = Arg(
-    int, 8192, min=1, max=LONGEST, positional=False, known_as=("original_max_position_embeddings",),
+    int,
+    8192,
+    min=1,
+    max=LONGEST,
+    positional=False,
+    known_as=("original_max_position_embeddings",),
     help='The context length before `"ntk"`, `"yarn"` or `"llama3"` scaling.',
-)  # fmt: skip
+)
 SPATIAL_SHAPE = Arg(
-    "pair", 0, min=0, max=LONGEST, positional=False, known_as=("grid_size",),
+    "pair",
+    0,
+    min=0,
+    max=LONGEST,
+    positional=False,
+    known_as=("grid_size",),
     help="The rows and columns of the grid that the tokens fill, row by row; 0 for a plain sequence.",
-)  # fmt: skip
+)
 _DEFAULTS = {"rope_theta": THETA, **SCALING_ARGS, "rope_original_length": ORIGINAL_LENGTH}
 
 
@@ -76,7 +101,8 @@ def check_grid(args: Mapping[str, Any]) -> None:
 def fill_grid(s: NodeView, axis: int = 1) -> None:
     """With `spatial_shape`, the sequence along `axis` of `x` has one token for each cell."""
     if has_grid(s.args):
-        (rows, columns), length = s.args["spatial_shape"], s.axis("x", axis)
+        rows, columns = s.args["spatial_shape"]
+        length = s.axis("x", axis)
         message = f"{s.alias} lays out {rows} × {columns} = {rows * columns} tokens, but {s.show('x')} has {length}"
         remedy = "give spatial_shape the rows and columns of the patches; a class token has no place in the grid"
         s.require(length, "==", rows * columns, message, because=["spatial_shape", ("x", axis)], help=remedy)
@@ -106,7 +132,8 @@ class Rotary:
     def __call__(self, *tensors: torch.Tensor, positions: torch.Tensor | None = None) -> list[torch.Tensor]:
         """Rotate tensors of shape `[B, heads, T, d]`. `positions` is `[B, T]`, and by default counts from 0."""
         first = tensors[0]
-        dtype, width = torch.promote_types(first.dtype, torch.float32), first.shape[-1]
+        dtype = torch.promote_types(first.dtype, torch.float32)
+        width = first.shape[-1]
         if positions is None:
             positions = torch.arange(first.shape[-2], device=first.device)[None]
         if columns := self.grid[1]:
@@ -114,16 +141,19 @@ class Rotary:
             angles = torch.cat([self._angles(axis.to(dtype), width // 2) for axis in axes], -1)
         else:
             angles = self._angles(positions.to(dtype), width)
-        cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+        cos = angles.cos()[:, None]
+        sin = angles.sin()[:, None]
         if self.scaling == "yarn":
             gain = 1 + 0.1 * math.log(self.scale)
-            cos, sin = cos * gain, sin * gain
+            cos = cos * gain
+            sin = sin * gain
         halves = [tensor.chunk(2, -1) for tensor in tensors]
         return [torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(a.dtype) for a, b in halves]
 
     def _angles(self, positions: torch.Tensor, width: int) -> torch.Tensor:
         pairs = torch.arange(width // 2, device=positions.device, dtype=positions.dtype)
-        positions, base = positions[..., None], self.theta
+        positions = positions[..., None]
+        base = self.theta
         if self.scaling == "ntk":
             # Each row's own length, so that padding does not move the base.
             overshoot = ((positions.amax(1, keepdim=True) + 1) / self.original_length - 1).clamp(min=0)
@@ -140,8 +170,9 @@ class Rotary:
         if self.scaling == "linear":
             return 1.0
         turns = self.original_length / math.tau
-        if self.scaling == "llama3":
+        if self.scaling == "llama3":  # a ramp from 1 turn to 4
             return ((4 - turns * frequencies) / 3).clamp(0, 1)
+        # YaRN: a ramp from the pair that makes 32 turns to the one that makes 1.
         per_log = width / (2 * math.log(self.theta))
         first = max(math.floor(per_log * math.log(turns / 32)), 0)
         last = min(math.ceil(per_log * math.log(turns)), width - 1)

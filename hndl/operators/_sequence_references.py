@@ -17,13 +17,19 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 }
 
 
+def _plus_bias(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    return x if layer.bias is None else x + layer.bias
+
+
 def affine(layer: Any, x: torch.Tensor) -> torch.Tensor:
-    return x @ layer.weight.T * getattr(layer, "gain", 1) + (0 if layer.bias is None else layer.bias)
+    return _plus_bias(layer, x @ layer.weight.T * getattr(layer, "gain", 1))
 
 
 def mlp(module: Any, x: torch.Tensor) -> torch.Tensor:
-    activation, up = _ACTIVATIONS[module.activation], affine(module.up, x)
-    return affine(module.down, activation(up) if module.gate is None else up * activation(affine(module.gate, x)))
+    activation = _ACTIVATIONS[module.activation]
+    up = affine(module.up, x)
+    hidden = activation(up) if module.gate is None else up * activation(affine(module.gate, x))
+    return affine(module.down, hidden)
 
 
 def normalized(norm: Any, x: torch.Tensor) -> torch.Tensor:
@@ -31,25 +37,31 @@ def normalized(norm: Any, x: torch.Tensor) -> torch.Tensor:
         return x
     if isinstance(norm, torch.nn.LayerNorm):
         x = (x - x.mean(-1, keepdim=True)) / (x.var(-1, correction=0, keepdim=True) + norm.eps).sqrt()
-        return x * norm.weight + (0 if norm.bias is None else norm.bias)
+        return _plus_bias(norm, x * norm.weight)
     x = torch.cat(
         [part / ((part**2).mean(-1, keepdim=True) + norm.eps).sqrt() for part in x.chunk(norm.groups, -1)], -1
     )
-    return x if norm.weight is None else x * (norm.weight + norm.zero_centered)
+    if norm.weight is None:
+        return x
+    return x * (1 + norm.weight if norm.zero_centered else norm.weight)
 
 
 def _frequencies(rotary: Any, width: int, length: int) -> list[float]:
-    theta, scale, original = rotary.theta, rotary.scale, rotary.original_length
+    theta = rotary.theta
+    scale = rotary.scale
+    original = rotary.original_length
     if rotary.scaling == "ntk" and length > original and width > 2:
         theta *= (scale * length / original - scale + 1) ** (width / (width - 2))
     found = []
     for pair in range(width // 2):
-        frequency, kept = theta ** (-2 * pair / width), float(rotary.scaling != "linear")
+        frequency = theta ** (-2 * pair / width)
+        kept = 0.0 if rotary.scaling == "linear" else 1.0
         if rotary.scaling == "llama3":
             kept = (original * frequency / math.tau - 1) / 3
         elif rotary.scaling == "yarn":
             fast, slow = (width / 2 * math.log(original / (math.tau * turns), theta) for turns in (32, 1))
-            low, high = max(math.floor(fast), 0), min(math.ceil(slow), width - 1)
+            low = max(math.floor(fast), 0)
+            high = min(math.ceil(slow), width - 1)
             kept = 1 - (pair - low) / (high - low or 0.001)
         kept = min(max(kept, 0), 1)
         found.append(kept * frequency + (1 - kept) * frequency / scale)
@@ -60,7 +72,8 @@ def rotated(rotary: Any, x: torch.Tensor) -> torch.Tensor:
     """One head, `[..., T, d]`, times a rotation matrix for each position."""
     if rotary is None:
         return x
-    (length, width), (rows, columns) = x.shape[-2:], rotary.grid
+    length, width = x.shape[-2:]
+    rows, columns = rotary.grid
     matrices = torch.zeros(length, width, width)
     for t in range(length):
         places = [(t // columns, rows), (t % columns, columns)] if columns else [(t, length)]
@@ -68,37 +81,49 @@ def rotated(rotary: Any, x: torch.Tensor) -> torch.Tensor:
         for i, angle in enumerate(angles):
             j = i + width // 2
             matrices[t, i, i] = matrices[t, j, j] = math.cos(angle)
-            matrices[t, j, i], matrices[t, i, j] = math.sin(angle), -math.sin(angle)
+            matrices[t, j, i] = math.sin(angle)
+            matrices[t, i, j] = -math.sin(angle)
     gain = 1 + math.log(rotary.scale) / 10 if rotary.scaling == "yarn" else 1
     return gain * torch.einsum("tij,...tj->...ti", matrices.to(x), x)
 
 
 def weighted(scores: torch.Tensor, values: torch.Tensor, causal: bool = False, window: int = 0) -> torch.Tensor:
     """Each query's softmax average of the values within its reach."""
-    rows, count = [], scores.shape[-1]
-    for t in range(scores.shape[-2]):
-        start = max(t - window + 1, 0) if window else 0
-        stop = t + 1 if causal else t + window if window else count
-        rows.append((scores[..., t, start:stop, None].softmax(-2) * values[..., start:stop, :]).sum(-2))
+    rows = []
+    for query in range(scores.shape[-2]):
+        start = 0
+        stop = scores.shape[-1]
+        if window:
+            start = max(query - window + 1, 0)
+            stop = query + window
+        if causal:
+            stop = query + 1
+        weights = scores[..., query, start:stop, None].softmax(-2)
+        rows.append((weights * values[..., start:stop, :]).sum(-2))
     return torch.stack(rows, -2)
 
 
 def attention(module: Any, x: torch.Tensor, source: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """One unpadded example, a head at a time."""
     queries = affine(module.q_proj, x).chunk(module.heads, -1)
-    keys, values = (affine(layer, source).chunk(module.kv_heads, -1) for layer in (module.k_proj, module.v_proj))
-    rotary, cap, heads = getattr(module, "rotary", None), module.logit_softcap, []
+    keys = affine(module.k_proj, source).chunk(module.kv_heads, -1)
+    values = affine(module.v_proj, source).chunk(module.kv_heads, -1)
+    # Cross-attention has none of these.
+    rotary = getattr(module, "rotary", None)
+    causal = getattr(module, "causal", False)
+    window = getattr(module, "window_size", 0)
+
+    heads = []
     for head, query in enumerate(queries):
         shared = head * module.kv_heads // module.heads
-        q, k = (
-            rotated(rotary, normalized(module.q_norm, query)),
-            rotated(rotary, normalized(module.k_norm, keys[shared])),
-        )
-        scores = q @ k.T / math.sqrt(q.shape[-1]) + (0 if bias is None else bias[head])
-        scores = cap * (scores / cap).tanh() if cap else scores
-        heads.append(
-            weighted(scores, values[shared], getattr(module, "causal", False), getattr(module, "window_size", 0))
-        )
+        q = rotated(rotary, normalized(module.q_norm, query))
+        k = rotated(rotary, normalized(module.k_norm, keys[shared]))
+        scores = q @ k.T / math.sqrt(q.shape[-1])
+        if bias is not None:
+            scores = scores + bias[head]
+        if cap := module.logit_softcap:
+            scores = cap * (scores / cap).tanh()
+        heads.append(weighted(scores, values[shared], causal, window))
     return affine(module.o_proj, torch.cat(heads, -1))
 
 
@@ -125,7 +150,7 @@ def on_real_tokens(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable
 
 def convolved(layer: Any, x: torch.Tensor) -> torch.Tensor:
     """SiLU of a causal depthwise convolution over `[B, T, C]`."""
-    out = torch.zeros_like(x) + (0 if layer.bias is None else layer.bias)
+    out = _plus_bias(layer, torch.zeros_like(x))
     for lag, tap in enumerate(layer.weight[:, 0].T.flip(0)[: x.shape[1]]):
         out = out + tap * torch.cat([torch.zeros_like(x[:, :lag]), x[:, : x.shape[1] - lag]], 1)
     return _ACTIVATIONS["silu"](out)

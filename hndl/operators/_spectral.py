@@ -8,6 +8,15 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from ..operator import Arg
+
+SPECTRAL_NORM = Arg(
+    bool,
+    False,
+    positional=False,
+    help="Keep the weight's gain near 1, as a GAN's discriminator needs. Each training pass refines the estimate.",
+)
+
 
 class SpectralNorm(nn.Module):
     """Takes over from PyTorch's parametrization, with the same state and results.
@@ -21,13 +30,14 @@ class SpectralNorm(nn.Module):
 
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.dim, self.eps = original.dim, original.eps
+        self.dim = original.dim
+        self.eps = original.eps
         for name, vector in original.named_buffers():
             self.register_buffer(name, vector)
 
     def forward(self, weight: torch.Tensor) -> torch.Tensor:
         matrix = weight.movedim(self.dim, 0).flatten(1).to(self._u.dtype)
-        if self.training:
+        if self.training:  # one step of power iteration
             with torch.no_grad():
                 self._u.copy_(F.normalize(matrix.mv(self._v), dim=0, eps=self.eps))
                 self._v.copy_(F.normalize(matrix.T.mv(self._u), dim=0, eps=self.eps))
@@ -47,7 +57,7 @@ def apply_spectral_norm(module: nn.Module) -> None:
 def _allow_pickling(module: nn.Module) -> None:
     """Parametrizing gives a module a class of its own, which pickle cannot find, so say how to make it again."""
 
-    def reduce(self: nn.Module, protocol: Any) -> tuple[Any, ...]:
+    def reduce(self: nn.Module, protocol: int) -> tuple[object, ...]:
         return _blank, (type(self).__base__,), vars(self)
 
     type(module).__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]

@@ -26,7 +26,8 @@ def mask_advice(s: NodeView) -> Iterator[Advice]:
     """For a failed operator whose mask is shorter than the sequence that it is for."""
     port = "context" if "context" in s.inputs else "x"
     if s.failed and "mask" in s.inputs and (s.rank(port), s.rank("mask")) == (3, 2):
-        length, covered = s.axis(port, 1), s.axis("mask", 1)
+        length = s.axis(port, 1)
+        covered = s.axis("mask", 1)
         extra = length - covered if length is not None and covered is not None else None
         if isinstance(extra, int) and 0 < extra <= 8:
             mask = s.variable("mask") or "mask"

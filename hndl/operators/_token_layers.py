@@ -26,9 +26,13 @@ ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "quick_gelu": _quick_gelu,
 }
 ACTIVATION = Arg(
-    str, "gelu", choices=tuple(ACTIVATIONS), positional=False, known_as=("hidden_act", "act_layer"),
+    str,
+    "gelu",
+    choices=tuple(ACTIVATIONS),
+    positional=False,
+    known_as=("hidden_act", "act_layer"),
     help="The function between the two layers of the MLP.",
-)  # fmt: skip
+)
 HIDDEN_NAMES = ("dim_feedforward", "intermediate_size", "intermediate_dim", "hidden_features", "mlp_dim", "d_ff")
 HIDDEN = Arg(int, min=1, max=2**31 - 1, known_as=HIDDEN_NAMES, help="The width between the layers.")
 
@@ -43,7 +47,9 @@ def check_gated_activation(activation: str, kind: str) -> None:
 
 
 def projection(width: int, out: int, bias: bool, equalized: bool = False) -> nn.Linear:
-    return Linear(out, width, bias, spectral_norm=False, equalized=True) if equalized else nn.Linear(width, out, bias)
+    if equalized:
+        return Linear(out, width, bias, spectral_norm=False, equalized=True)
+    return nn.Linear(width, out, bias)
 
 
 class RootMeanSquare(nn.Module):
@@ -53,7 +59,9 @@ class RootMeanSquare(nn.Module):
         self, width: int, eps: float, affine: bool = True, zero_centered: bool = False, groups: int = 1
     ) -> None:
         super().__init__()
-        self.eps, self.zero_centered, self.groups = eps, zero_centered, groups
+        self.eps = eps
+        self.zero_centered = zero_centered
+        self.groups = groups
         self.weight = nn.Parameter(torch.full((width,), 0.0 if zero_centered else 1.0)) if affine else None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -68,11 +76,19 @@ class MLP(nn.Module):
     """`down(activation(up(x)))`, or with `gated`, `down(activation(gate(x)) * up(x))`."""
 
     def __init__(
-        self, width: int, hidden: int, activation: str, bias: bool, *, gated: bool = False, dropout: float = 0.0,
+        self,
+        width: int,
+        hidden: int,
+        activation: str,
+        bias: bool,
+        *,
+        gated: bool = False,
+        dropout: float = 0.0,
         equalized: bool = False,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
-        self.activation, self.dropout = activation, dropout
+        self.activation = activation
+        self.dropout = dropout
         self.gate = projection(width, hidden, bias, equalized) if gated else None
         self.up = projection(width, hidden, bias, equalized)
         self.down = projection(hidden, width, bias, equalized)
@@ -80,4 +96,6 @@ class MLP(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         activation = ACTIVATIONS[self.activation]
         hidden = activation(self.up(x)) if self.gate is None else activation(self.gate(x)) * self.up(x)
-        return self.down(F.dropout(hidden, self.dropout, self.training) if self.dropout else hidden)
+        if self.dropout:
+            hidden = F.dropout(hidden, self.dropout, self.training)
+        return self.down(hidden)

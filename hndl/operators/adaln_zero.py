@@ -67,12 +67,16 @@ class AdaLNZero(nn.Module):
 
     def __init__(self, eps: float, gate: bool, *, D: int, D_cond: int) -> None:
         super().__init__()
-        self.eps, self.gate, self.width = eps, gate, D
+        self.eps = eps
+        self.gate = gate
+        self.width = D
         self.modulation = nn.Linear(D_cond, (3 if gate else 2) * D)
         nn.init.zeros_(self.modulation.weight)
         nn.init.zeros_(self.modulation.bias)
 
     def forward(self, x: torch.Tensor, cond: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
         parts = self.modulation(F.silu(cond)).unsqueeze(1).split(self.width, 2)
-        out = torch.addcmul(parts[0], F.layer_norm(x, (self.width,), eps=self.eps), 1 + parts[1])
+        shift = parts[0]
+        scale = parts[1]
+        out = torch.addcmul(shift, F.layer_norm(x, (self.width,), eps=self.eps), 1 + scale)
         return (out, parts[2]) if self.gate else out

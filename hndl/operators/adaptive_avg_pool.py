@@ -14,7 +14,8 @@ def _relation(s: NodeView) -> None:
     image(s)
     for axis, size in enumerate(s.args["output_size"] or (), 2):
         s.axis("out", axis, size, because=["output_size"])
-    height, width = s.axis("out", 2), s.axis("out", 3)
+    height = s.axis("out", 2)
+    width = s.axis("out", 3)
     if height is not None and width is not None:
         s.arg("output_size", (height, width), because=[("out", 2), ("out", 3)])
 
@@ -62,6 +63,7 @@ class AdaptiveAvgPool(nn.AdaptiveAvgPool2d):
         super().__init__(output_size)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        # MPS can pool only to a size that divides the input's.
         if isinstance(x, torch.Tensor) and x.is_mps and any(a % b for a, b in zip(x.shape[2:], self.output_size)):
             return super().forward(x.cpu()).to(x.device)
         return super().forward(x)

@@ -18,7 +18,8 @@ def _relation(s: NodeView) -> None:
 
 def _reference(module: AdaptiveNorm) -> Callable[..., torch.Tensor]:
     def run(x: torch.Tensor, params: torch.Tensor) -> torch.Tensor:
-        scale, shift = params[:, : x.shape[1], None, None], params[:, x.shape[1] :, None, None]
+        scale = params[:, : x.shape[1], None, None]
+        shift = params[:, x.shape[1] :, None, None]
         return (1 + scale) * standardized(x, (2, 3), module.eps) + shift
 
     return run

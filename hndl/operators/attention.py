@@ -44,10 +44,8 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
         if (table := module.relative_position_bias_table) is None:
             return plain.attention(module, x, x)
         rows, columns = module.spatial_shape
-        cells, offsets = (
-            list(itertools.product(range(rows), range(columns))),
-            table.view(2 * rows - 1, -1, module.heads),
-        )
+        cells = list(itertools.product(range(rows), range(columns)))
+        offsets = table.view(2 * rows - 1, -1, module.heads)
         bias = [torch.stack([offsets[i - m + rows - 1, j - n + columns - 1] for m, n in cells], 1) for i, j in cells]
         return plain.attention(module, x, x, torch.stack(bias, 1))
 
@@ -140,20 +138,30 @@ class Attention(SelfAttention):
     """
 
     def __init__(
-        self, heads: int, rope: bool, rope_theta: float, rope_scaling: str, rope_scale: float,
-        rope_original_length: int, relative_position_bias: bool, spatial_shape: tuple[int, int], *, D: int,
+        self,
+        heads: int,
+        rope: bool,
+        rope_theta: float,
+        rope_scaling: str,
+        rope_scale: float,
+        rope_original_length: int,
+        relative_position_bias: bool,
+        spatial_shape: tuple[int, int],
+        *,
+        D: int,
         **shared: Any,
-    ) -> None:  # fmt: skip
-        rotary = (
-            _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape) if rope else None
-        )
+    ) -> None:
+        rotary = None
+        if rope:
+            rotary = _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
         super().__init__(D, heads, rotary=rotary, **shared)
-        self.spatial_shape = rows, columns = spatial_shape
-        self.relative_position_bias_table = (
-            nn.Parameter(0.02 * torch.randn((2 * rows - 1) * (2 * columns - 1), heads))
-            if relative_position_bias
-            else None
-        )
+        self.spatial_shape = spatial_shape
+        table = None
+        if relative_position_bias:
+            rows, columns = spatial_shape
+            offsets = (2 * rows - 1) * (2 * columns - 1)
+            table = nn.Parameter(0.02 * torch.randn(offsets, heads))
+        self.relative_position_bias_table = table
 
     def position_bias(self) -> torch.Tensor | None:
         if (table := self.relative_position_bias_table) is None:

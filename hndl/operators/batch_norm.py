@@ -13,7 +13,8 @@ from ._relations import image
 
 def _relation(s: NodeView) -> None:
     image(s)
-    momentum, shape = s.args["momentum"], s.shape("x")
+    momentum = s.args["momentum"]
+    shape = s.shape("x")
     if 0.8 <= momentum < 1:
         message = f"momentum={momentum} makes the running statistics follow the last batch almost alone"
         other = round(1 - momentum, 10)
@@ -45,7 +46,11 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
     args={
         "eps": epsilon(1e-5),
         "momentum": Arg(
-            float, 0.1, min=0, max=1, positional=False,
+            float,
+            0.1,
+            min=0,
+            max=1,
+            positional=False,
             help="Weight of each new batch in the running statistics: 0.01 here is 0.99 in Keras.",
         ),
         "affine": affine(True),
@@ -67,7 +72,7 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
             "eps=1e-3 here"
         ),
     },
-)  # fmt: skip
+)
 class BatchNorm(_BatchNorm):
     """`out = (x - mean) / sqrt(var + eps) * weight + bias`, with one of each for every channel. The channels are axis 1
     at every rank, so three axes are read as `[B, C, L]`.

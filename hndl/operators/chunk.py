@@ -9,7 +9,8 @@ from ._token_axis import cut_advice
 
 
 def _relation(s: NodeView) -> None:
-    chunks, ports = s.args["chunks"], ("x", *s.outputs)
+    chunks = s.args["chunks"]
+    ports = ("x", *s.outputs)
     if s.args["dim"] > 0:
         s.share_batch()
     if not same_rank(s, *ports) or (axis := chosen_axis(s, "x", "dim", batch=True)) is None:
@@ -60,7 +61,8 @@ class Chunk(nn.Module):
 
     def __init__(self, chunks: int, dim: int) -> None:
         super().__init__()
-        self.chunks, self.dim = chunks, dim
+        self.chunks = chunks
+        self.dim = dim
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return x.chunk(self.chunks, self.dim)

@@ -57,7 +57,8 @@ class Clamp(nn.Module):
 
     def __init__(self, min: float, max: float) -> None:
         super().__init__()
-        self.min, self.max = min, max
+        self.min = min
+        self.max = max
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.min >= -_FLOAT16_MAX and self.max <= _FLOAT16_MAX:

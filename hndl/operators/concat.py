@@ -24,9 +24,10 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     yield from resize_advice(s)
     if s.failed and s.rank("x0") == 3 and s.args["axis"] == 1:
         yield Advice("join the features of the tokens with axis=-1", arguments={"axis": -1})
-    if s.failed and {2} < {s.rank(port) for port in s.inputs} <= {2, 3, 4, 5}:
-        for port in [port for port in s.inputs if s.rank(port) != 2][:1]:
-            yield Advice(f"add flatten() to make features of {s.show(port)}", insert="flatten()", port=port)
+    ranks = {s.rank(port) for port in s.inputs}
+    if s.failed and 2 in ranks and len(ranks) > 1 and None not in ranks:  # features beside something larger
+        port = next(port for port in s.inputs if s.rank(port) != 2)
+        yield Advice(f"add flatten() to make features of {s.show(port)}", insert="flatten()", port=port)
 
 
 @operator(

@@ -61,7 +61,8 @@ class Constant(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], value: float) -> None:
         super().__init__()
-        self.shape, self.value = shape, value
+        self.shape = shape
+        self.value = value
         # Holds nothing, but is converted whenever the model is.
         self.register_buffer("like", torch.empty(0), persistent=False)
 

@@ -76,6 +76,7 @@ class CrossAttention(Projected):
             # A softmax over nothing is NaN, so an empty row looks at its padding and its result is discarded.
             filled = (mask != 0).any(1, keepdim=True)
             visible = ((mask != 0) | ~filled)[:, None, None, :]
-        dropout, group = self.dropout if self.training else 0.0, self.heads // self.kv_heads
+        dropout = self.dropout if self.training else 0.0
+        group = self.heads // self.kv_heads
         out = attend(q, k, v, visible=visible, dropout=dropout, softcap=self.logit_softcap, group=group)
         return self.o_proj(without_padding(out, filled))

@@ -50,7 +50,8 @@ class Deconv1d(nn.ConvTranspose1d):
 
     def __init__(self, **args: Any) -> None:
         set_up(self, nn.ConvTranspose1d, args)
-        self.causal, self.channels_last = args["causal"], args["channels_last"]
+        self.causal = args["causal"]
+        self.channels_last = args["channels_last"]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         x = x.transpose(1, 2) if self.channels_last else x

@@ -42,7 +42,8 @@ class DropPath(nn.Module):
 
     def __init__(self, drop_prob: float, scale_by_keep: bool, *, input_shapes: Mapping[str, Shape]) -> None:
         super().__init__()
-        self.drop_prob, self.scale_by_keep = drop_prob, scale_by_keep
+        self.drop_prob = drop_prob
+        self.scale_by_keep = scale_by_keep
         self.ones = (1,) * (len(input_shapes["x"]) - 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -39,7 +39,8 @@ class Embedding(nn.Embedding):
         try:
             return F.embedding(ids, self.weight)
         except IndexError as error:  # PyTorch's message names neither the id nor the limit
-            low, high = int(ids.min()), int(ids.max())
+            low = int(ids.min())
+            high = int(ids.max())
             problem = f"embedding has ids 0 to {self.num_embeddings - 1}, but gets the id {low if low < 0 else high}"
             remedy = "pad with a valid id, such as 0" if low < 0 else f"make num_embeddings at least {high + 1}"
             error.args = (f"{error}: {problem}; {remedy}",)

@@ -13,12 +13,21 @@ from ._token_layers import ACTIVATION, HIDDEN, MLP
         "hidden": HIDDEN,
         "activation": ACTIVATION,
         "dropout": Arg(
-            float, 0.0, min=0, max=1, exclusive_max=True, positional=False, known_as=("drop",),
+            float,
+            0.0,
+            min=0,
+            max=1,
+            exclusive_max=True,
+            positional=False,
+            known_as=("drop",),
             help="The chance of dropping a hidden value in training.",
         ),
         "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Give both layers a bias."),
         "equalized": Arg(
-            bool, False, positional=False, redefines=("*weight",),
+            bool,
+            False,
+            positional=False,
+            redefines=("*weight",),
             help="Draw weights from N(0, 1) and scale them on each call.",
         ),
     },
@@ -30,7 +39,7 @@ from ._token_layers import ACTIVATION, HIDDEN, MLP
     capabilities=STANDARD,
     reference=lambda module: lambda x: plain.mlp(module, x),
     known_as=("MLP", "FFN", "PositionwiseFeedForward"),
-)  # fmt: skip
+)
 class FeedForward(MLP):
     """`out = down(dropout(activation(up(x))))` on the last axis, with no residual or norm.
 

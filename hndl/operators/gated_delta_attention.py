@@ -28,16 +28,20 @@ def _reference(module: GatedDeltaAttention) -> Callable[..., torch.Tensor]:
         q, k, v = map(heads, plain.convolved(module.conv1d, mixed).chunk(3, 2))
         q, k = (part / ((part**2).sum(3, keepdim=True) + _LENGTH_EPS).sqrt() for part in (q, k))
         rate = heads(F.softplus(module.a_proj(module.a_down(x)) + module.dt_bias)) * module.A_log.exp()[:, None]
-        beta, width = heads(module.b_proj(x).sigmoid()), q.shape[3]
-        state, outs = x.new_zeros(width, width), []
+        beta = heads(module.b_proj(x).sigmoid())
+        width = q.shape[3]
+        state = x.new_zeros(width, width)
+        outs = []
         for t in range(x.shape[1]):
-            key, strength = k[:, t, :, :, None], beta[:, t, :, :, None]
+            key = k[:, t, :, :, None]
+            strength = beta[:, t, :, :, None]
             forget = torch.eye(width, device=x.device) - strength * key @ key.mT
             state = forget @ (state * torch.exp(-rate[:, t, :, :, None])) + strength * key * v[:, t, :, None, :]
             outs.append((state * q[:, t, :, :, None]).sum(2) / math.sqrt(width))
         gate = module.g_proj(module.g_down(x))
-        gate = gate.sigmoid() * (1 if module.decay_kind == "channel" else gate)
-        return plain.affine(module.o_proj, plain.normalized(module.o_norm, torch.stack(outs, 1)).flatten(2) * gate)
+        gate = gate.sigmoid() if module.decay_kind == "channel" else gate * gate.sigmoid()
+        read = plain.normalized(module.o_norm, torch.stack(outs, 1)).flatten(2)
+        return plain.affine(module.o_proj, read * gate)
 
     return run
 
@@ -52,15 +56,27 @@ def _reference(module: GatedDeltaAttention) -> Callable[..., torch.Tensor]:
         "heads": _heads.HEADS,
         "head_dim": _heads.HEAD_DIM,
         "decay_kind": Arg(
-            str, "channel", choices=("channel", "head"), positional=False,
+            str,
+            "channel",
+            choices=("channel", "head"),
+            positional=False,
             help="One decay for each key feature (Kimi Delta Attention), or for each head (Gated DeltaNet).",
         ),
         "gate_rank": Arg(
-            int, 0, min=0, max=_heads.WIDEST, positional=False,
+            int,
+            0,
+            min=0,
+            max=_heads.WIDEST,
+            positional=False,
             help='The rank of the output gate and of a decay by channel; 0 is `head_dim`, or full rank with `"head"`.',
         ),
         "conv_size": Arg(
-            int, 4, min=1, max=1024, positional=False, known_as=("d_conv", "kernel_size", "conv_kernel"),
+            int,
+            4,
+            min=1,
+            max=1024,
+            positional=False,
+            known_as=("d_conv", "kernel_size", "conv_kernel"),
             help="How many tokens the causal convolution spans.",
         ),
         "chunk_size": CHUNK_SIZE,
@@ -76,7 +92,7 @@ def _reference(module: GatedDeltaAttention) -> Callable[..., torch.Tensor]:
     advice=_heads.attention_advice,
     reference=_reference,
     known_as=("GatedDeltaNet", "KimiDeltaAttention", "KDA"),
-)  # fmt: skip
+)
 class GatedDeltaAttention(nn.Module):
     """Gated DeltaNet (Yang et al., 2024) and Kimi Delta Attention on `[B, T, D]`. No token sees a later one.
 
@@ -100,19 +116,37 @@ class GatedDeltaAttention(nn.Module):
     """
 
     def __init__(
-        self, heads: int, head_dim: int, decay_kind: str, gate_rank: int, conv_size: int, chunk_size: int, bias: bool,
-        eps: float, *, D: int,
-    ) -> None:  # fmt: skip
+        self,
+        heads: int,
+        head_dim: int,
+        decay_kind: str,
+        gate_rank: int,
+        conv_size: int,
+        chunk_size: int,
+        bias: bool,
+        eps: float,
+        *,
+        D: int,
+    ) -> None:
         super().__init__()
-        self.heads, self.head_dim = heads, head_dim or D // heads
-        self.decay_kind, self.chunk_size = decay_kind, chunk_size
-        inner, by_channel = heads * self.head_dim, decay_kind == "channel"
-        rank, decays = gate_rank or (self.head_dim if by_channel else 0), inner if by_channel else heads
-        self.q_proj, self.k_proj, self.v_proj = (nn.Linear(D, inner, bias) for _ in range(3))
+        self.heads = heads
+        self.head_dim = head_dim or D // heads
+        self.decay_kind = decay_kind
+        self.chunk_size = chunk_size
+        inner = heads * self.head_dim
+        by_channel = decay_kind == "channel"
+        rank = gate_rank or (self.head_dim if by_channel else 0)
+        decays = inner if by_channel else heads
+
+        self.q_proj = nn.Linear(D, inner, bias)
+        self.k_proj = nn.Linear(D, inner, bias)
+        self.v_proj = nn.Linear(D, inner, bias)
         self.conv1d = ShortConvolution(3 * inner, conv_size, bias=False)
+        # a is the decay, b the strength of a write, and g the gate on the output.
         self.a_down = nn.Linear(D, rank, bias=False) if by_channel else nn.Identity()
         self.a_proj = nn.Linear(rank if by_channel else D, decays, bias=False)
-        self.A_log, self.dt_bias = log_rates(heads), step_biases(decays)
+        self.A_log = log_rates(heads)
+        self.dt_bias = step_biases(decays)
         self.b_proj = nn.Linear(D, heads, bias=False)
         self.g_down = nn.Linear(D, rank, bias=False) if rank else nn.Identity()
         self.g_proj = nn.Linear(rank or D, inner, bias=False)

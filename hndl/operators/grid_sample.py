@@ -28,8 +28,11 @@ def _reference(module: GridSample) -> Callable[..., torch.Tensor]:
         return position if module.padding_mode == "zeros" else position.clamp(0, size - 1)
 
     def taps(coordinate: torch.Tensor, size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        position = (coordinate + 1) / 2 * (size - 1) if module.align_corners else (coordinate + 1) / 2 * size - 0.5
-        position = position if module.mode == "bicubic" else inside(position, size)
+        """The pixels that a coordinate reads along one axis, each with its weight."""
+        fraction = (coordinate + 1) / 2
+        position = fraction * (size - 1) if module.align_corners else fraction * size - 0.5
+        if module.mode != "bicubic":  # that mode moves each of its pixels inside instead
+            position = inside(position, size)
         nearest = [(position.round(), torch.ones_like(position))]
         for pixel, weight in nearest if module.mode == "nearest" else neighbours(position, module.mode):
             pixel = (inside(pixel, size) if module.mode == "bicubic" else pixel).long()
@@ -88,7 +91,9 @@ class GridSample(nn.Module):
 
     def __init__(self, mode: str, padding_mode: str, align_corners: bool) -> None:
         super().__init__()
-        self.mode, self.padding_mode, self.align_corners = mode, padding_mode, align_corners
+        self.mode = mode
+        self.padding_mode = padding_mode
+        self.align_corners = align_corners
 
     def forward(self, x: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
         # A 16-bit float cannot hold a position to within a pixel of a large image.

@@ -49,7 +49,9 @@ class GRN(nn.Module):
 
     def __init__(self, eps: float, *, C: int) -> None:
         super().__init__()
-        self.eps, self.gamma, self.beta = eps, nn.Parameter(torch.zeros(C)), nn.Parameter(torch.zeros(C))
+        self.eps = eps
+        self.gamma = nn.Parameter(torch.zeros(C))
+        self.beta = nn.Parameter(torch.zeros(C))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         strength = torch.linalg.vector_norm(widened(x), dim=(2, 3), keepdim=True)

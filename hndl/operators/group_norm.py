@@ -12,7 +12,8 @@ from ._relations import divisor_advice, image
 
 def _relation(s: NodeView) -> None:
     image(s)
-    groups, channels = s.args["num_groups"], s.args["num_channels"]
+    groups = s.args["num_groups"]
+    channels = s.args["num_channels"]
     if channels is not None:
         message = f"group_norm cannot share the {channels} channels of {s.show('x')} evenly among {groups} groups"
         s.require(channels, "%", groups, message, because=["num_groups", ("x", 1)])

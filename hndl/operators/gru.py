@@ -10,9 +10,12 @@ from ._recurrent import ARGS, SHAPE, SHAPE_TEXT, Recurrent, advice, examples, re
 def _step(
     given: torch.Tensor, kept: torch.Tensor, h: torch.Tensor, c: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    (x_r, x_z, x_n), (h_r, h_z, h_n) = given.chunk(3), kept.chunk(3)
-    z, n = (x_z + h_z).sigmoid(), (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
-    return (1 - z) * n + z * h, c
+    x_reset, x_update, x_new = given.chunk(3)
+    h_reset, h_update, h_new = kept.chunk(3)
+    reset = (x_reset + h_reset).sigmoid()
+    update = (x_update + h_update).sigmoid()
+    new = (x_new + reset * h_new).tanh()
+    return (1 - update) * new + update * h, c
 
 
 @operator(

@@ -76,11 +76,15 @@ class Hopfield(nn.Module):
     def __init__(self, patterns: int, beta: float, steps: int, normalize: bool, *, D: int) -> None:
         super().__init__()
         self.stored = nn.Parameter(nn.init.normal_(torch.empty(patterns, D), std=D**-0.5))
-        self.beta, self.steps, self.normalize, self.width = beta, steps, normalize, D
+        self.beta = beta
+        self.steps = steps
+        self.normalize = normalize
+        self.width = D
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # The update is attention with one head, in which every vector of the batch is a query.
-        state, stored = x.reshape(1, 1, -1, self.width), self.stored[None, None]
+        state = x.reshape(1, 1, -1, self.width)
+        stored = self.stored[None, None]
         if self.normalize:
             state = F.layer_norm(state, (self.width,))
         for _ in range(self.steps):

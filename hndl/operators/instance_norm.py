@@ -45,7 +45,8 @@ class InstanceNorm(nn.Module):
 
     def __init__(self, eps: float, affine: bool, num_features: int) -> None:
         super().__init__()
-        self.eps, self.num_features = eps, num_features
+        self.eps = eps
+        self.num_features = num_features
         self.weight = nn.Parameter(torch.ones(num_features)) if affine else None
         self.bias = nn.Parameter(torch.zeros(num_features)) if affine else None
 

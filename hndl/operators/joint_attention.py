@@ -72,13 +72,23 @@ class JointAttention(nn.Module):
         self, heads: int, head_dim: int, qk_norm: str, bias: bool, dropout: float, eps: float, *, D_x: int, D_c: int
     ) -> None:
         super().__init__()
-        self.heads, self.head_dim, self.dropout = heads, head_dim or D_x // heads, dropout
+        self.heads = heads
+        self.head_dim = head_dim or D_x // heads
+        self.dropout = dropout
         inner = heads * self.head_dim
-        self.x_q_proj, self.x_k_proj, self.x_v_proj = (nn.Linear(D_x, inner, bias) for _ in range(3))
-        self.x_q_norm, self.x_k_norm = (head_norm(qk_norm, self.head_dim, eps) for _ in range(2))
+
+        self.x_q_proj = nn.Linear(D_x, inner, bias)
+        self.x_k_proj = nn.Linear(D_x, inner, bias)
+        self.x_v_proj = nn.Linear(D_x, inner, bias)
+        self.x_q_norm = head_norm(qk_norm, self.head_dim, eps)
+        self.x_k_norm = head_norm(qk_norm, self.head_dim, eps)
         self.x_out_proj = nn.Linear(inner, D_x, bias)
-        self.c_q_proj, self.c_k_proj, self.c_v_proj = (nn.Linear(D_c, inner, bias) for _ in range(3))
-        self.c_q_norm, self.c_k_norm = (head_norm(qk_norm, self.head_dim, eps) for _ in range(2))
+
+        self.c_q_proj = nn.Linear(D_c, inner, bias)
+        self.c_k_proj = nn.Linear(D_c, inner, bias)
+        self.c_v_proj = nn.Linear(D_c, inner, bias)
+        self.c_q_norm = head_norm(qk_norm, self.head_dim, eps)
+        self.c_k_norm = head_norm(qk_norm, self.head_dim, eps)
         self.c_out_proj = nn.Linear(inner, D_c, bias)
 
     def forward(self, x: torch.Tensor, context: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -88,6 +98,7 @@ class JointAttention(nn.Module):
         )
         q = torch.cat([self.x_q_norm(x_q), self.c_q_norm(c_q)], 2)
         k = torch.cat([self.x_k_norm(x_k), self.c_k_norm(c_k)], 2)
-        out = attend(q, k, torch.cat([x_v, c_v], 2), dropout=self.dropout if self.training else 0.0)
+        v = torch.cat([x_v, c_v], 2)
+        out = attend(q, k, v, dropout=self.dropout if self.training else 0.0)
         x_out, c_out = out.split([x.shape[1], context.shape[1]], 1)
         return self.x_out_proj(x_out), self.c_out_proj(c_out)

@@ -45,7 +45,8 @@ class L2Norm(nn.Module):
 
     def __init__(self, dim: int, eps: float) -> None:
         super().__init__()
-        self.dim, self.eps = dim, eps
+        self.dim = dim
+        self.eps = eps
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return F.normalize(widened(x), dim=self.dim, eps=self.eps).to(x.dtype)

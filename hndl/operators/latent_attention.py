@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -27,9 +28,8 @@ def _validate(args: Mapping[str, Any]) -> None:
         _rotary.check_scaling(args)
         multiple, rule = _rotary.rotary_multiple(args)
         if width % multiple:
-            raise ValueError(
-                f"qk_rope_head_dim is {width}, but {rule}; write qk_rope_head_dim={width + -width % multiple}"
-            )
+            rounded_up = math.ceil(width / multiple) * multiple
+            raise ValueError(f"qk_rope_head_dim is {width}, but {rule}; write qk_rope_head_dim={rounded_up}")
     else:
         _rotary.refuse_rotary_settings(args, "qk_rope_head_dim=...")
         if _rotary.has_grid(args):
@@ -52,9 +52,8 @@ def _reference(module: LatentAttention) -> Callable[..., torch.Tensor]:
         for q, (k_up, v_up) in zip(queries, ups):  # in the latent space, where no key or value is ever formed
             scores = q[..., : len(k_up)] @ k_up @ latent.mT
             if module.k_rope_proj is not None:
-                q_turned, k_turned = (
-                    plain.rotated(module.rotary, t) for t in (q[..., len(k_up) :], module.k_rope_proj(x))
-                )
+                q_turned = plain.rotated(module.rotary, q[..., len(k_up) :])
+                k_turned = plain.rotated(module.rotary, module.k_rope_proj(x))
                 scores = scores + q_turned @ k_turned.mT
             scale = module.softmax_scale or q.shape[-1] ** -0.5
             heads.append(plain.weighted(scale * scores, latent, module.causal) @ v_up.T)
@@ -81,11 +80,18 @@ def _reference(module: LatentAttention) -> Callable[..., torch.Tensor]:
         **_rotary.SCALING_ARGS,
         "spatial_shape": _rotary.SPATIAL_SHAPE,
         "bias": replace(
-            _heads.BIAS, default=False, known_as=("attention_bias", "use_bias"),
+            _heads.BIAS,
+            default=False,
+            known_as=("attention_bias", "use_bias"),
             help="Give `q_down`, `kv_down`, `k_rope_proj` and `o_proj` biases.",
         ),
         "softmax_scale": Arg(
-            float, 0.0, min=0, max=1e4, positional=False, known_as=("scale",),
+            float,
+            0.0,
+            min=0,
+            max=1e4,
+            positional=False,
+            known_as=("scale",),
             help="What the scores are multiplied by; 0 is one over the square root of a query's width.",
         ),
         "rope_original_length": _rotary.ORIGINAL_LENGTH,
@@ -100,7 +106,7 @@ def _reference(module: LatentAttention) -> Callable[..., torch.Tensor]:
     advice=functools.partial(_heads.attention_advice, override="qk_nope_head_dim"),
     reference=_reference,
     known_as=("MLA", "MultiHeadLatentAttention"),
-)  # fmt: skip
+)
 class LatentAttention(nn.Module):
     """DeepSeek's multi-head latent attention on `[B, T, D]`, causal by default, with no residual or outer norm.
 
@@ -116,12 +122,28 @@ class LatentAttention(nn.Module):
     """
 
     def __init__(
-        self, heads: int, kv_lora_rank: int, q_lora_rank: int, qk_nope_head_dim: int, qk_rope_head_dim: int,
-        v_head_dim: int, causal: bool, rope_theta: float, rope_scaling: str, rope_scale: float,
-        spatial_shape: tuple[int, int], bias: bool, softmax_scale: float, rope_original_length: int, *, D: int,
-    ) -> None:  # fmt: skip
+        self,
+        heads: int,
+        kv_lora_rank: int,
+        q_lora_rank: int,
+        qk_nope_head_dim: int,
+        qk_rope_head_dim: int,
+        v_head_dim: int,
+        causal: bool,
+        rope_theta: float,
+        rope_scaling: str,
+        rope_scale: float,
+        spatial_shape: tuple[int, int],
+        bias: bool,
+        softmax_scale: float,
+        rope_original_length: int,
+        *,
+        D: int,
+    ) -> None:
         super().__init__()
-        self.heads, self.causal, self.softmax_scale = heads, causal, softmax_scale
+        self.heads = heads
+        self.causal = causal
+        self.softmax_scale = softmax_scale
         self.rotary = _rotary.Rotary(rope_theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
         self.unrotated = qk_nope_head_dim or D // heads
         values = heads * (v_head_dim or self.unrotated)
@@ -138,7 +160,8 @@ class LatentAttention(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         latent = self.kv_norm(self.kv_down(x))
         q = split_heads(self.q_up(self.q_norm(self.q_down(x))), self.heads)
-        k, v = split_heads(self.k_up(latent), self.heads), split_heads(self.v_up(latent), self.heads)
+        k = split_heads(self.k_up(latent), self.heads)
+        v = split_heads(self.v_up(latent), self.heads)
         if self.k_rope_proj is not None:
             q_turned, k_turned = self.rotary(q[..., self.unrotated :], self.k_rope_proj(x)[:, None])
             q = torch.cat([q[..., : self.unrotated], q_turned], -1)

@@ -59,7 +59,8 @@ class LearnedScale(nn.Module):
         super().__init__()
         shape = input_shapes["x"]
         self.gamma = nn.Parameter(torch.full((shape[1] if per_channel else 1,), init_value))
-        self.spread = [-1] + [1] * (len(shape) - 2 if per_channel else 0)
+        later_axes = len(shape) - 2 if per_channel else 0
+        self.spread = [-1] + [1] * later_axes  # the shape in which gamma broadcasts along axis 1
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.gamma.view(self.spread) * x

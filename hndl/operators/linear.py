@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
-from ._spectral import apply_spectral_norm
+from ._spectral import SPECTRAL_NORM, apply_spectral_norm
 
 
 def _relation(s: NodeView) -> None:
@@ -42,7 +42,7 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
         ),
         "in_features": Arg(int, inferable=True, dim="D_in", min=1, positional=False, help="Width of the input."),
         "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Add a learned offset."),
-        "spectral_norm": Arg(bool, False, positional=False, help="Divide the weight by its largest singular value."),
+        "spectral_norm": SPECTRAL_NORM,
         "equalized": Arg(
             bool,
             False,

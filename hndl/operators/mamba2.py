@@ -17,8 +17,12 @@ from ._token_layers import RootMeanSquare
 
 
 def _relation(s: NodeView) -> None:
-    heads, head_dim, expand, width = s.args["heads"], s.args["head_dim"], s.args["expand"], s.axis("x", 2)
-    inner, remedy = heads * head_dim, "heads × head_dim must equal expand × the input's width"
+    heads = s.args["heads"]
+    head_dim = s.args["head_dim"]
+    expand = s.args["expand"]
+    width = s.axis("x", 2)
+    inner = heads * head_dim
+    remedy = "heads × head_dim must equal expand × the input's width"
     has = f"mamba2 has {heads} heads of {head_dim} features, {inner} in all"
     if width is None:
         message = f"{has}, which is not expand={expand} times any width"
@@ -33,9 +37,11 @@ def _relation(s: NodeView) -> None:
 
 def _advice(s: NodeView) -> Iterator[Advice]:
     if s.rank("x") not in (3, None):
-        yield from _heads.sequence_advice(s)
+        yield from _heads.rank_advice(s)
     elif s.failed and (width := _heads.known_width(s)):
-        inner, heads, head_dim = s.args["expand"] * width, s.args["heads"], s.args["head_dim"]
+        inner = s.args["expand"] * width
+        heads = s.args["heads"]
+        head_dim = s.args["head_dim"]
         if inner % head_dim == 0:
             yield Advice(f"use heads={inner // head_dim}", arguments={"heads": inner // head_dim})
         if inner % heads == 0:
@@ -48,12 +54,14 @@ def _advice(s: NodeView) -> Iterator[Advice]:
 
 def _reference(module: Mamba2) -> Callable[..., torch.Tensor]:
     def run(x: torch.Tensor) -> torch.Tensor:
-        inner, heads = module.out_proj.in_features, module.heads
+        inner = module.out_proj.in_features
+        heads = module.heads
         projected = plain.affine(module.in_proj, x)
         mixed = plain.convolved(module.conv1d, projected[..., inner:-heads])
         u, b, c = (part.unflatten(2, (heads, -1)) for part in (mixed[..., :inner], *mixed[..., inner:].chunk(2, 2)))
         dt = F.softplus(projected[..., -heads:] + module.dt_bias)[..., None, None]
-        state, ys = x.new_zeros(()), []
+        state = x.new_zeros(())
+        ys = []
         for t in range(x.shape[1]):
             decay = torch.exp(-module.A_log.exp()[:, None, None] * dt[:, t])
             state = decay * state + dt[:, t] * u[:, t, :, :, None] * b[:, t, :, None, :]
@@ -73,11 +81,21 @@ def _reference(module: Mamba2) -> Callable[..., torch.Tensor]:
     args={
         "d_model": Arg(int, inferable=True, dim="D", min=1, known_as=("hidden_size",), help="The input's width."),
         "d_state": Arg(
-            int, 64, min=1, max=_heads.WIDEST, positional=False, known_as=("state_size",),
+            int,
+            64,
+            min=1,
+            max=_heads.WIDEST,
+            positional=False,
+            known_as=("state_size",),
             help="How many state values each feature of a head has.",
         ),
         "d_conv": Arg(
-            int, 4, min=1, max=1024, positional=False, known_as=("conv_kernel", "kernel_size"),
+            int,
+            4,
+            min=1,
+            max=1024,
+            positional=False,
+            known_as=("conv_kernel", "kernel_size"),
             help="How many tokens the causal convolution spans.",
         ),
         "expand": Arg(int, 2, min=1, max=1024, positional=False, help="The inner width as a multiple of D."),
@@ -96,7 +114,7 @@ def _reference(module: Mamba2) -> Callable[..., torch.Tensor]:
     advice=_advice,
     reference=_reference,
     known_as=("Mamba2Mixer", "Mamba2Block", "SSD"),
-)  # fmt: skip
+)
 class Mamba2(nn.Module):
     """The Mamba-2 mixer (Dao and Gu, 2024) on `[B, T, D]`, with no residual or outer norm. No token sees a later one.
 
@@ -114,23 +132,37 @@ class Mamba2(nn.Module):
     """
 
     def __init__(
-        self, d_model: int, d_state: int, d_conv: int, expand: int, heads: int, head_dim: int, chunk_size: int,
-        bias: bool, conv_bias: bool,
-    ) -> None:  # fmt: skip
+        self,
+        d_model: int,
+        d_state: int,
+        d_conv: int,
+        expand: int,
+        heads: int,
+        head_dim: int,
+        chunk_size: int,
+        bias: bool,
+        conv_bias: bool,
+    ) -> None:
         super().__init__()
-        self.heads, self.chunk_size = heads, chunk_size
-        self.inner, self.states = heads * head_dim, heads * d_state
+        self.heads = heads
+        self.chunk_size = chunk_size
+        self.inner = heads * head_dim
+        self.states = heads * d_state
         self.in_proj = nn.Linear(d_model, 2 * self.inner + 2 * self.states + heads, bias)
         self.conv1d = ShortConvolution(self.inner + 2 * self.states, d_conv, conv_bias)
-        self.A_log, self.dt_bias, self.D = log_rates(heads), step_biases(heads), nn.Parameter(torch.ones(heads))
+        self.A_log = log_rates(heads)
+        self.dt_bias = step_biases(heads)
+        self.D = nn.Parameter(torch.ones(heads))
         self.norm = RootMeanSquare(self.inner, 1e-5, groups=heads)
         self.out_proj = nn.Linear(self.inner, d_model, bias)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        # The paper's names: z is the gate, u the input, b and c write and read the state, and dt is the step.
         z, mixed, dt = self.in_proj(x).split([self.inner, self.inner + 2 * self.states, self.heads], -1)
         parts = self.conv1d(mixed).split([self.inner, self.states, self.states], -1)
         u, b, c = (split_heads(widened(part), self.heads) for part in parts)
         dt = split_heads(F.softplus(widened(dt) + self.dt_bias), self.heads)
         log_decay = -widened(self.A_log).exp()[:, None, None] * dt
         y = recur(c, b, u * dt, log_decay, None, self.chunk_size) + self.D[:, None, None] * u
-        return self.out_proj(self.norm(y.transpose(1, 2).flatten(2) * F.silu(widened(z))).to(x.dtype))
+        gated = y.transpose(1, 2).flatten(2) * F.silu(widened(z))
+        return self.out_proj(self.norm(gated).to(x.dtype))

@@ -10,8 +10,10 @@ from ..shapes import same
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
-    a, b = s.shape("a") or (), s.shape("b") or ()
-    if s.failed and len(a) == len(b) > 2 and a[-1] is not None and same(a[-1], b[-1]) and not same(a[-1], b[-2]):
+    a = s.shape("a") or ()
+    b = s.shape("b") or ()
+    are_matrices = len(a) == len(b) > 2 and a[-1] is not None
+    if s.failed and are_matrices and same(a[-1], b[-1]) and not same(a[-1], b[-2]):
         text = "to multiply rows with rows, swap the last two axes of the second tensor with transpose(-2, -1)"
         yield Advice(text, insert="transpose(-2, -1)", port="b", likely=True)
     elif s.failed and 2 in (s.rank("a"), s.rank("b")):

@@ -26,7 +26,7 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
-    if s.args["top_k"] == 1 < s.args["experts"]:
+    if s.args["top_k"] == 1 and s.args["experts"] > 1:
         message = "the router of moe cannot learn with top_k=1: renormalized, the one chosen score is always 1"
         s.warn("E_ARGUMENT", message, Advice("use top_k=2", arguments={"top_k": 2}, likely=True))
 
@@ -50,7 +50,10 @@ def _reference(module: MixtureOfExperts) -> Callable[..., torch.Tensor]:
     shape_text="The shape is kept.",
     args={
         "experts": Arg(
-            int, min=1, max=2048, known_as=("num_experts", "num_local_experts", "n_routed_experts", "n_experts"),
+            int,
+            min=1,
+            max=2048,
+            known_as=("num_experts", "num_local_experts", "n_routed_experts", "n_experts"),
             help="The number of experts.",
         ),
         "hidden": replace(HIDDEN, known_as=("moe_intermediate_size", *HIDDEN.known_as), help="Each expert's width."),
@@ -59,7 +62,11 @@ def _reference(module: MixtureOfExperts) -> Callable[..., torch.Tensor]:
         "expert_kind": Arg(str, "mlp", choices=("mlp", "swiglu"), positional=False, help="Plain MLPs, or gated ones."),
         "bias": Arg(bool, True, positional=False, known_as=("use_bias",), help="Give the experts' layers biases."),
         "scoring": Arg(
-            str, "softmax", choices=("softmax", "sigmoid"), positional=False, known_as=("scoring_func",),
+            str,
+            "softmax",
+            choices=("softmax", "sigmoid"),
+            positional=False,
+            known_as=("scoring_func",),
             help="What turns the router's outputs into scores.",
         ),
         "routed_scaling_factor": Arg(
@@ -75,7 +82,7 @@ def _reference(module: MixtureOfExperts) -> Callable[..., torch.Tensor]:
     validate=_validate,
     reference=_reference,
     known_as=("MixtureOfExperts", "SparseMoeBlock", "MoELayer"),
-)  # fmt: skip
+)
 class MixtureOfExperts(nn.Module):
     """`out = routed_scaling_factor * sum(s[n] * experts[n](x)) / sum(s[n])`, over the `top_k` highest scores `s`.
 
@@ -88,11 +95,22 @@ class MixtureOfExperts(nn.Module):
     """
 
     def __init__(
-        self, experts: int, hidden: int, top_k: int, activation: str, expert_kind: str, bias: bool, scoring: str,
-        routed_scaling_factor: float, *, D: int,
-    ) -> None:  # fmt: skip
+        self,
+        experts: int,
+        hidden: int,
+        top_k: int,
+        activation: str,
+        expert_kind: str,
+        bias: bool,
+        scoring: str,
+        routed_scaling_factor: float,
+        *,
+        D: int,
+    ) -> None:
         super().__init__()
-        self.top_k, self.scoring, self.routed_scaling_factor = top_k, scoring, routed_scaling_factor
+        self.top_k = top_k
+        self.scoring = scoring
+        self.routed_scaling_factor = routed_scaling_factor
         gated = expert_kind == "swiglu"
         self.router = nn.Linear(D, experts, bias=False)
         self.experts = nn.ModuleList(

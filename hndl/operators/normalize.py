@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from ._relations import as_written
 
 
 def _validate(args: Mapping[str, Any]) -> None:
-    means, deviations = len(args["mean"]), len(args["std"])
+    means = len(args["mean"])
+    deviations = len(args["std"])
     if not means or not deviations or (means != deviations and 1 not in (means, deviations)):
         raise ValueError(
             f"mean and std have {means} and {deviations} values; give one for each channel, or one for them all"
@@ -36,7 +38,12 @@ def _relation(s: NodeView) -> None:
 
 def _reference(module: Normalize) -> Callable[..., torch.Tensor]:
     mean, std = module.written
-    return lambda x: torch.stack([(x[:, c] - mean[c % len(mean)]) / std[c % len(std)] for c in range(x.shape[1])], 1)
+
+    def run(x: torch.Tensor) -> torch.Tensor:
+        channels = zip(x.unbind(1), itertools.cycle(mean), itertools.cycle(std))  # one value serves them all
+        return torch.stack([(channel - centre) / spread for channel, centre, spread in channels], 1)
+
+    return run
 
 
 @operator(
@@ -73,7 +80,8 @@ class Normalize(nn.Module):
 
     def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], *, input_shapes: Mapping[str, Shape]) -> None:
         super().__init__()
-        self.written, shape = (mean, std), (-1,) + (1,) * (len(input_shapes["x"]) - 2)
+        self.written = (mean, std)
+        shape = (-1,) + (1,) * (len(input_shapes["x"]) - 2)
         self.register_buffer("mean", torch.tensor(mean).view(shape), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(shape), persistent=False)
 

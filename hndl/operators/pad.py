@@ -16,7 +16,8 @@ from ._token_axis import lengthen
 
 
 def _validate(args: Mapping[str, Any]) -> None:
-    padding, mode = args["padding"], args["mode"]
+    padding = args["padding"]
+    mode = args["mode"]
     if len(padding) == 1:
         amount = padding[0]
         raise ValueError(
@@ -39,11 +40,13 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _pairs(padding: tuple[int, ...], rank: int) -> dict[int, tuple[int, ...]]:
+    """The amounts before and after, by axis. `padding` starts with the last axis."""
     return {rank - 1 - start // 2: padding[start : start + 2] for start in range(0, len(padding), 2)}
 
 
 def _relation(s: NodeView) -> None:
-    padding, mode = s.args["padding"], s.args["mode"]
+    padding = s.args["padding"]
+    mode = s.args["mode"]
     if dtype := s.dtype("x"):
         must_fit(s, "value", dtype)
         if dtype == "bool" and mode != "constant":
@@ -56,7 +59,9 @@ def _relation(s: NodeView) -> None:
         s.error("E_CONSTRAINT", message, because=["padding"], help=f"write at most {2 * rank - 2} amounts")
     for axis in range(1, rank):
         before, after = _pairs(padding, rank).get(axis, (0, 0))
-        size, cropped, widest = s.axis("x", axis), max(-before, 0) + max(-after, 0), max(before, after)
+        size = s.axis("x", axis)
+        cropped = max(-before, 0) + max(-after, 0)
+        widest = max(before, after)
         has = f"the {axis_noun(rank, axis)} of {s.show('x')} is only {size}"
         if cropped:
             s.require(size, ">=", cropped + 1, f"pad crops {cropped}, but {has}", because=["padding", ("x", axis)])
@@ -129,9 +134,12 @@ class Pad(nn.Module):
 
     def __init__(self, padding: tuple[int, ...], value: float, mode: str, *, input_shapes: Mapping[str, Shape]) -> None:
         super().__init__()
-        # PyTorch's other modes want a pair for every axis after the channels.
-        self.padding = padding + (0,) * (0 if mode == "constant" else 2 * (len(input_shapes["x"]) - 2) - len(padding))
-        self.value, self.mode = value, mode
+        if mode != "constant":  # PyTorch then wants a pair for every axis after the channels
+            wanted = 2 * (len(input_shapes["x"]) - 2)
+            padding += (0,) * (wanted - len(padding))
+        self.padding = padding
+        self.value = value
+        self.mode = mode
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return F.pad(x, self.padding, self.mode, self.value or None)

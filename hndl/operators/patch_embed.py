@@ -12,19 +12,22 @@ from ._relations import image, image_advice
 
 def _relation(s: NodeView) -> None:
     image(s)
-    patch, counts = dict(enumerate(s.args["patch_size"], 2)), {}
+    patch = dict(enumerate(s.args["patch_size"], 2))
+    counts = {}  # of patches, along each axis whose size is known
     for axis, noun in ((2, "height"), (3, "width")):
         if (size := s.axis("x", axis)) is not None:
             message = f"patch_embed cannot cut the {noun} {size} of {s.show('x')} into patches of {patch[axis]}"
             remedy = "the patch size must divide the height and the width"
             s.require(size, "%", patch[axis], message, because=["patch_size", ("x", axis)], help=remedy)
             counts[axis] = size // patch[axis]
-    tokens, because = s.axis("out", 1), [("x", axis) for axis in counts]
+    tokens = s.axis("out", 1)
+    because = [("x", axis) for axis in counts]
     if len(counts) == 2:
         rule = " × ".join(f"({s.axis('x', axis)} / {patch[axis]})" for axis in counts)
         s.axis("out", 1, counts[2] * counts[3], because=because, rule=rule)
     elif tokens is not None and all(isinstance(count, int) for count in counts.values()):
-        across, because = next(iter(counts.values()), 1), [("out", 1), *because]
+        across = next(iter(counts.values()), 1)
+        because = [("out", 1), *because]
         message = f"patch_embed cannot give {tokens} tokens: {s.show('x')} has {across} patches along one side"
         s.require(tokens, "%", across, message, because=because)
         if counts or (isinstance(tokens, int) and tokens == 1):
@@ -51,12 +54,21 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
     shape_text="`N = (H / patch_size) * (W / patch_size)`, and both must divide evenly.",
     args={
         "dim": Arg(
-            int, inferable=True, dim="D", min=1, known_as=("embed_dim", "hidden_size", "out_channels"),
+            int,
+            inferable=True,
+            dim="D",
+            min=1,
+            known_as=("embed_dim", "hidden_size", "out_channels"),
             help="Width of a token.",
         ),
         "patch_size": Arg("pair", min=1, known_as=("patch", "kernel_size"), help="Height and width of a patch."),
         "in_channels": Arg(
-            int, inferable=True, dim="C", min=1, positional=False, known_as=("in_chans", "num_channels"),
+            int,
+            inferable=True,
+            dim="C",
+            min=1,
+            positional=False,
+            known_as=("in_chans", "num_channels"),
             help="Channels of the image.",
         ),
     },
@@ -69,7 +81,7 @@ def _reference(module: Any) -> Callable[..., torch.Tensor]:
     advice=image_advice,
     reference=_reference,
     known_as=("PatchEmbedding", "PatchEmbeddings", "patchify"),
-)  # fmt: skip
+)
 class PatchEmbed(nn.Module):
     """The stem of a vision transformer: each patch of `[B, C, H, W]` is flattened and mapped linearly to `dim`
     features. Tokens run along the top row first. `proj` is a convolution whose stride is its kernel, with `weight`

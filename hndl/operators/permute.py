@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ def _order(dims: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis + len(dims) + 1 if axis < 0 else axis for axis in dims)
 
 
-def _call(dims: Any) -> str:
+def _call(dims: Iterable[int]) -> str:
     return f"permute({', '.join(map(str, dims))})"
 
 
@@ -36,7 +36,8 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
-    order, rank = _order(s.args["dims"]), s.rank("x")
+    order = _order(s.args["dims"])
+    rank = s.rank("x")
     if rank is not None and rank != len(order) + 1:
         message = f"{_call(s.args['dims'])} is for a tensor with {len(order) + 1} axes, but {s.show('x')} has {rank}"
         s.error("E_CONSTRAINT", message, because=["dims"], help=f"list each axis from 1 to {rank - 1} once")

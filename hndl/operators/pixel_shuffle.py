@@ -11,7 +11,9 @@ from ._relations import image, image_advice, stretch
 
 def _relation(s: NodeView) -> None:
     image(s)
-    factor, given, made = s.args["upscale_factor"], s.axis("x", 1), s.axis("out", 1)
+    factor = s.args["upscale_factor"]
+    given = s.axis("x", 1)
+    made = s.axis("out", 1)
     if given is not None:
         message = f"pixel_shuffle({factor}) needs a multiple of {factor**2} channels, but {s.show('x')} has {given}"
         remedy = f"give the layer before it {factor**2} channels for each one that should remain"

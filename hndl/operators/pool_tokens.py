@@ -73,7 +73,8 @@ class PoolTokens(nn.Module):
             pooled = x.masked_fill(padding, -torch.inf).amax(1)
         else:
             # The token's index is the number of positions at which it has not been reached yet.
-            seen, wanted = (~padding).cumsum(1), count if self.mode == "last" else count.clamp(max=1)
+            seen = (~padding).cumsum(1)
+            wanted = count if self.mode == "last" else count.clamp(max=1)
             index = (seen < wanted.unsqueeze(1)).sum(1, keepdim=True)
             pooled = x.gather(1, index.expand(-1, -1, x.shape[2])).squeeze(1)
         return pooled.masked_fill(count == 0, 0)

@@ -13,7 +13,8 @@ from ._token_axis import sequence_advice
 
 
 def _relation(s: NodeView) -> None:
-    length, most = s.axis("x", 1), s.args["max_len"]
+    length = s.axis("x", 1)
+    most = s.args["max_len"]
     if most is None:
         remedy = "write the length of the longest sequence, as in pos_embed(1024)"
         fixed_axis(s, "x", 1, "weight", remedy)

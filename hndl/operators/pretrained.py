@@ -30,7 +30,8 @@ def _relation(s: NodeView) -> None:
                 _check_free(s, checkpoint, shape[1:])
             _fix_outputs(s, checkpoint, [int(size) for size in shape[1:]])
     except Refusal as refusal:
-        because: list[Any] = [refusal.argument] if refusal.argument else [("x", n) for n in range(1, s.rank("x") or 0)]
+        input_axes = [("x", axis) for axis in range(1, s.rank("x") or 0)]
+        because: list[Any] = [refusal.argument] if refusal.argument else input_axes
         s.error(refusal.code, refusal.message, because=because, help=refusal.diagnostics[0].help)
 
 
@@ -43,7 +44,7 @@ def _checkpoint(s: NodeView) -> Checkpoint:
     return checkpoint
 
 
-def _try_sizes(checkpoint: Checkpoint, sizes: Sequence[Any], most: int = 1) -> list[Selection]:
+def _try_sizes(checkpoint: Checkpoint, sizes: Sequence[object], most: int = 1) -> list[Selection]:
     """Raise what is wrong at every size, so that it is blamed on its argument rather than on a probed size."""
     axes = [size if isinstance(size, int) else "free" for size in sizes]
     try:
@@ -54,7 +55,7 @@ def _try_sizes(checkpoint: Checkpoint, sizes: Sequence[Any], most: int = 1) -> l
         return []
 
 
-def _check_free(s: NodeView, checkpoint: Checkpoint, sizes: Sequence[Any]) -> None:
+def _check_free(s: NodeView, checkpoint: Checkpoint, sizes: Sequence[object]) -> None:
     """Find a conflict with what is known of the outputs here, since probing would trace every size for it in vain."""
     for first in _try_sizes(checkpoint, sizes):
         for index, (port, result) in enumerate(zip(s.outputs, first.results)):
@@ -81,30 +82,9 @@ def _infer_length(s: NodeView, checkpoint: Checkpoint) -> None:
 
 
 def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
-    known, name = checkpoint.description, checkpoint.name
-    axes = list(known.axes or ())
-    native = known.native if checkpoint.request.native_size else None
-    if native:
-        axes[-2:] = native
-    wanted = f"{name} reads {READS[known.kind]} {format_shape(('B', *axes))}"
-    if axes:
-        if s.rank("x") not in (None, len(axes) + 1):
-            s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", help="give the input that shape")
-        s.rank("x", len(axes) + 1)
-    for axis, size in enumerate(axes, 1):
-        actual = s.axis("x", axis)
-        if isinstance(size, str):
-            if actual is None and s.settled():
-                if known.kind == "text":
-                    _infer_length(s, checkpoint)
-                if s.axis("x", axis) is None:
-                    s.axis("x", axis, size)
-        elif actual is None:
-            s.axis("x", axis, size, because=["source"], rule=f"what {name} reads")
-        elif not same(actual, size):
-            resized = native and axis >= len(axes) - 1
-            remedy = "resize the input" if resized else f"the {axis_noun(len(axes) + 1, axis)} must be {size}"
-            s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", because=[("x", axis)], help=remedy)
+    known = checkpoint.description
+    name = checkpoint.name
+    _fix_input_axes(s, checkpoint)
     for axis, step in zip((-2, -1), known.patch or ()):
         message = f"{name} cuts images into patches of {step}, which does not divide {s.show('x')}"
         s.require(s.axis("x", axis), "%", step, message, because=[("x", axis)], help=f"use a multiple of {step}")
@@ -112,10 +92,46 @@ def _fix_input(s: NodeView, checkpoint: Checkpoint) -> None:
         message = f"{name} has positions for {known.max_length} tokens, but gets {s.show('x')}"
         s.require(s.axis("x", 1), "<=", known.max_length, message, because=[("x", 1)], help="use shorter sequences")
     if "mask" in s.inputs:
-        message, lengths = f"the mask {s.show('mask')} does not fit the ids {s.show('x')}", [("x", 1), ("mask", 1)]
+        message = f"the mask {s.show('mask')} does not fit the ids {s.show('x')}"
+        lengths = [("x", 1), ("mask", 1)]
         s.require(s.axis("x", 1), "==", s.axis("mask", 1), message, because=lengths, help="give both one shape")
         s.same("x", 1, "mask", 1)
     s.dtype("x", "int64" if known.kind == "text" else "compute")
+
+
+def _fix_input_axes(s: NodeView, checkpoint: Checkpoint) -> None:
+    known = checkpoint.description
+    axes = list(known.axes or ())
+    if not axes:  # a provider does not say what it takes
+        return
+    native = known.native if checkpoint.request.native_size else None
+    if native:
+        axes[-2:] = native
+    rank = len(axes) + 1
+    wanted = f"{checkpoint.name} reads {READS[known.kind]} {format_shape(('B', *axes))}"
+    if s.rank("x") not in (None, rank):
+        s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", help="give the input that shape")
+    s.rank("x", rank)
+
+    for axis, size in enumerate(axes, 1):
+        actual = s.axis("x", axis)
+        if isinstance(size, str):
+            if actual is None and s.settled():
+                _default_to_free(s, checkpoint, axis, size)
+        elif actual is None:
+            s.axis("x", axis, size, because=["source"], rule=f"what {checkpoint.name} reads")
+        elif not same(actual, size):
+            is_image_side = native and axis >= rank - 2
+            remedy = "resize the input" if is_image_side else f"the {axis_noun(rank, axis)} must be {size}"
+            s.error("E_CONSTRAINT", f"{wanted}, but gets {s.show('x')}", because=[("x", axis)], help=remedy)
+
+
+def _default_to_free(s: NodeView, checkpoint: Checkpoint, axis: int, name: str) -> None:
+    """An axis that nothing else fixes stays free, under the checkpoint's name for it."""
+    if checkpoint.description.kind == "text":
+        _infer_length(s, checkpoint)
+    if s.axis("x", axis) is None:
+        s.axis("x", axis, name)
 
 
 def _fix_outputs(s: NodeView, checkpoint: Checkpoint, sizes: list[int]) -> None:
@@ -136,14 +152,15 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if not s.failed:
         return
     try:
-        checkpoint, shape = _checkpoint(s), s.shape("x")
-        known, request = checkpoint.description, checkpoint.request
+        checkpoint = _checkpoint(s)
+        known = checkpoint.description
+        shape = s.shape("x")
         if known.kind == "image":
             yield from image_advice(s)
         sizes = shape[1:] if shape else checkpoint.usual_sizes
         if sizes is None or len(sizes) != len(known.axes or sizes):
             return
-        native = known.native if request.native_size else None
+        native = known.native if checkpoint.request.native_size else None
         if native and any(size is not None and not same(size, own) for size, own in zip(sizes[-2:], native)):
             text = "add native_size=False to allow any size that the architecture can take"
             yield Advice(text, arguments={"native_size": False}, likely=same(sizes[-3], (known.axes or ())[-3]))

@@ -13,19 +13,25 @@ from ._normalization import enough_values, scaled, standardized
 from ._relations import divisor_advice, image, image_advice, window
 
 _ACTIVATIONS: dict[str, Any] = {"relu": functools.partial(nn.ReLU, inplace=True), "silu": nn.SiLU, "gelu": nn.GELU}
-_GROUPS, _RATIO = 8, 4
+_GROUPS = 8
+_RATIO = 4
 
 
 def _inner(s: NodeView) -> int | None:
+    """The channels between the convolutions, once they are known."""
     channels = s.args["out_channels"]
-    return channels and (channels // s.args["bottleneck_ratio"] if s.args["kind"] == "bottleneck" else channels)
+    if channels and s.args["kind"] == "bottleneck":
+        return channels // s.args["bottleneck_ratio"]
+    return channels
 
 
 def _relation(s: NodeView) -> None:
     image(s)
     window(s, 2, 3, s.args["stride"], 1)
     window(s, 3, 3, s.args["stride"], 1)
-    channels, ratio, groups = s.args["out_channels"], s.args["bottleneck_ratio"], s.args["groups"]
+    channels = s.args["out_channels"]
+    ratio = s.args["bottleneck_ratio"]
+    groups = s.args["groups"]
     if s.args["kind"] == "bottleneck":
         message = f"resblock has bottleneck_ratio={ratio}, which does not divide its {channels} output channels"
         s.require(channels, "%", ratio, message, because=["bottleneck_ratio", ("out", 1)])
@@ -58,9 +64,11 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
         return norm(x)
 
     def run(x: torch.Tensor) -> torch.Tensor:
-        strides, out = (1, block.stride, 1) if block.bottleneck else (block.stride, 1), x
+        strides = (1, block.stride, 1) if block.bottleneck else (block.stride, 1)
+        out = x
         for number, stride in enumerate(strides, 1):
-            out = block.activation(out) if number > 1 else out
+            if number > 1:
+                out = block.activation(out)
             out = layer(out, getattr(block, f"conv{number}"), getattr(block, f"norm{number}"), stride)
         if not isinstance(block.shortcut, nn.Identity):
             x = layer(x, block.shortcut[0], block.shortcut[1], block.stride)
@@ -77,23 +85,40 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
     shape_text="`H_out = (H_in - 1) // stride + 1`, and likewise the width.",
     args={
         "out_channels": Arg(
-            int, inferable=True, dim="C_out", min=1, known_as=("filters", "channels"),
+            int,
+            inferable=True,
+            dim="C_out",
+            min=1,
+            known_as=("filters", "channels"),
             help="Channels of the output; in a bottleneck, the wide end.",
         ),
         "in_channels": Arg(
-            int, inferable=True, dim="C_in", min=1, positional=False, known_as=("inplanes",),
+            int,
+            inferable=True,
+            dim="C_in",
+            min=1,
+            positional=False,
+            known_as=("inplanes",),
             help="Channels of the input.",
         ),
         "stride": Arg(int, 1, min=1, positional=False, known_as=("strides",), help="Step of the first 3 × 3 kernel."),
         "norm": Arg(
-            str, "batch_norm", choices=("batch_norm", "group_norm", "none"), positional=False, known_as=("norm_layer",),
+            str,
+            "batch_norm",
+            choices=("batch_norm", "group_norm", "none"),
+            positional=False,
+            known_as=("norm_layer",),
             help="What follows each convolution.",
         ),
         "groups": Arg(
             int, _GROUPS, min=1, positional=False, known_as=("num_groups",), help="Groups of the group norm."
         ),
         "kind": Arg(
-            str, "basic", choices=("basic", "bottleneck"), positional=False, known_as=("block",),
+            str,
+            "basic",
+            choices=("basic", "bottleneck"),
+            positional=False,
+            known_as=("block",),
             help="Two 3 × 3 convolutions, or a narrow one between two of 1 × 1.",
         ),
         "bottleneck_ratio": Arg(
@@ -104,8 +129,10 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
     examples=[
         Example("resblock(8, stride=2)\nresblock(8)", ("B", 3, "H", "W"), note="A stage of a ResNet."),
         Example(
-            'resblock(kind="bottleneck", stride=2, norm="group_norm", groups=2, activation="silu")', ("B", 8, 7, 7),
-            ("B", 16, 4, 4), "The output fixes the channels.",
+            'resblock(kind="bottleneck", stride=2, norm="group_norm", groups=2, activation="silu")',
+            ("B", 8, 7, 7),
+            ("B", 16, 4, 4),
+            "The output fixes the channels.",
         ),
     ],
     category="vision",
@@ -118,7 +145,7 @@ def _reference(block: Any) -> Callable[..., torch.Tensor]:
             'write resblock(out_channels, kind="bottleneck"), where out_channels is 4 × torchvision\'s planes'
         ),
     },
-)  # fmt: skip
+)
 class ResBlock(nn.Module):
     """torchvision's `BasicBlock` and `Bottleneck` on `[B, C, H, W]`: `out = activation(branch(x) + shortcut(x))`.
 
@@ -131,18 +158,28 @@ class ResBlock(nn.Module):
     """
 
     def __init__(
-        self, out_channels: int, in_channels: int, stride: int, norm: str, groups: int, kind: str,
-        bottleneck_ratio: int, activation: str,
-    ) -> None:  # fmt: skip
+        self,
+        out_channels: int,
+        in_channels: int,
+        stride: int,
+        norm: str,
+        groups: int,
+        kind: str,
+        bottleneck_ratio: int,
+        activation: str,
+    ) -> None:
         super().__init__()
 
         def layer(given: int, made: int, size: int, step: int = 1) -> tuple[nn.Module, nn.Module]:
             conv = nn.Conv2d(given, made, size, step, size // 2, bias=norm == "none")
-            if norm == "none":
-                return conv, nn.Identity()
-            return conv, nn.BatchNorm2d(made) if norm == "batch_norm" else nn.GroupNorm(groups, made)
+            if norm == "batch_norm":
+                return conv, nn.BatchNorm2d(made)
+            if norm == "group_norm":
+                return conv, nn.GroupNorm(groups, made)
+            return conv, nn.Identity()
 
-        self.stride, self.bottleneck = stride, kind == "bottleneck"
+        self.stride = stride
+        self.bottleneck = kind == "bottleneck"
         if self.bottleneck:
             inner = out_channels // bottleneck_ratio
             self.conv1, self.norm1 = layer(in_channels, inner, 1)
@@ -156,7 +193,8 @@ class ResBlock(nn.Module):
         self.activation = _ACTIVATIONS[activation]()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        out = self.norm2(self.conv2(self.activation(self.norm1(self.conv1(x)))))
+        out = self.norm1(self.conv1(x))
+        out = self.norm2(self.conv2(self.activation(out)))
         if self.bottleneck:
             out = self.norm3(self.conv3(self.activation(out)))
         return self.activation(out + self.shortcut(x))

@@ -23,12 +23,14 @@ def _drop_batch(shape: tuple[int, ...]) -> Advice:
 
 
 def _relation(s: NodeView) -> None:
-    shape, rank = s.args["shape"], s.rank("out")
+    shape = s.args["shape"]
+    rank = s.rank("out")
     if rank is not None and rank <= len(shape):
         message = f"reshape gives at least {len(shape) + 1} axes, but {s.show('out')} is needed"
         s.error("E_CONSTRAINT", message, because=["shape"], help="write the sizes without the batch axis")
     for axis, size in enumerate(shape, 1):
         s.axis("out", axis, size if size > 0 else None, because=["shape"])
+    # The written sizes may be only the first ones, with the rest inferred, unless no more can follow.
     if -1 in shape or len(shape) == 4 or (rank is None and shape and s.settled()):
         s.rank("out", len(shape) + 1)
     s.product("x", "out")
@@ -37,7 +39,8 @@ def _relation(s: NodeView) -> None:
     if len(shape) > 1 and shape[0] == -1 and set(shape[1:]) != {1} and same(out[1], 1):
         message = f"reshape gives {s.show('out')}: unlike in PyTorch, its -1 is not the batch, which is never written"
         s.warn("E_RESHAPE", message, _drop_batch(shape), Advice("to keep an axis of size 1, write 1 for the -1"))
-    if len(free := [size for size in out[1:] if size is not None and not isinstance(size, int)]) > 1:
+    free = [size for size in out[1:] if size is not None and not isinstance(size, int)]
+    if len(free) > 1:
         message = f"reshape cannot tell how to share the elements among the free sizes of {s.show('out')}"
         s.error("E_RESHAPE", message, help=f"fix all but one of {', '.join(map(str, free))}")
 

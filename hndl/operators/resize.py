@@ -17,7 +17,8 @@ from ._relations import image, image_advice
 def _relation(s: NodeView) -> None:
     image(s)
     for axis, name in ((2, "height"), (3, "width")):
-        value, size = s.args[name], s.axis("out", axis)
+        value = s.args[name]
+        size = s.axis("out", axis)
         if value == "like":
             if "like" not in s.inputs:
                 message = f'resize has {name}="like", but no tensor to be like'
@@ -83,7 +84,8 @@ class Resize(nn.Module):
 
     def __init__(self, height: Any, width: Any, mode: str) -> None:
         super().__init__()
-        self.size, self.mode = (height, width), mode
+        self.size = (height, width)
+        self.mode = mode
 
     def forward(self, x: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
         return F.interpolate(x, self.size if like is None else like.shape[2:], mode=self.mode)

@@ -19,8 +19,10 @@ def _relation(s: NodeView) -> None:
 
 def _reference(module: Any) -> Callable[..., torch.Tensor]:
     def run(x: torch.Tensor) -> torch.Tensor:
-        scale = 1 if module.weight is None else module.weight + int(module.zero_centered)
-        return x / (x.square().mean(-1, keepdim=True) + module.eps).sqrt() * scale
+        x = x / (x.square().mean(-1, keepdim=True) + module.eps).sqrt()
+        if module.weight is None:
+            return x
+        return x * (1 + module.weight if module.zero_centered else module.weight)
 
     return run
 

@@ -20,7 +20,8 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
-    rank, heads = s.rank("x"), s.args["heads"]
+    rank = s.rank("x")
+    heads = s.args["heads"]
     if rank == 3:
         _heads.split_width(s, "", rotated=True)
         _rotary.fill_grid(s)
@@ -42,7 +43,7 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if s.rank("x") == 3:
         yield from _heads.head_advice(s, "", rotated=True)
     elif s.rank("x") == 2:
-        yield from _heads.sequence_advice(s)
+        yield from _heads.rank_advice(s)
 
 
 def _reference(module: Rope) -> Callable[..., torch.Tensor]:
@@ -96,11 +97,18 @@ class Rope(nn.Module):
     """
 
     def __init__(
-        self, heads: int, theta: float, rope_scaling: str, rope_scale: float, spatial_shape: tuple[int, int],
-        rope_original_length: int, input_shapes: Mapping[str, Shape],
-    ) -> None:  # fmt: skip
+        self,
+        heads: int,
+        theta: float,
+        rope_scaling: str,
+        rope_scale: float,
+        spatial_shape: tuple[int, int],
+        rope_original_length: int,
+        input_shapes: Mapping[str, Shape],
+    ) -> None:
         super().__init__()
-        self.heads, self.has_head_axis = heads, len(input_shapes["x"]) == 4
+        self.heads = heads
+        self.has_head_axis = len(input_shapes["x"]) == 4
         self.rotary = _rotary.Rotary(theta, rope_scaling, rope_scale, rope_original_length, spatial_shape)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

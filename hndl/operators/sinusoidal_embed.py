@@ -16,13 +16,14 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 def _relation(s: NodeView) -> None:
     s.arg("features", s.args["dim"] or None, because=["dim"])
-    features, values = s.args["features"], s.axis("x", 1)
+    features = s.args["features"]
+    values = s.axis("x", 1)
     if features is not None and isinstance(values, int):
         each = f" for each of the {values} values in {s.show('x')}" if values > 1 else ""
         message = f"sinusoidal_embed cannot share {features} features evenly between sines and cosines{each}"
-        because = ["features", "dim"] if s.args["dim"] else ["features"]
+        because = ["dim", "features"] if s.args["dim"] else ["features"]
         remedy = f"make the width a multiple of {2 * values}"
-        s.require(features, "%", 2 * values, message, because=because[::-1], help=remedy)
+        s.require(features, "%", 2 * values, message, because=because, help=remedy)
 
 
 def _reference(module: SinusoidalEmbed) -> Callable[..., torch.Tensor]:
@@ -83,7 +84,9 @@ class SinusoidalEmbed(nn.Module):
 
     def __init__(self, features: int, dim: int, max_period: float, *, D_in: int) -> None:
         super().__init__()
-        self.features, self.waves, self.max_period = features, features // (2 * D_in), max_period
+        self.features = features
+        self.waves = features // (2 * D_in)
+        self.max_period = max_period
         # Holds nothing, but is converted whenever the model is.
         self.register_buffer("like", torch.empty(0), persistent=False)
 

@@ -16,7 +16,8 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
-    name, size = "channels" if s.args["channels"] else "dim", s.axis("x", 1)
+    name = "channels" if s.args["channels"] else "dim"
+    size = s.axis("x", 1)
     remedy = "snake reads [B, C, ...]; transpose(1, 2) puts the features of a sequence there"
     if isinstance(size, Dim):
         message = f"snake has one alpha for each entry of axis 1, which is free in {s.show('x')}"
@@ -66,7 +67,8 @@ class Snake(nn.Module):
     def __init__(self, channels: int, dim: int, alpha: float, eps: float, *, input_shapes: Mapping[str, Shape]) -> None:
         super().__init__()
         self.alpha = nn.Parameter(torch.full((channels,), alpha))
-        self.eps, self.layout = eps, (channels, *[1] * (len(input_shapes["x"]) - 2))
+        self.eps = eps
+        self.layout = (channels, *[1] * (len(input_shapes["x"]) - 2))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # In float16 the default eps is zero, and an alpha that reaches zero would give NaN.

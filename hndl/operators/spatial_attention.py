@@ -13,7 +13,8 @@ from ._relations import divisor_advice, fixed_axis, image, image_advice
 def _relation(s: NodeView) -> None:
     image(s)
     fixed_axis(s, "x", 1, "projections")
-    reduction, channels = s.args["reduction"], s.axis("x", 1)
+    reduction = s.args["reduction"]
+    channels = s.axis("x", 1)
     message = f"spatial_attention has reduction={reduction}, which does not divide its {channels} channels"
     s.require(channels, "%", reduction, message, because=["reduction", ("x", 1)])
 

@@ -11,7 +11,8 @@ from ._token_axis import cut_advice
 def _relation(s: NodeView) -> None:
     if same_rank(s, "x", "first", "rest") and (axis := chosen_axis(s, "x", "dim")):
         same_except(s, axis, "x", "first", "rest")
-        size, whole = s.args["size"], s.axis("x", axis)
+        size = s.args["size"]
+        whole = s.axis("x", axis)
         message = f"split takes {size} from axis {axis} of {s.show('x')}, which leaves nothing for the rest"
         s.require(whole, ">=", size and size + 1, message, because=["size", ("x", axis)])
         s.axis("first", axis, size, because=["size"])
@@ -46,7 +47,8 @@ class Split(nn.Module):
 
     def __init__(self, size: int, dim: int) -> None:
         super().__init__()
-        self.size, self.dim = size, dim
+        self.size = size
+        self.dim = dim
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         return x.narrow(self.dim, 0, self.size), x.narrow(self.dim, self.size, x.shape[self.dim] - self.size)

@@ -40,7 +40,8 @@ def _validate(args: Mapping[str, Any]) -> None:
 def _relation(s: NodeView) -> None:
     _heads.split_width(s, rotated=s.args["rope"])
     several_features(s, centred=s.args["norm"] == "layer_norm")
-    width, ratio = s.axis("x", 2), s.args["mlp_ratio"]
+    width = s.axis("x", 2)
+    ratio = s.args["mlp_ratio"]
     if isinstance(width, int) and not _hidden(ratio, width):
         message = f"transformer_block would have an MLP with no features: {ratio} × {width} is below 1"
         s.error("E_CONSTRAINT", message, because=["mlp_ratio", ("x", 2)], help="raise mlp_ratio, or set hidden instead")
@@ -69,23 +70,39 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
     args={
         "heads": _heads.HEADS,
         "mlp_ratio": Arg(
-            float, _MLP_RATIO, min=0, max=1024, exclusive_min=True, positional=False,
+            float,
+            _MLP_RATIO,
+            min=0,
+            max=1024,
+            exclusive_min=True,
+            positional=False,
             help="The width of the MLP as a multiple of D, rounded down.",
         ),
         "activation": ACTIVATION,
         "norm": Arg(
-            str, "layer_norm", choices=("layer_norm", "rms_norm"), positional=False, known_as=("norm_layer",),
+            str,
+            "layer_norm",
+            choices=("layer_norm", "rms_norm"),
+            positional=False,
+            known_as=("norm_layer",),
             help="The kind of `norm1` and `norm2`.",
         ),
         "causal": _heads.CAUSAL,
         "dropout": replace(_heads.DROPOUT, help="The chance of dropping a value in training."),
         "layer_scale": Arg(bool, False, positional=False, help="Multiply each branch by a learned vector."),
         "layer_scale_init": Arg(
-            float, _LAYER_SCALE_INIT, min=-1e4, max=1e4, positional=False, known_as=("init_values",),
+            float,
+            _LAYER_SCALE_INIT,
+            min=-1e4,
+            max=1e4,
+            positional=False,
+            known_as=("init_values",),
             help="What the vectors of `layer_scale` start at.",
         ),
         "eps": replace(
-            _heads.EPS, default=1e-5, known_as=("layer_norm_eps", "layer_norm_epsilon", "rms_norm_eps"),
+            _heads.EPS,
+            default=1e-5,
+            known_as=("layer_norm_eps", "layer_norm_epsilon", "rms_norm_eps"),
             help="Added to the variance or mean square in every norm.",
         ),
         "ffn_kind": Arg(str, "mlp", choices=("mlp", "swiglu"), positional=False, help="A plain MLP, or a gated one."),
@@ -101,7 +118,10 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
         "qkv_bias": _heads.QKV_BIAS,
         "out_bias": _heads.OUT_BIAS,
         "zero_centered": Arg(
-            bool, False, positional=False, redefines=("*norm*.weight",),
+            bool,
+            False,
+            positional=False,
+            redefines=("*norm*.weight",),
             help="Scale by `1 + weight` in every RMS norm.",
         ),
         "post_norm": Arg(bool, False, positional=False, help="Normalize after each sum, not before each branch."),
@@ -141,7 +161,7 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
         ),
         "norm_first=": "norms come first by default; for norm_first=False, write post_norm=True",
     },
-)  # fmt: skip
+)
 class TransformerBlock(nn.Module):
     """`h = x + gamma1 * attn(norm1(x))`, then `out = h + gamma2 * ffn(norm2(h))`, on `[B, T, D]`.
 
@@ -156,31 +176,55 @@ class TransformerBlock(nn.Module):
     """
 
     def __init__(
-        self, heads: int, mlp_ratio: float, activation: str, norm: str, dropout: float, layer_scale: bool,
-        layer_scale_init: float, eps: float, ffn_kind: str, hidden: int, rope: bool, rope_theta: float, bias: bool,
-        zero_centered: bool, post_norm: bool, *, D: int, **attention: Any,
-    ) -> None:  # fmt: skip
+        self,
+        heads: int,
+        mlp_ratio: float,
+        activation: str,
+        norm: str,
+        dropout: float,
+        layer_scale: bool,
+        layer_scale_init: float,
+        eps: float,
+        ffn_kind: str,
+        hidden: int,
+        rope: bool,
+        rope_theta: float,
+        bias: bool,
+        zero_centered: bool,
+        post_norm: bool,
+        *,
+        D: int,
+        **attention: Any,
+    ) -> None:
         super().__init__()
-        self.dropout, self.post_norm = dropout, post_norm
+        self.dropout = dropout
+        self.post_norm = post_norm
 
         def make_norm() -> nn.Module:
-            return (
-                nn.LayerNorm(D, eps, bias=bias) if norm == "layer_norm" else RootMeanSquare(D, eps, True, zero_centered)
-            )
+            if norm == "layer_norm":
+                return nn.LayerNorm(D, eps, bias=bias)
+            return RootMeanSquare(D, eps, zero_centered=zero_centered)
+
+        def make_scale() -> nn.Parameter | None:
+            return nn.Parameter(torch.full((D,), layer_scale_init)) if layer_scale else None
 
         self.norm1 = make_norm()
         self.attn = SelfAttention(
-            D, heads, rotary=_rotary.Rotary(rope_theta) if rope else None, dropout=dropout, eps=eps, bias=bias,
-            zero_centered=zero_centered, **attention,
-        )  # fmt: skip
+            D,
+            heads,
+            rotary=_rotary.Rotary(rope_theta) if rope else None,
+            dropout=dropout,
+            eps=eps,
+            bias=bias,
+            zero_centered=zero_centered,
+            **attention,
+        )
         self.norm2 = make_norm()
         gated = ffn_kind == "swiglu"
-        self.ffn = MLP(
-            D, hidden or _hidden(mlp_ratio, D), "silu" if gated else activation, bias, gated=gated, dropout=dropout
-        )
-        self.gamma1, self.gamma2 = (
-            nn.Parameter(torch.full((D,), layer_scale_init)) if layer_scale else None for _ in range(2)
-        )
+        hidden = hidden or _hidden(mlp_ratio, D)
+        self.ffn = MLP(D, hidden, "silu" if gated else activation, bias, gated=gated, dropout=dropout)
+        self.gamma1 = make_scale()
+        self.gamma2 = make_scale()
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         x = without_padding(x, mask)

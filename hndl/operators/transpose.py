@@ -9,7 +9,8 @@ from ._relations import chosen_axis, same_rank
 
 def _relation(s: NodeView) -> None:
     rank = same_rank(s, "x", "out")
-    first, second = chosen_axis(s, "x", "dim0"), chosen_axis(s, "x", "dim1")
+    first = chosen_axis(s, "x", "dim0")
+    second = chosen_axis(s, "x", "dim1")
     if rank and first and second:
         for axis in range(1, rank):
             s.same("x", axis, "out", {first: second, second: first}.get(axis, axis))
@@ -36,7 +37,8 @@ class Transpose(nn.Module):
 
     def __init__(self, dim0: int, dim1: int) -> None:
         super().__init__()
-        self.dim0, self.dim1 = dim0, dim1
+        self.dim0 = dim0
+        self.dim1 = dim1
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x.transpose(self.dim0, self.dim1)

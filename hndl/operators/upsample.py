@@ -73,7 +73,9 @@ class Upsample(nn.Module):
 
     def __init__(self, scale_factor: tuple[int, int], mode: str, align_corners: bool) -> None:
         super().__init__()
-        self.scale_factor, self.mode, self.align_corners = scale_factor, mode, align_corners
+        self.scale_factor = scale_factor
+        self.mode = mode
+        self.align_corners = align_corners
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # Sizes rather than factors, which PyTorch makes floats: exported shapes then stay exact multiples.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..graph import Ref
 from ..shapes import format_shape
-from ..solver import Node
+from ..solver import Node, Port
 from ..values import literal
 from .network import Network
 from .traits import is_named
@@ -24,12 +24,14 @@ class Change:
     details: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        node, sign = self.new or self.old, {"added": "+", "removed": "-", "changed": "~"}[self.kind]
+        node = self.new or self.old
+        sign = {"added": "+", "removed": "-", "changed": "~"}[self.kind]
         if node is None:
             return f"{sign} {'; '.join(self.details)}"
         written = ", ".join(f"{name}={literal(node.args[name])}" for name in node.written if name in node.args)
         what = f"{node.op}: {'; '.join(self.details)}" if self.details else f"{node.op}({written})"
-        return f"{sign} {node.id} {what}" + (f"  (line {node.line})" if node.line else "")
+        place = f"  (line {node.line})" if node.line else ""
+        return f"{sign} {node.id} {what}{place}"
 
 
 class PlanDiff(tuple[Change, ...]):
@@ -45,7 +47,9 @@ class PlanDiff(tuple[Change, ...]):
 def diff(old: Network, new: Network, pairs: Mapping[str, str]) -> PlanDiff:
     """`pairs` maps the ids of `old` to those of the same layers in `new`."""
     comparison = _Comparison(old, new, pairs)
-    return PlanDiff(list(comparison.changes(consequences=False)) or comparison.changes(consequences=True))
+    # What merely follows from an edit, such as an inferred width, is listed only if no edit is found.
+    edits = list(comparison.changes(consequences=False))
+    return PlanDiff(edits or comparison.changes(consequences=True))
 
 
 class _Comparison:
@@ -54,7 +58,8 @@ class _Comparison:
         self.new = new
         self.forward = pairs
         self.backward = {after: before for before, after in self.forward.items()}
-        self.olds, self.news = ({node.id: node for node in side.nodes} for side in (old, new))
+        self.olds = {node.id: node for node in old.nodes}
+        self.news = {node.id: node for node in new.nodes}
         self.named = {node.id for side in (old, new) for i, node in enumerate(side.nodes) if is_named(node, i)}
 
     def changes(self, consequences: bool) -> Iterator[Change]:
@@ -64,7 +69,9 @@ class _Comparison:
         for node in self.new.nodes:
             if node.id not in self.backward:
                 yield Change("added", None, node)
-            elif details := tuple(self._node(before := self.olds[self.backward[node.id]], node, consequences)):
+                continue
+            before = self.olds[self.backward[node.id]]
+            if details := tuple(self._node(before, node, consequences)):
                 yield Change("changed", before, node, details)
 
     def _rewired(self, before: Ref | None, after: Ref | None) -> bool:
@@ -73,7 +80,9 @@ class _Comparison:
             before = next(iter(self.olds[before.node].inputs.values()))
         while after and after.node and after.node not in self.backward:
             after = next(iter(self.news[after.node].inputs.values()))
-        return (before and before._replace(node=before.node and self.forward[before.node])) != after
+        if before and before.node:
+            before = before._replace(node=self.forward[before.node])
+        return before != after
 
     def _node(self, old: Node, new: Node, consequences: bool) -> Iterator[str]:
         if old.id != new.id and (consequences or {old.id, new.id} & self.named):
@@ -95,20 +104,24 @@ class _Comparison:
                 yield f"{port} {format_shape(old.output_shapes.get(port))} → {format_shape(shape)}"
 
     def _contract(self, consequences: bool) -> Iterator[str]:
-        old, new = self.old, self.new
-        if old.dtype != new.dtype:
-            yield f"dtype {old.dtype} → {new.dtype}"
-        for side, olds, news in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
-            if (names := [[port.name for port in ports] for ports in (olds, news)])[0] != names[1]:
-                yield f"{side}s {', '.join(names[0])} → {', '.join(names[1])}"
-            for before, after in ((a, b) for a in olds for b in news if a.name == b.name):
-                if before.shape != after.shape and (consequences or before.declared != after.declared):
-                    yield f"{side} {after.name} {format_shape(before.shape)} → {format_shape(after.shape)}"
-                if (
-                    side == "input"
-                    and before.dtype != after.dtype
-                    and (before.dtype, after.dtype) != (old.dtype, new.dtype)
-                ):
-                    yield f"input {after.name} {before.dtype} → {after.dtype}"
-                if side == "output" and self._rewired(before.ref, after.ref):
-                    yield f"output {after.name} from {before.ref} → {after.ref}"
+        if self.old.dtype != self.new.dtype:
+            yield f"dtype {self.old.dtype} → {self.new.dtype}"
+        yield from self._ports("input", self.old.inputs, self.new.inputs, consequences)
+        yield from self._ports("output", self.old.outputs, self.new.outputs, consequences)
+
+    def _ports(self, side: str, olds: Sequence[Port], news: Sequence[Port], consequences: bool) -> Iterator[str]:
+        old_ports = {port.name: port for port in olds}
+        new_ports = {port.name: port for port in news}
+        if list(old_ports) != list(new_ports):
+            yield f"{side}s {', '.join(old_ports)} → {', '.join(new_ports)}"
+        for name, before in old_ports.items():
+            if name not in new_ports:
+                continue
+            after = new_ports[name]
+            if before.shape != after.shape and (consequences or before.declared != after.declared):
+                yield f"{side} {name} {format_shape(before.shape)} → {format_shape(after.shape)}"
+            follows_network = (before.dtype, after.dtype) == (self.old.dtype, self.new.dtype)
+            if side == "input" and before.dtype != after.dtype and not follows_network:
+                yield f"input {name} {before.dtype} → {after.dtype}"
+            if side == "output" and self._rewired(before.ref, after.ref):
+                yield f"output {name} from {before.ref} → {after.ref}"

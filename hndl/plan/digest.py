@@ -5,25 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
 
-from ..graph import Options
+from ..graph import NO_OPTIONS, Options
 from ..registry import Registry
 from ..solver import Node, Port
 from ..values import Initializer
 from .to_graph import operator_of
 
-_NO_OPTIONS = Options()
 
-
-def checksum(data: Any) -> str:
+def checksum(data: object) -> str:
     """The hash of JSON data, whatever its spacing and key order."""
     return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def options_data(options: Options) -> dict[str, Any]:
+def options_data(options: Options) -> dict[str, object]:
     """The options that are set, as JSON data."""
-    if options == _NO_OPTIONS:
+    if options == NO_OPTIONS:
         return {}
     init = {
         path: {"scheme": value.scheme, **value.keywords} if isinstance(value, Initializer) else value
@@ -36,7 +33,7 @@ def options_data(options: Options) -> dict[str, Any]:
 def semantic_digest(
     inputs: Sequence[Port], outputs: Sequence[Port], nodes: Sequence[Node], dtype: str, registry: Registry
 ) -> str:
-    def meaning(node: Node) -> list[Any]:
+    def meaning(node: Node) -> list[object]:
         # Leaving defaults out lets an operator gain an argument without changing the digest of any older plan.
         defaults = operator_of(node, registry).defaults
         args = {name: value for name, value in node.args.items() if name not in defaults or value != defaults[name]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,7 @@ class Prices:
 
 def encode(old: Iterable[Traits], new: Iterable[Traits]) -> tuple[Integers, Integers]:
     """Each side as a table with a column for each layer, whose integers are equal where the traits are."""
-    codes: dict[Any, int] = {}
+    codes: dict[Hashable, int] = {}
 
     def table(layers: Iterable[Traits]) -> Integers:
         flat = [codes.setdefault(trait, len(codes)) for layer in layers for trait in layer]

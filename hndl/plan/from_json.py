@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any
 
 from ..errors import HNDLError, Span
 from ..graph import Group, Options, Ref
@@ -23,8 +25,6 @@ from .digest import checksum, semantic_digest
 from .to_graph import graph_of, operator_of
 from .to_json import FORMAT, FORMAT_VERSION
 
-T = TypeVar("T")
-
 _AGAIN = "restore the file from a copy, or resolve its source again"
 
 
@@ -32,36 +32,52 @@ def read_plan(text: str | bytes, registry: Registry, limits: Limits) -> Solution
     data = _load(text)
     if len(_field(data, "nodes", list)) > limits.max_nodes:
         raise limits.exceeded("max_nodes", "the plan has too many nodes")
-    inputs, outputs = ([_port(item) for item in _field(data, side, list)] for side in ("inputs", "outputs"))
-    dtype, source = _field(data, "dtype", str), _field(data, "source", str, optional=True)
+    inputs = [_port(item) for item in _field(data, "inputs", list)]
+    outputs = [_port(item) for item in _field(data, "outputs", list)]
+    dtype = _field(data, "dtype", str)
+    source = _field(data, "source", str, optional=True)
     _check_ports(inputs, outputs, dtype, limits)
-    nodes: list[Node] = []
-    known, lines = {Ref(None, port.name) for port in inputs}, _field(data, "lines", list)
-    for item in data["nodes"]:
-        nodes.append(node := _node(item, lines, registry, limits))
-        if not known.issuperset(node.inputs.values()):
-            raise _malformed(f"the node {node.id} reads a tensor that nothing before it gives")
-        known.update(Ref(node.id, port) for port in node.output_shapes)
-    ids = {node.id for node in nodes}
-    tied = {target.partition(".")[0] for node in nodes for target in node.options.tie.values()}
-    if len(ids) < len(nodes) or not tied <= ids or not known.issuperset(port.ref for port in outputs):
-        raise _malformed("its nodes and outputs do not connect")
+    nodes = _connected_nodes(data, inputs, outputs, registry, limits)
     if semantic_digest(inputs, outputs, nodes, dtype, registry) != data.get("semantic_digest"):
         message = "the plan does not match its semantic digest: it was edited, or an operator's default has changed"
         raise HNDLError("E_INTEGRITY", message, help=_AGAIN)
 
-    solution = solve(replace(graph_of(inputs, outputs, nodes, dtype, registry), source=source), registry, limits)
+    # The saved shapes are not trusted: the plan is solved again, and must come out the same.
+    graph = graph_of(inputs, outputs, nodes, dtype, registry)
+    solution = solve(replace(graph, source=source), registry, limits)
     if solution.errors:
         raise HNDLError.of(solution.errors)
     for saved, found in zip(nodes, solution.nodes):
-        for port, shape in saved.output_shapes.items():
-            if not _alike(shape, now := found.output_shapes[port]):
-                message = (
-                    f"the plan has {format_shape(shape)} for {saved.id}, but {found.op} now gives {format_shape(now)}"
-                )
-                raise HNDLError("E_INTEGRITY", message, saved.span, help=_AGAIN)
+        _check_same_shapes(saved, found)
     solution.nodes = tuple(replace(found, inferred=saved.inferred) for saved, found in zip(nodes, solution.nodes))
     return solution
+
+
+def _connected_nodes(
+    data: dict[str, Any], inputs: list[Port], outputs: list[Port], registry: Registry, limits: Limits
+) -> list[Node]:
+    lines = _field(data, "lines", list)
+    tensors = {Ref(None, port.name) for port in inputs}
+    nodes = []
+    for item in data["nodes"]:
+        node = _node(item, lines, registry, limits)
+        if not tensors.issuperset(node.inputs.values()):
+            raise _malformed(f"the node {node.id} reads a tensor that nothing before it gives")
+        tensors.update(Ref(node.id, port) for port in node.output_shapes)
+        nodes.append(node)
+    ids = {node.id for node in nodes}
+    tied = {target.partition(".")[0] for node in nodes for target in node.options.tie.values()}
+    if len(ids) < len(nodes) or not tied <= ids or not tensors.issuperset(port.ref for port in outputs):
+        raise _malformed("its nodes and outputs do not connect")
+    return nodes
+
+
+def _check_same_shapes(saved: Node, found: Node) -> None:
+    for port, shape in saved.output_shapes.items():
+        now = found.output_shapes[port]
+        if not _alike(shape, now):
+            message = f"the plan has {format_shape(shape)} for {saved.id}, but {found.op} now gives {format_shape(now)}"
+            raise HNDLError("E_INTEGRITY", message, saved.span, help=_AGAIN)
 
 
 def _load(text: object) -> dict[str, Any]:
@@ -104,24 +120,25 @@ def _malformed(what: str) -> HNDLError:
     return HNDLError("E_SCHEMA", f"the plan is malformed: {what}", help=_AGAIN)
 
 
-def _field(data: Any, name: str, kind: type[T], optional: bool = False) -> Any:
+def _field(data: object, name: str, kind: type, optional: bool = False) -> Any:
     value = data.get(name) if isinstance(data, dict) else ...
     if type(value) is not kind and not (optional and value is None):
         raise _malformed(f"{name} is missing, or is not of type {kind.__name__}")
     return value
 
 
-def _row(what: str, value: Any, *kinds: Any) -> tuple[Any, ...]:
+def _row(what: str, value: object, *kinds: type | UnionType) -> tuple[Any, ...]:
     if not isinstance(value, list) or len(value) != len(kinds) or not all(map(isinstance, value, kinds)):
         raise _malformed(f"a {what} has the wrong form")
     return tuple(value)
 
 
-def _list_of(what: str, value: Any, kind: Any) -> tuple[Any, ...]:
-    return _row(what, value, *[kind] * (len(value) if isinstance(value, list) else 1))
+def _list_of(what: str, value: object, kind: type | UnionType) -> tuple[Any, ...]:
+    length = len(value) if isinstance(value, list) else 0
+    return _row(what, value, *[kind] * length)
 
 
-def _ref(value: Any) -> Ref:
+def _ref(value: object) -> Ref:
     return Ref(*_row("connection", value, str | None, str))
 
 
@@ -133,13 +150,17 @@ def _port(data: Any) -> Port:
 
 
 def _check_ports(inputs: list[Port], outputs: list[Port], dtype: str, limits: Limits) -> None:
-    shapes = [{port.name: port.declared for port in side} for side in (inputs, outputs)]
+    """The ports must be what declaring them would give."""
+    input_shapes = {port.name: port.declared for port in inputs}
+    output_shapes = {port.name: port.declared for port in outputs}
+    input_dtypes = [(port.name, port.dtype) for port in inputs]
     # An empty registry reserves no names: a port may have taken one before the host's operator did.
-    contract = make_contract(
-        shapes[0], shapes[1], dtype, {port.name: port.dtype for port in inputs}, Registry(), limits
-    )
-    expected = [(name, kind) for name, kind in contract.input_dtypes.items()], list(contract.outputs), contract.dtype
-    if expected != ([(port.name, port.dtype) for port in inputs], [port.name for port in outputs], dtype):
+    contract = make_contract(input_shapes, output_shapes, dtype, dict(input_dtypes), Registry(), limits)
+    if (
+        list(contract.input_dtypes.items()) != input_dtypes
+        or list(contract.outputs) != [port.name for port in outputs]
+        or contract.dtype != dtype
+    ):
         raise _malformed("its ports are not in their standard form")
 
 
@@ -149,12 +170,14 @@ def _options(data: dict[str, Any]) -> Options:
     init = dict(_field(data, "init", dict, optional=True) or {})
     for path, value in init.items():
         if isinstance(value, dict):
-            init[path] = initializer(_field(value, "scheme", str), **{k: v for k, v in value.items() if k != "scheme"})
+            settings = {name: setting for name, setting in value.items() if name != "scheme"}
+            init[path] = initializer(_field(value, "scheme", str), **settings)
     return Options(**{name: READERS[name](value) for name, value in {**data, "init": init}.items()})
 
 
 def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> Node:
-    node_id, span = _field(data, "id", str), None
+    node_id = _field(data, "id", str)
+    span = None
     if not node_id or not f"_{node_id}".isidentifier() or not unicodedata.is_normalized("NFKC", node_id):
         raise _malformed(f"{brief(node_id)} is not a node id")
     if data.get("span") is not None:
@@ -162,7 +185,8 @@ def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> No
         if not 0 <= line < len(lines) or not isinstance(lines[line], str) or min(place) < 1:
             raise _malformed(f"the span of {node_id} has no line")
         span = Span._make([*place, lines[line]])
-    shapes, groups = _field(data, "output_shapes", dict), _field(data, "groups", list)
+    shapes = _field(data, "output_shapes", dict)
+    groups = _field(data, "groups", list)
     node = Node(
         id=node_id,
         op=_field(data, "op", str),
@@ -186,7 +210,8 @@ def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> No
 
 def _fitted(node: Node, saved: dict[str, Any], registry: Registry, limits: Limits) -> Node:
     """Hold a node's arguments and ports to its operator. An argument that is newer than the plan takes its default."""
-    operator, span = operator_of(node, registry), node.span
+    operator = operator_of(node, registry)
+    span = node.span
     if unknown := [name for name in saved if name not in operator.args]:
         message = f"the node {node.id} sets {shorten(unknown[0])}, which this version of {operator.alias} does not have"
         raise HNDLError(
@@ -216,13 +241,15 @@ def _fitted(node: Node, saved: dict[str, Any], registry: Registry, limits: Limit
         raise _malformed(f"the ports or the policy of the node {node.id} are not those of {operator.alias}")
     if objection := operator.objection(args):
         raise HNDLError.of([replace(objection, span=span)])
-    wiring = {
-        "inputs": {p: node.inputs[p] for p in inputs},
-        "output_shapes": {p: node.output_shapes[p] for p in outputs},
-    }
-    return replace(node, args=args, inferred=tuple(name for name in node.inferred if name in args), **wiring)  # type: ignore[arg-type]
+    return replace(
+        node,
+        args=args,
+        inferred=tuple(name for name in node.inferred if name in args),
+        inputs={port: node.inputs[port] for port in inputs},
+        output_shapes={port: node.output_shapes[port] for port in outputs},
+    )
 
 
-def _alike(saved: tuple[Any, ...], found: tuple[Any, ...]) -> bool:
+def _alike(saved: Sequence[object], found: Sequence[object]) -> bool:
     """Fixed sizes must be equal. A free size may be spelled differently by another release."""
     return len(saved) == len(found) and all(a == b or (type(a) is type(b) is str) for a, b in zip(saved, found))

@@ -21,11 +21,11 @@ def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hndl" / "pretrained"
 
 
-def fingerprint(data: Any) -> str:
+def fingerprint(data: object) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
-def read(key: Any) -> Any:
+def read(key: object) -> Any:
     """What was stored under `key`, or `None`."""
     name = fingerprint(key)
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RuntimeError):
@@ -35,7 +35,7 @@ def read(key: Any) -> Any:
     return None
 
 
-def write(key: Any, value: Any) -> None:
+def write(key: object, value: object) -> None:
     """Store JSON data. A reader sees the old entry or the new one, never half of one."""
     name = fingerprint(key)
     text = json.dumps({"checksum": fingerprint([name, value]), "value": value})

@@ -1,4 +1,4 @@
-"""A checkpoint as the solver and the builder see it: described, traced and remembered, without its weights."""
+"""A checkpoint as the solver and the builder see it: described, traced and cached, without its weights."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -17,17 +17,18 @@ from ..isolation.randomness import own_randomness
 from ..registry import Provider, Registry
 from ..shapes import format_shape
 from . import cache
-from .backends.backend import Absent, Assembly, Description, Library
+from .backends.backend import Absent, Architecture, Assembly, Library
 from .backends.providers import Provided, provider_of, verify
 from .backends.timm import Timm
 from .backends.transformers import Transformers
 from .optional_imports import CONSTRUCTING, quiet
 from .request import Refusal, Request, gist, refuse
-from .sources import locations as sources
-from .sources import weights
-from .sources.last_results import Outcomes
+from .sources import locations, weights
+from .sources.last_results import LastResults
 from .sources.locations import Source
 from .tracing import Trace, stretch, trace
+
+T = TypeVar("T")
 
 _USUAL_SIZES = {"H": 224, "W": 224, "L": 16000}
 USUAL_LENGTH = 37
@@ -36,9 +37,13 @@ _SHORT_TEXTS = (3, 5)
 _SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, IndexError, ZeroDivisionError)
 _NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-independent")
 
-Watcher = Callable[[Assembly], contextlib.AbstractContextManager[Any]]
+Watcher = Callable[[Assembly], contextlib.AbstractContextManager[object]]
+_Question = tuple[Any, ...]
+"""What is asked of a checkpoint, and the arguments: `("trace", route, shape, taps)`."""
 
-EMBEDDED: weakref.WeakKeyDictionary[Registry, Mapping[Any, Callable[[Request, Registry], Checkpoint]]]
+EMBEDDED: weakref.WeakKeyDictionary[
+    Registry, Mapping[tuple[str, str | None], Callable[[Request, Registry], Checkpoint]]
+]
 EMBEDDED = weakref.WeakKeyDictionary()
 """For the registry of a loaded model, what opens each of its checkpoints, by source and revision."""
 
@@ -47,41 +52,54 @@ class Checkpoint:
     """Each answer is worked out once. Those of transformers and timm are kept on disk too."""
 
     def __init__(self, request: Request, revision: str, library: Library, source: Source | None) -> None:
-        self.request, self.revision, self.library, self.source = request, revision, library, source
+        self.request = request
+        self.revision = revision
+        self.library = library
+        self.source = source
         self.name = library.name
         self.fitted: list[tuple[int, ...]] = []
         """Input sizes, without the batch, that it is known to take."""
-        self._answers: dict[Any, Any] = {}
-        self._outcomes = Outcomes()
+        self._answers: dict[_Question, Any] = {}
+        self._last_results = LastResults()
         self._label = request.source if source else library.name
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Run the library's code without a trace in the user's output or random state."""
+        """Run the library's code without touching the user's output or random state."""
         before_slow_work(f"reading {self._label}")
         self.library.prepare()
         with quiet(), own_randomness(), torch.inference_mode(False):
             yield
 
-    def _answer(self, question: tuple[Any, ...], find: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
-        """`find` returns JSON data, or `None` for what cannot be known now."""
-        if (answer := self._answers.get(question)) is None:
-            key = self.source and [
-                cache.versions(), self.revision, self.source.config, self.request.component, self.request.native_size,
-                question,
-            ]  # fmt: skip
-            if not key or (data := cache.read(key)) is None:
-                work = f"{'tracing' if question[0] == 'trace' else 'reading'} {self._label}"
-                if (data := self._outcomes.of(question, work, find)) is None:
-                    return None
-                if key:
-                    cache.write(key, data)
-            answer = self._answers[question] = read(data)
+    def _answer(self, question: _Question, find: Callable[[], object], read: Callable[[Any], T]) -> T | None:
+        """Look in memory, then on disk, and only then call `find`.
+
+        `find` returns JSON data, or `None` for what cannot be known now. `read` turns that data into the answer.
+        """
+        if (answer := self._answers.get(question)) is not None:
+            return answer
+        key = self._disk_key(question)
+        data = cache.read(key) if key else None
+        if data is None:
+            verb = "tracing" if question[0] == "trace" else "reading"
+            data = self._last_results.of(question, f"{verb} {self._label}", find)
+            if data is None:
+                return None
+            if key:
+                cache.write(key, data)
+        answer = self._answers[question] = read(data)
         return answer
 
+    def _disk_key(self, question: _Question) -> list[object] | None:
+        """A provider has none, since its code may change at any time."""
+        if self.source is None:
+            return None
+        request = self.request
+        return [cache.versions(), self.revision, self.source.config, request.component, request.native_size, question]
+
     @property
-    def description(self) -> Description:
-        def find() -> Any:
+    def description(self) -> Architecture:
+        def find() -> object:
             try:
                 with self.working():
                     return dataclasses.asdict(self.library.describe())
@@ -91,7 +109,9 @@ class Checkpoint:
                 remedy = "wrap it in a module that takes one tensor, and register that as a provider"
                 raise refuse(f"{self.name} cannot be inspected ({gist(error)})", remedy, "source") from error
 
-        return self._answer(("description",), find, lambda data: Description(**data))
+        description = self._answer(("description",), find, lambda data: Architecture(**data))
+        assert description
+        return description
 
     def absent(self, route: str) -> Absent:
         """The tensors that are known to be absent before the weights are read."""
@@ -107,7 +127,7 @@ class Checkpoint:
     def trace(self, route: str, shape: Sequence[int], taps: tuple[str, ...] = ()) -> Trace:
         """Run one route on an input of this shape, batch included. `E_CONSTRAINT` means that the shape does not fit."""
         shape = tuple(shape)
-        found = self._answer(
+        found: Trace | str | None = self._answer(
             ("trace", route, shape, taps),
             lambda: self._trace(route, shape, taps),
             lambda data: data if isinstance(data, str) else Trace.of(data),
@@ -117,6 +137,7 @@ class Checkpoint:
             usual = self.usual_sizes
             remedy = f"it takes, for example, {format_shape(('B', *usual))}" if usual else "give it another shape"
             raise refuse(message, remedy, code="E_CONSTRAINT")
+        assert found
         return found
 
     def watch(self, route: str, shape: tuple[int, ...], watcher: Watcher) -> None:
@@ -130,18 +151,23 @@ class Checkpoint:
         before = self._answers.pop(question)
         if self.trace(*question[1:]) != before:
             self._answers.clear()
-            self._outcomes.clear()
+            self._last_results.clear()
             raise refuse(f"the module of {self.name} has changed since it was traced", "resolve the source again")
 
     @property
     def usual_sizes(self) -> tuple[int, ...] | None:
         """An input, without the batch, that the architecture ought to take."""
         known = self.description
-        length = max(_SHORT_TEXTS) if known.recurrent else min(known.max_length or USUAL_LENGTH, USUAL_LENGTH)
-        usual = _USUAL_SIZES | dict(zip("HW", known.native or ())) | {"T": length}
-        return None if known.axes is None else tuple(usual[a] if isinstance(a, str) else a for a in known.axes)
+        if known.axes is None:
+            return None
+        usual = _USUAL_SIZES | dict(zip("HW", known.native or ()))
+        if known.recurrent:  # it is traced one token at a time
+            usual["T"] = max(_SHORT_TEXTS)
+        else:
+            usual["T"] = min(known.max_length or USUAL_LENGTH, USUAL_LENGTH)
+        return tuple(usual[axis] if isinstance(axis, str) else axis for axis in known.axes)
 
-    def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> Any:
+    def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> object:
         """A trace as data, or why this size does not fit."""
         usual = self.usual_sizes
         if self.description.recurrent and shape[1] > max(_SHORT_TEXTS):
@@ -181,8 +207,10 @@ class Checkpoint:
     def _untraceable(self, error: Exception, route: str) -> Refusal:
         if _needs_values(error):
             message = f"{self.name} looks at its tensors' values, so its shapes cannot be found without data"
-            remedy = "choose a layer= before that point, or another checkpoint"
-            remedy = remedy if self.source else "remove .item(), .tolist() and branches on values from that code"
+            if self.source:
+                remedy = "choose a layer= before that point, or another checkpoint"
+            else:
+                remedy = "remove .item(), .tolist() and branches on values from that code"
             return refuse(f"{message} ({gist(error)})", remedy, "source")
         if self.description.has_decoder and route == "head":
             message = f"this output of {self.name} comes from its decoder, which needs token ids of its own"
@@ -206,9 +234,9 @@ def find(request: Request, registry: Registry, revision: str | None = None) -> C
     if request.provider:
         checkpoint = open_provided(request, provider_of(request, registry), verify(request))
     else:
-        checkpoint = open_published(request, sources.locate(request))
+        checkpoint = open_published(request, locations.locate(request))
     if revision not in (None, checkpoint.revision):
-        raise sources.changed(request, revision or "", checkpoint.revision)
+        raise locations.changed(request, revision or "", checkpoint.revision)
     return checkpoint
 
 
@@ -218,18 +246,18 @@ def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
         return opener(request, registry)
     if request.provider:
         return open_provided(request, provider_of(request, registry), revision)
-    source = sources.locate(request, revision)
+    source = locations.locate(request, revision)
     if source.revision != revision:
-        raise sources.changed(request, revision, source.revision)
+        raise locations.changed(request, revision, source.revision)
     return open_published(request, source)
 
 
 def forget() -> None:
-    """Drop what this process remembers, so that the next resolve asks the Hub again."""
+    """Empty this process's caches, so that the next resolve asks the Hub again."""
     open_provided.cache_clear()
     open_published.cache_clear()
     weights.forget()
-    sources.forget()
+    locations.forget()
 
 
 @functools.lru_cache(maxsize=512)

@@ -16,6 +16,7 @@ from .checkpoint import USUAL_LENGTH, Checkpoint, find, recorded
 from .request import Refusal, Request
 
 Offers = list[tuple[str, str]]
+"""Each value, with a few words about it."""
 
 
 def layers(request: Request, registry: Registry) -> Offers:
@@ -24,7 +25,8 @@ def layers(request: Request, registry: Registry) -> Offers:
     if sizes := checkpoint.usual_sizes or known.guessed_sizes:
         with contextlib.suppress(Refusal):
             calls = selection.tappable(checkpoint, sizes)
-            times, found = Counter(call.path for call in calls), dict[str, str]()
+            times = Counter(call.path for call in calls)
+            found: dict[str, str] = {}
             for call in calls:
                 shape = f" {_shape(checkpoint, (call.shape or ())[1:])}" if checkpoint.usual_sizes else ""
                 again = f", first of {times[call.path]} calls" if times[call.path] > 1 else ""
@@ -43,8 +45,9 @@ def outputs(request: Request, registry: Registry) -> Offers:
 
 def components(request: Request, registry: Registry) -> Offers:
     """The towers of a checkpoint that has several."""
-    checkpoint, towers = _checkpoint(request, registry), []
-    try:
+    checkpoint = _checkpoint(request, registry)
+    towers = []
+    try:  # without component=, such a checkpoint is refused, with advice for each tower
         _ = checkpoint.description
     except Refusal as refusal:
         if refusal.argument != "component":

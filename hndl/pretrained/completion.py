@@ -24,7 +24,7 @@ def choices(source: str, keyword: str, arguments: Mapping[str, object], registry
     """The values that `layer`, `layers`, `output`, `component` or `readout` can take, each with a short detail.
 
     `arguments` holds the call's other keywords. Layers come in the order in which they finish, and shapes are those
-    for the checkpoint's usual input. A bad source raises `HNDLError`, and slow work in haste raises `Deferred`.
+    for the checkpoint's usual input. A bad source raises `HNDLError`, and deferred work raises `Deferred`.
     """
     if keyword not in ("layer", "layers", "output", "component", "readout"):
         return []
@@ -35,15 +35,15 @@ def choices(source: str, keyword: str, arguments: Mapping[str, object], registry
         return []
     if not is_loaded(f"{__package__}.selection"):
         before_slow_work(f"reading {source}")
-    from . import choices as offers  # imports PyTorch
+    from .choices import components, layers, outputs, readouts  # imports PyTorch
 
     if keyword in ("layer", "layers"):
-        return offers.layers(request, registry)
+        return layers(request, registry)
     if keyword == "readout":
-        return offers.readouts(request, registry)
+        return readouts(request, registry)
     if request.provider:
         return []
-    return offers.outputs(request, registry) if keyword == "output" else offers.components(request, registry)
+    return outputs(request, registry) if keyword == "output" else components(request, registry)
 
 
 def known_sources() -> list[str]:

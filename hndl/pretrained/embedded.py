@@ -16,7 +16,7 @@ from .backends.backend import Assembly
 from .backends.providers import provider_of
 from .checkpoint import EMBEDDED, Checkpoint, open_provided, open_published
 from .request import Request
-from .sources import locations as sources
+from .sources import locations
 from .sources.locations import Source
 from .sources.source_names import hub_address
 from .sources.weights import Header
@@ -34,9 +34,9 @@ class EmbeddedSource(Source):
     state: Mapping[str, torch.Tensor] | None = field(default=None, compare=False, repr=False)
 
     def _original(self) -> Source:
-        source = sources.locate(self.request, self.revision)
+        source = locations.locate(self.request, self.revision)
         if source.revision != self.revision:
-            raise sources.changed(self.request, self.revision, source.revision)
+            raise locations.changed(self.request, self.revision, source.revision)
         return source
 
     def header(self) -> Header | None:
@@ -60,8 +60,11 @@ def embedding(
     With `state`, which has a node's keys, a checkpoint is constructed from that instead of from its own weights.
     """
     copied = copy_of(registry)
-    own = None if state is None else {k.removeprefix("model."): t for k, t in state.items() if k.startswith("model.")}
-    EMBEDDED[copied] = {key: _opener(key[1], config, own) for key, config in configs.items()}
+    if state is not None:  # the library's own keys
+        state = {key.removeprefix("model."): tensor for key, tensor in state.items() if key.startswith("model.")}
+    EMBEDDED[copied] = {
+        (source, revision): _opener(revision, config, state) for (source, revision), config in configs.items()
+    }
     return copied
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from .optional_imports import need
 
 DELAY = 0.5
+"""The seconds that work must take before its bar appears."""
 
 Listener = Callable[[str, "int | None", "int | None"], None]
 """Hears what is being done, how many bytes of it are done, and how many there are."""
@@ -62,6 +63,7 @@ class _NoBar(contextlib.nullcontext):
 
 @functools.cache
 def _base() -> Any:
+    """The class is made on first use, since tqdm is optional."""
     tqdm: Any = need("tqdm").tqdm
 
     class Bar(tqdm):
@@ -70,7 +72,8 @@ def _base() -> Any:
         monitor_interval = 0
 
         def __init__(self, *args: Any, **options: Any) -> None:
-            self.notebook, self.handle = _in_notebook(), None
+            self.notebook = _in_notebook()
+            self.handle = None
             unwanted = os.environ.get("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() in ("1", "ON", "YES", "TRUE")
             shown = self.notebook or bool(sys.stderr and sys.stderr.isatty())
             options = {name: value for name, value in options.items() if name in ("total", "initial")}

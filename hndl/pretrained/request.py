@@ -1,4 +1,4 @@
-"""What one `pretrained(...)` call asks for, and the error that says why it cannot be had."""
+"""What one `pretrained(...)` call asks for, and the error that says why it is refused."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ from ..text import shorten
 from ..values import brief
 
 FIELD_NAMES = {
-    "last_hidden_state": "features", "pooler_output": "pooled", "image_embeds": "embeds", "text_embeds": "embeds",
-}  # fmt: skip
+    "last_hidden_state": "features",
+    "pooler_output": "pooled",
+    "image_embeds": "embeds",
+    "text_embeds": "embeds",
+}
 """The output fields of transformers that have a short name."""
 
 
@@ -27,7 +30,8 @@ class Refusal(HNDLError):
 
 def refuse(message: str, remedy: str, argument: str = "", *advice: Advice, code: str = "E_PRETRAINED") -> Refusal:
     error = Refusal(code, message, help=remedy)
-    error.argument, error.advice = argument, advice
+    error.argument = argument
+    error.advice = advice
     return error
 
 

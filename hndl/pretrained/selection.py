@@ -16,10 +16,11 @@ from ..values import brief, literal
 from .backends.backend import OTHER, TAPS, Absent
 from .checkpoint import Checkpoint
 from .request import Refusal, refuse
-from .tracing import Call, Result, Trace
+from .tracing import Result, Trace, TracedCall
 
 # Primes that few layers have as a size, so that the batch can be recognised in an output.
-BATCH, _OTHER_BATCH = 13, 17
+BATCH = 13
+_OTHER_BATCH = 17
 _TRIAL_SIZES = (37, 224, 64, 96, 512, 128, 32, 256, 48, 16, 12, 8, 6, 4, 3, 2, 384, 768, 1024, 4096, 16000, 48000)
 _RANKS = range(2, 6)
 _MOST_LISTED = 24
@@ -39,9 +40,11 @@ class Selection:
 
 def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
     """What the call returns for an input of these sizes, which leave out the batch."""
-    request, sizes = checkpoint.request, tuple(sizes)
+    request = checkpoint.request
+    sizes = tuple(sizes)
     check_layers(checkpoint)
-    names, repeated = request.taps or (request.field,), {}
+    names = request.taps or (request.field,)
+    repeated = {}
     if request.taps:
         route = checkpoint.description.routes[TAPS][0]
         trace = checkpoint.trace(route, (BATCH, *sizes), request.taps)
@@ -64,31 +67,42 @@ def select(checkpoint: Checkpoint, sizes: Sequence[int]) -> Selection:
 
 def samples(checkpoint: Checkpoint, axes: Sequence[int | str]) -> Iterator[Selection]:
     """Selections at different sizes that fit these axes, where a string is a free one. There is at least one."""
-    usual, longest = checkpoint.usual_sizes, checkpoint.description.max_length
-    guesses = (tuple(size if isinstance(axis, str) else axis for axis in axes) for size in _TRIAL_SIZES)
-    failure, found = None, False
-    for sizes in dict.fromkeys([*checkpoint.fitted, *[usual or ()], *guesses]):
-        alike = len(sizes) == len(axes) and all(isinstance(a, str) or a == b for a, b in zip(axes, sizes))
-        if alike and sizes[0] <= (longest or sizes[0]):
-            try:
-                selection = select(checkpoint, sizes)
-            except Refusal as error:
-                if error.code != "E_CONSTRAINT":
-                    raise
-                failure = failure or error
-            else:
-                found = True
-                yield selection
+    failure = None
+    found = False
+    for sizes in _sizes_to_try(checkpoint, axes):
+        try:
+            selection = select(checkpoint, sizes)
+        except Refusal as error:
+            if error.code != "E_CONSTRAINT":
+                raise
+            failure = failure or error
+        else:
+            found = True
+            yield selection
     if not found:
         raise failure or refuse(f"no size of {format_shape(('B', *axes))} fits {checkpoint.name}", "fix the sizes")
+
+
+def _sizes_to_try(checkpoint: Checkpoint, axes: Sequence[int | str]) -> Iterator[tuple[int, ...]]:
+    """Those that have been traced already come first."""
+    longest = checkpoint.description.max_length
+    guesses = [tuple(size if isinstance(axis, str) else axis for axis in axes) for size in _TRIAL_SIZES]
+    for sizes in dict.fromkeys([*checkpoint.fitted, checkpoint.usual_sizes or (), *guesses]):
+        fits = len(sizes) == len(axes) and all(isinstance(axis, str) or axis == size for axis, size in zip(axes, sizes))
+        if fits and not (longest and sizes[0] > longest):
+            yield sizes
 
 
 def token_axes(checkpoint: Checkpoint) -> tuple[tuple[int, ...], ...]:
     """For each output of a text checkpoint, the axes with one entry a token. One length could be a coincidence."""
     runs = list(itertools.islice(samples(checkpoint, ["T"]), 2))
+
+    def follows_length(output: int, axis: int) -> bool:
+        return all(run.results[output].shape[axis] == run.sizes[0] for run in runs)
+
     return tuple(
-        tuple(axis for axis in range(1, len(first.shape)) if all(r.results[n].shape[axis] == r.sizes[0] for r in runs))
-        for n, first in enumerate(runs[0].results)
+        tuple(axis for axis in range(1, len(result.shape)) if follows_length(output, axis))
+        for output, result in enumerate(runs[0].results)
     )
 
 
@@ -97,7 +111,8 @@ def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None 
 
     `absent` adds what a build found to be missing.
     """
-    routes, found = checkpoint.description.routes, dict[str, tuple[int, ...]]()
+    routes = checkpoint.description.routes
+    found: dict[str, tuple[int, ...]] = {}
     for route in dict.fromkeys(route for name, ways in routes.items() if name != TAPS for route in ways):
         with contextlib.suppress(Refusal):
             lacking = checkpoint.absent(route).keys() | (absent or {}).keys()
@@ -108,15 +123,16 @@ def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None 
     return found
 
 
-def tappable(checkpoint: Checkpoint, sizes: Sequence[int], until: tuple[str, ...] = ()) -> list[Call]:
+def tappable(checkpoint: Checkpoint, sizes: Sequence[int], until: tuple[str, ...] = ()) -> list[TracedCall]:
     """The calls of a pass, in the order in which they finish, of the submodules that `layer=` would accept.
 
     The pass may fail once the submodules in `until` have finished.
     """
-    route, sizes = checkpoint.description.routes[TAPS][0], tuple(sizes)
+    route = checkpoint.description.routes[TAPS][0]
     calls = checkpoint.trace(route, (BATCH, *sizes), until).calls
     shapes = {call.path: call.shape or () for call in reversed(calls)}
     fit = {path: shape for path, shape in shapes.items() if len(shape) in _RANKS and shape[0] == BATCH}
+    # The batch may be folded into another axis, which only a second batch size can tell.
     if any(size % BATCH == 0 for shape in fit.values() for size in shape[1:]):
         again = checkpoint.trace(route, (_OTHER_BATCH, *sizes), until).calls
         others = {call.path: call.shape for call in reversed(again)}
@@ -137,25 +153,38 @@ def check_weights(checkpoint: Checkpoint, selection: Selection, absent: Absent) 
 
 
 def check_layers(checkpoint: Checkpoint) -> None:
-    request, paths = checkpoint.request, list(checkpoint.description.modules)
+    """Refuse a path that names no submodule."""
+    request = checkpoint.request
+    paths = list(checkpoint.description.modules)
     for path in request.taps:
         if path in paths:
             continue
-        parts = path.split(".")
-        tails = (".".join(parts[start:]) for start in range(1, len(parts)))
-        meant = next((tail for tail in tails if tail in paths), None) or closest(path, paths)
-        heads = (".".join(parts[:end]) for end in range(len(parts) - 1, 0, -1))
-        parent = next((head for head in heads if any(other.startswith(f"{head}.") for other in paths)), "")
-        if len(paths) > _MOST_LISTED:
-            listed = [other for other in paths if other.rpartition(".")[0] == parent]
-            remedy = (
-                f"the submodules {f'of {parent}' if parent else 'at the top'}: {listing(listed, most=_MOST_LISTED)}"
-            )
-        else:
-            remedy = f"its submodules: {listing(paths, most=_MOST_LISTED)}" if paths else "it has no submodules"
-        better = meant if request.layer else tuple(meant if other == path else other for other in request.layers)
-        advice = [Advice(f"write {literal(meant)}", arguments={_chooser(checkpoint): better})] if meant else []
-        raise refuse(f"{checkpoint.name} has no submodule {brief(path)}", remedy, _chooser(checkpoint), *advice)
+        argument = _chooser(checkpoint)
+        advice = []
+        if meant := _path_meant(path, paths):
+            corrected = tuple(meant if other == path else other for other in request.taps)
+            advice = [Advice(f"write {literal(meant)}", arguments={argument: meant if request.layer else corrected})]
+        raise refuse(f"{checkpoint.name} has no submodule {brief(path)}", _paths_near(path, paths), argument, *advice)
+
+
+def _path_meant(path: str, paths: list[str]) -> str | None:
+    """The path without a prefix such as `model.`, or else with its spelling corrected."""
+    parts = path.split(".")
+    tails = (".".join(parts[start:]) for start in range(1, len(parts)))
+    return next((tail for tail in tails if tail in paths), None) or closest(path, paths)
+
+
+def _paths_near(path: str, paths: list[str]) -> str:
+    """A remedy that lists all the submodules or, of many, those where the path goes wrong."""
+    if not paths:
+        return "it has no submodules"
+    if len(paths) <= _MOST_LISTED:
+        return f"its submodules: {listing(paths, most=_MOST_LISTED)}"
+    parent = path.rpartition(".")[0]
+    while parent and not any(other.startswith(f"{parent}.") for other in paths):
+        parent = parent.rpartition(".")[0]
+    children = listing([other for other in paths if other.rpartition(".")[0] == parent], most=_MOST_LISTED)
+    return f"the submodules of {parent}: {children}" if parent else f"the submodules at the top: {children}"
 
 
 def is_channels_last(checkpoint: Checkpoint, sizes: Sequence[int], shape: Sequence[int]) -> bool:
@@ -165,17 +194,21 @@ def is_channels_last(checkpoint: Checkpoint, sizes: Sequence[int], shape: Sequen
     height, width = sizes[1:]
 
     def proportional(rows: int, columns: int) -> bool:
-        return rows == columns if height == width else abs(rows * width - columns * height) <= 2 * max(height, width)
+        if height == width:
+            return rows == columns
+        return abs(rows * width - columns * height) <= 2 * max(height, width)
 
     return proportional(*shape[1:3]) and (checkpoint.description.channels_last or not proportional(*shape[2:]))
 
 
 def _chooser(checkpoint: Checkpoint) -> str:
+    """The argument that says what the call returns."""
     return next((name for name in ("layer", "layers", "readout") if getattr(checkpoint.request, name)), "output")
 
 
 def _route_to_output(checkpoint: Checkpoint, sizes: tuple[int, ...]) -> tuple[str, Trace]:
-    request, routes = checkpoint.request, checkpoint.description.routes
+    request = checkpoint.request
+    routes = checkpoint.description.routes
     for route in routes.get(request.field, routes[OTHER]):
         try:
             trace = checkpoint.trace(route, (BATCH, *sizes))
@@ -196,7 +229,9 @@ def _route_to_output(checkpoint: Checkpoint, sizes: tuple[int, ...]) -> tuple[st
 
 
 def _with_outputs(checkpoint: Checkpoint, sizes: Sequence[int], message: str, absent: Absent | None = None) -> Refusal:
-    names, request = list(outputs(checkpoint, sizes, absent)), checkpoint.request
+    """An error that lists the outputs that would work."""
+    request = checkpoint.request
+    names = list(outputs(checkpoint, sizes, absent))
     if not names:
         return refuse(message, "check that the configuration and the weights belong together", "source")
     if request.field in checkpoint.description.routes:  # a real output, which this checkpoint cannot give
@@ -210,7 +245,10 @@ def _with_outputs(checkpoint: Checkpoint, sizes: Sequence[int], message: str, ab
 
 
 def _check_calls(checkpoint: Checkpoint, trace: Trace) -> dict[str, int]:
-    taps, order, argument = checkpoint.request.taps, [call.path for call in trace.calls], _chooser(checkpoint)
+    """Refuse a layer with no result, or with two before the pass stops. Returns `Selection.repeated`."""
+    taps = checkpoint.request.taps
+    order = [call.path for call in trace.calls]
+    argument = _chooser(checkpoint)
     for path in taps:
         if path not in order:
             inside = [other for other in order if other.rpartition(".")[0] == path]

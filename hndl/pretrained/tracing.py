@@ -18,7 +18,7 @@ _ORDINARY_ID = 5
 """A token id that even a tiny vocabulary has, and that comes after the usual special tokens."""
 
 
-class Call(NamedTuple):
+class TracedCall(NamedTuple):
     """One call of a submodule."""
 
     path: str
@@ -43,7 +43,7 @@ class Result(NamedTuple):
 class Trace:
     """One forward pass of an architecture."""
 
-    calls: Sequence[Call]
+    calls: Sequence[TracedCall]
     """In the order in which they finish."""
     results: Mapping[str, Result]
     """The outputs by name, or, if there were taps, the first output of each by path."""
@@ -59,7 +59,7 @@ class Trace:
         """The inverse of `to_data`."""
         calls, results, real_ids = data
         return cls(
-            calls=[Call(*call) for call in calls],
+            calls=[TracedCall(*call) for call in calls],
             results={name: Result(*result) for name, result in results.items()},
             real_ids=real_ids,
         )
@@ -83,13 +83,13 @@ def trace(
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
 
-    calls: list[Call] = []
+    calls: list[TracedCall] = []
     tapped: dict[str, torch.Tensor] = {}
 
     def after(call: ModuleCall) -> None:
         tensor = first_tensor(call.output)
         output_shape = None if tensor is None else list(tensor.shape)
-        calls.append(Call(call.path, type(call.module).__name__, output_shape))
+        calls.append(TracedCall(call.path, type(call.module).__name__, output_shape))
         if tensor is not None and call.path in taps and call.path not in tapped:
             tapped[call.path] = tensor.clone()  # a later in-place operation would add to what it depends on
 

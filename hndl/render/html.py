@@ -22,7 +22,7 @@ from ..text import printable
 from .columns import FIGURE_COLUMNS, TITLES, figure_cells
 from .diagram import Diagram
 from .graphviz_runner import LayoutError
-from .report import Argument, Fact, Fold, Report, Row
+from .report import ArgumentText, Fold, HeaderFact, Report, Row
 from .svg import Drawing
 from .wiring import write_wiring
 
@@ -91,7 +91,7 @@ def _header(report: Report) -> str:
     return f'<div class="hndl-header">{flow}<div class="hndl-facts">{" ".join(map(_fact, facts))}</div></div>'
 
 
-def _fact(fact: Fact) -> str:
+def _fact(fact: HeaderFact) -> str:
     phrase = f"{text(fact.before)} <b>{text(fact.value)}</b> {text(fact.after)}"
     return f"<span>{phrase.strip()}</span>"
 
@@ -171,7 +171,7 @@ def _node_cells(row: Row) -> str:
     )
 
 
-def _argument(argument: Argument) -> str:
+def _argument(argument: ArgumentText) -> str:
     parts = re.split(r"(?<=\w/)(?=\w)", argument.text)
     if len(parts) == 1:
         markup = text(argument.text)

@@ -18,7 +18,7 @@ _MOST_LISTED = 6
 """Of a node's inputs or outputs."""
 
 
-class Argument(NamedTuple):
+class ArgumentText(NamedTuple):
     text: str
     inferred: bool = False
 
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     operation: str
     shape: str
     cost: Cost | None = None
-    arguments: tuple[Argument, ...] = ()
+    arguments: tuple[ArgumentText, ...] = ()
     depth: int = 0
     status: Status = "resolved"
     colour: str = "grey"
@@ -49,7 +49,7 @@ class Fold(NamedTuple):
     depth: int
 
 
-class Fact(NamedTuple):
+class HeaderFact(NamedTuple):
     """A phrase in the header, of which `value` is stressed."""
 
     before: str
@@ -81,7 +81,7 @@ class Report:
                 self.tensors[Ref(node.id, output.name)] = output
         # Equal nodes share these texts, which keeps a table of thousands of rows quick.
         self._shape_texts: dict[tuple[TensorInfo, ...], str] = {}
-        self._argument_texts: dict[tuple[ArgumentInfo, ...], tuple[Argument, ...]] = {}
+        self._argument_texts: dict[tuple[ArgumentInfo, ...], tuple[ArgumentText, ...]] = {}
 
     def cost(self, entry: Leaf | Section | Gap) -> Cost:
         if isinstance(entry, Leaf):
@@ -106,27 +106,27 @@ class Report:
         return [self.tensors[ref].shape if ref else None for ref in node.inputs.values()]
 
     @property
-    def facts(self) -> list[Fact]:
+    def facts(self) -> list[HeaderFact]:
         """The header's figures. A network that is wrong has only those that are known."""
         description = self.description
         cost = description.cost
         facts = []
         if cost.parameters is not None and cost.trainable_parameters is not None:
-            facts.append(Fact("", numbers.exact(cost.parameters), "parameters"))
+            facts.append(HeaderFact("", numbers.exact(cost.parameters), "parameters"))
             if cost.parameters:
-                facts.append(Fact("", numbers.share(cost.trainable_parameters, cost.parameters), "trainable"))
-            facts.append(Fact("", numbers.rounded(cost.macs), "MACs"))
+                facts.append(HeaderFact("", numbers.share(cost.trainable_parameters, cost.parameters), "trainable"))
+            facts.append(HeaderFact("", numbers.rounded(cost.macs), "MACs"))
             dtype = description.weight_dtype or description.dtype
-            facts.append(Fact("", numbers.size(cost.parameter_bytes), f"in {dtype}"))
+            facts.append(HeaderFact("", numbers.size(cost.parameter_bytes), f"in {dtype}"))
         if description.device:
-            facts.append(Fact("on", description.device, ""))
+            facts.append(HeaderFact("on", description.device, ""))
         return facts
 
     @property
-    def conditions(self) -> Fact | None:
+    def conditions(self) -> HeaderFact | None:
         if not self.description.conditions:
             return None
-        return Fact("needs", ", ".join(self.description.conditions), "")
+        return HeaderFact("needs", ", ".join(self.description.conditions), "")
 
     @property
     def sizes(self) -> str:
@@ -210,7 +210,7 @@ class Report:
         flow = f"{inputs} → {self.output_text(node)}"
         return f"line {node.line}: {flow}" if node.line else flow
 
-    def _sources(self, leaf: Leaf) -> list[Argument]:
+    def _sources(self, leaf: Leaf) -> list[ArgumentText]:
         """Where the inputs come from, unless it is just the row above."""
         refs = list(leaf.node.inputs.values())
         if leaf.first:
@@ -222,14 +222,14 @@ class Report:
         names = [str(ref or "?") for ref in refs]
         if len(names) > _MOST_LISTED:
             names[_MOST_LISTED - 1 :] = ["…"]
-        return [Argument(f"← {', '.join(names)}")]
+        return [ArgumentText(f"← {', '.join(names)}")]
 
-    def _arguments(self, node: NodeInfo) -> tuple[Argument, ...]:
+    def _arguments(self, node: NodeInfo) -> tuple[ArgumentText, ...]:
         """Those that the config spells out or leaves open, and then the inferred ones."""
         if node.arguments not in self._argument_texts:
             shown = []
             for name, value, origin in node.arguments:
                 if origin != "default":
-                    shown.append(Argument(f"{name}={shorten(printable(value), 72)}", origin == "inferred"))
+                    shown.append(ArgumentText(f"{name}={shorten(printable(value), 72)}", origin == "inferred"))
             self._argument_texts[node.arguments] = tuple(sorted(shown, key=lambda argument: argument.inferred))
         return self._argument_texts[node.arguments]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ..description import TensorInfo
 from ..text import printable
 from .columns import TEXT_COLUMNS, TITLES, figure_cells
-from .report import Argument, Fold, Report, Row
+from .report import ArgumentText, Fold, Report, Row
 from .text_table import aligned
 
 _ARGUMENTS_WIDTH = 44
@@ -74,7 +74,7 @@ def _padded(cells: Line) -> Line:
 
 
 @functools.lru_cache(maxsize=1024)
-def _wrapped(arguments: tuple[Argument, ...]) -> tuple[str, ...]:
+def _wrapped(arguments: tuple[ArgumentText, ...]) -> tuple[str, ...]:
     lines = [""]
     for text, inferred in arguments:
         word = f"{text}*" if inferred else text

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..errors import Edit, Fix
+from ..errors import Edit, Fix, Span
 from ..graph import Call
 from ..language import edits
 from ..language.source import Source
@@ -51,7 +51,7 @@ def steps_of(problem: Problem, source: Source | None) -> list[Step]:
 
 def alike(steps: Sequence[Step]) -> list[tuple[Step, ...]]:
     """The same argument changed on several lines: two convolutions that both lack padding need both mended."""
-    groups: dict[tuple[str, ...], dict[Any, Step]] = {}
+    groups: dict[tuple[str, ...], dict[Span, Step]] = {}
     for step in steps:
         if any(step.advice.arguments.values()) and step.call.site:
             groups.setdefault(tuple(step.advice.arguments), {}).setdefault(step.call.site.call, step)
@@ -84,7 +84,7 @@ def candidate(steps: Sequence[Step], problem: Problem, source: Source | None) ->
 
 def _edits(steps: Sequence[Step], source: Source | None) -> tuple[Edit, ...]:
     changes: list[Edit] = []
-    settings: dict[Any, tuple[Call, dict[str, Any]]] = {}
+    settings: dict[Span, tuple[Call, dict[str, object]]] = {}
     for call, advice in steps:
         if not source or not call.site or not call.site.editable:
             return ()

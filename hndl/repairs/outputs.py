@@ -19,7 +19,8 @@ _LONGEST_TARGET = 200
 
 def other_outputs(problem: Problem, graph: Graph, flags: Flags | None) -> Iterator[Candidate]:
     """Ways to make an unused result an output. `flags` are those that name the outputs, if they can be edited."""
-    diagnostic, contract = problem.diagnostic, graph.contract
+    diagnostic = problem.diagnostic
+    contract = graph.contract
     if not (flags and diagnostic.span and diagnostic.message.endswith(UNUSED)) or "out" in contract.outputs:
         return
     places = flag_spans(flags, "--output")

@@ -23,7 +23,7 @@ Test = Callable[[Problem, Candidate], bool]
 
 
 @dataclass
-class _Found:
+class _WorkingFixes:
     fixes: list[Fix] = field(default_factory=list)
     explained: bool = False
     """Whether one of them adds the layer that was most likely forgotten."""
@@ -44,7 +44,7 @@ class FixSearch:
         edits = [self._edits(problem, self._cures) for problem in problems]
         return [_finished(problem, self._all_fixes(problem, found)) for problem, found in zip(problems, edits)]
 
-    def _all_fixes(self, problem: Problem, curing: _Found) -> list[Fix]:
+    def _all_fixes(self, problem: Problem, curing: _WorkingFixes) -> list[Fix]:
         """Fixes that leave nothing new come first. Without those, one may uncover mistakes that have fixes too."""
         if curing.fixes:
             return curing.fixes + self._sizes(problem, curing, self._cures)
@@ -84,8 +84,8 @@ class FixSearch:
         found = self._edits(problem, is_promising, most=1)
         return bool(found.fixes or self._sizes(problem, found, self._cures))
 
-    def _edits(self, problem: Problem, works: Test, most: int = _MOST_FIXES) -> _Found:
-        found = _Found()
+    def _edits(self, problem: Problem, works: Test, most: int = _MOST_FIXES) -> _WorkingFixes:
+        found = _WorkingFixes()
         for own in problem.diagnostic.fixes:
             if isinstance(own, CertainFix) or works(problem, Candidate(own)):
                 found.fixes.append(Fix(own.title, own.edits))
@@ -128,7 +128,7 @@ class FixSearch:
             partial = [remedy for remedy in remedies if self._tried(problem, remedy, eases)]
             yield from list(advice.pairs(partial))[:_MOST_PAIRS]
 
-    def _sizes(self, problem: Problem, found: _Found, works: Test) -> list[Fix]:
+    def _sizes(self, problem: Problem, found: _WorkingFixes, works: Test) -> list[Fix]:
         # Advice that names a port has found the cause, even where it cannot be made into an edit.
         if found.explained or any(item.likely and item.port for _, item in problem.advice):
             return []

@@ -25,9 +25,12 @@ def nearest_sizes(problem: Problem, trials: Trials, works: Callable[[Candidate],
         shape = _sides(contract)[suspect.side].get(suspect.port) or ()
         # Only lengths and resolutions are a matter of choice; features, channels and classes belong to the data.
         # Three axes do not tell which is which, so there an edit that works is the better advice.
-        if len(shape) < 3 or (len(shape) == 3 and edited) or (suspect.axis == 1 and len(shape) > 3):
+        if len(shape) == 3 and not edited:
+            axes = [suspect.axis]
+        elif len(shape) > 3 and suspect.axis != 1:
+            axes = [axis for axis in range(2, len(shape)) if isinstance(shape[axis], int)]
+        else:
             continue
-        axes = [suspect.axis] if len(shape) == 3 else [a for a in range(2, len(shape)) if isinstance(shape[a], int)]
         equal = [axis for axis in axes if shape[axis] == shape[suspect.axis]]
         found = []
         for direction in (-1, 1):
@@ -59,7 +62,8 @@ def _candidates(contract: Contract, suspect: Suspect, axes: Sequence[int], direc
             if shape and len(shape) == len(old) and all(same(shape[axis], size) for axis in axes)
         }
 
-    farthest = min(_REACH, max(8, size) if direction > 0 else size // 2)
+    half_or_double = max(8, size) if direction > 0 else size // 2
+    farthest = min(_REACH, half_or_double)
     port = "" if suspect.port in ("x", "out") else f" {suspect.port}"
     subject = f"the nearest {'smaller' if direction < 0 else 'larger'} {suspect.side}{port}"
     for distance in range(1, farthest + 1):

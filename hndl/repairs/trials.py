@@ -129,7 +129,8 @@ class Trials:
         elif self.source and candidate.fix.edits:
             text = candidate.fix.apply(self.source.text)
             if opening := self._opening(text, problem):
-                text, horizon = opening + _BROKEN_LINE, len(opening)
+                text = opening + _BROKEN_LINE
+                horizon = len(opening)
         try:
             solution, source = self._rerun(self.graph, text, candidate.contract or self.graph.contract)
         except HNDLError:
@@ -187,7 +188,8 @@ class Trials:
             horizon = min(last + 1, horizon or last + 1)
         new = []
         for other in variant.solution.problems:
-            place, offset = _place(other, variant._offset), variant._offset(other.diagnostic.span)
+            place = _place(other, variant._offset)
+            offset = variant._offset(other.diagnostic.span)
             was_unreported = horizon is not None and (offset is None or offset >= horizon)
             if other.diagnostic.severity != "error":
                 continue

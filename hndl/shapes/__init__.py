@@ -4,6 +4,20 @@ from .dim import Dim, Size, Undecidable, decide, evaluate, names_in, same, simpl
 from .text import PublicSize, Shape, axis_letter, axis_noun, format_shape, parse_size, public, shown_shape
 
 __all__ = [
-    "Dim", "PublicSize", "Shape", "Size", "Undecidable", "axis_letter", "axis_noun", "decide", "evaluate",
-    "format_shape", "names_in", "parse_size", "public", "same", "shown_shape", "simplest",
-]  # fmt: skip
+    "Dim",
+    "PublicSize",
+    "Shape",
+    "Size",
+    "Undecidable",
+    "axis_letter",
+    "axis_noun",
+    "decide",
+    "evaluate",
+    "format_shape",
+    "names_in",
+    "parse_size",
+    "public",
+    "same",
+    "shown_shape",
+    "simplest",
+]

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
+# A size is a sum of terms, each a whole factor times a monomial, which is a product of atoms.
 # An atom is an axis (name, (), 1) or a floor division (_FLOOR, numerator, divisor). Plain tuples sort and hash.
 Atom: TypeAlias = tuple[str, Any, int]
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -36,7 +37,7 @@ class Dim:
 
     @staticmethod
     def named(name: str) -> Dim:
-        return Dim(((((name, (), 1),), 1),))
+        return _of_atom((name, (), 1))
 
     @property
     def name(self) -> str | None:
@@ -74,7 +75,11 @@ class Dim:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim):
             return _foreign(other)
-        return _collect((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in _terms(other))
+        return _collect(
+            (tuple(sorted(monomial + other_monomial)), factor * other_factor)
+            for monomial, factor in self.terms
+            for other_monomial, other_factor in _terms(other)
+        )
 
     __rmul__ = __mul__
 
@@ -103,7 +108,7 @@ class Dim:
     __truediv__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rdivmod__ = __rpow__ = _undecidable
     __and__ = __rand__ = __rshift__ = __lshift__ = _undecidable
 
-    def _compare(self, relation: str, other: Any) -> bool:
+    def _compare(self, relation: str, other: object) -> bool:
         if not isinstance(other, int | Dim):
             return _foreign(other)
         answer = decide(self, relation, other)
@@ -190,7 +195,9 @@ def bounds(size: Size) -> tuple[float, float]:
         (name,) = names_in(size)
         values = [evaluate(size, {name: n}) for n in range(1, period + 2)]
         slope = values[-1] - values[0]
-        return -math.inf if slope < 0 else min(values), math.inf if slope > 0 else max(values)
+        low = -math.inf if slope < 0 else min(values)
+        high = math.inf if slope > 0 else max(values)
+        return low, high
     return -math.inf, math.inf
 
 
@@ -199,13 +206,17 @@ def decide(left: Size, relation: str, right: Size) -> bool | None:
     difference = right - left if relation == "<=" else left - right
     low, high = bounds(difference)
     if relation != "==":
-        return True if low >= 0 else False if high < 0 else None
+        if low >= 0:
+            return True
+        return False if high < 0 else None
     if low > 0 or high < 0:
         return False
     if isinstance(difference, int) or low == high:
         return True
+    # 2*H + 1 is never 0: the axes move the difference in steps that cannot make up for the constant.
     step = math.gcd(*(factor for monomial, factor in difference.terms if monomial))
-    return False if dict(difference.terms).get((), 0) % step else None
+    constant = dict(difference.terms).get((), 0)
+    return False if constant % step else None
 
 
 def _foreign(other: object) -> Any:
@@ -218,13 +229,21 @@ def _terms(size: Size) -> Terms:
     return size.terms if isinstance(size, Dim) else (((), int(size)),)
 
 
+def _of_atom(atom: Atom) -> Dim:
+    monomial = (atom,)
+    return Dim(((monomial, 1),))
+
+
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """Add terms up into the normal form: like ones merged, the highest degree first and the constant last."""
     total: dict[Monomial, int] = {}
     for monomial, factor in terms:
         total[monomial] = total.get(monomial, 0) + factor
-    kept = tuple(sorted(((m, factor) for m, factor in total.items() if factor), key=lambda t: (-len(t[0]), t[0])))
-    if not kept or not kept[0][0]:
-        return kept[0][1] if kept else 0
+    monomials = [monomial for monomial, factor in total.items() if factor]
+    if not any(monomials):
+        return total.get((), 0)
+    monomials.sort(key=lambda monomial: (-len(monomial), monomial))
+    kept = tuple([(monomial, total[monomial]) for monomial in monomials])
     if _weight(kept) > _MAX_WEIGHT:
         raise Undecidable("the size has no short form")
     return Dim(kept)
@@ -245,12 +264,12 @@ def _floor(terms: Terms, divisor: int) -> Size:
     common = math.gcd(divisor, *(factor for monomial, factor in rest.terms if monomial))
     if common > 1:
         return whole + _floor(tuple((m, factor // common) for m, factor in rest.terms), divisor // common)
-    for monomial, factor in rest.terms:
+    for monomial, factor in rest.terms:  # (a//m + b) // n is (a + m*b) // (m*n)
         if factor == 1 and len(monomial) == 1 and monomial[0][0] == _FLOOR:
             _, numerator, inner = monomial[0]
-            merged = Dim(numerator) + inner * (rest - Dim(((monomial, 1),)))
+            merged = Dim(numerator) + inner * (rest - _of_atom(monomial[0]))
             return whole + _floor(_terms(merged), inner * divisor)
-    return whole + Dim(((((_FLOOR, rest.terms, divisor),), 1),))
+    return whole + _of_atom((_FLOOR, rest.terms, divisor))
 
 
 def _exact_quotient(dividend: Dim, divisor: Dim) -> Size:
@@ -266,7 +285,8 @@ def _exact_quotient(dividend: Dim, divisor: Dim) -> Size:
         for atom in lead:
             atoms.remove(atom)
         step = _collect([(tuple(atoms), factor // lead_factor)])
-        quotient, rest = quotient + step, rest - step * divisor
+        quotient = quotient + step
+        rest = rest - step * divisor
     return quotient
 
 
@@ -274,7 +294,8 @@ def _evaluate(terms: Terms, value_of: Callable[[str], Any]) -> Any:
     total = 0
     for monomial, factor in terms:
         for name, numerator, divisor in monomial:
-            factor = factor * (_evaluate(numerator, value_of) // divisor if name == _FLOOR else value_of(name))
+            value = _evaluate(numerator, value_of) // divisor if name == _FLOOR else value_of(name)
+            factor = factor * value
         total = total + factor
     return total
 
@@ -294,6 +315,7 @@ def _write(terms: Terms, rename: Callable[[str], str]) -> str:
     text = ""
     for monomial, factor in sorted(terms, key=lambda term: term[1] < 0):
         parts = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        # A division needs brackets in a product, and after a leading minus: -H//2 rounds the other way.
         bare = len(monomial) == 1 and not parts and (factor > 0 or bool(text))
         for name, numerator, divisor in monomial:
             if name != _FLOOR:
@@ -302,5 +324,9 @@ def _write(terms: Terms, rename: Callable[[str], str]) -> str:
             top = _write(numerator, rename)
             division = f"({top})//{divisor}" if len(numerator) > 1 else f"{top}//{divisor}"
             parts.append(division if bare else f"({division})")
-        text += ("-" if factor < 0 else "+" if text else "") + "*".join(parts)
+        if factor < 0:
+            text += "-"
+        elif text:
+            text += "+"
+        text += "*".join(parts)
     return text

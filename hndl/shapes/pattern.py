@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..values import DTYPES
 from .text import MAX_RANK, MIN_RANK
 
+# A name, a * or a ?, axes in brackets, a dtype after a colon, and then a comma or the end.
 _PORT = re.compile(r"\s*([^\W\d]\w*)\s*([*?]?)\s*(?:\[([^\[\]]*)\])?\s*(?::\s*(\w+))?\s*(,|$)")
 _AXIS = re.compile(r"(?:([1-9][0-9]*)\s*\*\s*)?([^\W\d]\w*)|([1-9][0-9]*)")
 
@@ -77,7 +78,9 @@ def parse_pattern(text: str) -> Pattern:
 
 
 def _ports(text: str) -> tuple[PortPattern, ...]:
-    ports, position, more = [], 0, ","
+    ports = []
+    position = 0
+    more = ","
     while more:
         match = _PORT.match(text, position)
         if not match or keyword.iskeyword(match[1]):
@@ -87,7 +90,7 @@ def _ports(text: str) -> tuple[PortPattern, ...]:
         if dtype not in (None, "any", "compute", *DTYPES):
             raise ValueError(f"{dtype} is not a dtype; use any, compute or one of {', '.join(DTYPES)}")
         head, tail = ((), None) if axes is None else _axes(name, axes)
-        ports.append(PortPattern(name, head, tail, dtype or "compute", mark == "*", mark == "?"))
+        ports.append(PortPattern(name, head, tail, dtype or "compute", variadic=mark == "*", optional=mark == "?"))
         position = match.end()
     return tuple(ports)
 

@@ -14,7 +14,8 @@ from .dim import Dim, Size, Undecidable
 PublicSize: TypeAlias = "int | str | None"
 Shape: TypeAlias = "tuple[int | str | None, ...]"
 
-MIN_RANK, MAX_RANK = 2, 5
+MIN_RANK = 2
+MAX_RANK = 5
 
 _LETTERS = {2: "BF", 3: "BTD", 4: "BCHW", 5: "BCDHW"}
 _NOUNS = {
@@ -37,7 +38,10 @@ def public(size: Size | None) -> PublicSize:
 
 def format_shape(shape: Sequence[object] | None) -> str:
     """`[B, 3, ?]`, or `?` when not even the rank is known."""
-    return "?" if shape is None else f"[{', '.join(['?' if size is None else str(size) for size in shape])}]"
+    if shape is None:
+        return "?"
+    sizes = ["?" if size is None else str(size) for size in shape]
+    return f"[{', '.join(sizes)}]"
 
 
 def shown_shape(shape: Shape | None) -> str:
@@ -53,7 +57,9 @@ def axis_letter(rank: int | None, axis: int) -> str:
 
 def axis_noun(rank: int | None, axis: int) -> str:
     """What messages call an axis. Rank 3 has no one convention, so its axes go by number."""
-    return _NOUNS[rank][axis] if rank in _NOUNS else "batch size" if axis == 0 else f"size of axis {axis}"
+    if rank in _NOUNS:
+        return _NOUNS[rank][axis]
+    return "batch size" if axis == 0 else f"size of axis {axis}"
 
 
 @functools.lru_cache(maxsize=1024)

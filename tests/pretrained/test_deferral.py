@@ -35,7 +35,7 @@ SLOW = [
 
 @contextlib.contextmanager
 def watched():
-    """Haste, in which slow work and changes to shared settings fail the test. Analysis would swallow an exception."""
+    """Deferral, in which slow work and changed shared settings fail the test. Analysis would swallow an exception."""
     done, init = [], nn.Module.__init__
     with pytest.MonkeyPatch.context() as patch, deferring_slow_work() as put_off:
         for name in SLOW:
@@ -137,7 +137,7 @@ def test_a_provider_that_fails(provide):
 
 
 def test_beside_a_slow_analysis(tiny, tiny_timm, tmp_path, monkeypatch):
-    """Haste does not wait for it, and what this thread draws meanwhile is not taken back."""
+    """A deferring analysis does not wait for it, and what this thread draws meanwhile is not taken back."""
     monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
     known, new = (f'pretrained("{saved.path}")' for saved in (tiny("BertModel"), tiny_timm("test_resnet")))
     plan, describe, entered, release = analyze(known).plan, Timm.describe, threading.Event(), threading.Event()

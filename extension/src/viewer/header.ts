@@ -6,7 +6,7 @@ import type { Fact, Header, Message, Network, Quotation } from "./network";
 export interface DrawnHeader {
   /** The model's, or nothing. */
   name: string;
-  parts: Element[];
+  parts: Node[];
 }
 
 export function drawHeader(header: Header, inputs: Network["inputs"], outputs: Network["outputs"]): DrawnHeader {

@@ -24,7 +24,8 @@ export const FIRST_COLUMNS: FigureColumn[] = [
 
 /** All of the saved HTML but its table and diagram. */
 export function savedHeader(saved: HTMLElement): DrawnHeader {
-  const parts = [...saved.children].filter((part) => !part.matches(".hndl-body"));
+  const body = saved.querySelector(".hndl-body");
+  const parts = [...saved.childNodes].filter((part) => part !== body);
   return { name: saved.querySelector(".hndl-name")?.textContent ?? "", parts };
 }
 

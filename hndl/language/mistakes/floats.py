@@ -32,7 +32,9 @@ def integer_remedy(text: str, value: float, calculation: Calculation) -> tuple[s
     if operand == text:
         return f"make {shorten(text)} an integer where it is set: use no float there, and divide with //", None
     ratio = Fraction(number).limit_denominator(1000)
-    example = f"n * {ratio.numerator}" + (f" // {ratio.denominator}" if ratio.denominator > 1 else "")
+    example = f"n * {ratio.numerator}"
+    if ratio.denominator > 1:
+        example += f" // {ratio.denominator}"
     cause = f"{shorten(operand, 30)} is a float, and so is any result of it, even with //"
     remedy = f"{cause}; to scale n by {number:g} in integers, write {example}"
     exact = value.is_integer() and not calculation.repeated

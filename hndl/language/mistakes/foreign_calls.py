@@ -13,13 +13,15 @@ from ...registry import Registry
 from ...text import shorten
 from .. import syntax_tree as s
 from ..tensors import JOINS
-from .other_libraries import operator_meant
+from .other_libraries import Meant, operator_meant
 
 Text = Callable[[s.Node], str]
 
 _BATCH = re.compile(r"\w+\.(size\(0\)|shape\[0\])|len\(\w+\)|[BbNn]|bs|bsz|batch(_size)?")
 _SHAPE_READ = "sizes are inferred, so a config never reads one; leave the size out, or write -1 in reshape"
 _NO_EFFECT = "leave it out: layers take any memory layout, and the device is chosen for the whole network"
+_NO_BATCH = "the batch axis is never written"
+_USE_RESHAPE = "write reshape(h, ...), with the sizes that follow the batch axis"
 _METHODS = {
     **dict.fromkeys(("size", "dim", "numel"), _SHAPE_READ),
     **dict.fromkeys(("contiguous", "clone", "cuda", "cpu"), _NO_EFFECT),
@@ -27,7 +29,9 @@ _METHODS = {
 _FALSE_FRIENDS = {"normalize": "PyTorch's normalize is l2_norm here; normalize shifts and scales each channel"}
 
 
-class Refusal(NamedTuple):
+class ForeignCall(NamedTuple):
+    """What is wrong at `node`. `better` is text to put in its place, which is `certain` if it needs no trial."""
+
     message: str
     node: s.Node
     remedy: str
@@ -35,8 +39,9 @@ class Refusal(NamedTuple):
     certain: bool = False
 
 
-def _rewrite(message: str, node: s.Node, better: str, caveat: str = "") -> Refusal:
-    return Refusal(message, node, f"write {shorten(better, 80)}{caveat and ': '}{caveat}", better)
+def _rewrite(message: str, node: s.Node, better: str, caveat: str = "") -> ForeignCall:
+    remedy = f"write {shorten(better, 80)}"
+    return ForeignCall(message, node, f"{remedy}: {caveat}" if caveat else remedy, better)
 
 
 def _call(alias: str, *arguments: str) -> str:
@@ -47,51 +52,81 @@ def _arguments(node: s.Call, text: Text) -> list[str]:
     return [f"{key.name}={text(value)}" if key else text(value) for key, value in node.arguments]
 
 
-def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], registry: Registry) -> Refusal:
-    """`nn.Linear(8)`, `h.relu()` and `Dense(8)(h)`."""
-    callee, arguments = node.callee, _arguments(node, text)
+def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], registry: Registry) -> ForeignCall:
+    """`h.relu()`, `nn.Linear(8)` and `Dense(8)(h)`."""
+    callee = node.callee
     if isinstance(callee, s.Attribute):
-        receiver, name = callee.value, callee.name.name
-        remedy, alias, exact = operator_meant(name, registry)
-        method = isinstance(receiver, s.Call) or (isinstance(receiver, s.Name) and is_variable(receiver.name))
-        prefixed = f"{shorten(text(callee))}: operators are called without a prefix"
-        message = "tensors have no methods" if method else prefixed
-        if name in _FALSE_FRIENDS:
-            return Refusal(message, callee, _FALSE_FRIENDS[name])
-        if method or (name.islower() and node.arguments and not node.arguments[0][0]):
-            rest = node.arguments if method else node.arguments[1:]
-            listed = rest[0][1].items if len(rest) == 1 and isinstance(rest[0][1], s.Tuple) else None
-            tensor, *words = (text(receiver), *arguments) if method else arguments
-            if better := _same_call(name, tensor, list(map(text, listed)) if listed else words):
-                return _rewrite(message, node, better, "the batch axis is never written")
-        if name in ("view", "reshape") and (method or text(receiver) == "torch"):
-            return Refusal(message, callee, "write reshape(h, ...), with the sizes that follow the batch axis")
-        if method and alias and name not in _METHODS and not remedy.startswith("did you mean"):
-            return _rewrite(message, node, _call(alias, text(receiver), *arguments), "" if exact else remedy)
-        if method:
-            return Refusal(message, callee, _METHODS.get(name, remedy))
-        if exact and not remedy.startswith("did you mean"):
-            remedy = f"write {alias}(...)"
-        # A function such as F.linear takes its weights, so its name is not all that differs.
-        return Refusal(message, callee, remedy, alias, certain=exact and not name.islower())
+        receiver = callee.value
+        if isinstance(receiver, s.Call) or (isinstance(receiver, s.Name) and is_variable(receiver.name)):
+            return _method_call(node, callee, text, registry)
+        return _prefixed_call(node, callee, text, registry)
     if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
-        name, message = callee.callee.name, "a layer takes its tensor and its arguments in one call"
-        remedy, alias, exact = ("", name, True) if is_variable(name) else operator_meant(name, registry)
-        if alias:
-            return _rewrite(message, node, _call(alias, *arguments, *_arguments(callee, text)), "" if exact else remedy)
-        return Refusal(message, node, remedy)
-    return Refusal(f"{shorten(text(callee))} cannot be called", node, "call an operator or a block by name")
+        name = callee.callee.name
+        meant = Meant("", name, exact=True) if is_variable(name) else operator_meant(name, registry)
+        message = "a layer takes its tensor and its arguments in one call"
+        if not meant.alias:
+            return ForeignCall(message, node, meant.help)
+        better = _call(meant.alias, *_arguments(node, text), *_arguments(callee, text))
+        return _rewrite(message, node, better, "" if meant.exact else meant.help)
+    return ForeignCall(f"{shorten(text(callee))} cannot be called", node, "call an operator or a block by name")
 
 
-def without_batch(node: s.Call, text: Text, is_variable: Callable[[str], object]) -> Refusal | None:
+def _method_call(node: s.Call, callee: s.Attribute, text: Text, registry: Registry) -> ForeignCall:
+    message = "tensors have no methods"
+    name = callee.name.name
+    tensor = text(callee.value)
+    if name in _FALSE_FRIENDS:
+        return ForeignCall(message, callee, _FALSE_FRIENDS[name])
+    if better := _same_call(name, tensor, _sizes(node, text, first=0)):
+        return _rewrite(message, node, better, _NO_BATCH)
+    if name in ("view", "reshape"):
+        return ForeignCall(message, callee, _USE_RESHAPE)
+    if name in _METHODS:
+        return ForeignCall(message, callee, _METHODS[name])
+    meant = operator_meant(name, registry)
+    if not meant.alias or _is_a_guess(meant):
+        return ForeignCall(message, callee, meant.help)
+    return _rewrite(
+        message, node, _call(meant.alias, tensor, *_arguments(node, text)), "" if meant.exact else meant.help
+    )
+
+
+def _prefixed_call(node: s.Call, callee: s.Attribute, text: Text, registry: Registry) -> ForeignCall:
+    message = f"{shorten(text(callee))}: operators are called without a prefix"
+    name = callee.name.name
+    is_function = name.islower()
+    if name in _FALSE_FRIENDS:
+        return ForeignCall(message, callee, _FALSE_FRIENDS[name])
+    if is_function and node.arguments:
+        keyword, tensor = node.arguments[0]
+        if not keyword and (better := _same_call(name, text(tensor), _sizes(node, text, first=1))):
+            return _rewrite(message, node, better, _NO_BATCH)
+    if name in ("view", "reshape") and text(callee.value) == "torch":
+        return ForeignCall(message, callee, _USE_RESHAPE)
+    meant = operator_meant(name, registry)
+    remedy = f"write {meant.alias}(...)" if meant.exact and not _is_a_guess(meant) else meant.help
+    # A function such as F.linear takes its weights, so its name is not all that differs.
+    return ForeignCall(message, callee, remedy, meant.alias, certain=meant.exact and not is_function)
+
+
+def _is_a_guess(meant: Meant) -> bool:
+    return meant.help.startswith("did you mean")
+
+
+def _sizes(node: s.Call, text: Text, first: int) -> list[str]:
+    """The arguments from `first` on. PyTorch takes sizes one by one, or as a tuple."""
+    values = [value for _, value in node.arguments[first:]]
+    if len(values) == 1 and isinstance(values[0], s.Tuple) and values[0].items:
+        return list(map(text, values[0].items))
+    return _arguments(node, text)[first:]
+
+
+def without_batch(node: s.Call, text: Text, is_variable: Callable[[str], object]) -> ForeignCall | None:
     """`reshape(B, -1)` and `reshape(h, h.size(0), -1)`, which would otherwise be told that B is not defined."""
     words = _arguments(node, text)
     for index, word in enumerate(words[:-1][:2]):
-        if (
-            _BATCH.fullmatch(word)
-            and not is_variable(word)
-            and (not index or not words[0][-1].isdigit() or is_variable(words[0]))
-        ):
+        follows_a_size = index == 1 and words[0][-1].isdigit() and not is_variable(words[0])
+        if _BATCH.fullmatch(word) and not is_variable(word) and not follows_a_size:
             better = _same_call("reshape", words[0] if index else "", words[index:]) or ""
             return _rewrite(f"reshape leaves the batch axis out, but its sizes start with {word}", node, better)
     return None
@@ -108,19 +143,23 @@ def _same_call(name: str, tensor: str, words: list[str]) -> str | None:
     return None
 
 
-def tensor_arithmetic(node: s.Node, text: Text, left: object, right: object) -> Refusal:
+def tensor_arithmetic(node: s.Node, text: Text, left: object, right: object) -> ForeignCall:
     """`left` and `right` are the operands' numbers, or `None` for a tensor."""
     if isinstance(node, s.Unary):
         operand = text(node.operand)
         better = _call("scale", operand, "-1") if node.sign == "-" else operand
         return _rewrite(f"{node.sign} works on numbers, not on a tensor", node, better)
     assert isinstance(node, s.Binary)
-    symbol, a, b, both = node.operator, text(node.left), text(node.right), left is None and right is None
+    symbol = node.operator
+    a = text(node.left)
+    b = text(node.right)
+    both = left is None and right is None
     message = f"{symbol} works on numbers, not on {'tensors' if both else 'a tensor'}"
     tensor, number = (node.left, b) if left is None else (node.right, a)
     # Evaluating a call twice would make its layer twice, so these rewrites need a name.
     name = text(tensor) if isinstance(tensor, s.Name) else "h"
-    call, twice = "", False
+    call = ""
+    names_it_twice = False
     if both:
         call = _call(JOINS[symbol], a, b) if symbol in JOINS else ""
     elif symbol == "*":
@@ -128,13 +167,16 @@ def tensor_arithmetic(node: s.Node, text: Text, left: object, right: object) -> 
     elif symbol == "/" and right:
         call = _call("scale", a, f"1 / {b}")
     elif symbol == "**" and right == 2:
-        call, twice = _call("mul", name, name), True
+        call = _call("mul", name, name)
+        names_it_twice = True
     elif symbol in ("+", "-"):
         filled = f"constant({name}, value={number})"
-        call, twice = _call(JOINS[symbol], *((name, filled) if left is None else (filled, name))), True
+        operands = (name, filled) if left is None else (filled, name)
+        call = _call(JOINS[symbol], *operands)
+        names_it_twice = True
     if not call:
-        return Refusal(message, node, f"no built-in operator does this {symbol}; put it in a custom operator")
-    if twice and not isinstance(tensor, s.Name):
-        return Refusal(message, node, f"give the tensor a name, h = {shorten(text(tensor))}, then write {call}")
+        return ForeignCall(message, node, f"no built-in operator does this {symbol}; put it in a custom operator")
+    if names_it_twice and not isinstance(tensor, s.Name):
+        return ForeignCall(message, node, f"give the tensor a name, h = {shorten(text(tensor))}, then write {call}")
     updates = text(node)[len(a) :].lstrip().startswith(f"{symbol}=")  # h += y
     return _rewrite(message, node, f"{a} = {call}" if updates else call)

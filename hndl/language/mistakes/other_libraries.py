@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import HNDLError
 from ...operator.checks import OPTIONS
@@ -111,7 +111,7 @@ def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) ->
     if folded in _NOT_LAYERS:
         return Meant(_NOT_LAYERS[folded])
     if word in registry:
-        return Meant(f"here it is called {word}", word, True)
+        return Meant(f"here it is called {word}", word, exact=True)
     vocabulary = _vocabulary(tuple(_loadable(registry)))
     own = tuple(others)
     aliases = vocabulary.aliases | {_fold(name): name for name in own}
@@ -119,7 +119,7 @@ def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) ->
     if folded in vocabulary.hints:
         return Meant(vocabulary.hints[folded], aliases.get(folded))
     if folded in aliases:
-        return Meant(f"here it is called {aliases[folded]}", aliases[folded], True)
+        return Meant(f"here it is called {aliases[folded]}", aliases[folded], exact=True)
     if folded in _LOOK_ALIKES:
         return Meant(_LOOK_ALIKES[folded])
     if sibling := aliases.get(re.sub(r"\dd$", "", folded)):
@@ -131,10 +131,11 @@ def operator_meant(word: str, registry: Registry, others: Iterable[str] = ()) ->
     matches = sorted(map(_fold, likeliest(word, (*vocabulary.spellings, *own))))
     meanings = list(dict.fromkeys(aliases.get(match, "") for match in matches))
     if len(meanings) == 1:
-        match, alias = matches[0], meanings[0]
+        match = matches[0]
+        alias = meanings[0]
         if match in vocabulary.hints and match != _fold(alias):
             return Meant(vocabulary.hints[match], alias or None)
-        return Meant(f"did you mean {alias}?", alias, True)
+        return Meant(f"did you mean {alias}?", alias, exact=True)
     if meanings and all(meanings):
         return Meant(f"did you mean {listing(meanings, 'or')}?")
     if len(folded) >= 4 and (longer := [name for name in registry.aliases if f"_{word.lower()}" in f"_{name}"]):
@@ -161,7 +162,7 @@ def _vocabulary(operators: tuple[Operator, ...]) -> _Vocabulary:
     )
 
 
-def keyword_meant(word: str, value: Any, operator: Operator, given: Mapping[str, Any]) -> tuple[str, str | None]:
+def keyword_meant(word: str, value: object, operator: Operator, given: Mapping[str, object]) -> tuple[str, str | None]:
     """Help for an unknown keyword, and its replacement: another keyword, `""` to drop it, or `None`."""
     known = {other: name for name, arg in operator.args.items() for other in arg.known_as} | _OPTION_NAMES
     ports = [port.name for port in operator.pattern.inputs]
@@ -176,8 +177,8 @@ def keyword_meant(word: str, value: Any, operator: Operator, given: Mapping[str,
     if word == "activation":
         call = f"{value}()" if isinstance(value, str) and value.isidentifier() else "relu()"
         return f"an activation is a layer of its own: write {call} after {operator.alias}(...)", ""
-    if type(value) in (bool, int) and (word, value) in _DEPARTURES:
-        return _DEPARTURES[word, value], None
+    if isinstance(value, int) and value in (0, 1) and (word, bool(value)) in _DEPARTURES:
+        return _DEPARTURES[word, bool(value)], None
     if word == "normalized_shape" and isinstance(value, tuple) and len(value) > 1:
         return f"{operator.alias} works along one axis, whose size is inferred; flatten() merges several", None
     if word in _NEEDLESS:

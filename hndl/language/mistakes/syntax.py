@@ -62,7 +62,8 @@ def bad_name(word: str, start: int) -> Slip:
 
 
 def bad_number(word: str, start: int) -> Slip:
-    message, end = f"{shorten(word, 30)} is not a number", start + len(word)
+    message = f"{shorten(word, 30)} is not a number"
+    end = start + len(word)
     if re.fullmatch(r"[0-9]+([xX][0-9]+)+", word):
         better = f"({', '.join(re.split('[xX]', word))})"
         return Slip(message, start, end, f"write several sizes as a tuple: {better}", better)
@@ -131,16 +132,22 @@ def _describe(character: str) -> str:
 
 
 def _bad_token(error: lark.UnexpectedToken, text: str) -> Slip:
-    token, expected = error.token, error.expected
-    start, end, kind = token.start_pos or 0, token.end_pos or 0, token.type
+    token = error.token
+    expected = error.expected
+    start = token.start_pos or 0
+    end = token.end_pos or 0
+    kind = token.type
     header = re.match(r"(for|def)\b", text)
     if kind == "$END":
         if header and "_COLON" in expected:
             return Slip(f"a {header[1]} line ends with a colon", end, end, "add the colon", ":")
         return Slip("the line ends too early", start, end, "finish it, or continue it on the next line inside brackets")
 
-    word, before = shorten(str(token), 30), text[:start].rstrip()
-    inside = sum(map(before.count, "([{")) > sum(map(before.count, ")]}"))
+    word = shorten(str(token), 30)
+    before = text[:start].rstrip()
+    opened = sum(map(before.count, "([{"))
+    closed = sum(map(before.count, ")]}"))
+    inside = opened > closed
     if word in ")]}":
         if not inside:
             return Slip(f"this {word} closes nothing", start, end, "remove it", "")
@@ -155,9 +162,12 @@ def _bad_token(error: lark.UnexpectedToken, text: str) -> Slip:
         return Slip("a config has no comparisons", start - 1, end, "write a single =", "=")
     if word == ":" and before.count("[") > before.count("]"):
         return _slice(text, start)
+    if word == ":" and inside and header:
+        return Slip("a colon cannot stand here", start, end, "leave type annotations out")
     if word == ":" and inside:
-        remedy = "leave type annotations out" if header else "write a keyword argument with =, as in kernel_size=3"
-        return Slip("a colon cannot stand here", start, end, remedy, None if header else "=")
+        return Slip(
+            "a colon cannot stand here", start, end, "write a keyword argument with =, as in kernel_size=3", "="
+        )
     if word in ("*", "**"):
         return Slip(f"unpacking with {word} is not supported", start, end, "write the arguments out")
     if kind == "FOR":

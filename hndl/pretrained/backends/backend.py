@@ -13,9 +13,9 @@ from torch import nn
 from ...shapes import format_shape
 
 TAPS = "<layers>"
-"""In `Description.routes`, stands for the results of submodules."""
+"""In `Architecture.routes`, stands for the results of submodules."""
 OTHER = "<other>"
-"""In `Description.routes`, stands for any output that is not listed by name."""
+"""In `Architecture.routes`, stands for any output that is not listed by name."""
 READS = {"text": "token ids", "image": "images", "video": "videos", "audio": "audio", "tensor": "one tensor"}
 """What each kind of checkpoint reads, for messages."""
 
@@ -24,7 +24,7 @@ Absent = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Description:
+class Architecture:
     """What is known of a checkpoint before any input shape is. It is plain data, so that it can be cached."""
 
     kind: str
@@ -78,7 +78,7 @@ class Library(ABC):
         """Import the library. Its logs can be silenced only once it is imported."""
 
     @abstractmethod
-    def describe(self) -> Description: ...
+    def describe(self) -> Architecture: ...
 
     @abstractmethod
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:

@@ -81,7 +81,7 @@ def classes_of(config: Any) -> tuple[Any, Any]:
 
 
 def input_axes(name: str, config: Any) -> dict[str, Any]:
-    """The `kind`, `axes` and `native` of the `Description` of a model whose main input is called `name`."""
+    """The `kind`, `axes` and `native` of the `Architecture` of a model whose main input is called `name`."""
     kind = KINDS[name]
     if kind == "text":
         return {"kind": kind, "axes": ["T"]}

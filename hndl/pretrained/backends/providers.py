@@ -22,7 +22,7 @@ from ...values import brief, literal
 from ..request import Refusal, Request, gist, refuse
 from ..sources.source_names import SCHEME, local_path
 from ..sources.weights import digest_of, file_digest, read_tensors, unreadable
-from .backend import OTHER, TAPS, Assembly, Description, Library, misshapen, submodules
+from .backend import OTHER, TAPS, Architecture, Assembly, Library, misshapen, submodules
 from .loaders import cast
 
 _ROUTE = "forward"
@@ -116,10 +116,10 @@ class Provided(Library):
         readout = provider.readouts.get(request.readout)
         self.run = Run(request.readout or request.provider, readout, bool(request.taps))
 
-    def describe(self) -> Description:
+    def describe(self) -> Architecture:
         model = self._on_meta()
         routes = {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []}
-        return Description("tensor", None, submodules(model), routes, guessed_sizes=_guess_sizes(model))
+        return Architecture("tensor", None, submodules(model), routes, guessed_sizes=_guess_sizes(model))
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
         return Assembly(cast(self._on_meta(), dtype), self.run)

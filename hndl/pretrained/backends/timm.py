@@ -18,7 +18,7 @@ from ...tracing.tensors import first_tensor, is_tensor
 from ..optional_imports import CONSTRUCTING, need
 from ..request import Request, gist, refuse
 from ..sources.locations import Source
-from .backend import OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, submodules
+from .backend import OTHER, TAPS, Absent, Architecture, Assembly, Library, misshapen, submodules
 from .loaders import cast, convert_timm, create_timm, needs_converting, unfilled, unplaced
 
 _ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
@@ -48,7 +48,7 @@ class Timm(Library):
     def prepare(self) -> None:
         need("timm")
 
-    def describe(self) -> Description:
+    def describe(self) -> Architecture:
         if self.request.component not in ("", "vision"):
             raise refuse(f"{self.name} is an image model, with no other tower", "remove component=", "component")
         model = self._create(META)
@@ -61,7 +61,7 @@ class Timm(Library):
             TAPS: ["logits"],
             OTHER: [],
         }
-        return Description(
+        return Architecture(
             kind="image",
             axes=[channels, "H", "W"],
             modules=submodules(model),

@@ -20,7 +20,7 @@ from ..optional_imports import CONSTRUCTING, need
 from ..request import FIELD_NAMES, Request, gist, refuse
 from ..sources.locations import Source
 from . import configs
-from .backend import OTHER, TAPS, Absent, Assembly, Description, Library, misshapen, submodules
+from .backend import OTHER, TAPS, Absent, Architecture, Assembly, Library, misshapen, submodules
 from .loaders import load_transformers
 
 _TOWERS = {
@@ -87,7 +87,7 @@ class Transformers(Library):
     def prepare(self) -> None:
         need("transformers.utils.logging")
 
-    def describe(self) -> Description:
+    def describe(self) -> Architecture:
         model = self.on_meta("base", torch.float32)
         assembly = self._assemble(model, "base")
         assert isinstance(assembly.run, Run)
@@ -106,7 +106,7 @@ class Transformers(Library):
         routes = {"features": ["base"], "pooled": ["base"], "logits": head or ["base"], "embeds": embeds or head}
         paths = submodules(model.get_submodule(assembly.root))
         routes |= {TAPS: ["base"], OTHER: ["base", *head]}
-        return Description(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
+        return Architecture(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
         return self._assemble(self.on_meta(route, dtype), route)

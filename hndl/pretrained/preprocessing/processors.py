@@ -18,7 +18,9 @@ from ..request import gist, refuse
 
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 _SETTINGS = ("*processor_config.json",)
-_loaded: dict[tuple[Path, str], tuple[Any, Any]] = {}
+_CHANNEL_COUNTS = (1, 3, 4)
+_loaded: dict[tuple[Path, str], tuple[object, Any]] = {}
+"""By folder and class: the stamps of the folder's files, and the processor that was loaded from them."""
 
 
 def tokenize(checkpoint: Checkpoint, texts: Sequence[str]) -> tuple[list[list[int]], int]:
@@ -42,7 +44,7 @@ def spell(checkpoint: Checkpoint, ids: Sequence[int]) -> list[str]:
     return [tokenizer.decode([token]) for token in ids]
 
 
-def pixels(checkpoint: Checkpoint, images: Sequence[Any], channels: int, size: Sequence[int] | None) -> torch.Tensor:
+def pixels(checkpoint: Checkpoint, images: Sequence[object], channels: int, size: Sequence[int] | None) -> torch.Tensor:
     """A batch of images at `size`, or else at the size that the checkpoint's settings give."""
     if channels not in (1, 3):
         raise refuse(f"{checkpoint.name} reads {channels} channels, which a picture does not have", "make the tensor")
@@ -55,7 +57,7 @@ def pixels(checkpoint: Checkpoint, images: Sequence[Any], channels: int, size: S
     with checkpoint.working():
         options = _resizing(processor, size) if size else {}
         rows = [processor(images=picture, return_tensors="pt", **options)["pixel_values"][0] for picture in pictures]
-    if size and _makes_squares(processor):
+    if size and _makes_squares(processor):  # so crop the middle
         top, left = ((max(size) - side) // 2 for side in size)
         rows = [row[:, top : top + size[0], left : left + size[1]] for row in rows]
     if len({row.shape for row in rows}) > 1:
@@ -92,15 +94,28 @@ def as_picture(image: Any) -> Any:
     if isinstance(image, pillow.Image):
         _check_depth(image)
         return image
-    array = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) and image.dtype == torch.uint8 else image
-    if isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.ndim in (2, 3):
-        if array.ndim == 3 and array.shape[0] in (1, 3, 4) and (array is not image or array.shape[2] not in (1, 3, 4)):
-            array = array.transpose(1, 2, 0)
-        if array.ndim == 2 or array.shape[2] in (1, 3, 4):
-            return pillow.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    if (array := _pixel_array(image)) is not None:
+        return pillow.fromarray(array)
     what = f"{image.dtype} {list(image.shape)}" if hasattr(image, "dtype") else f"a {type(image).__name__}"
     remedy = "pass paths, PIL images, or uint8 arrays [H, W, C]; the scale of floating-point values would be a guess"
     raise HNDLError("E_ARGUMENT", f"preprocess cannot read {what} as an image", help=remedy)
+
+
+def _pixel_array(image: object) -> np.ndarray | None:
+    """A uint8 tensor or array as `[H, W]` or `[H, W, C]`, or `None` if it is no image."""
+    array = image
+    if isinstance(image, torch.Tensor) and image.dtype == torch.uint8:
+        array = image.detach().cpu().numpy()
+    if not isinstance(array, np.ndarray) or array.dtype != np.uint8 or array.ndim not in (2, 3):
+        return None
+    if array.ndim == 2:
+        return array
+    # Where either end could be the channels, a tensor has them first and an array last.
+    if array.shape[0] in _CHANNEL_COUNTS and (isinstance(image, torch.Tensor) or array.shape[2] not in _CHANNEL_COUNTS):
+        array = array.transpose(1, 2, 0)
+    if array.shape[2] == 1:
+        return array[..., 0]
+    return array if array.shape[2] in _CHANNEL_COUNTS else None
 
 
 def _check_depth(picture: Any) -> None:
@@ -111,10 +126,11 @@ def _check_depth(picture: Any) -> None:
         raise HNDLError("E_ARGUMENT", message, help=remedy)
 
 
-def sound(checkpoint: Checkpoint, waveforms: Sequence[Any]) -> tuple[torch.Tensor, float | None]:
+def sound(checkpoint: Checkpoint, waveforms: Sequence[object]) -> tuple[torch.Tensor, float | None]:
     """A batch of mono waveforms at the checkpoint's sampling rate, and how many seconds it keeps if it cut one."""
     extractor = _load(checkpoint, "AutoFeatureExtractor", "audio settings", _SETTINGS)
-    rate, arrays = extractor.sampling_rate, []
+    rate = extractor.sampling_rate
+    arrays = []
     for waveform in waveforms:
         array = np.asarray(waveform.detach().cpu() if isinstance(waveform, torch.Tensor) else waveform)
         if array.ndim != 1 or not array.size or array.dtype.kind != "f":
@@ -128,7 +144,10 @@ def sound(checkpoint: Checkpoint, waveforms: Sequence[Any]) -> tuple[torch.Tenso
         message = f"these waveforms differ in length, and {checkpoint.name} would hear the padding"
         raise HNDLError("E_ARGUMENT", message, help="cut them to one length, or pass them one at a time")
     most = getattr(extractor, "n_samples", None)
-    return torch.stack(rows), most / rate if most and max(map(len, arrays)) > most else None
+    kept_seconds = None
+    if most and max(map(len, arrays)) > most:
+        kept_seconds = most / rate
+    return torch.stack(rows), kept_seconds
 
 
 def _load(checkpoint: Checkpoint, auto: str, what: str, patterns: Sequence[str]) -> Any:

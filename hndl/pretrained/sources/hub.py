@@ -26,7 +26,8 @@ def cached(repo: str, revision: str, filename: str) -> Path | None:
 
 def fetch(repo: str, revision: str, filename: str) -> Path:
     """A file's place in the Hub's cache, in a folder that is named after the commit."""
-    client, kept = need("huggingface_hub"), cached(repo, revision, filename)
+    client = need("huggingface_hub")
+    kept = cached(repo, revision, filename)
     if kept and COMMIT.fullmatch(revision):
         return kept
     with quiet():
@@ -40,7 +41,8 @@ def fetch(repo: str, revision: str, filename: str) -> Path:
         if kept and kept.parent.name == commit:
             return kept
         try:
-            bar = bar_class(f"Downloading {repo}" + f" ({filename})" * (filename != "model.safetensors"))
+            what = repo if filename == "model.safetensors" else f"{repo} ({filename})"
+            bar = bar_class(f"Downloading {what}")
             return Path(client.hf_hub_download(repo, filename, revision=revision, tqdm_class=bar))
         except Exception as error:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
@@ -59,7 +61,8 @@ def _commit_of(repo: str, revision: str, filename: str, impatient: bool) -> str:
 
 def list_files(repo: str, commit: str) -> dict[str, int | None] | None:
     """The sizes of a commit's files by name, or `None` if the Hub cannot be asked."""
-    client, key = need("huggingface_hub"), ["files", repo, commit]
+    client = need("huggingface_hub")
+    key = ["files", repo, commit]
     if (files := cache.read(key)) is None:
         try:
             with quiet():
@@ -142,7 +145,8 @@ def _explain(error: Exception, repo: str, revision: str, filename: str) -> Refus
         message = f"the Hub, or a mirror of it, does not serve {filename} of {repo} (HTTP {status})"
         remedy = "check the spelling, your token and HF_ENDPOINT"
     elif status:
-        message, remedy = f"the Hub cannot serve {repo} at the moment (HTTP {status})", "try again later"
+        message = f"the Hub cannot serve {repo} at the moment (HTTP {status})"
+        remedy = "try again later"
     else:
         message = f"there is no connection to the Hub, and {filename} of {repo} is not in the cache ({gist(error)})"
         remedy = "check the network and any proxy, or use a local folder"
@@ -151,11 +155,9 @@ def _explain(error: Exception, repo: str, revision: str, filename: str) -> Refus
 
 def _main_has(repo: str, revision: str) -> bool:
     """A mirror refuses everything alike. If it serves the default branch, another revision is what it lacks."""
+    if revision == "main" or COMMIT.fullmatch(revision):
+        return False
     try:
-        return (
-            revision != "main"
-            and not COMMIT.fullmatch(revision)
-            and bool(_commit_of(repo, "main", "config.json", True))
-        )
+        return bool(_commit_of(repo, "main", "config.json", impatient=True))
     except Exception:
         return False

@@ -1,4 +1,4 @@
-"""How slow work last ended, which is all that an analysis in haste has to go by."""
+"""Cache the last result of each slow checkpoint lookup, so the editor can answer without repeating it."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _MOST = 1024
 _UNKNOWN = object()
 
 
-class Outcomes:
+class LastResults:
     """The latest result or error for each key. There is no lock, so a reader never waits for the work."""
 
     def __init__(self) -> None:
         self._latest: OrderedDict[Hashable, Any] = OrderedDict()
 
     def of(self, key: Hashable, work: str, do: Callable[[], T]) -> T:
-        """Call `do`, or in haste repeat how it last ended, however long ago. `work` is what is put off otherwise."""
+        """TracedCall `do`. While slow work is deferred, give its last result or error instead, or else defer `work`."""
         if is_deferring():
             latest = self._latest.get(key, _UNKNOWN)
             if latest is _UNKNOWN:
@@ -43,7 +43,7 @@ class Outcomes:
     def clear(self) -> None:
         self._latest.clear()
 
-    def _keep(self, key: Hashable, outcome: Any) -> None:
+    def _keep(self, key: Hashable, outcome: object) -> None:
         self._latest[key] = outcome
         with contextlib.suppress(KeyError):  # another thread may have cleared it
             self._latest.move_to_end(key)

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -20,16 +20,24 @@ from ...text import listing
 from ...values import literal
 from ..request import Refusal, Request, refuse
 from . import hub
-from .last_results import Outcomes
+from .last_results import LastResults
 from .source_names import SCHEME, hub_address, local_path
 from .weights import Header, file_digest, read_header, read_tensors, stamp_of, unreadable
 
-_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WHOLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _PICKLES = (".bin", ".pth", ".pt", ".ckpt", ".pkl")
 _PROCESSOR_FILES = (
-    "tokenizer*", "vocab*", "merges.txt", "*.model", "*.spm", "bpe.codes", "special_tokens_map.json",
-    "added_tokens.json", "*processor_config.json",
-)  # fmt: skip
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "*.model",
+    "*.spm",
+    "bpe.codes",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "*processor_config.json",
+)
 _MOST_REMOTE_HEADERS = 8
 _LARGEST_JSON = 2**26
 _RETRY_AFTER = 3.0
@@ -38,6 +46,8 @@ _RETRY_AFTER = 3.0
 
 @dataclass(frozen=True)
 class Source(ABC):
+    """A place that holds a checkpoint. A new kind of place is a subclass, which `locate` returns."""
+
     name: str
     revision: str
     config: dict[str, Any] = field(compare=False, repr=False)
@@ -136,7 +146,7 @@ class LocalSource(Source):
 
 
 _failures: dict[tuple[str, str], tuple[float, Refusal]] = {}
-_located = Outcomes()
+_located = LastResults()
 
 
 def locate(request: Request, revision: str | None = None) -> Source:
@@ -147,7 +157,8 @@ def locate(request: Request, revision: str | None = None) -> Source:
     if request.config:
         message = "config= is for a bare .safetensors file, but a Hub repository has its own config.json"
         raise refuse(message, "", "config", Advice("remove config=", arguments={"config": None}, likely=True))
-    wanted = (address[0], revision or address[1])
+    repo, written_revision = address
+    wanted = (repo, revision or written_revision)
     return _located.of(wanted, f"reading {request.source}", lambda: _ask_hub(wanted))
 
 
@@ -192,38 +203,50 @@ def _on_hub(repo: str, revision: str) -> HubSource:
         return _on_hub(repo, commit)
     source = HubSource(repo, commit, _read_json(path, "source")[0], hub.list_files(repo, commit))
     if source.files is not None and _INDEX not in source.files:
-        source._weight_names(source.files)
+        source._weight_names(source.files)  # refuses a repository with no usable weights, before anything is traced
     return source
 
 
 def _on_disk(request: Request) -> LocalSource:
     path = local_path(request.source)
     if path.is_dir():
-        config = local_path(request.config, "config") if request.config else path / "config.json"
-        if not config.exists():
-            remedy = "name the folder that save_pretrained wrote, or give the configuration with config="
-            raise refuse(f"the folder {request.source} has no config.json", remedy, "source")
-        try:
-            names = [file.name for file in path.iterdir()]
-        except OSError as error:
-            raise unreadable(path, error) from None
-        weights = [path / name for name in _weight_names(request.source, names, path.joinpath)]
-    elif path.suffix != ".safetensors":
-        if path.suffix == ".json":
-            raise refuse(f"{request.source} holds no weights", "name the folder that it is in", "source")
-        remedy = 'register its architecture with registry.pretrained_provider(name, build), and add provider="name"'
-        raise refuse(f"{request.source} does not say which architecture its tensors belong to", remedy, "source")
-    elif not request.config:
-        beside = str(path.with_name("config.json"))
-        advice = [Advice(f"add config={literal(beside)}", arguments={"config": beside})] * Path(beside).exists()
-        message = f"{request.source} holds only tensors, which do not describe an architecture"
-        raise refuse(message, "give its config.json with config=, or name the folder with both", "source", *advice)
+        config, weights = _files_in_folder(request, path)
     else:
-        config, weights = local_path(request.config, "config"), [path]
-    if odd := [file for file in weights if not file.is_file()]:
-        raise refuse(f"{odd[0]} is missing, or is not a file", "copy or save the checkpoint again", "source")
+        config = _config_of_file(request, path)
+        weights = [path]
+    if missing := [file for file in weights if not file.is_file()]:
+        raise refuse(f"{missing[0]} is missing, or is not a file", "copy or save the checkpoint again", "source")
     key = (request.source, path.absolute(), config.absolute(), *map(stamp_of, (config, *weights)))
     return _located.of(key, f"reading {request.source}", lambda: _read_local(request, path, config, weights))
+
+
+def _files_in_folder(request: Request, folder: Path) -> tuple[Path, list[Path]]:
+    """The configuration and the weights."""
+    config = local_path(request.config, "config") if request.config else folder / "config.json"
+    if not config.exists():
+        remedy = "name the folder that save_pretrained wrote, or give the configuration with config="
+        raise refuse(f"the folder {request.source} has no config.json", remedy, "source")
+    try:
+        names = [file.name for file in folder.iterdir()]
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    return config, [folder / name for name in _weight_names(request.source, names, folder.joinpath)]
+
+
+def _config_of_file(request: Request, path: Path) -> Path:
+    if path.suffix == ".json":
+        raise refuse(f"{request.source} holds no weights", "name the folder that it is in", "source")
+    if path.suffix != ".safetensors":
+        remedy = 'register its architecture with registry.pretrained_provider(name, build), and add provider="name"'
+        raise refuse(f"{request.source} does not say which architecture its tensors belong to", remedy, "source")
+    if request.config:
+        return local_path(request.config, "config")
+    beside = path.with_name("config.json")
+    advice = []
+    if beside.exists():
+        advice.append(Advice(f"add config={literal(str(beside))}", arguments={"config": str(beside)}))
+    message = f"{request.source} holds only tensors, which do not describe an architecture"
+    raise refuse(message, "give its config.json with config=, or name the folder with both", "source", *advice)
 
 
 def _read_local(request: Request, path: Path, config: Path, weights: list[Path]) -> LocalSource:
@@ -255,7 +278,7 @@ def _weight_names(owner: str, files: Collection[str], fetch: Callable[[str], Pat
     return safe
 
 
-def _no_weights(owner: str) -> Any:
+def _no_weights(owner: str) -> NoReturn:
     raise refuse(f"{owner} has no safetensors weights", f"a checkpoint needs {_WHOLE} beside config.json", "source")
 
 
@@ -278,8 +301,10 @@ def _read_json(path: Path, argument: str) -> tuple[dict[str, Any], bytes]:
 
 def _json_mistake(path: Path, error: json.JSONDecodeError) -> tuple[str, str]:
     """The message and the remedy for a file that was probably edited by hand."""
-    text, at = error.doc, error.pos
-    before, after = text[:at].rstrip(), text[at:].lstrip()
+    text = error.doc
+    at = error.pos
+    before = text[:at].rstrip()
+    after = text[at:].lstrip()
     remedy = "correct it there, or copy or save the file again"
     if not after or error.msg.startswith("Unterminated"):
         remedy = "it seems to be cut short: copy or save it again"

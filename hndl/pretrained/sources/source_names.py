@@ -14,6 +14,7 @@ SCHEME = "hf://"
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB = re.compile(rf"{SCHEME}(?P<repo>(?:{_NAME}/)?{_NAME})(?:@(?P<revision>\w[\w.+/-]*))?", re.ASCII)
+# How else people write a repository: a page's address, another library's prefix, or a bare `owner/repo`.
 _LOOSE = re.compile(
     r"(?:(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|(?:hf|hf[-_]hub|huggingface):/*)?(?:models/)?"
     rf"(?P<repo>{_NAME}/{_NAME})(?:@(?P<at>[\w.+/-]+)|/(?:tree|blob|resolve|commit)/(?P<part>[^/?#]+).*|/?(?:[?#].*)?)",
@@ -51,7 +52,7 @@ def _misspelt(message: str, source: str, remedy: str) -> Refusal:
     if found := _LOOSE.fullmatch(text):
         revision = unquote(found["at"] or found["part"] or "main")
         better = SCHEME + found["repo"].removesuffix(".git") + ("" if revision == "main" else f"@{revision}")
-    elif re.fullmatch(r"[a-z]\w+\.\w*(?:in1k|in21k|in22k|in12k)\w*", text):
+    elif re.fullmatch(r"[a-z]\w+\.\w*(?:in1k|in21k|in22k|in12k)\w*", text):  # such as resnet18.a1_in1k
         better = f"{SCHEME}timm/{text}"
     else:
         better = source

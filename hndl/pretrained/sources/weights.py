@@ -17,7 +17,7 @@ from .. import cache
 from ..optional_imports import need
 from ..progress import bar_class
 from ..request import Refusal, gist, refuse
-from .last_results import Outcomes
+from .last_results import LastResults
 
 Header = dict[str, tuple[int, ...]]
 """The shape of each stored tensor."""
@@ -25,7 +25,7 @@ Header = dict[str, tuple[int, ...]]
 _LONGEST_HEADER = 100_000_000
 _CLOCK_STEP = 2.0
 """Seconds within which a file can be written twice and keep its time stamps, on the coarsest file systems."""
-_digests = Outcomes()
+_digests = LastResults()
 
 
 class Stamp(NamedTuple):
@@ -65,7 +65,8 @@ def file_digest(path: Path) -> str:
 
     def digest() -> str:
         try:
-            return _hash(stamp.path) if time.time() - stamp.changed / 1e9 < _CLOCK_STEP else _known_digest(stamp)
+            just_written = time.time() - stamp.changed / 1e9 < _CLOCK_STEP
+            return _hash(stamp.path) if just_written else _known_digest(stamp)
         except OSError as error:
             raise unreadable(path, error) from None
 
@@ -80,7 +81,8 @@ def forget() -> None:
 @functools.lru_cache(maxsize=1024)
 def _known_digest(stamp: Stamp) -> str:
     if not (digest := cache.read(["digest", stamp])):
-        cache.write(["digest", stamp], digest := _hash(stamp.path))
+        digest = _hash(stamp.path)
+        cache.write(["digest", stamp], digest)
     return digest
 
 
@@ -93,14 +95,16 @@ def read_header(path: Path, remedy: str) -> Header:
     """The header of a safetensors file that is whole. `remedy` says how to get one that is."""
     try:
         with path.open("rb") as file:
-            size, start = os.fstat(file.fileno()).st_size, file.read(8)
+            size = os.fstat(file.fileno()).st_size
+            start = file.read(8)
             length = int.from_bytes(start, "little")
             text = file.read(length) if length <= _LONGEST_HEADER else b""
     except OSError as error:
         raise unreadable(path, error) from None
     if start == b"version ":
         raise refuse(f"{path} is a Git LFS pointer, not the weights", "run git lfs pull in its repository", "source")
-    if size < 8 or (text[:1] in (b"{", b"") and len(text) < length <= _LONGEST_HEADER):
+    starts_like_a_header = text[:1] in (b"{", b"")
+    if size < 8 or (starts_like_a_header and len(text) < length <= _LONGEST_HEADER):
         raise refuse(f"{path} is truncated: it ends inside its header", remedy, "source")
     try:
         entries = {name: entry for name, entry in json.loads(text).items() if name != "__metadata__"}
@@ -115,7 +119,8 @@ def read_header(path: Path, remedy: str) -> Header:
 
 def read_tensors(paths: Iterable[Path], remedy: str) -> dict[str, torch.Tensor]:
     """The tensors of safetensors files. They are mapped from the files, so copy whatever is to be kept."""
-    safetensors, tensors = need("safetensors.torch"), {}
+    safetensors = need("safetensors.torch")
+    tensors = {}
     for path in paths:
         read_header(path, remedy)
         try:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 
 from ...errors import HNDLError
 from ...text import count, listing
-from ..model import Model
+from .subject import Subject
 
 
-def named_inputs(model: Model, batch: Any) -> dict[str, torch.Tensor]:
+def named_inputs(subject: Subject, batch: object) -> dict[str, torch.Tensor]:
     """Copies of the batch's tensors, on the model's device."""
-    names = [port.name for port in model.plan.inputs]
+    names = [port.name for port in subject.description.inputs]
     if isinstance(batch, Mapping):
         if missing := [name for name in names if name not in batch]:
             message = f"the batch has no {listing(missing)}"
@@ -25,6 +24,7 @@ def named_inputs(model: Model, batch: Any) -> dict[str, torch.Tensor]:
         message = f"the batch holds {count(len(tensors), 'item')}, but the model takes {listing(names)}"
         remedy = "pass the inputs alone; labels go in the loss: loss=lambda out: F.cross_entropy(out, labels)"
         raise HNDLError("E_ARGUMENT", message, help=remedy)
+    inputs = {}
     for name, tensor in zip(names, tensors):
         if not isinstance(tensor, torch.Tensor):
             remedy = "use torch.as_tensor, or hndl.torch.preprocess for texts and images"
@@ -32,4 +32,5 @@ def named_inputs(model: Model, batch: Any) -> dict[str, torch.Tensor]:
         if not tensor.numel():
             message = f"{name} is {list(tensor.shape)}, which holds no values"
             raise HNDLError("E_ARGUMENT", message, help="pass at least one example")
-    return {name: tensor.detach().to(model.device, copy=True) for name, tensor in zip(names, tensors)}
+        inputs[name] = tensor.detach().to(subject.device, copy=True)
+    return inputs

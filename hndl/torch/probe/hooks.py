@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...solver import Node
+from ...description import NodeInfo
 from ...tracing.recorder import ModuleCall, Recorder
-from ..model import Model
+from .subject import Subject
 
 
 def node_hooks(
-    model: Model, after: Callable[[Node, Any], Any], before: Callable[[Node], None] | None = None
+    subject: Subject, after: Callable[[NodeInfo, object], object], before: Callable[[NodeInfo], None] | None = None
 ) -> Recorder:
     """`after` gets a node's result, and may return another in its place."""
-    users: dict[nn.Module, list[Node]] = {}  # a module that was assigned to several nodes runs for each in turn
-    for node in model.plan.nodes:
-        users.setdefault(model[node.id], []).append(node)
+    users: dict[nn.Module, list[NodeInfo]] = {}  # a module that was assigned to several nodes runs for each in turn
+    for node in subject.description.nodes:
+        users.setdefault(subject.layers[node.id], []).append(node)
     turns = {module: itertools.cycle(nodes) for module, nodes in users.items()}
-    running: dict[ModuleCall, Node] = {}
+    running: dict[ModuleCall, NodeInfo] = {}
 
     def start(call: ModuleCall) -> None:
         running[call] = next(turns[call.module])
@@ -34,21 +34,20 @@ def node_hooks(
         if replacement is not None:
             call.output = replacement
 
-    modules = {node.id: model[node.id] for node in model.plan.nodes}
-    return Recorder(modules, before=start, after=finish, keep_values=False)
+    return Recorder(subject.layers, before=start, after=finish, keep_values=False)
 
 
-def output_ids(node: Node) -> list[str]:
+def output_ids(node: NodeInfo) -> list[str]:
     """The ids of the readings that a node's outputs get."""
-    if len(node.output_shapes) == 1:
+    if len(node.outputs) == 1:
         return [node.id]
-    return [f"{node.id}.{port}" for port in node.output_shapes]
+    return [f"{node.id}.{port.name}" for port in node.outputs]
 
 
-def by_id(node: Node, result: Any) -> dict[str, torch.Tensor]:
+def by_id(node: NodeInfo, result: Any) -> dict[str, torch.Tensor]:
     """A node's result, which is a tensor, a tuple or a mapping by port, as tensors by the ids of their readings."""
     if isinstance(result, torch.Tensor):
         result = [result]
     elif isinstance(result, Mapping):
-        result = [result[port] for port in node.output_shapes]
+        result = [result[port.name] for port in node.outputs]
     return dict(zip(output_ids(node), result))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
-from ...solver import Node
-from ..model import Model
+from ...description import NodeInfo
 from .hooks import by_id, node_hooks
 from .loss_trace import LossCall
 from .measures import norm
+from .subject import Subject
 from .wiring import Wiring
 
 _FEWEST_LABELS = 12
@@ -33,7 +31,7 @@ def labels_repeat(ids: torch.Tensor, use: LossCall, shift: int) -> bool:
 
 
 def first_to_look_ahead(
-    twin: Model, graph: Wiring, inputs: dict[str, torch.Tensor], uses: list[LossCall]
+    twin: Subject, graph: Wiring, inputs: dict[str, torch.Tensor], uses: list[LossCall]
 ) -> str | None:
     """Change every token but the first, and return the first reading whose first position changes with them."""
     for name, ids in inputs.items():
@@ -41,7 +39,7 @@ def first_to_look_ahead(
             if labels_repeat(ids, use, shift=1):
                 others = ids.clone()
                 others[:, 1:] = ids[:, 1:].flatten().roll(1).view(len(ids), -1)
-                twin.eval()  # dropout would change every position
+                twin.module.eval()  # dropout would change every position
                 before = _first_positions(twin, inputs, ids.shape[1])
                 after = _first_positions(twin, {**inputs, name: others}, ids.shape[1])
                 changed = [at for at in before if _differ(before[at], after[at])]
@@ -51,19 +49,19 @@ def first_to_look_ahead(
     return None
 
 
-def _first_positions(model: Model, inputs: dict[str, torch.Tensor], length: int) -> dict[str, torch.Tensor]:
+def _first_positions(subject: Subject, inputs: dict[str, torch.Tensor], length: int) -> dict[str, torch.Tensor]:
     found = {}
 
-    def after(node: Node, result: Any) -> None:
-        for (at, tensor), planned in zip(by_id(node, result).items(), node.output_shapes.values()):
+    def after(node: NodeInfo, result: object) -> None:
+        for (at, tensor), described in zip(by_id(node, result).items(), node.outputs):
             axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] == length]
-            if len(axes) > 1:  # the width happens to equal the length, which the plan may tell apart
-                axes = [axis for axis in axes if isinstance(planned[axis], str)]
+            if len(axes) > 1 and described.shape:  # the width happens to equal the length, which is a free axis
+                axes = [axis for axis in axes if isinstance(described.shape[axis], str)]
             if len(axes) == 1 and tensor.is_floating_point():
                 found[at] = tensor.select(axes[0], 0).clone()
 
-    with torch.no_grad(), node_hooks(model, after):
-        model(**inputs)
+    with torch.no_grad(), node_hooks(subject, after):
+        subject.module(**inputs)
     return found
 
 

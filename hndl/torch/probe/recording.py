@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy
 import torch
 from torch import nn
 
+from ...description import NodeInfo
 from ...errors import HNDLError
 from ...isolation.randomness import own_randomness
-from ...solver import Node
 from ...tracing.recorder import ModuleCall, Recorder
 from ...tracing.tensors import map_tensors
-from ..model import Model
 from . import measures
 from .batch import named_inputs
 from .calls import CallWatcher, LayerCall
@@ -28,8 +26,12 @@ from .hooks import by_id, node_hooks
 from .lookahead import first_to_look_ahead
 from .loss_trace import LossHalted, LossTrace, LossTracer
 from .statistics import Reading, read
+from .subject import Subject
 from .timing import time_nodes
 from .wiring import GraphStep, Wiring
+
+Loss: TypeAlias = Callable[[Any], object]
+"""The user's function from the model's output, a tensor or a mapping of them, to one number."""
 
 
 @dataclass
@@ -101,14 +103,14 @@ class Recording:
         self.readings[at] = replace(self.readings[at], **figures)
 
 
-def record(model: Model, batch: Any, loss: Callable[[Any], Any] | None) -> Recording:
+def record(subject: Subject, batch: object, loss: Loss | None) -> Recording:
     with _generators_kept(), torch.inference_mode(False), torch.set_grad_enabled(loss is not None):
-        inputs = named_inputs(model, batch)
-        twin = _copy_of(model)
+        inputs = named_inputs(subject, batch)
+        twin = subject.copy()
         graph = Wiring(twin)
         recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
         with _watch_batch_norms(recording):
-            _read_nodes(recording, twin, model, inputs, loss)
+            _read_nodes(recording, twin, subject, inputs, loss)
             for at, seconds in time_nodes(twin, graph, inputs).items():
                 recording.amend(at, seconds=seconds)
         recording.looks_ahead = first_to_look_ahead(twin, graph, inputs, recording.trace.uses)
@@ -140,7 +142,7 @@ def _watch_batch_norms(recording: Recording) -> Recorder:
 
 
 def _read_nodes(
-    recording: Recording, twin: Model, model: Model, inputs: dict[str, torch.Tensor], loss: Callable[[Any], Any] | None
+    recording: Recording, twin: Subject, subject: Subject, inputs: dict[str, torch.Tensor], loss: Loss | None
 ) -> None:
     for at, tensor in recording.inputs.items():
         recording.add(at, "input", tensor)
@@ -148,11 +150,11 @@ def _read_nodes(
     watcher = CallWatcher()
     watched: dict[str, torch.Tensor] = {}
 
-    def before(node: Node) -> None:
+    def before(node: NodeInfo) -> None:
         step = steps[node.id]
         watcher.calls = None if step.is_checkpoint else step.calls
 
-    def after(node: Node, result: Any) -> Any:
+    def after(node: NodeInfo, result: object) -> object:
         watcher.finish(result)
         _add_recurrent_layers(steps[node.id])
         # A node may hand on the very tensor that it was given, whose gradient includes that of its other readers.
@@ -164,7 +166,7 @@ def _read_nodes(
         return result
 
     with node_hooks(twin, after, before), watcher:
-        output = twin(**inputs)
+        output = twin.module(**inputs)
     if loss is not None:
         output = map_tensors(output, _with_gradient)
         by_port: dict[str, Any] = (
@@ -172,7 +174,7 @@ def _read_nodes(
         )
         value = _run_loss(recording, loss, by_port)
         if value is not None and value.requires_grad:
-            _read_gradients(recording, value, by_port, watched, twin, model)
+            _read_gradients(recording, value, by_port, watched, twin, subject)
         # The trace does not see into TorchScript or vmap, but a gradient comes through them.
         if not recording.trace.was_used and not recording.output_gradients:
             remedy = "use its argument, as in loss=lambda out: F.cross_entropy(out, labels)"
@@ -193,9 +195,7 @@ def _add_recurrent_layers(step: GraphStep) -> None:
         step.calls.layers += [LayerCall("recurrent", matrix) for matrix in matrices]
 
 
-def _run_loss(
-    recording: Recording, loss: Callable[[Any], Any], outputs: dict[str, torch.Tensor]
-) -> torch.Tensor | None:
+def _run_loss(recording: Recording, loss: Loss, outputs: dict[str, torch.Tensor]) -> torch.Tensor | None:
     copies = {port: tensor.clone() for port, tensor in outputs.items()}  # the loss may write to its argument
     tracer = LossTracer(copies)
     given = copies if len(copies) > 1 else next(iter(copies.values()))
@@ -220,13 +220,13 @@ def _read_gradients(
     value: torch.Tensor,
     outputs: dict[str, torch.Tensor],
     watched: dict[str, torch.Tensor],
-    twin: Model,
-    model: Model,
+    twin: Subject,
+    subject: Subject,
 ) -> None:
     outputs = {port: tensor for port, tensor in outputs.items() if tensor.requires_grad}
-    copies = [parameter for parameter in twin.parameters() if parameter.requires_grad]
+    copies = [parameter for parameter in twin.module.parameters() if parameter.requires_grad]
     # A penalty in the loss reads the parameters of the user's model, not those of the copy.
-    originals = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    originals = [parameter for parameter in subject.module.parameters() if parameter.requires_grad]
     targets = [*outputs.values(), *watched.values(), *copies, *originals]
     if not targets:
         return
@@ -251,14 +251,6 @@ def _read_gradients(
         if step.trains:
             own_norms = [norms[parameter] for parameter in step.module.parameters() if parameter.requires_grad]
             recording.amend(step.at, parameter_gradient=math.hypot(*own_norms))
-
-
-def _copy_of(model: Model) -> Model:
-    """Any layer may write to its state in a pass, so only a copy leaves the model certainly as it was."""
-    stashed = (value for module in model.modules() for value in vars(module).values())
-    # deepcopy refuses a tensor that is part of a graph, such as an activation that a layer has kept.
-    detached = {id(value): value.detach() for value in stashed if isinstance(value, torch.Tensor) and not value.is_leaf}
-    return copy.deepcopy(model, detached)
 
 
 @contextlib.contextmanager

@@ -10,28 +10,30 @@ from dataclasses import dataclass, field
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ...graph import Ref
-from ...plan.to_graph import operator_of
-from ...registry import Registry
-from ...solver import Node
-from ..model import Model
+from ...description import NodeInfo
+from ...graph import NO_OPTIONS, Options, Ref
 from .calls import ActivationCall, Calls, LayerCall
 from .hooks import output_ids
+from .subject import Subject
 
 
 @dataclass(eq=False)
 class GraphStep:
     """A node, its module and what it called. `inputs` and `outputs` are the ids of readings."""
 
-    node: Node
+    node: NodeInfo
     module: nn.Module
-    category: str
+    options: Options
     is_custom: bool
     is_checkpoint: bool
     """A checkpoint's inner layers are not examined: whoever published it has trained it."""
     inputs: list[str]
     outputs: list[str]
     calls: Calls = field(default_factory=Calls)
+
+    @property
+    def category(self) -> str:
+        return self.node.category
 
     @property
     def at(self) -> str:
@@ -82,27 +84,27 @@ class GraphStep:
 class Wiring:
     """`steps` in the order that they run. Sets of readings are integers with a bit for each."""
 
-    def __init__(self, model: Model) -> None:
-        plan = model.plan
-        taken = {node.id for node in plan.nodes}
-        self.inputs = {port.name: f"input {port.name}" if port.name in taken else port.name for port in plan.inputs}
+    def __init__(self, subject: Subject) -> None:
+        description = subject.description
+        taken = {node.id for node in description.nodes}
+        names = [port.name for port in description.inputs]
+        self.inputs = {name: f"input {name}" if name in taken else name for name in names}
         """The id of each input's reading."""
         ids: dict[Ref | None, str] = {Ref(None, name): at for name, at in self.inputs.items()}
         self.steps: list[GraphStep] = []
-        for node in plan.nodes:
-            declared = operator_of(node, plan.registry)
-            ids.update(zip((Ref(node.id, port) for port in node.output_shapes), output_ids(node)))
+        for node in description.nodes:
+            ids.update(zip((Ref(node.id, port.name) for port in node.outputs), output_ids(node)))
             step = GraphStep(
                 node=node,
-                module=model[node.id],
-                category=declared.category,
-                is_custom=not Registry.is_builtin(declared),
-                is_checkpoint=declared.traced,
+                module=subject.layers[node.id],
+                options=subject.options.get(node.id, NO_OPTIONS),
+                is_custom=node.id not in subject.known,
+                is_checkpoint=node.id in subject.checkpoints,
                 inputs=[ids[ref] for ref in node.inputs.values()],
                 outputs=output_ids(node),
             )
             self.steps.append(step)
-        self.outputs = {port.name: ids[port.ref] for port in plan.outputs}
+        self.outputs = {port.name: ids[port.source] for port in description.outputs}
         """The id of each output's reading."""
         self.makers = {at: step for step in self.steps for at in step.outputs}
         self.readers: dict[str, list[GraphStep]] = {at: [] for at in ids.values()}

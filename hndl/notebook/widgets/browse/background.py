@@ -1,4 +1,4 @@
-"""Slow work, of which only the latest may show its progress or its result."""
+"""Run the browser's slow work. Of each kind, only the latest job may show its progress or its result."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from html import escape
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from IPython import get_ipython
 from IPython.display import display
@@ -14,8 +14,9 @@ from IPython.display import display
 from ....errors import HNDLError
 from ....pretrained.progress import reporting
 from ....pretrained.request import gist
-from ....render import numbers as figures
+from ....render import numbers
 from ....text import printable
+from ..common.panel import Json
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class _Abandoned(BaseException):
 class Lane:
     """One kind of work. `show` gets `{}`, `{"work": ...}` while it runs, or `{"error": ...}`."""
 
-    def __init__(self, lock: threading.RLock, show: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, lock: threading.RLock, show: Callable[[Json], None]) -> None:
         self._lock = lock
         self._show = show
         self._latest = _Job()
@@ -86,7 +87,7 @@ class Lane:
         """Show an error in place of what is running."""
         self._start(_Job(), _failure(error))
 
-    def _start(self, job: _Job, status: dict[str, Any]) -> _Job:
+    def _start(self, job: _Job, status: Json) -> _Job:
         with self._lock:
             before = self._latest
             self._latest = job
@@ -100,12 +101,12 @@ class Lane:
                 finish(result)
                 self._end(job, {})
 
-    def _end(self, job: _Job, status: dict[str, Any]) -> None:
+    def _end(self, job: _Job, status: Json) -> None:
         with self._lock:
             self._tell(job, status)
             _report(job, took_effect=not status)
 
-    def _tell(self, job: _Job, status: dict[str, Any]) -> None:
+    def _tell(self, job: _Job, status: Json) -> None:
         with self._lock:
             if job is self._latest:
                 self._show(status)
@@ -117,15 +118,15 @@ def _report(job: _Job, took_effect: bool) -> None:
         ended(took_effect)
 
 
-def _failure(error: Exception) -> dict[str, Any]:
+def _failure(error: Exception) -> Json:
     text = str(error) if isinstance(error, HNDLError) else gist(error)
     return {"error": printable(text)}
 
 
-def _progress(label: str, done: int | None, total: int | None) -> dict[str, Any]:
+def _progress(label: str, done: int | None, total: int | None) -> Json:
     if done is None or not total:
         return {"work": label}
-    return {"work": f"{label}: {figures.size(done)} of {figures.size(total)}", "part": done / total}
+    return {"work": f"{label}: {numbers.size(done)} of {numbers.size(total)}", "part": done / total}
 
 
 @contextlib.contextmanager
@@ -133,9 +134,10 @@ def shown_in_cell() -> Iterator[None]:
     """Show progress before there is a widget. Only updates carry text, so nothing of it is saved."""
     handle = display({}, raw=True, display_id=True) if getattr(get_ipython(), "kernel", None) else None
 
-    def show(*state: Any) -> None:
+    def show(label: str, done: int | None, total: int | None) -> None:
         if handle:
-            handle.update({"text/html": f"<progress></progress> {escape(_progress(*state)['work'])}"}, raw=True)
+            work = _progress(label, done, total)["work"]
+            handle.update({"text/html": f"<progress></progress> {escape(work)}"}, raw=True)
 
     try:
         with reporting(show):

@@ -16,15 +16,16 @@ from ....registry import Registry
 from ....text import listing
 from ....values import brief, literal
 from .naming import variable_names
-from .session import Opened, identify, usual_inputs
+from .opened import OpenCheckpoint, identify, usual_inputs
 from .tree import Sizes
 
 _WIDTH = 100
+_KEYWORDS = ("config", "provider", "sha256", "component", "output", "readout", "layer", "layers", "native_size")
 
 
 @dataclass(frozen=True)
 class Choice:
-    opened: Opened
+    opened: OpenCheckpoint
     layers: tuple[str, ...] = ()
     result: str | None = None
     """An output or a readout, when there are no layers."""
@@ -33,22 +34,27 @@ class Choice:
     def open(cls, source: str, registry: Registry, provider: str = "", component: str = "") -> Choice:
         """A checkpoint at its usual input, returning what it does by default."""
         request, towers = identify(source, provider, component, registry)
-        checkpoint, failure = find(request, registry), None
+        checkpoint = find(request, registry)
+        failure = None
         for sizes in usual_inputs(checkpoint):
             try:
-                return cls(Opened(request, towers, sizes, registry)).plain()._resolved()
+                return cls(OpenCheckpoint(request, towers, sizes, registry)).plain()._resolved()
             except HNDLError as error:
                 failure = failure or error
+        # A provider does not say what input it takes, so where no usual one fits, the user is asked.
         if failure and (checkpoint.source or failure.code != "E_CONSTRAINT"):
             raise failure
-        return cls(Opened(request, towers, None, registry))
+        return cls(OpenCheckpoint(request, towers, None, registry))
 
     def at(self, sizes: Sizes) -> Choice:
+        """The same choice for another input."""
         old = self.opened
-        moved = Choice(Opened(old.request, old.towers, sizes, old.registry))
+        moved = Choice(OpenCheckpoint(old.request, old.towers, sizes, old.registry))
         if self.layers:
             return moved.picking(self.layers)._resolved()
-        return (moved.plain() if self.result is None else moved.reading(self.result))._resolved()
+        if self.result is None:
+            return moved.plain()._resolved()
+        return moved.reading(self.result)._resolved()
 
     def plain(self) -> Choice:
         """The first result that there is, or else the last layer."""
@@ -61,7 +67,7 @@ class Choice:
         raise refuse(f"nothing can be read from {opened.checkpoint.name}", "give the input another size")
 
     def picking(self, paths: Sequence[str]) -> Choice:
-        """This takes no trace, so it is quick however large the checkpoint is."""
+        """Read these layers. That takes no trace, so it is quick however large the checkpoint is."""
         if not paths:
             return self.plain() if self.layers else self
         request = replace(self.opened.request, layers=tuple(paths))
@@ -82,19 +88,23 @@ class Choice:
         return Choice(self.opened, tuple(paths))._well_formed()
 
     def reading(self, name: str) -> Choice:
+        """Read this output or, of a provider, this readout."""
         opened = self.opened
         if opened.tree is None:
             raise self._unsized()
-        asked = (
-            replace(opened.request, readout=name) if opened.request.provider else replace(opened.request, output=name)
-        )
-        if (result := name if opened.request.provider else asked.field) in opened.results:
+        if opened.request.provider:
+            request = replace(opened.request, readout=name)
+            result = name
+        else:
+            request = replace(opened.request, output=name)
+            result = request.field
+        if result in opened.results:
             return Choice(opened, result=result)._well_formed()
-        self._explain(asked)
+
+        self._explain(request)
         reason = opened.refused.get(result, "it is not among the results")
-        raise refuse(
-            f"{brief(name)} cannot be read: {reason}", f"choose {listing([*map(literal, opened.results)], 'or')}"
-        )
+        others = listing([*map(literal, opened.results)], "or")
+        raise refuse(f"{brief(name)} cannot be read: {reason}", f"choose {others}")
 
     def _explain(self, request: Request) -> None:
         """Raise what the language says of this call."""
@@ -122,8 +132,10 @@ class Choice:
     @property
     def request(self) -> Request:
         request = self.opened.request
+        if len(self.layers) > 1:
+            return replace(request, layers=self.layers)
         if self.layers:
-            return replace(request, layers=self.layers) if self.layers[1:] else replace(request, layer=self.layers[0])
+            return replace(request, layer=self.layers[0])
         if request.provider:
             return replace(request, readout=self.result or "")
         return replace(request, output=self.result or "features")
@@ -133,31 +145,43 @@ class Choice:
         """What the cell returns, by layer, output or readout."""
         if self.opened.tree and self.layers:
             return {path: self.opened.tree.layers[path].shape or () for path in self.layers}
-        return {} if self.result is None else {self.result or "forward": ("B", *self.opened.results[self.result])}
+        if self.result is None:
+            return {}
+        return {self.result or "forward": ("B", *self.opened.results[self.result])}
 
     @property
     def code(self) -> str:
         if not self.opened.sizes:
             return ""
-        request, plain, text = self.request, Request(""), self.opened.kind == "text"
-        keywords = ("config", "provider", "sha256", "component", "output", "readout", "layer", "layers", "native_size")
-        given = {name: value for name in keywords if (value := getattr(request, name)) != getattr(plain, name)}
-        parts = [*["ids"] * text, literal(request.source), *["mask=mask"] * text]
-        parts += [f"{name}={literal(value)}" for name, value in given.items()]
-        start = f"{', '.join(self._names())} = " * bool(request.layers) + "pretrained("
-        if len(line := f"{start}{', '.join(parts)})") <= _WIDTH:
-            return line
-        return "\n".join([start, *(f"    {part}," for part in parts), ")"])
+        request = self.request
+        arguments = [literal(request.source)]
+        if self.opened.kind == "text":
+            arguments = ["ids", *arguments, "mask=mask"]
+        defaults = Request("")
+        for keyword in _KEYWORDS:
+            value = getattr(request, keyword)
+            if value != getattr(defaults, keyword):
+                arguments.append(f"{keyword}={literal(value)}")
+
+        targets = f"{', '.join(self._names())} = " if request.layers else ""
+        one_line = f"{targets}pretrained({', '.join(arguments)})"
+        if len(one_line) <= _WIDTH:
+            return one_line
+        return "\n".join([f"{targets}pretrained(", *(f"    {argument}," for argument in arguments), ")"])
 
     def cell(self, registry: str | None = None) -> str:
         """`registry` is the name of the variable that holds it."""
         if not self.opened.sizes:
             return ""
         shape = ",".join(map(str, ("B", *self.opened.sizes)))
-        words = [f"-i ids={shape}:int64 -i mask={shape}:bool" if self.opened.kind == "text" else f"-i {shape}"]
-        words += [f"-o {name}" for name in self._names() if self.layers[1:]]
-        words += [f"--registry {registry}"] if registry and self.opened.request.provider else []
-        return f"%%hndl backbone {' '.join(words)}\n{self.code}"
+        flags = [f"-i {shape}"]
+        if self.opened.kind == "text":
+            flags = [f"-i ids={shape}:int64", f"-i mask={shape}:bool"]
+        if len(self.layers) > 1:
+            flags += [f"-o {name}" for name in self._names()]
+        if registry and self.opened.request.provider:
+            flags.append(f"--registry {registry}")
+        return f"%%hndl backbone {' '.join(flags)}\n{self.code}"
 
     def _names(self) -> list[str]:
         return variable_names(self.layers, self.opened.registry)

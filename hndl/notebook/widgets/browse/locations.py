@@ -11,7 +11,7 @@ from ....pretrained.request import Refusal
 from ....pretrained.sources import hub
 from ....pretrained.sources.source_names import SCHEME, hub_address, local_path
 from ....pretrained.sources.weights import unreadable
-from ....render import numbers as figures
+from ....render import numbers
 
 Entry = dict[str, str]
 
@@ -39,7 +39,8 @@ STARTERS = {
     },
 }
 _WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
-_MOST_RESULTS, _MOST_FILES = 40, 500
+_MOST_RESULTS = 40
+_MOST_FILES = 500
 
 
 def starters() -> list[Entry]:
@@ -57,7 +58,7 @@ def cached() -> list[Entry]:
 def search(words: str) -> list[Entry]:
     entries = []
     for repo, task, downloads in hub.search(words, _MOST_RESULTS):
-        notes = (str(task), f"{figures.rounded(downloads)} downloads" if isinstance(downloads, int) else "")
+        notes = (str(task), f"{numbers.rounded(downloads)} downloads" if isinstance(downloads, int) else "")
         entries.append({"source": f"{SCHEME}{repo}", "label": str(repo), "note": ", ".join(filter(None, notes))})
     return entries
 
@@ -68,7 +69,8 @@ def files(folder: str) -> list[Entry]:
         paths = sorted(path for path in local_path(folder).iterdir() if not path.name.startswith((".", "__")))
     except OSError as error:
         raise unreadable(Path(folder), error) from None
-    found, folders = [], [{"folder": os.path.normpath(Path(folder, "..")), "label": "../", "note": ""}]
+    found = []
+    folders = [{"folder": os.path.normpath(Path(folder, "..")), "label": "../", "note": ""}]
     for path in paths:
         place = os.path.normpath(Path(folder, path.name))
         with contextlib.suppress(OSError, UnicodeError):
@@ -78,7 +80,7 @@ def files(folder: str) -> list[Entry]:
             elif path.is_dir():
                 folders.append({"folder": place, "label": f"{path.name}/", "note": ""})
             elif path.suffix in _WEIGHTS:
-                found.append({"source": place, "label": path.name, "note": figures.size(path.stat().st_size)})
+                found.append({"source": place, "label": path.name, "note": numbers.size(path.stat().st_size)})
     return [*found, *folders][:_MOST_FILES]
 
 
@@ -89,7 +91,8 @@ def is_source(word: str) -> bool:
 def respelled(text: str) -> str:
     """What was typed, or the `hf://` name for a pasted address or a bare `owner/repo`."""
     try:
-        _ = hub_address(text) or local_path(text)
+        if hub_address(text) is None:
+            local_path(text)
     except Refusal as refusal:
         return next((advice.arguments["source"] for advice in refusal.advice if advice.likely), text)
     return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,15 +15,16 @@ _SHORT_WORDS = 3
 
 def variable_names(paths: Sequence[str], registry: Registry) -> list[str]:
     """A name for each path: its last words, or all of them where those would lose a number or fit two layers."""
-    words = [re.findall("[a-z0-9]+", path.lower()) for path in paths]
-    endings = Counter(tuple(each[-_SHORT_WORDS:]) for each in words)
-    names: dict[str, None] = {}
-    for each in words:
-        ending = each[-_SHORT_WORDS:]
-        loses_a_number = re.search(r"\d", "".join(each[:-_SHORT_WORDS]))
-        name = _identifier(each if loses_a_number or endings[tuple(ending)] > 1 else ending, registry)
-        numbered = (f"{name}_{number}" for number in range(2, len(paths) + 2))
-        names[next(free for free in (name, *numbered) if free not in names)] = None
+    split_paths = [re.findall("[a-z0-9]+", path.lower()) for path in paths]
+    endings = Counter(tuple(words[-_SHORT_WORDS:]) for words in split_paths)
+    names: dict[str, None] = {}  # an ordered set
+    for words in split_paths:
+        ending = words[-_SHORT_WORDS:]
+        loses_a_number = re.search(r"\d", "".join(words[:-_SHORT_WORDS]))
+        is_ambiguous = endings[tuple(ending)] > 1
+        name = _identifier(words if loses_a_number or is_ambiguous else ending, registry)
+        candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        names[next(candidate for candidate in candidates if candidate not in names)] = None
     return list(names)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,11 +24,12 @@ from ....tracing.meta import CPU
 from ....tracing.recorder import ModuleCall, Recorder
 from ....tracing.tensors import first_tensor
 from .choice import Choice
-from .session import Opened
+from .opened import OpenCheckpoint
+from .tree import Sizes
 from .uploads import Upload
 
 
-class Example(NamedTuple):
+class Sample(NamedTuple):
     x: torch.Tensor
     tokens: Sequence[str] = ()
     remark: str = ""
@@ -43,10 +44,10 @@ class Runner:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._key: Any = None
+        self._key: object = None
         self._assembly: Assembly | None = None
 
-    def run(self, choice: Choice, data: Any) -> tuple[Example, dict[str, torch.Tensor]]:
+    def run(self, choice: Choice, data: object) -> tuple[Sample, dict[str, torch.Tensor]]:
         example = _example(choice.opened, data.picture if isinstance(data, Upload) else data)
         checkpoint = find(choice.request, choice.opened.registry, choice.opened.checkpoint.revision)
         announce("Tracing the example")
@@ -75,14 +76,16 @@ class Runner:
                 assembly = checkpoint.library.load(route, torch.float32)
                 settle(assembly, CPU, checkpoint.name)
             assembly.model.eval()
-            self._key, self._assembly = key, assembly
+            self._key = key
+            self._assembly = assembly
         return self._assembly
 
 
-def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: str) -> list[Any]:
+def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: str) -> list[torch.Tensor]:
     if not paths:
         return [assembly.run(assembly.model, x, None)[field]]
-    root, caught = assembly.model.get_submodule(assembly.root), dict[Any, Any]()
+    root = assembly.model.get_submodule(assembly.root)
+    caught: dict[torch.nn.Module, torch.Tensor] = {}
     modules = [root.get_submodule(path) for path in paths]
 
     def catch(call: ModuleCall) -> None:
@@ -96,49 +99,67 @@ def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: s
     return [caught[module] for module in modules]
 
 
-def takes(opened: Opened) -> str:
+def takes(opened: OpenCheckpoint) -> str:
     """`"text"` or `"image"` if the page can supply an example, and otherwise nothing."""
-    sizes = opened.sizes or ()
-    pictured = opened.kind in ("image", "tensor") and len(sizes) == 3 and sizes[0] in (1, 3)
-    return "text" if opened.kind == "text" else "image" if pictured else ""
-
-
-def _example(opened: Opened, data: Any) -> Example:
-    checkpoint, sizes = opened.checkpoint, opened.sizes or ()
-    if isinstance(data, torch.Tensor) and data.dtype != torch.uint8 and (opened.kind != "audio" or data.dim() > 1):
-        x = data.detach().cpu()
-        x = x[None] if x.dim() == len(sizes) else x[:1]
-        fits = x.dim() == len(sizes) + 1 and all(size in ("T", own) for size, own in zip(sizes, x.shape[1:]))
-        if not fits or not x.numel() or x.is_floating_point() == (opened.kind == "text"):
-            message = (
-                f"the input is {READS[opened.kind]} {format_shape(('B', *sizes))}, not {data.dtype} {[*data.shape]}"
-            )
-            raise HNDLError("E_ARGUMENT", message, help="pass one example of that shape, or set .input_shape")
-        return Example(x.long(), [*map(str, x[0].tolist())]) if opened.kind == "text" else Example(x.float())
     if opened.kind == "text":
-        return _text(checkpoint, data, opened.max_length if sizes == ("T",) else int(sizes[0]))
+        return "text"
+    sizes = opened.sizes or ()
+    is_picture = opened.kind in ("image", "tensor") and len(sizes) == 3 and sizes[0] in (1, 3)
+    return "image" if is_picture else ""
+
+
+def _example(opened: OpenCheckpoint, data: object) -> Sample:
+    checkpoint = opened.checkpoint
+    sizes = opened.sizes or ()
+    if isinstance(data, torch.Tensor):
+        is_picture = data.dtype == torch.uint8
+        is_waveform = opened.kind == "audio" and data.dim() <= 1
+        if not is_picture and not is_waveform:
+            return _ready_tensor(opened.kind, sizes, data)
+    if opened.kind == "text":
+        most_tokens = opened.max_length if sizes == ("T",) else int(sizes[0])
+        return _text(checkpoint, data, most_tokens)
     if opened.kind == "audio":
-        return Example(processors.sound(checkpoint, [data])[0])
+        return Sample(processors.sound(checkpoint, [data])[0])
     if takes(opened) != "image":
         remedy = f"pass a floating-point tensor {format_shape(sizes)}"
         raise HNDLError("E_ARGUMENT", f"a {type(data).__name__} is no example for {checkpoint.name}", help=remedy)
-    channels, height, width = map(int, sizes)
+    return _image(checkpoint, data, *map(int, sizes))
+
+
+def _ready_tensor(kind: str, sizes: Sizes, data: torch.Tensor) -> Sample:
+    """A tensor that needs no preprocessing: one example, or a batch, of which the first is taken."""
+    x = data.detach().cpu()
+    x = x[None] if x.dim() == len(sizes) else x[:1]
+    shape_fits = x.dim() == len(sizes) + 1 and all(size in ("T", own) for size, own in zip(sizes, x.shape[1:]))
+    dtype_fits = x.is_floating_point() != (kind == "text")
+    if not (shape_fits and dtype_fits and x.numel()):
+        message = f"the input is {READS[kind]} {format_shape(('B', *sizes))}, not {data.dtype} {[*data.shape]}"
+        raise HNDLError("E_ARGUMENT", message, help="pass one example of that shape, or set .input_shape")
+    if kind == "text":
+        return Sample(x.long(), tokens=[*map(str, x[0].tolist())])
+    return Sample(x.float())
+
+
+def _image(checkpoint: Checkpoint, data: object, channels: int, height: int, width: int) -> Sample:
     if checkpoint.source:
-        return Example(processors.pixels(checkpoint, [data], channels, (height, width)))
+        return Sample(processors.pixels(checkpoint, [data], channels, (height, width)))
     picture = processors.as_picture(data).convert("RGB" if channels == 3 else "L").resize((width, height))
     x = torch.from_numpy(np.array(picture, dtype=np.float32) / 255).reshape(height, width, channels)
     remark = "A provider has no image settings, so the pixels were only resized and scaled to 0–1."
-    return Example(x.permute(2, 0, 1)[None].contiguous(), remark=remark)
+    return Sample(x.permute(2, 0, 1)[None].contiguous(), remark=remark)
 
 
-def _text(checkpoint: Checkpoint, text: Any, most: int | None) -> Example:
+def _text(checkpoint: Checkpoint, text: object, most: int | None) -> Sample:
     if not isinstance(text, str):
         raise HNDLError(
             "E_ARGUMENT", f"{checkpoint.name} reads text, not a {type(text).__name__}", help="pass a string"
         )
-    ids, remark = processors.tokenize(checkpoint, [text])[0][0], ""
+    ids = processors.tokenize(checkpoint, [text])[0][0]
+    remark = ""
     if most and len(ids) > most:
-        ids, remark = processors.truncate(checkpoint, [text], most)[0], f"The text was cut to {most} tokens."
+        ids = processors.truncate(checkpoint, [text], most)[0]
+        remark = f"The text was cut to {most} tokens."
     if not ids:
         raise HNDLError("E_ARGUMENT", "the text has no tokens", help="write a few words")
-    return Example(torch.tensor([ids], device=CPU), processors.spell(checkpoint, ids), remark)
+    return Sample(torch.tensor([ids], device=CPU), processors.spell(checkpoint, ids), remark)

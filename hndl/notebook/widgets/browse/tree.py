@@ -33,7 +33,7 @@ _INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 @dataclass(frozen=True)
-class Layer:
+class Submodule:
     """One submodule, as a row of the browser."""
 
     path: str
@@ -130,7 +130,7 @@ class Tree:
         for each in inputs:
             allowed &= {call.path for call in tappable(checkpoint, each, until)}
 
-        self.layers: dict[str, Layer] = {}
+        self.layers: dict[str, Submodule] = {}
         """By path. Each comes before its parts, and siblings in the order in which they start."""
         for entry in module_tree(list(description.modules), costs.macs_at_start):
             shape = merged([shapes.get(entry.path) for shapes in first_shapes], inputs)
@@ -158,7 +158,7 @@ class Tree:
             return refusal.message
         return ""
 
-    def _layer(self, entry: TreeEntry, shape: Sizes, calls: tuple[int, ...], *, allowed: bool) -> Layer:
+    def _layer(self, entry: TreeEntry, shape: Sizes, calls: tuple[int, ...], *, allowed: bool) -> Submodule:
         """`shape` has the trace's batch size. `allowed` is whether `layer=` accepts the submodule."""
         path = entry.path
         if shape[:1] == (BATCH,) and (allowed or BATCH not in shape[1:]):
@@ -173,7 +173,7 @@ class Tree:
         if self.macs and path in costs.macs_at_finish:
             share = costs.macs_at_finish[path] / costs.counter.macs
 
-        return Layer(
+        return Submodule(
             path=path,
             parent=entry.parent,
             kind=self.checkpoint.description.modules[path],
@@ -254,9 +254,9 @@ class Tree:
         ends = {math.ceil(len(blocks) * stage / _STAGES) for stage in range(1, _STAGES + 1)}
         return tuple(blocks[end - 1].path for end in sorted(ends))
 
-    def _backbone_blocks(self) -> list[Layer]:
+    def _backbone_blocks(self) -> list[Submodule]:
         """The numbered siblings, such as `layer1` to `layer4`, that have the most MACs together."""
-        families: dict[tuple[str, str], list[Layer]] = {}
+        families: dict[tuple[str, str], list[Submodule]] = {}
         for layer in self.layers.values():
             if not layer.obstacle and len(layer.calls) == 1:
                 own_name = layer.path.removeprefix(layer.parent)
@@ -266,11 +266,11 @@ class Tree:
         return max(candidates, key=lambda family: sum(layer.macs for layer in family), default=[])
 
 
-def _second_call(layer: Layer) -> float:
+def _second_call(layer: Submodule) -> float:
     return layer.calls[1] if len(layer.calls) > 1 else math.inf
 
 
-def _one_pixel_stage(blocks: list[Layer], previous: Layer) -> list[Layer]:
+def _one_pixel_stage(blocks: list[Submodule], previous: Submodule) -> list[Submodule]:
     """The stage that halves a 2 × 2 map, if any, as a ResNet's last does at 32 × 32. It has no grid to be found by."""
     if not previous.grid or max(previous.grid.size) > 2:
         return []

@@ -19,7 +19,7 @@ class Upload:
         self._name = shorten(name, 80) or "this file"
         self._file = io.BytesIO()
 
-    def add(self, offset: int, part: Any) -> None:
+    def add(self, offset: int, part: memoryview) -> None:
         self._file.seek(offset)  # the page repeats a part whose answer it has not had
         self._file.write(part)
 

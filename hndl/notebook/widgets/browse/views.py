@@ -2,55 +2,75 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from html import escape
-from typing import Any
 
-from ....render import numbers as figures
+from ....render import numbers
 from ....shapes import format_shape
 from ....text import printable
+from ..common.panel import Json
 from .choice import Choice
+from .opened import OpenCheckpoint
 from .preview import takes
-from .session import Opened
-from .tree import Layer
+from .tree import Submodule, Tree
 
 _TITLES = ("Layer", "Class", "Output", "Stride", "Parameters", "Compute so far")
+_TEXT_COLUMNS = 3
+"""The first columns hold words, and so are aligned left."""
 _MOST_SAVED = 40
 
 
-def _cells(layer: Layer) -> list[str]:
-    share = "" if layer.share is None else figures.share(round(layer.share * 10**9), 10**9)
-    return [
-        layer.kind, format_shape(layer.shape) if layer.shape else "", f"{layer.grid.stride:g}" if layer.grid else "",
-        figures.rounded(layer.parameters) if layer.parameters else "", share,
-    ]  # fmt: skip
+def _cells(layer: Submodule) -> list[str]:
+    """A row's texts after the layer's name."""
+    shape = format_shape(layer.shape) if layer.shape else ""
+    stride = f"{layer.grid.stride:g}" if layer.grid else ""
+    parameters = numbers.rounded(layer.parameters) if layer.parameters else ""
+    share = "" if layer.share is None else numbers.share(round(layer.share * 10**9), 10**9)
+    return [layer.kind, shape, stride, parameters, share]
 
 
-def _marks(layer: Layer) -> list[str]:
-    times = len(layer.calls)
-    repeated = [f"runs {'twice' if times == 2 else f'{times} times'}"] * (times > 1)
-    return [*repeated, *["never runs"] * layer.idle, *["channels-last"] * layer.channels_last]
+def _marks(layer: Submodule) -> list[str]:
+    marks = []
+    if len(layer.calls) == 2:
+        marks.append("runs twice")
+    elif len(layer.calls) > 2:
+        marks.append(f"runs {len(layer.calls)} times")
+    if layer.idle:
+        marks.append("never runs")
+    if layer.channels_last:
+        marks.append("channels-last")
+    return marks
 
 
-def checkpoint_view(opened: Opened, provenance: dict[str, str]) -> dict[str, Any]:
+def checkpoint_view(opened: OpenCheckpoint, provenance: dict[str, str]) -> Json:
     """What stays the same while layers and outputs are picked."""
-    tree, request = opened.tree, opened.request
-    layers = list(tree.layers.values()) if tree else []
-    places = {layer.path: index for index, layer in enumerate(layers)}
+    tree = opened.tree
     results = [[name, format_shape(("B", *sizes)), ""] for name, sizes in opened.results.items()]
+    refused = [[name, "", reason] for name, reason in opened.refused.items()]
     return {
-        "source": request.source, "provider": request.provider, "component": request.component,
-        "towers": list(opened.towers.items()), "facts": list((opened.facts | provenance).items()),
-        "sizes": ", ".join(map(str, opened.sizes or ())), "takes": takes(opened), "cut": tree.cut if tree else "",
-        "results": [*results, *([name, "", why] for name, why in opened.refused.items())],
+        "source": opened.request.source,
+        "provider": opened.request.provider,
+        "component": opened.request.component,
+        "towers": list(opened.towers.items()),
+        "facts": list((opened.facts | provenance).items()),
+        "sizes": ", ".join(map(str, opened.sizes or ())),
+        "takes": takes(opened),
+        "results": [*results, *refused],
+        "cut": tree.cut if tree else "",
         "stages": list(tree.stages()) if tree else [],
-        "rows": [
-            [layer.path, places.get(layer.parent, -1), _cells(layer), layer.share, _marks(layer), layer.obstacle]
-            for layer in layers
-        ],
-    }  # fmt: skip
+        "rows": _rows(tree) if tree else [],
+    }
 
 
-def choice_view(choice: Choice, cell: str) -> dict[str, Any]:
+def _rows(tree: Tree) -> list[list[object]]:
+    positions = {path: index for index, path in enumerate(tree.layers)}
+    return [
+        [layer.path, positions.get(layer.parent, -1), _cells(layer), layer.share, _marks(layer), layer.obstacle]
+        for layer in tree.layers.values()
+    ]
+
+
+def choice_view(choice: Choice, cell: str) -> Json:
     tree = choice.opened.tree
     clashes = tree.clashes(choice.layers) if tree else {}
     shapes = [[name, format_shape(shape)] for name, shape in choice.shapes.items()]
@@ -70,24 +90,37 @@ def saved_text(choice: Choice, cell: str) -> str:
 
 
 def saved_html(choice: Choice, cell: str) -> str:
-    """The top of the tree, the stages and the chosen layers."""
-    opened, tree = choice.opened, choice.opened.tree
+    opened = choice.opened
     facts = "".join(
         f'<div><span class="hndl-quiet">{title}</span> <b>{escape(value)}</b></div>'
         for title, value in opened.facts.items()
     )
-    layers = tree.layers if tree else {}
-    top = [path for path, layer in layers.items() if not layer.parent][:_MOST_SAVED]
-    wanted, rows = {*top, *(tree.stages() if tree else ()), *choice.layers}, []
-    for path, layer in layers.items():
-        if path in wanted:
-            marks = "".join(f' <span class="hndl-mark">{mark}</span>' for mark in _marks(layer))
-            kind, shape, *numbers = map(escape, _cells(layer))
-            left = (f"{'✓ ' * (path in choice.layers)}{escape(path)}{marks}", kind, shape)
-            cells = [*(f'<td class="hndl-left">{text}</td>' for text in left), *(f"<td>{n}</td>" for n in numbers)]
-            rows.append(f'<tr class="{"hndl-chosen" * (path in choice.layers)}">{"".join(cells)}</tr>')
-    titles = "".join(f'<th class="{"hndl-left" * (n < 3)}">{title}</th>' for n, title in enumerate(_TITLES))
-    table = f"<table><thead><tr>{titles}</tr></thead><tbody>{''.join(rows)}</tbody></table>" if rows else ""
-    shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in choice.shapes.items())
-    ending = f'<pre>{escape(cell)}</pre><p class="hndl-quiet">It returns {escape(shapes)}.</p>' if cell else ""
-    return f'<p><b>{escape(opened.request.source)}</b></p><div class="hndl-facts">{facts}</div>{table}{ending}'
+    markup = f'<p><b>{escape(opened.request.source)}</b></p><div class="hndl-facts">{facts}</div>'
+    if opened.tree and opened.tree.layers:
+        markup += _saved_table(opened.tree, choice.layers)
+    if cell:
+        shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in choice.shapes.items())
+        markup += f'<pre>{escape(cell)}</pre><p class="hndl-quiet">It returns {escape(shapes)}.</p>'
+    return markup
+
+
+def _saved_table(tree: Tree, chosen: tuple[str, ...]) -> str:
+    """The top of the tree, the stages and the chosen layers."""
+    top = [path for path, layer in tree.layers.items() if not layer.parent]
+    wanted = {*top[:_MOST_SAVED], *tree.stages(), *chosen}
+    rows = "".join(_saved_row(layer, path in chosen) for path, layer in tree.layers.items() if path in wanted)
+    return f"<table><thead><tr>{_aligned('th', _TITLES)}</tr></thead><tbody>{rows}</tbody></table>"
+
+
+def _saved_row(layer: Submodule, is_chosen: bool) -> str:
+    name = escape(layer.path) + "".join(f' <span class="hndl-mark">{mark}</span>' for mark in _marks(layer))
+    others = list(map(escape, _cells(layer)))
+    if is_chosen:
+        return f'<tr class="hndl-chosen">{_aligned("td", [f"✓ {name}", *others])}</tr>'
+    return f"<tr>{_aligned('td', [name, *others])}</tr>"
+
+
+def _aligned(tag: str, contents: Sequence[str]) -> str:
+    words = [f'<{tag} class="hndl-left">{content}</{tag}>' for content in contents[:_TEXT_COLUMNS]]
+    figures = [f"<{tag}>{content}</{tag}>" for content in contents[_TEXT_COLUMNS:]]
+    return "".join(words + figures)

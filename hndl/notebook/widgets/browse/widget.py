@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import functools
-import numbers
 import os
-import re
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import traitlets
 
 from ....errors import HNDLError
-from ....limits import Limits
 from ....pretrained.request import Refusal
 from ....registry import Registry, registry_or_default
 from ....values import brief
-from ..common.panel import Panel, script, styles
+from ..common.assets import script, styles
+from ..common.panel import Json, Panel
 from ..common.variables import registry_name
-from . import locations as places
-from . import views
+from . import locations, views
 from .activation_images import paint
 from .background import Lane, shown_in_cell
 from .choice import Choice
+from .input_shapes import checked_sizes, parse_shape
 from .preview import Runner
-from .tree import Sizes
 from .uploads import Upload
 
 _STATE = ("source", "provider", "component", "input_shape", "layers", "output", "readout")
 _SLOW = ("source", "provider", "component", "sizes")
 """The page's actions that need a new trace."""
-_Found = tuple[Choice | None, dict[str, Any]]
-"""A choice, and what the page shows of its checkpoint."""
+_IDENTITY = ("source", "provider", "component")
+"""What makes it another checkpoint."""
+
+_Work = Callable[[], Choice | None]
+
+
+class _Found(NamedTuple):
+    choice: Choice | None
+    view: Json
+    """What the page shows of its checkpoint."""
+
+
+class _Previewed(NamedTuple):
+    example: object
+    results: dict[str, torch.Tensor]
+    painting: Json
+    provenance: dict[str, str]
 
 
 def browse(source: str | os.PathLike[str] | None = None, registry: Registry | None = None) -> Browser:
@@ -59,7 +71,12 @@ class Browser(Panel):
 
     _esm = script("browse")
     _css = styles("browse")
-    _checkpoint, _picked, _places, _painting, _status = (traitlets.Dict().tag(sync=True) for _ in range(5))
+    # What the page draws: the tree, the choice, the lists of sources, the preview, and each lane's progress.
+    _checkpoint = traitlets.Dict().tag(sync=True)
+    _picked = traitlets.Dict().tag(sync=True)
+    _places = traitlets.Dict().tag(sync=True)
+    _painting = traitlets.Dict().tag(sync=True)
+    _status = traitlets.Dict().tag(sync=True)
 
     source = traitlets.Any(help="The checkpoint. Another one starts afresh, at its own usual input.")
     provider = traitlets.Any(help="The provider that a state dict is loaded into; at first, one that it fits.")
@@ -69,22 +86,23 @@ class Browser(Panel):
     output = traitlets.Any(help="The chosen output of a transformers or timm checkpoint.")
     readout = traitlets.Any(help="The chosen readout of a provider.")
 
-    def __init__(self, source: Any, registry: Registry | None) -> None:
+    def __init__(self, source: str | os.PathLike[str] | None, registry: Registry | None) -> None:
         self._registry = registry_or_default(registry)
         self._variable: str | None = None
         self._choice: Choice | None = None
-        self._runner, self._example = Runner(), None
+        self._runner = Runner()
+        self._example: object = None
         self._upload = Upload("")
         self._lock = threading.RLock()
-        self._choosing, self._finding, self._previewing = (
-            Lane(self._lock, functools.partial(self._show, name)) for name in ("choice", "places", "preview")
-        )
-        found: _Found = (None, {})
+        self._choosing = Lane(self._lock, functools.partial(self._show, "choice"))
+        self._finding = Lane(self._lock, functools.partial(self._show, "places"))
+        self._previewing = Lane(self._lock, functools.partial(self._show, "preview"))
+        found = _Found(None, {})
         if source is not None:
             with shown_in_cell():
                 found = self._with_view(self._change("source", source))
         super().__init__()
-        self._places = {"starters": places.starters(), "providers": list(self._registry.providers)}
+        self._places = {"starters": locations.starters(), "providers": list(self._registry.providers)}
         self._adopt(found)
 
     @property
@@ -107,9 +125,9 @@ class Browser(Panel):
         """The usual stage outputs, to assign to `layers`."""
         return tuple(self._checkpoint.get("stages", ()))
 
-    def preview(self, example: Any) -> dict[str, torch.Tensor]:
+    def preview(self, example: object) -> dict[str, torch.Tensor]:
         """Load the weights, show what the choice gives for one image, text, waveform or tensor, and return that."""
-        return self._previewing.now(self._preview_of(example), self._hang)[0]
+        return self._previewing.now(self._preview_of(example), self._show_preview).results
 
     def close(self) -> None:
         """End the widget, and drop the model that a preview loaded. Its state can still be read."""
@@ -117,14 +135,14 @@ class Browser(Panel):
             with self._lock:
                 for lane in (self._choosing, self._finding, self._previewing):
                     lane.cancel()
-                self._runner, self._example = Runner(), None
+                self._drop_preview()
                 self._upload = Upload("")
             super().close()
 
     def _with_registry_called(self, variable: str | None) -> Browser:
         """`--registry` may name an attribute, which no search of the notebook's variables would find."""
         self._variable = variable
-        self._adopt((self._choice, self._checkpoint))
+        self._adopt(_Found(self._choice, self._checkpoint))
         return self
 
     def __str__(self) -> str:
@@ -134,97 +152,111 @@ class Browser(Panel):
         body = views.saved_html(self._choice, self.cell) if self._choice else f"<p>{self}</p>"
         return f'<div class="hndl-browse">{body}</div>'
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name not in _STATE:
             return super().__setattr__(name, value)
         work = self._change(name, value)
         self._choosing.now(lambda: self._with_view(work), self._adopt)
 
-    def _change(self, name: str, value: Any, provider: str = "") -> Callable[[], Choice | None]:
+    def _change(self, name: str, value: object, provider: str = "") -> _Work:
         """The work that makes the next choice from the present one."""
-        choice, registry = self._choice, self._registry
         if name == "source":
-            source = _text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-            return lambda: None if value is None else Choice.open(source, registry, provider)
+            return self._open(value, provider)
+        choice = self._choice
         if choice is None:
             remedy = 'set it first, as in .source = "hf://timm/resnet18.a1_in1k"'
             raise HNDLError("E_ARGUMENT", f"{name} cannot be chosen while there is no source", help=remedy)
-        request = choice.opened.request
         if name == "input_shape":
-            return functools.partial(choice.at, _sizes(value))
+            return functools.partial(choice.at, checked_sizes(value))
         if name == "layers":
-            paths = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-            return functools.partial(choice.picking, [] if value is None else [_text(name, path) for path in paths])
-        if _text(name, value) == "" and name in ("output", "readout"):
-            return choice.plain if getattr(self, name) else lambda: choice
-        if name in ("provider", "component"):
-            settings = {"provider": request.provider, name: value or ""}
-            return functools.partial(Choice.open, request.source, registry, **settings)
-        if (name == "readout") != bool(request.provider):
-            message = f"{request.source} has no {name}s, since it is {'' if request.provider else 'not '}a provider's"
-            raise HNDLError("E_PRETRAINED", message, help=f"set .{'readout' if request.provider else 'output'} instead")
-        return functools.partial(choice.reading, value)
+            return functools.partial(choice.picking, _paths(value))
 
-    def _with_view(self, work: Callable[[], Choice | None]) -> _Found:
+        text = _text(name, value)
+        request = choice.opened.request
+        if name in ("provider", "component"):
+            settings = {"provider": request.provider, name: text}
+            return functools.partial(Choice.open, request.source, self._registry, **settings)
+        if not text:  # clearing an output or a readout that is not set changes nothing
+            return choice.plain if getattr(self, name) else lambda: choice
+        if name == "output" and request.provider:
+            message = f"{request.source} has no outputs, since it is a provider's"
+            raise HNDLError("E_PRETRAINED", message, help="set .readout instead")
+        if name == "readout" and not request.provider:
+            message = f"{request.source} has no readouts, since it is not a provider's"
+            raise HNDLError("E_PRETRAINED", message, help="set .output instead")
+        return functools.partial(choice.reading, text)
+
+    def _open(self, source: object, provider: str) -> _Work:
+        if source is None:
+            return lambda: None
+        if isinstance(source, os.PathLike):
+            source = os.fspath(source)
+        return functools.partial(Choice.open, _text("source", source), self._registry, provider)
+
+    def _with_view(self, work: _Work) -> _Found:
         with self._lock:
-            before, view = self._choice, self._trait_values.get("_checkpoint", {}) if self._choice else {}
+            before = self._choice
+            view = self._checkpoint if before else {}  # the first choice is made before the widget has traits
         try:
             choice = work()
         except Refusal as refusal:  # the solver would add its advice
             remedies = [refusal.diagnostics[0].help, *(advice.text for advice in refusal.advice[:1])]
             raise HNDLError(refusal.code, refusal.message, help="; ".join(filter(None, remedies))) from None
         if choice is None:
-            return None, {}
-        if before and choice.opened is before.opened:
-            return choice, view
-        return choice, views.checkpoint_view(choice.opened, choice.opened.provenance())
+            return _Found(None, {})
+        if before is None or choice.opened is not before.opened:
+            view = views.checkpoint_view(choice.opened, choice.opened.provenance())
+        return _Found(choice, view)
 
     def _adopt(self, found: _Found) -> None:
-        before, (choice, view) = self._choice, found
+        """Make a choice the present one, in the page and in the public attributes."""
+        choice = found.choice
+        state = _public_state(choice)
+        is_same_checkpoint = self._choice and all(state[name] == getattr(self, name) for name in _IDENTITY)
         self._choice = choice
         self._previewing.cancel()
-        state: dict[str, Any] = dict.fromkeys(_STATE) | {"layers": choice.layers if choice else ()}
-        if choice:
-            request, sizes = choice.opened.request, choice.opened.sizes
-            state |= {name: getattr(request, name) or None for name in ("source", "provider", "component")}
-            state |= {
-                "input_shape": sizes and ("B", *sizes),
-                "readout" if request.provider else "output": choice.result or None,
-            }
-        if not before or any(state[name] != getattr(self, name) for name in ("source", "provider", "component")):
-            self._runner, self._example = Runner(), None
+        if not is_same_checkpoint:
+            self._drop_preview()
         with self.hold_sync():
-            self._checkpoint, self._painting = view, {}
+            self._checkpoint = found.view
+            self._painting = {}
             self._picked = views.choice_view(choice, self.cell) if choice else {}
         self._repaint()
         with self.hold_trait_notifications():
             for name, value in state.items():
                 super().__setattr__(name, value)
 
-    def _show(self, lane: str, status: dict[str, Any]) -> None:
+    def _drop_preview(self) -> None:
+        self._runner = Runner()
+        self._example = None
+
+    def _show(self, lane: str, status: Json) -> None:
         self._status = {**self._status, lane: status}
 
-    def _preview_of(self, example: Any) -> Callable[[], Any]:
-        choice, runner = self._choice, self._runner if self.comm else Runner()
+    def _preview_of(self, example: object) -> Callable[[], _Previewed]:
+        choice = self._choice
+        runner = self._runner if self.comm else Runner()  # a closed widget keeps no model
         if choice is None or not choice.shapes:
             raise HNDLError("E_ARGUMENT", "there is nothing to preview yet", help="set .source, and .input_shape")
 
-        def work() -> Any:
+        def work() -> _Previewed:
             prepared, results = runner.run(choice, example)
-            return results, paint(choice, prepared, results), example, choice.opened.provenance()
+            return _Previewed(example, results, paint(choice, prepared, results), choice.opened.provenance())
 
         return work
 
-    def _hang(self, done: Any) -> None:
-        _, self._painting, self._example, provenance = done
-        self._checkpoint = self._checkpoint | {"facts": list((dict(self._checkpoint["facts"]) | provenance).items())}
+    def _show_preview(self, done: _Previewed) -> None:
+        self._painting = done.painting
+        self._example = done.example
+        facts = dict(self._checkpoint["facts"]) | done.provenance  # the download is now in the cache
+        self._checkpoint = self._checkpoint | {"facts": list(facts.items())}
 
-    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
+    def _receive(self, message: Json, buffers: list[memoryview]) -> None:
         """A choice is acknowledged once it has taken effect, so that the page's next action starts from it."""
         kind = message["kind"]
         value = message.get("value", "")
         if kind == "guess":  # a bare word is a source if there is one, and otherwise is searched for
-            kind = "source" if places.is_source(value) else "search"
+            kind = "source" if locations.is_source(value) else "search"
         with self._lock:
             if kind in ("cached", "files", "search"):
                 self._look(kind, value)
@@ -238,12 +270,16 @@ class Browser(Panel):
             self._acknowledge(message)
 
     def _look(self, kind: str, asked: str) -> None:
-        find = places.cached if kind == "cached" else functools.partial(getattr(places, kind), asked)
+        finders = {
+            "cached": locations.cached,
+            "files": lambda: locations.files(asked),
+            "search": lambda: locations.search(asked),
+        }
         label = "Searching the Hub" if kind == "search" else "Looking"
         self._places = self._places | {kind: None}
-        self._finding.later(label, find, functools.partial(self._list, kind, asked))
+        self._finding.later(label, finders[kind], functools.partial(self._list, kind, asked))
 
-    def _take_example(self, message: dict[str, Any], buffers: list[Any]) -> None:
+    def _take_example(self, message: Json, buffers: list[memoryview]) -> None:
         """A text comes whole. A file comes in parts, of which the last is a `preview`."""
         if buffers:
             offset = message.get("offset", 0)
@@ -261,7 +297,7 @@ class Browser(Panel):
         if lane == "preview":
             self._example = None
 
-    def _choose(self, kind: str, value: Any, message: dict[str, Any]) -> None:
+    def _choose(self, kind: str, value: Any, message: Json) -> None:
         def answer(took_effect: bool) -> None:
             self._acknowledge(message, refused=not took_effect)
 
@@ -277,7 +313,7 @@ class Browser(Panel):
         else:
             answer(True)
 
-    def _asked_for(self, kind: str, value: Any, provider: str) -> Callable[[], Choice | None]:
+    def _asked_for(self, kind: str, value: Any, provider: str) -> _Work:
         """`_change` for one of the page's actions, which are relative to the present choice."""
         choice = self._choice
         if kind == "toggle" and choice and choice.opened.tree:
@@ -292,9 +328,9 @@ class Browser(Panel):
                 raise HNDLError("E_PRETRAINED", message, help="tick the layers that you want")
             return self._change("layers", self.stages)
         if kind == "sizes":
-            return self._change("input_shape", _typed_shape(value, choice.opened.sizes if choice else None))
+            return self._change("input_shape", parse_shape(value, choice.opened.sizes if choice else None))
         if kind == "source":
-            return self._change("source", places.respelled(value.strip()), provider)
+            return self._change("source", locations.respelled(value.strip()), provider)
         if kind == "readout" and value == "" and choice:  # the module's own result, which has no name
             return functools.partial(choice.reading, value)
         return self._change(kind, value)
@@ -305,38 +341,38 @@ class Browser(Panel):
         if self._example is not None and self.shapes:
             self._preview_later(self._example)
 
-    def _preview_later(self, example: Any) -> None:
-        work, self._example = self._preview_of(example), example
-        self._previewing.later("Preparing the example", work, self._hang)
+    def _preview_later(self, example: object) -> None:
+        work = self._preview_of(example)
+        self._example = example
+        self._previewing.later("Preparing the example", work, self._show_preview)
 
-    def _list(self, kind: str, asked: Any, entries: list[places.Entry]) -> None:
+    def _list(self, kind: str, asked: str, entries: list[locations.Entry]) -> None:
         self._places = self._places | {kind: {"asked": asked, "entries": entries}}
 
 
-def _text(name: str, value: Any) -> str:
+def _text(name: str, value: object) -> str:
     if not isinstance(value, str | None):
         raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(value)}", help="write a string, or None")
     return value or ""
 
 
-def _sizes(shape: Any) -> Sizes:
-    sizes = list(shape) if isinstance(shape, tuple | list) else []
-    most = Limits().max_dimension
-    numeric = [isinstance(n, numbers.Integral) and not isinstance(n, bool) and 0 < int(n) <= most for n in sizes]
-    if (
-        not 2 <= len(sizes) <= 5
-        or sizes[0] != "B"
-        or not all(ok or isinstance(n, str) for n, ok in zip(sizes, numeric))
-    ):
-        remedy = 'write "B" and then 1 to 4 positive sizes, as in ("B", 3, 224, 224)'
-        raise HNDLError("E_ARGUMENT", f"{brief(shape)} is not an input's shape", help=remedy)
-    return tuple(size if isinstance(size, str) else int(size) for size in sizes[1:])
+def _paths(value: object) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [_text("layers", value)]
+    return [_text("layers", path) for path in value]
 
 
-def _typed_shape(text: str, now: Sizes | None) -> tuple[Any, ...]:
-    """`3, 320, 256` or `[B, 3, 320, 256]`, and for an image also `320x256` or `320`."""
-    words = re.findall(r"[^\s,×*()\[\]]+", re.sub(r"(?<=[\d\s])[xX](?=[\d\s])", " ", text))
-    sizes = [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words[words[:1] == ["B"] :]]
-    if now and len(now) >= 3 and len(sizes) in (1, 2):
-        sizes = [*now[:-2], sizes[0], sizes[-1]]
-    return ("B", *sizes)
+def _public_state(choice: Choice | None) -> dict[str, object]:
+    state: dict[str, object] = {**dict.fromkeys(_STATE), "layers": ()}
+    if choice is None:
+        return state
+    request = choice.opened.request
+    for name in _IDENTITY:
+        state[name] = getattr(request, name) or None
+    if choice.opened.sizes:
+        state["input_shape"] = ("B", *choice.opened.sizes)
+    state["layers"] = choice.layers
+    state["readout" if request.provider else "output"] = choice.result or None
+    return state

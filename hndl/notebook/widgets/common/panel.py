@@ -11,9 +11,6 @@ import traitlets
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
-from .assets import script as script
-from .assets import styles as styles
-
 Json: TypeAlias = "dict[str, Any]"
 """A message or a piece of state, as it travels between the kernel and the page."""
 

@@ -25,15 +25,17 @@ _NOTHING = "No fault found."
 
 def summary(heading: str, findings: Sequence[Finding], scope: Coverage) -> str:
     """With no finding, what was looked for is in plain view. With one, it is folded away below it."""
-    verdict = f"{count(len(findings), 'finding')}." if findings else _NOTHING
+    if findings:
+        verdict = f'<b class="">{count(len(findings), "finding")}.</b>'
+        opening = '<details class="hndl-scope">'
+    else:
+        verdict = f'<b class="hndl-clear">{_NOTHING}</b>'
+        opening = '<details class="hndl-scope" open>'
+    boxes = "".join(map(_box, findings))
     parts = "".join(f"<dt>{part}</dt><dd>{escape(faults)}</dd>" for part, faults in scope.looked_for.items())
     limits = "".join(f"<p>{escape(limit)}</p>" for limit in scope.limits)
-    return (
-        f'<p><b class="{"" if findings else "hndl-clear"}">{verdict}</b> {escape(heading)}</p>'
-        f"{''.join(map(_box, findings))}"
-        f'<details class="hndl-scope"{"" if findings else " open"}><summary>What probe looked for</summary>'
-        f"<dl>{parts}</dl>{limits}</details>"
-    )
+    looked_for = f"{opening}<summary>What probe looked for</summary><dl>{parts}</dl>{limits}</details>"
+    return f"<p>{verdict} {escape(heading)}</p>{boxes}{looked_for}"
 
 
 def summary_text(heading: str, findings: Sequence[Finding], scope: Coverage) -> str:
@@ -177,12 +179,19 @@ def closeup(reading: Reading) -> str:
 
 def _histogram(reading: Reading, size: str) -> str:
     """Square roots keep the other values visible beside a ReLU's zeros."""
-    counts, low, high = reading.histogram, reading.minimum, reading.maximum
+    counts = reading.histogram
     if not counts:
         return ""
-    steps = "".join(f"V{100 - round(100 * math.sqrt(count / max(counts)))}h1" for count in counts)
-    start, width = (0, len(counts)) if len(counts) > 1 else (20, 41)
-    zero = f'<path class="hndl-zero" d="M{width * -low / (high - low):.1f} 0V100"/>' if low < 0 < high else ""
+    heights = [round(100 * math.sqrt(count / max(counts))) for count in counts]
+    steps = "".join(f"V{100 - height}h1" for height in heights)
+    start = 20 if len(counts) == 1 else 0  # a single value is a thin bar in the middle
+    width = len(counts) + 2 * start
+
+    low = reading.minimum
+    high = reading.maximum
+    zero = ""
+    if low < 0 < high:
+        zero = f'<path class="hndl-zero" d="M{width * -low / (high - low):.1f} 0V100"/>'
     label = f"from {_number(low)} to {_number(high)}"
     return (
         f'<svg class="{size}" viewBox="0 0 {width} 100" preserveAspectRatio="none" role="img" aria-label="{label}">'

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import traitlets
 
 from ....errors import HNDLError
 from ....text import did_you_mean
 from ....torch import Model
-from ....torch.probe import Coverage, diagnose, record, scope_of
+from ....torch.probe import Coverage, Loss, Subject, diagnose, record, scope_of
 from ....torch.probe.findings import Finding
 from ....torch.probe.statistics import Reading
 from ....torch.wrappers import inside_wrappers
-from ..common.panel import Panel, script, styles
+from ..common.assets import script, styles
+from ..common.panel import Json, Panel
 from . import plots
 
 
-def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) -> Probe:
+def probe(model: Model, batch: object, loss: Loss | None = None) -> Probe:
     """Run a batch through a copy of the model, show each node's values, and name the faults that they reveal.
 
     >>> import torch
@@ -44,12 +44,12 @@ def probe(model: Model, batch: Any, loss: Callable[[Any], Any] | None = None) ->
         raise HNDLError("E_ARGUMENT", "loss must be a function of the model's output alone", help=remedy)
     if model.device.type == "meta":
         raise HNDLError("E_RUNTIME", "a model on the meta device has no values", help='build it with device="auto"')
-    recording = record(model, batch, loss)
+    recording = record(Subject.of(model), batch, loss)
     mode = f"{'training' if model.training else 'eval'} mode on {model.device}"
     return Probe(list(recording.readings.values()), diagnose(recording), recording.loss, mode, scope_of(recording))
 
 
-def _takes_one(function: Any) -> bool:
+def _takes_one(function: Loss) -> bool:
     try:
         inspect.signature(getattr(function, "forward", function)).bind(None)
     except TypeError:
@@ -62,7 +62,8 @@ def _takes_one(function: Any) -> bool:
 class Probe(Panel):
     """`readings` in order, or one by id as `result["name"]`; `findings`; and the value of the `loss`."""
 
-    _esm, _css = script("probe"), styles("probe")
+    _esm = script("probe")
+    _css = styles("probe")
     _table = traitlets.Unicode().tag(sync=True)
     _closeup = traitlets.Dict().tag(sync=True)
 
@@ -98,15 +99,16 @@ class Probe(Panel):
         return f"{plots.summary_text(self._heading(), self.findings, self._scope)}\n{plots.text(self.readings)}"
 
     @traitlets.validate("selected")
-    def _check_selected(self, proposal: Any) -> Any:
+    def _check_selected(self, proposal: traitlets.Bunch) -> str | None:
         return None if proposal["value"] is None else self[proposal["value"]].id
 
     @traitlets.observe("selected")
-    def _show_selected(self, change: Any) -> None:
-        self._closeup = {"id": self.selected, "html": plots.closeup(self[self.selected]) if self.selected else ""}
+    def _show_selected(self, change: traitlets.Bunch) -> None:
+        markup = plots.closeup(self[self.selected]) if self.selected else ""
+        self._closeup = {"id": self.selected, "html": markup}
         self._repaint()
 
-    def _receive(self, message: dict[str, Any], buffers: list[Any]) -> None:
+    def _receive(self, message: Json, buffers: list[memoryview]) -> None:
         self.selected = message["selected"]
 
     def _heading(self) -> str:

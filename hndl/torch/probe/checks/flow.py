@@ -68,7 +68,7 @@ def _frozen(recording: Recording) -> Finding:
         return Finding("frozen", None, "The model has no parameters, so nothing can learn", "add a layer that has some")
     if all(step.is_checkpoint for step in steps):
         remedy = "a checkpoint is frozen unless it has trainable=True; pass that, or add a layer after it"
-    elif all(step.is_checkpoint or step.node.options.trainable is False for step in steps):
+    elif all(step.is_checkpoint or step.options.trainable is False for step in steps):
         remedy = "remove trainable=False from the layers that should learn"
     else:
         remedy = "call requires_grad_(True) on the model, or on the layers that should learn"

@@ -143,7 +143,7 @@ def _fading(recording: Recording) -> Iterator[Symptom]:
 def _lost(recording: Recording, at: str) -> Symptom:
     where = recording.where(at)
     message = f"{where} gives nearly the same values for every example, though its input varies"
-    if "weight" in recording.graph.makers[at].node.options.init:
+    if "weight" in recording.graph.makers[at].options.init:
         remedy = "its weights start all alike or too small, so leave init out"
     else:
         remedy = "look for a factor near 0, a softmax or a norm over one value, or the mean of normalized values"

@@ -124,7 +124,7 @@ def _is_large(recording: Recording, step: GraphStep) -> bool:
 
 def _is_beyond_training(step: GraphStep) -> bool:
     """Whether an initializer made the weights large. A high learning rate takes random ones to a gain of about 3."""
-    scheme = getattr(step.node.options.init.get("weight"), "scheme", None)
+    scheme = getattr(step.options.init.get("weight"), "scheme", None)
     return scheme in ("normal", "truncated_normal", "uniform") or _largest(step).gain > 3.5
 
 
@@ -135,7 +135,7 @@ def _is_huge(recording: Recording, step: GraphStep) -> bool:
         return False
     if step.layer and recording.largest_input(step) in graph.unlearned and recording.size(step.at) < 2:
         return False  # they make up for a small or one-hot input
-    was_chosen = "weight" in step.node.options.init or "weight" in step.node.options.tie
+    was_chosen = "weight" in step.options.init or "weight" in step.options.tie
     grows_in_training = graph.is_normalized(step) or (step.layer is not None and graph.is_head(step))
     if gain < _REACHED_IN_TRAINING and grows_in_training and not was_chosen:
         return False
@@ -157,7 +157,7 @@ def _run_up_to(recording: Recording, at: str) -> list[GraphStep]:
 def _too_large(recording: Recording, step: GraphStep) -> Finding:
     gain = figure(_largest(step).gain)
     message = f"The weights of {recording.where(step.at)} are too large: they multiply the size of its input by {gain}"
-    if tied_to := step.node.options.tie.get("weight"):
+    if tied_to := step.options.tie.get("weight"):
         owner = tied_to.partition(".")[0]
         remedy = f'they are those of {owner}, so give that init={{"weight": normal(std=0.02)}}'
     elif is_new(step):

@@ -8,19 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....errors import HNDLError
-from ....pretrained import choices as offers
-from ....pretrained import selection
+from ....pretrained import choices, selection
 from ....pretrained.backends.backend import READS, TAPS
 from ....pretrained.backends.providers import Provided
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.progress import announce
 from ....pretrained.request import Refusal, Request, refuse
 from ....pretrained.sources import hub
-from ....pretrained.sources.locations import HubSource, LocalSource
+from ....pretrained.sources.locations import HubSource, LocalSource, Source
 from ....pretrained.sources.source_names import hub_address, local_path
 from ....pretrained.sources.weights import file_digest
 from ....registry import Registry
-from ....render import numbers as figures
+from ....render import numbers
 from ....shapes import format_shape
 from ....text import did_you_mean, printable
 from ....values import brief, literal
@@ -30,6 +29,7 @@ from .tree import UNWRITABLE, Sizes, Tree, is_writable, lengths, merged
 _USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 512, 16, 8)
 _USUAL_IMAGES = ((3, 224, 224), (3, 32, 32), (1, 28, 28))
 _FIXED_TEXT = 128
+# The `license:` line of a model card's front matter.
 _CARD = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?license:[ \t]*[\"']?([^\"'\n]+)")
 
 
@@ -48,12 +48,12 @@ def identify(source: str, provider: str, component: str, registry: Registry) -> 
             if not registry.providers and not provider:
                 raise _needs_provider(source)
             return _with_provider(replace(request, sha256=file_digest(path)), registry), {}
-    towers = {} if provider else dict(offers.components(replace(request, component=""), registry))
+    towers = {} if provider else dict(choices.components(replace(request, component=""), registry))
     if component and towers and component not in towers:
         message = f"{source} has no tower {brief(component)}"
         raise refuse(message, did_you_mean(component, towers, "its towers"), "component")
     request = replace(request, component=component or next(iter(towers), ""))
-    _ = find(request, registry).description
+    _ = find(request, registry).description  # which raises if it cannot be read
     return request, towers
 
 
@@ -80,7 +80,8 @@ def _with_provider(request: Request, registry: Registry) -> Request:
     failures = []
     for name in [request.provider] if request.provider else registry.providers:
         try:
-            (named := replace(request, provider=name)).check()
+            named = replace(request, provider=name)
+            named.check()
             checkpoint = find(named, registry)
             assert isinstance(checkpoint.library, Provided)
             with checkpoint.working():
@@ -103,13 +104,17 @@ def usual_inputs(checkpoint: Checkpoint) -> list[Sizes]:
     return list(dict.fromkeys([*guesses, *_USUAL_IMAGES]))  # the first weight to be defined may not be the first to run
 
 
-class Opened:
+class OpenCheckpoint:
     """Without `sizes` there is no tree and nothing to read: a provider does not say what input it takes."""
 
     def __init__(self, request: Request, towers: dict[str, str], sizes: Sizes | None, registry: Registry) -> None:
-        self.registry, self.towers, self.sizes = registry, towers, sizes
+        self.registry = registry
+        self.towers = towers
+        self.sizes = sizes
         known = find(replace(request, native_size=True), registry).description
-        self.kind, self.native, self.max_length = known.kind, known.native, known.max_length
+        self.kind = known.kind
+        self.native = known.native
+        self.max_length = known.max_length
         resized = bool(sizes and known.native and list(sizes[-2:]) != list(known.native))
         self.request = replace(request, native_size=not resized)
         self.checkpoint = find(self.request, registry)
@@ -117,19 +122,25 @@ class Opened:
         self.results: dict[str, Sizes] = {}
         """The outputs, or a provider's readouts, in which the module's own result is called `""`."""
         self.refused: dict[str, str] = {}
-        """The readouts that cannot be had at this size, and why."""
+        """The readouts that cannot be read at this size, and why."""
         if sizes:
-            self._check(sizes)
-            announce(f"Tracing {self.checkpoint.name} at {format_shape(('B', *sizes))}")
-            # A provider's module may return several tensors only if layers are read from it.
-            self.tree = Tree(
-                find(replace(self.request, layer=TAPS), registry) if request.provider else self.checkpoint, sizes
-            )
-            self._read_readouts(sizes) if request.provider else self._read_outputs(sizes)
+            self._trace(sizes)
         self.facts = self._facts()
 
+    def _trace(self, sizes: Sizes) -> None:
+        self._check(sizes)
+        announce(f"Tracing {self.checkpoint.name} at {format_shape(('B', *sizes))}")
+        if self.request.provider:
+            # A provider's module may return several tensors only if layers are read from it.
+            self.tree = Tree(find(replace(self.request, layer=TAPS), self.registry), sizes)
+            self._read_readouts(sizes)
+        else:
+            self.tree = Tree(self.checkpoint, sizes)
+            self._read_outputs(sizes)
+
     def _check(self, sizes: Sizes) -> None:
-        axes, name = self.checkpoint.description.axes, self.checkpoint.name
+        axes = self.checkpoint.description.axes
+        name = self.checkpoint.name
         shape = format_shape(("B", *sizes))
         if any(isinstance(size, str) for size in sizes) and (self.kind, sizes) != ("text", ("T",)):
             remedy = "only a text's length can be free here, as T; free other axes in the cell afterwards"
@@ -160,45 +171,76 @@ class Opened:
                 self.refused[name] = refusal.message
 
     def _facts(self) -> dict[str, str]:
-        source, tree = self.checkpoint.source, self.tree
-        config = source.config if source else {}
-        classes = config.get("architectures")
-        named = config.get("architecture") or (classes[0] if isinstance(classes, list) and classes else "")
-        facts = {"Architecture": str(named or (tree.watch.architecture if tree else self.request.provider))}
+        tree = self.tree
+        description = self.checkpoint.description
+        facts = {"Architecture": self._architecture()}
         if tree:
-            facts["Parameters"] = figures.rounded(tree.watch.total_parameters) + self._part()
-            if tree.macs and not self.checkpoint.description.recurrent:
-                facts["MACs"] = figures.rounded(tree.macs) + f" at T={tree.sizes[0]}" * (self.sizes == ("T",))
-        if axes := list(self.checkpoint.description.axes or ()):
-            axes[len(axes) - len(self.native or ()) :] = self.native or ()
-            limit = f", T ≤ {self.max_length}" if self.max_length else ""
-            facts["Reads"] = f"{READS[self.kind]} {format_shape(('B', *axes))}{limit}"
+            facts["Parameters"] = numbers.rounded(tree.watch.total_parameters) + self._part()
+        if tree and tree.macs and not description.recurrent:
+            facts["MACs"] = numbers.rounded(tree.macs)
+            if self.sizes == ("T",):
+                facts["MACs"] += f" at T={tree.sizes[0]}"
+        if axes := list(description.axes or ()):
+            if self.native:
+                axes[-len(self.native) :] = self.native
+            facts["Reads"] = f"{READS[self.kind]} {format_shape(('B', *axes))}"
+            if self.max_length:
+                facts["Reads"] += f", T ≤ {self.max_length}"
         if self.request.sha256:
             facts["SHA-256"] = f"{self.request.sha256[:12]}…"
         return facts
 
+    def _architecture(self) -> str:
+        """As timm's or transformers' configuration names it, or else the module's class."""
+        source = self.checkpoint.source
+        config = source.config if source else {}
+        classes = config.get("architectures")
+        if config.get("architecture"):
+            return str(config["architecture"])
+        if isinstance(classes, list) and classes and classes[0]:
+            return str(classes[0])
+        return self.tree.watch.architecture if self.tree else self.request.provider
+
     def _part(self) -> str:
-        """What the tree leaves out of the checkpoint."""
+        """Which part of the checkpoint the tree shows, if not all of it."""
         known = self.checkpoint.description
-        if self.towers or known.has_decoder:
-            return " in this tower" if self.towers else " in the encoder"
-        return " before the head" * ("head" in known.routes.get("logits", ()))
+        if self.towers:
+            return " in this tower"
+        if known.has_decoder:
+            return " in the encoder"
+        return " before the head" if "head" in known.routes.get("logits", ()) else ""
 
     def provenance(self) -> dict[str, str]:
         """The licence and the download. They depend on the connection and the cache, so no saved picture has them."""
-        source, licence = self.checkpoint.source, ""
+        source = self.checkpoint.source
+        facts = {}
+        if source and (licence := _declared_licence(source) or _timm_licence(source)):
+            facts["Licence"] = licence
         if isinstance(source, HubSource):
-            licence = hub.licence(source.name, source.revision)
-        elif isinstance(source, LocalSource):
-            with contextlib.suppress(OSError), (source.folder / "README.md").open(errors="replace") as card:
-                licence = found[1].strip() if (found := _CARD.match(card.read(2**16))) else ""
-        settings = source.config.get("pretrained_cfg") if source else None
-        licence = licence or (settings.get("license") if isinstance(settings, dict) else "") or ""
-        facts = {"Licence": str(licence)} if licence else {}
-        if isinstance(source, HubSource):
-            try:
-                size = source.download_bytes()
-                facts["Download"] = "unknown" if size is None else figures.size(size) if size else "none, it is cached"
-            except Refusal:
-                facts["Download"] = "no weights found"
+            facts["Download"] = _download_size(source)
         return facts
+
+
+def _declared_licence(source: Source) -> str:
+    if isinstance(source, HubSource):
+        return hub.licence(source.name, source.revision)
+    if isinstance(source, LocalSource):
+        with contextlib.suppress(OSError), (source.folder / "README.md").open(errors="replace") as card:
+            if found := _CARD.match(card.read(2**16)):
+                return found[1].strip()
+    return ""
+
+
+def _timm_licence(source: Source) -> str:
+    settings = source.config.get("pretrained_cfg")
+    return str(settings.get("license") or "") if isinstance(settings, dict) else ""
+
+
+def _download_size(source: HubSource) -> str:
+    try:
+        size = source.download_bytes()
+    except Refusal:
+        return "no weights found"
+    if size is None:
+        return "unknown"
+    return numbers.size(size) if size else "none, it is cached"

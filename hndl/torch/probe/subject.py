@@ -1,0 +1,61 @@
+"""What a probe examines: a module, and the description that names its nodes. The rest of the probe knows no plan."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from ...description import Description
+from ...graph import Options
+from ...plan.to_graph import operator_of
+from ...registry import Registry
+from ...values import FrozenDict
+from ..describe import describe
+from ..model import Model, built_state
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    module: nn.Module
+    """It takes the description's inputs by name."""
+    description: Description
+    layers: Mapping[str, nn.Module]
+    """The submodule that each node calls, by the node's id."""
+    device: torch.device
+    known: Container[str] = ()
+    """The nodes whose code is HNDL's own. Of the others, less is assumed."""
+    checkpoints: Container[str] = ()
+    """The nodes that someone has trained already."""
+    options: Mapping[str, Options] = FrozenDict()
+    """What the author chose with `init`, `tie` and `trainable`, so that a remedy can refer to it."""
+
+    @classmethod
+    def of(cls, model: Model) -> Subject:
+        plan = model.plan
+        state = built_state(model)
+        operators = {node.id: operator_of(node, plan.registry) for node in plan.nodes}
+        return cls(
+            module=model,
+            description=describe(plan, state, macs=False, details=False),
+            layers=state.modules,
+            device=state.device,
+            known={node for node, operator in operators.items() if Registry.is_builtin(operator)},
+            checkpoints={node for node, operator in operators.items() if operator.traced},
+            options={node.id: node.options for node in plan.nodes},
+        )
+
+    def copy(self) -> Subject:
+        """Any layer may write to its state in a pass, so only running a copy leaves the module certainly as it was."""
+        # deepcopy refuses a tensor that is part of a graph, such as an activation that a layer has kept.
+        copies: dict[int, object] = {
+            id(value): value.detach()
+            for module in self.module.modules()
+            for value in vars(module).values()
+            if isinstance(value, torch.Tensor) and not value.is_leaf
+        }
+        module, layers = copy.deepcopy((self.module, dict(self.layers)), copies)
+        return replace(self, module=module, layers=layers)
