@@ -9,12 +9,11 @@ import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from .errors import HNDLError
 
 
-def path_of(path: Any, function: str) -> Path:
+def path_of(path: object, function: str) -> Path:
     if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str):
         message = f"{function} takes the path of a file, not a {type(path).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass a string or a Path")
@@ -42,7 +41,7 @@ def replacing(path: Path, companions: Sequence[str] = ()) -> Iterator[Path]:
             draft.touch()
             mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
             yield draft
-            files = sorted(folder.iterdir(), key=lambda file: file == draft)
+            files = sorted(folder.iterdir(), key=lambda file: file == draft)  # the main file last
             for file in files:
                 with file.open("rb+") as opened:
                     os.fsync(opened.fileno())

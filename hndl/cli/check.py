@@ -1,12 +1,12 @@
-"""`hndl check`"""
+"""`hndl check`: resolve files, and report their problems."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ..errors import Diagnostic
 from ..shapes import format_shape
@@ -19,25 +19,42 @@ _NOT_THE_PROJECT = ("node_modules", "site-packages", "__MACOSX")
 
 
 def run(options: argparse.Namespace) -> int:
-    settings, paths = Settings.of(options), _files(options.paths or ["."])
+    settings = Settings.of(options)
+    paths = _files(options.paths or ["."])
     results = []
+    severities: Counter[str] = Counter()
+    failed = 0
     for path in paths:
         opened = open_file(path, settings)
-        results.append(_result(opened, options.strict))
+        ok = opened.plan is not None and not (options.strict and opened.diagnostics)
+        results.append(_result(opened, ok))
+        severities.update(diagnostic.severity for diagnostic in opened.diagnostics)
+        if not ok:
+            failed += 1
         if not options.json and opened.diagnostics:
             print(opened.problems, end="\n\n", flush=True)
-        if not (options.json or options.quiet) and results[-1]["ok"]:
+        if ok and not (options.json or options.quiet):
             print(f"{printable(path)}: {_summary(opened)}", flush=True)
-    severities = [diagnostic["severity"] for result in results for diagnostic in result["diagnostics"]]
-    errors, warnings, failed = severities.count("error"), severities.count("warning"), sum(not r["ok"] for r in results)
+
     if options.json:
-        whole = {"format": "hndl.check", "format_version": 1, "ok": not failed, "errors": errors, "warnings": warnings}
-        print(json.dumps({**whole, "files": results}, indent=2))
+        report = {
+            "format": "hndl.check",
+            "format_version": 1,
+            "ok": not failed,
+            "errors": severities["error"],
+            "warnings": severities["warning"],
+            "files": results,
+        }
+        print(json.dumps(report, indent=2))
     elif failed or (len(paths) > 1 and not options.quiet):
-        outcome = f"{failed:,} of {count(len(paths), 'file')} failed" if failed else f"{len(paths):,} files passed"
-        found = [count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number]
-        print(outcome + (f": {', '.join(found)}" if found else ""))
+        print(_totals(len(paths), failed, severities))
     return 1 if failed else 0
+
+
+def _totals(files: int, failed: int, severities: Counter[str]) -> str:
+    outcome = f"{failed:,} of {count(files, 'file')} failed" if failed else f"{files:,} files passed"
+    found = [count(severities[severity], severity) for severity in ("error", "warning") if severities[severity]]
+    return f"{outcome}: {', '.join(found)}" if found else outcome
 
 
 def _files(paths: Sequence[str]) -> list[str]:
@@ -65,14 +82,13 @@ def _configs_in(folder: str) -> Iterator[str]:
 
 def _summary(opened: Opened) -> str:
     assert opened.plan
-    sides = (
-        ", ".join(format_shape(port.shape) for port in ports) for ports in (opened.plan.inputs, opened.plan.outputs)
-    )
+    inputs = ", ".join(format_shape(port.shape) for port in opened.plan.inputs)
+    outputs = ", ".join(format_shape(port.shape) for port in opened.plan.outputs)
     size = "" if opened.parameters is None else f", {count(opened.parameters, 'parameter')}"
-    return f"ok, {' → '.join(sides)}{size}"
+    return f"ok, {inputs} → {outputs}{size}"
 
 
-def _result(opened: Opened, strict: bool) -> dict[str, Any]:
+def _result(opened: Opened, ok: bool) -> dict[str, object]:
     plan = opened.plan
     network = plan and {
         "inputs": {port.name: {"shape": port.shape, "dtype": port.dtype} for port in plan.inputs},
@@ -81,12 +97,11 @@ def _result(opened: Opened, strict: bool) -> dict[str, Any]:
         "parameters": opened.parameters,
         "semantic_digest": plan.semantic_digest,
     }
-    ok = plan is not None and not (strict and opened.diagnostics)
     diagnostics = [_diagnostic(diagnostic, opened.kind == "config") for diagnostic in opened.diagnostics]
     return {"path": opened.path, "kind": opened.kind, "ok": ok, "diagnostics": diagnostics, "network": network}
 
 
-def _diagnostic(diagnostic: Diagnostic, has_lines: bool) -> dict[str, Any]:
+def _diagnostic(diagnostic: Diagnostic, has_lines: bool) -> dict[str, object]:
     span = diagnostic.span if has_lines else None
     return {
         "severity": diagnostic.severity,

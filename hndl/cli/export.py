@@ -1,4 +1,4 @@
-"""`hndl export`"""
+"""`hndl export`: write a network in another format."""
 
 from __future__ import annotations
 

@@ -17,17 +17,17 @@ from urllib.request import url2pathname
 
 def install_command(extra: str = "", *flags: str) -> str:
     """Never `pip install hndl`, which is another project. It names the checkout or the git URL that this came from."""
-    origin, extras = _origin(), f"[{extra}]" * bool(extra)
+    pip = (sys.executable, "-m", "pip", "install", *flags)
+    extras = f"[{extra}]" if extra else ""
+    origin = _origin()
     address = urlsplit(origin.get("url", ""))
-    folder, remark = Path(url2pathname(address.path)), ""
+    folder = Path(url2pathname(address.path))
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}"
-        target = [f"hndl{extras} @ {url}"]
-    elif address.scheme == "file" and (folder / "pyproject.toml").is_file():
-        target = [*["-e"] * bool(origin.get("dir_info", {}).get("editable")), f"{folder}{extras}"]
-    else:
-        target, remark = [f".{extras}"], "  # in a checkout of HNDL"
-    return command_line(sys.executable, "-m", "pip", "install", *flags, *target) + remark
+        return command_line(*pip, f"hndl{extras} @ {vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}")
+    if address.scheme == "file" and (folder / "pyproject.toml").is_file():
+        editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+        return command_line(*pip, *editable, f"{folder}{extras}")
+    return command_line(*pip, f".{extras}") + "  # in a checkout of HNDL"
 
 
 def command_line(*words: str) -> str:

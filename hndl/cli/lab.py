@@ -1,4 +1,4 @@
-"""`hndl lab`"""
+"""`hndl lab`: start JupyterLab with this Python."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ import os
 import subprocess
 import sys
 
-from . import findings
+from . import components
 
 
 def run(options: argparse.Namespace) -> int:
     """Only JupyterLab itself is needed. What else is missing is said first, with the way to get it."""
-    if not (lab := findings.jupyterlab()).ok:
+    if not (lab := components.jupyterlab()).ok:
         print(lab, file=sys.stderr)
         return 1
-    for finding in (findings.extension(), findings.kernel(), findings.widgets()):
-        if not finding.ok:
-            print(finding, file=sys.stderr)
+    for component in (components.extension(), components.kernel(), components.widgets()):
+        if not component.ok:
+            print(component, file=sys.stderr)
     # Unlike `-m jupyterlab`, this keeps the working folder off the path, where a user's random.py would break it.
     start = "import sys; sys.path[:] = filter(None, sys.path); from jupyterlab.labapp import main; sys.exit(main())"
     command = [sys.executable, "-c", start, *options.arguments]

@@ -12,6 +12,7 @@ import re
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..errors import HNDLError
@@ -25,13 +26,15 @@ from .arguments import UsageError, misuse
 @dataclass(frozen=True)
 class Settings:
     flags: Flags
-    constants: dict[str, Any]
+    constants: dict[str, object]
     registry: Registry
 
     @classmethod
     def of(cls, options: argparse.Namespace) -> Settings:
         constants = dict(map(_constant, options.use or ()))
-        return cls(_flags(options), constants, _registry(options.registry) if options.registry else Registry.builtins())
+        flags = _flags(options)
+        registry = _registry(options.registry) if options.registry else Registry.builtins()
+        return cls(flags, constants, registry)
 
     @property
     def shape_the_network(self) -> bool:
@@ -43,6 +46,7 @@ def _flags(options: argparse.Namespace) -> Flags:
     given = [*(("-i", shape) for shape in options.input or ()), *(("-o", shape) for shape in options.output or ())]
     given += [(f"--{name}", value) for name in ("dtype", "seed") if (value := getattr(options, name, None)) is not None]
     for flag, value in given:
+        # Elsewhere -o names a file to write: a slash, a backslash or a suffix gives that away.
         if flag == "-o" and re.search(r"(?<!/)/(?!/)|\\|\.[A-Za-z]", value):
             raise misuse(
                 f"-o is the output's shape, and {shorten(value)} is not one", "hndl export writes to --to PATH"
@@ -55,7 +59,7 @@ def _flags(options: argparse.Namespace) -> Flags:
         raise UsageError.of(replace(diagnostic, span=None) for diagnostic in error.diagnostics) from None
 
 
-def _constant(setting: str) -> tuple[str, Any]:
+def _constant(setting: str) -> tuple[str, object]:
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not (equals and text and is_name(name)):
         raise misuse(f"--use takes NAME=VALUE, not {shorten(setting)}", "write, for example, --use width=128")
@@ -67,8 +71,10 @@ def _constant(setting: str) -> tuple[str, Any]:
 
 def _registry(address: str) -> Registry:
     """Only the command line can name code to import. A `--registry` in a file's header never does."""
-    place, name = address.rsplit(":", 1) if is_name(address.rpartition(":")[2]) and ":" in address else (address, "")
-    name = name or "registry"
+    place, colon, name = address.rpartition(":")
+    if not (colon and is_name(name)):  # the colon may be that of a Windows drive
+        place = address
+        name = "registry"
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output may be JSON, or the exported file
             module = _imported(place)
@@ -82,7 +88,7 @@ def _registry(address: str) -> Registry:
     return found
 
 
-def _imported(place: str) -> Any:
+def _imported(place: str) -> ModuleType:
     path = Path(place).expanduser().absolute()
     is_file = path.suffix == ".py"
     if (folder := str(path.parent) if is_file else os.getcwd()) not in sys.path:

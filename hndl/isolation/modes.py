@@ -22,7 +22,7 @@ class DispatchMode(TorchDispatchMode):
         _push_mode(self)
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, *error: Any) -> None:
         if _on_main_thread():
             super().__exit__(*error)
         else:

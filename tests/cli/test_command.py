@@ -14,7 +14,7 @@ from safetensors.torch import load_model
 from support.helpers import ROOT, need_torch
 
 from hndl import ResolvedPlan, __version__, resolve
-from hndl.cli import findings, installation, main
+from hndl.cli import components, installation, main
 from hndl.torch import network, save
 
 CNN = '# hndl: -i B,3,8,8 -o B,10\nwidth = 4\nconv(width, 3, name="stem"); relu()\nflatten()\nlinear(name="head")\n'
@@ -279,7 +279,7 @@ def jupyter(tmp_path, monkeypatch):
 
 def without(monkeypatch, **versions):
     real = installation.version_of
-    monkeypatch.setattr(findings, "version_of", lambda name: versions[name] if name in versions else real(name))
+    monkeypatch.setattr(components, "version_of", lambda name: versions[name] if name in versions else real(name))
 
 
 def doctor(hndl):
@@ -296,9 +296,9 @@ def test_doctor_on_the_extension_and_the_kernel(hndl, jupyter, monkeypatch):
     assert status == 0 and [name for name in found if not found[name]["ok"]] == ["Extension", "Kernel"]
     assert "Node.js 20" in found["Extension"]["remedy"] and "/elsewhere/bin/python" in found["Kernel"]["detail"]
     write("labextensions/jupyterlab-hndl/package.json", "{}")
-    assert findings.extension().ok
+    assert components.extension().ok
     write("labconfig/page_config.json", '{"disabledExtensions": {"jupyterlab-hndl": true}}')
-    assert findings.extension().remedy.endswith("enable jupyterlab-hndl")
+    assert components.extension().remedy.endswith("enable jupyterlab-hndl")
 
 
 def test_doctor_fails_only_for_what_is_required(hndl, monkeypatch):

@@ -72,6 +72,17 @@ def test_links():
     assert broken == []
 
 
+def test_the_files_that_the_manual_names_exist():
+    names = {
+        name
+        for page in ("architecture.md", "adding-an-operator.md")
+        for name in re.findall(r"`([\w/]+/(?:\w+\.\w+)?)`", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    }
+    folders = (ROOT, ROOT / "hndl", ROOT / "hndl/torch", ROOT / "extension/src")
+    assert len(names) > 40
+    assert [name for name in names if not any((folder / name).exists() for folder in folders)] == []
+
+
 def test_operator_pages_are_written_and_checked(tmp_path):
     folder = tmp_path / "operators"
     assert write_pages([str(folder), "--check"]) == 1 and not folder.exists()

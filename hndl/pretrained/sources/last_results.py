@@ -24,7 +24,7 @@ class LastResults:
         self._latest: OrderedDict[Hashable, Any] = OrderedDict()
 
     def of(self, key: Hashable, work: str, do: Callable[[], T]) -> T:
-        """TracedCall `do`. While slow work is deferred, give its last result or error instead, or else defer `work`."""
+        """Call `do`. While slow work is deferred, give its last result or error instead, or else defer `work`."""
         if is_deferring():
             latest = self._latest.get(key, _UNKNOWN)
             if latest is _UNKNOWN:
