@@ -16,8 +16,18 @@ from .measuring import Result
 RATIOS = {
     function.__name__: function
     for function in (
-        *(running.forward, running.training, running.tap, designing.table, designing.diagram, designing.diff),
-        *(resolving.chain, resolving.scaling, resolving.cell, resolving.mistakes, resolving.checkpoint),
+        running.forward,
+        running.training,
+        running.tap,
+        designing.table,
+        designing.diagram,
+        designing.diff,
+        resolving.chain,
+        resolving.scaling,
+        resolving.repeated,
+        resolving.cell,
+        resolving.mistakes,
+        resolving.checkpoint,
     )
 }
 IN_CHROMIUM = ("display", "editor")

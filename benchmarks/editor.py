@@ -6,12 +6,11 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "browser"))
 
 from editing import Editor, expect
-from lab import jupyterlab
+from lab import Lab, jupyterlab
 
 BLOCK = "h = relu()\nconv(16, 3, padding=1)\nbatch_norm()\nadd(h, gelu())\n"
 CELL = f"%%hndl -i B,3,32,32\nconv(16, 1)\n{BLOCK * 24}flatten()\nlinear(1)"
@@ -24,6 +23,7 @@ while not os.path.exists("stop"): net(torch.randn(8, 16, 32, 32)).sum().backward
     "a cell in a pure Python loop": 'while not os.path.exists("stop"): [n * n for n in range(10_000)]',
 }
 KEYS = 30
+TARGET = 2  # times the kernel's own round trip
 
 TIME_NEXT_KEY = """wanted => { window.taken = new Promise(resolve => {
     let start;
@@ -56,7 +56,8 @@ def keystrokes(editor: Editor) -> list[float]:
     return times
 
 
-def measure(lab: Any) -> None:
+def measure(lab: Lab) -> bool:
+    """Print a row for each kind of work, and say whether all met the target."""
     lab.open("typing.ipynb", ["%load_ext hndl\nimport os", *WORK.values(), CELL])
     lab.run(0)
     editor = Editor(lab.cell(len(WORK) + 1))
@@ -65,6 +66,7 @@ def measure(lab: Any) -> None:
     expect(editor.shapes.last).to_have_text("[B, 1]")
     baseline = statistics.median(lab.page.evaluate(ROUND_TRIP) for _ in range(KEYS))
     print(f"{'baseline: completing a magic, idle':36}{baseline:6.0f} ms")
+    passed = True
     for index, name in enumerate(WORK, 1):
         lab.page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
         lab.page.evaluate("() => { window.running = jupyterapp.commands.execute('notebook:run-cell') }")
@@ -72,10 +74,16 @@ def measure(lab: Any) -> None:
         (lab.folder / "stop").touch()
         lab.page.evaluate("window.running")
         (lab.folder / "stop").unlink()
-        median, high = statistics.median(times), times[int(0.9 * KEYS) - 1]
-        print(f"{name:36}{median:6.0f} ms {median / baseline:5.1f}×   nine in ten within {high:.0f} ms")
+        median = statistics.median(times)
+        high = times[int(0.9 * KEYS) - 1]
+        ratio = median / baseline
+        verdict = "" if ratio <= TARGET else "  MISSED"
+        print(f"{name:36}{median:6.0f} ms {ratio:5.1f}×   nine in ten within {high:.0f} ms{verdict}")
+        passed &= ratio <= TARGET
+    return passed
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, jupyterlab(folder, height=2400) as opened:
-        measure(opened)
+        met_target = measure(opened)
+    sys.exit(0 if met_target else 1)

@@ -46,14 +46,21 @@ def clock(device: torch.device = CPU) -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def timed(pair: Pair, rounds: int, device: torch.device = CPU, calls: int = 1) -> tuple[float, tuple[float, float]]:
-    """The median of the rounds' ratios, and each side's median time. The sides take turns at going first."""
+def timed(
+    pair: Pair, rounds: int, device: torch.device = CPU, calls: int = 1, collect_first: bool = False
+) -> tuple[float, tuple[float, float]]:
+    """The median of the rounds' ratios, and each side's median time. The sides take turns at going first.
+
+    With `collect_first`, garbage is collected before each timed run, so that a run pays only for its own.
+    """
     for work in pair:
         work()
     gc.collect()
     times: tuple[list[float], list[float]] = ([], [])
     for number in range(rounds):
         for side in (number % 2, 1 - number % 2):
+            if collect_first:
+                gc.collect()
             start = clock(device)
             for _ in range(calls):
                 pair[side]()

@@ -76,6 +76,17 @@ def scaling(device: torch.device) -> Iterator[Result]:
         yield Result(f"4,200 nodes, {name}: memory", "420 nodes", 12, *weighed(pair, python_peak))
 
 
+def repeated(device: torch.device) -> Iterator[Result]:
+    """The same two lines throughout. The caches answer nearly all, so allocation is most of what is left."""
+    long_chain = functools.partial(from_scratch, "linear(8)\nrelu()\n" * 2000)
+    short_chain = functools.partial(from_scratch, "linear(8)\nrelu()\n" * 200)
+    pair = Pair(long_chain, short_chain)
+    yield Result("4,000 repeated lines, after a collection", "400 lines", 11, *timed(pair, 15, collect_first=True))
+    # Run after run, a full collection walks PyTorch's objects too, and falls more often in the long chain.
+    ratio, (large, ten) = timed(Pair(long_chain, functools.partial(_ten_times, short_chain)), 15)
+    yield Result("4,000 repeated lines, run after run", "400 lines", None, 10 * ratio, (large, ten / 10))
+
+
 def cell(device: torch.device) -> Iterator[Result]:
     """What the editor's hints wait for. An edit of the first width changes every shape, and one of the last, one."""
     body = "h = relu()\nconv(width, 3, padding=1)\nbatch_norm()\nadd(h, gelu())\n" * 24

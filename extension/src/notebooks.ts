@@ -73,7 +73,8 @@ class Notebooks {
       }
     });
     panel.node.addEventListener(INSERT_CELL, (event) => {
-      const [cell, source] = [cellOf(event), (event as CustomEvent).detail];
+      const cell = cellOf(event);
+      const source = (event as CustomEvent).detail;
       if (cell && typeof source === "string" && panel.model && !panel.model.readOnly) {
         const index = panel.content.widgets.indexOf(cell) + 1;
         panel.model.sharedModel.insertCell(index, { cell_type: "code", source, metadata: { trusted: true } });

@@ -39,25 +39,38 @@ function flagToken(stream: StringStream): string | null {
   if (stream.match(/^#.*/)) {
     return "comment";
   }
-  return stream.match(/^\d+/) ? "number" : (stream.match(NAME) || stream.next(), null);
+  if (stream.match(/^\d+/)) {
+    return "number";
+  }
+  if (!stream.match(NAME)) {
+    stream.next();
+  }
+  return null;
 }
 
 function wordToken(stream: StringStream, state: State): string | null {
-  const [word, previous] = [stream.current(), state.previous];
+  const word = stream.current();
+  const previous = state.previous;
   state.previous = word;
   if (["for", "in", "def", "return", "pass", "True", "False", "None"].includes(word)) {
     return "keyword";
   }
   if (stream.match(/^\s*\(/, false)) {
-    return previous === "def" ? "definition" : word === "range" ? "builtin" : "call";
+    if (previous === "def") {
+      return "definition";
+    }
+    return word === "range" ? "builtin" : "call";
   }
   return state.depth && stream.match(/^\s*=/, false) ? "argument" : null;
 }
 
 function token(stream: StringStream, state: State): string | null {
   if (stream.sol()) {
-    state.depth = /^\S/.test(stream.string) ? 0 : state.depth;
-    if ((state.inFlags = !state.quotes && !!stream.match(FLAGS_LINE))) {
+    if (/^\S/.test(stream.string)) {
+      state.depth = 0; // so that an unclosed bracket does not colour the statements after it
+    }
+    state.inFlags = !state.quotes && !!stream.match(FLAGS_LINE);
+    if (state.inFlags) {
       return "meta";
     }
   }
@@ -84,7 +97,11 @@ function token(stream: StringStream, state: State): string | null {
     return wordToken(stream, state);
   }
   const mark = stream.next()!;
-  state.depth = Math.max(0, state.depth + Number("([{".includes(mark)) - Number(")]}".includes(mark)));
+  if ("([{".includes(mark)) {
+    state.depth += 1;
+  } else if (")]}".includes(mark) && state.depth > 0) {
+    state.depth -= 1;
+  }
   return "+-*/%=".includes(mark) ? "operator" : null;
 }
 

@@ -69,7 +69,11 @@ export class FolderKernel {
     const options = { path, name: path, type: SESSION_TYPE, kernel: { name: kernelspecs.specs?.default } };
     try {
       const session = model ? sessions.connectTo({ model }) : await sessions.startNew(options);
-      session.disposed.connect(() => ([this.session, this.loading] = [null, null])); // the next edit starts another
+      session.disposed.connect(() => {
+        // The next edit starts another.
+        this.session = null;
+        this.loading = null;
+      });
       return session;
     } catch {
       throw new Unavailable("no shapes: the default kernel did not start");

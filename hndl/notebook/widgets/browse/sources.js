@@ -33,7 +33,11 @@ function statusLine(cancel) {
     stop.hidden = Boolean(unheard);
     working.hidden = !work;
     label.textContent = work ?? "";
-    part === undefined ? bar.removeAttribute("value") : (bar.value = part);
+    if (part === undefined) {
+      bar.removeAttribute("value"); // a bar with no value shows work of unknown length
+    } else {
+      bar.value = part;
+    }
     failure.hidden = !error;
     failure.textContent = error ?? "";
   }

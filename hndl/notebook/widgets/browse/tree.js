@@ -1,7 +1,8 @@
 /** The layers, foldable and searchable. Only the rows near the viewport are in the page. */
 function layerTree(send) {
   const ROOMY = 16; // rows that unfolding may fill at first
-  const [HEIGHT, WINDOW] = [24, 60]; // a row's pixels, as in the style sheet, and the rows that are drawn
+  const HEIGHT = 24; // a row's pixels, as in the style sheet
+  const WINDOW = 60; // the rows that are drawn
   const titles = [
     "Layer",
     "Class",
@@ -50,7 +51,9 @@ function layerTree(send) {
         parts: 0,
         depth: parent ? parent.depth + 1 : 0,
       });
-      parent && parent.parts++;
+      if (parent) {
+        parent.parts++;
+      }
     }
     byPath = new Map(nodes.map((node) => [node.path, node]));
     scroller.classList.toggle(

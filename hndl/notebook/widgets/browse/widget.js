@@ -209,7 +209,9 @@ function render({ model, el }) {
   let listing;
   queue.watch("_status", () => {
     showProgress();
-    if (listing !== (listing = JSON.stringify(model.get("_status").places))) {
+    const latestListing = JSON.stringify(model.get("_status").places);
+    if (latestListing !== listing) {
+      listing = latestListing;
       sources.update();
     }
   });
