@@ -11,6 +11,7 @@ from typing import Any
 
 TIMEOUT = 5.0
 
+# The format json0 has the positions without the instructions for drawing, which take long to write.
 # The working folder leaves the path, so that a user's own files cannot stand in for a library.
 _BUNDLED = """
 import sys
@@ -18,7 +19,7 @@ sys.path[:] = filter(None, sys.path)
 import pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 graph.layout(prog="dot")
-sys.stdout.buffer.write(graph.draw(format="json"))
+sys.stdout.buffer.write(graph.draw(format="json0"))
 """
 
 
@@ -30,7 +31,7 @@ def lay_out(dot: str) -> dict[str, Any]:
     """Graphviz's positions for a graph: by `dot` if it is on the PATH and works, else by pygraphviz's own copy."""
     commands: list[tuple[str, ...]] = [(sys.executable, "-c", _BUNDLED)]
     if program := shutil.which("dot"):
-        commands.insert(0, (program, "-Tjson"))
+        commands.insert(0, (program, "-Tjson0"))
     for command in commands:
         try:
             return _run(command, dot)
