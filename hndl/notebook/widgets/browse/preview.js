@@ -38,12 +38,7 @@ function previewPane(model, queue, send) {
     for (let part = 0; part < parts; part++) {
       const offset = part * PART_BYTES;
       const buffers = [bytes.slice(offset, offset + PART_BYTES)];
-      send(
-        part === parts - 1 ? "preview" : "upload",
-        chosen.name,
-        { offset },
-        buffers,
-      );
+      send(part === parts - 1 ? "preview" : "upload", chosen.name, { offset }, buffers);
     }
     return "";
   }
@@ -60,8 +55,7 @@ function previewPane(model, queue, send) {
   onEnter(text, run);
   // A preview follows what is picked, so it must be of the text that the box shows.
   text.onblur = () => {
-    const shown =
-      model.get("_painting").panels || model.get("_status").preview?.work;
+    const shown = model.get("_painting").panels || model.get("_status").preview?.work;
     if (shown && text.value && text.value !== previewed) {
       run();
     }
@@ -72,68 +66,32 @@ function previewPane(model, queue, send) {
     "": [quiet("To preview, pass a waveform or a tensor to .preview().")],
   };
   const controls = element("span", { className: "hndl-example" });
-  const status = statusLine(() =>
-    queue.sendAtOnce({ kind: "cancel", value: "preview" }),
-  );
+  const status = statusLine(() => queue.sendAtOnce({ kind: "cancel", value: "preview" }));
   const pictures = element("div", { className: "hndl-pictures" });
 
   const figure = (caption, src, className = "") =>
-    element(
-      "figure",
-      { className },
-      element("img", { src, alt: caption }),
-      element("figcaption", {}, caption),
-    );
+    element("figure", { className }, element("img", { src, alt: caption }), element("figcaption", {}, caption));
 
   function token([word, level, norm, best]) {
-    const made = element(
-      "span",
-      { title: `norm ${norm}` },
-      word.trim() || "·",
-      best ? quiet(` → ${best}`) : "",
-    );
+    const made = element("span", { title: `norm ${norm}` }, word.trim() || "·", best ? quiet(` → ${best}`) : "");
     made.style.setProperty("--part", level);
     return made;
   }
 
-  function panel(
-    { name, shape, note, maps, tokens, strip, top, remark },
-    input,
-  ) {
-    const made = element(
-      "section",
-      {},
-      element("p", {}, element("b", {}, name), ` ${shape} `, quiet(note)),
-    );
+  function panel({ name, shape, note, maps, tokens, strip, top, remark }, input) {
+    const made = element("section", {}, element("p", {}, element("b", {}, name), ` ${shape} `, quiet(note)));
     if (maps) {
       const figures = maps.map(([caption, src]) => figure(caption, src));
       made.append(
-        element(
-          "div",
-          { className: "hndl-maps" },
-          input ? figure("input", input, "hndl-photo") : "",
-          ...figures,
-        ),
+        element("div", { className: "hndl-maps" }, input ? figure("input", input, "hndl-photo") : "", ...figures),
       );
     }
     if (tokens) {
-      made.append(
-        element("div", { className: "hndl-tokens" }, ...tokens.map(token)),
-      );
+      made.append(element("div", { className: "hndl-tokens" }, ...tokens.map(token)));
     }
     if (top) {
-      const entries = top.map(([label, value]) =>
-        element("span", {}, `${label} `, quiet(value)),
-      );
-      made.append(
-        element(
-          "div",
-          { className: "hndl-tokens" },
-          quiet("largest"),
-          ...entries,
-          quiet(remark ?? ""),
-        ),
-      );
+      const entries = top.map(([label, value]) => element("span", {}, `${label} `, quiet(value)));
+      made.append(element("div", { className: "hndl-tokens" }, quiet("largest"), ...entries, quiet(remark ?? "")));
     }
     if (strip) {
       const image = element("img", {
@@ -141,24 +99,15 @@ function previewPane(model, queue, send) {
         className: "hndl-strip",
         alt: `The values of ${name}`,
       });
-      image.onload = () =>
-        (image.style.height = `${Math.min(160, Math.max(22, 6 * image.naturalHeight))}px`);
-      made.append(
-        image,
-        tokens
-          ? quiet("A row for each token. Stronger chips have larger norms.")
-          : "",
-      );
+      image.onload = () => (image.style.height = `${Math.min(160, Math.max(22, 6 * image.naturalHeight))}px`);
+      made.append(image, tokens ? quiet("A row for each token. Stronger chips have larger norms.") : "");
     }
     return made;
   }
 
   function draw() {
     const { panels = [], input, remark } = model.get("_painting");
-    pictures.replaceChildren(
-      ...panels.map((one) => panel(one, input)),
-      remark ? quiet(remark) : "",
-    );
+    pictures.replaceChildren(...panels.map((one) => panel(one, input)), remark ? quiet(remark) : "");
   }
 
   const price = quiet("");
@@ -166,9 +115,7 @@ function previewPane(model, queue, send) {
   function follow() {
     const { takes, facts } = model.get("_checkpoint");
     const download = new Map(facts).get("Download") ?? "";
-    const cost = /^\d/.test(download)
-      ? `downloads ${download}`
-      : "loads the weights";
+    const cost = /^\d/.test(download) ? `downloads ${download}` : "loads the weights";
     price.textContent = takes ? cost : "";
     if (takes !== offered) {
       offered = takes; // putting the same box back would take the focus from it

@@ -6,11 +6,7 @@ function isPath(text) {
 }
 
 function button(label, onclick, properties = {}) {
-  return element(
-    "button",
-    { type: "button", onclick, ...properties },
-    ...[label].flat(),
-  );
+  return element("button", { type: "button", onclick, ...properties }, ...[label].flat());
 }
 
 function quiet(text) {
@@ -21,12 +17,7 @@ function quiet(text) {
 function statusLine(cancel) {
   const bar = element("progress", { max: 1 });
   const label = element("span");
-  const working = element(
-    "div",
-    { className: "hndl-working", role: "status" },
-    bar,
-    label,
-  );
+  const working = element("div", { className: "hndl-working", role: "status" }, bar, label);
   const failure = element("pre", { className: "hndl-error", role: "alert" });
   const stop = working.appendChild(button("Cancel", cancel));
   function update({ work, part, error, unheard } = {}) {
@@ -54,33 +45,17 @@ function sourcePicker(model, queue) {
   };
   const box = element("input", {
     ariaLabel: "Source",
-    placeholder:
-      "hf://owner/repo@revision, a path, or words to search the Hub for",
+    placeholder: "hf://owner/repo@revision, a path, or words to search the Hub for",
     spellcheck: false,
   });
   const provider = element("select", {
     ariaLabel: "Provider for a state dict",
   });
-  const providing = element(
-    "label",
-    { className: "hndl-quiet" },
-    "Load a state dict into ",
-    provider,
-  );
+  const providing = element("label", { className: "hndl-quiet" }, "Load a state dict into ", provider);
   const list = element("div", { className: "hndl-places" });
-  const status = statusLine(() =>
-    queue.sendAtOnce({ kind: "cancel", value: "places" }),
-  );
-  const drawer = element(
-    "div",
-    { className: "hndl-drawer" },
-    status.root,
-    list,
-    providing,
-  );
-  const buttons = Object.entries(tabs).map(([name, label]) =>
-    button(label, () => show(tab === name ? null : name)),
-  );
+  const status = statusLine(() => queue.sendAtOnce({ kind: "cancel", value: "places" }));
+  const drawer = element("div", { className: "hndl-drawer" }, status.root, list, providing);
+  const buttons = Object.entries(tabs).map(([name, label]) => button(label, () => show(tab === name ? null : name)));
   let tab = model.get("_checkpoint").source ? null : "starters";
   let folder = ".";
   let typed = false; // the box holds words that filter the list, or that were searched for
@@ -122,11 +97,7 @@ function sourcePicker(model, queue) {
   /** Before an action on the checkpoint, open the source that was typed without Enter. A list's filter is left alone. */
   function commit() {
     const text = box.value.trim();
-    if (
-      unsent &&
-      text !== model.get("_checkpoint").source &&
-      (isPath(text) || !tab)
-    ) {
+    if (unsent && text !== model.get("_checkpoint").source && (isPath(text) || !tab)) {
       submit();
     }
   }
@@ -147,28 +118,16 @@ function sourcePicker(model, queue) {
   };
 
   function entry({ source, folder: inner, label, note }) {
-    const act = source
-      ? () => open(source)
-      : () => ((folder = inner), show("files"));
-    return button(
-      [
-        element("span", { className: source ? "hndl-name" : "" }, label),
-        quiet(note),
-      ],
-      act,
-      {
-        title: source ?? inner,
-      },
-    );
+    const act = source ? () => open(source) : () => ((folder = inner), show("files"));
+    return button([element("span", { className: source ? "hndl-name" : "" }, label), quiet(note)], act, {
+      title: source ?? inner,
+    });
   }
 
   function update() {
     const places = model.get("_places");
     const state = tab === "starters" ? {} : (model.get("_status").places ?? {});
-    buttons.forEach(
-      (made, index) =>
-        (made.ariaPressed = String(Object.keys(tabs)[index] === tab)),
-    );
+    buttons.forEach((made, index) => (made.ariaPressed = String(Object.keys(tabs)[index] === tab)));
     drawer.hidden = !tab;
     status.update({
       ...state,
@@ -181,20 +140,12 @@ function sourcePicker(model, queue) {
         ...places.providers.map((name) => new Option(name, name)),
       );
     }
-    const words =
-      typed && tab !== "search"
-        ? box.value.toLowerCase().replace("hf://", "").split(/\s+/)
-        : [];
+    const words = typed && tab !== "search" ? box.value.toLowerCase().replace("hf://", "").split(/\s+/) : [];
     const known = tab === "starters" ? places.starters : places[tab]?.entries;
     const entries = (known ?? []).filter(({ label, note, group }) =>
-      words.every((word) =>
-        `${label} ${note} ${group ?? ""}`.toLowerCase().includes(word),
-      ),
+      words.every((word) => `${label} ${note} ${group ?? ""}`.toLowerCase().includes(word)),
     );
-    const children =
-      tab === "files" && known
-        ? [element("b", {}, `In ${places.files.asked}`)]
-        : [];
+    const children = tab === "files" && known ? [element("b", {}, `In ${places.files.asked}`)] : [];
     entries.forEach((one, index) => {
       if (one.group && one.group !== entries[index - 1]?.group) {
         children.push(element("b", {}, one.group));
@@ -231,12 +182,7 @@ function sourcePicker(model, queue) {
     update();
   }
 
-  const bar = element(
-    "div",
-    { className: "hndl-bar" },
-    box,
-    button("Open", submit),
-  );
+  const bar = element("div", { className: "hndl-bar" }, box, button("Open", submit));
   bar.append(element("span", { className: "hndl-tabs" }, ...buttons));
   return {
     root: element("div", {}, bar, drawer),

@@ -3,14 +3,7 @@ function layerTree(send) {
   const ROOMY = 16; // rows that unfolding may fill at first
   const HEIGHT = 24; // a row's pixels, as in the style sheet
   const WINDOW = 60; // the rows that are drawn
-  const titles = [
-    "Layer",
-    "Class",
-    "Output",
-    "Stride",
-    "Parameters",
-    "Compute so far",
-  ];
+  const titles = ["Layer", "Class", "Output", "Stride", "Parameters", "Compute so far"];
   const head = element(
     "div",
     { className: "hndl-row hndl-head" },
@@ -56,10 +49,7 @@ function layerTree(send) {
       }
     }
     byPath = new Map(nodes.map((node) => [node.path, node]));
-    scroller.classList.toggle(
-      "hndl-flat",
-      !nodes.some(({ cells }) => cells[2]),
-    );
+    scroller.classList.toggle("hndl-flat", !nodes.some(({ cells }) => cells[2]));
     if (afresh) {
       search.value = "";
       chosen = new Set();
@@ -69,9 +59,7 @@ function layerTree(send) {
       let filled = nodes.filter(({ parent }) => !parent).length;
       const lists = nodes.filter(({ obstacle, parts }) => obstacle && parts);
       for (const list of lists.sort((one, other) => one.depth - other.depth)) {
-        const closed = [list, ...ancestors(list)].filter(
-          ({ path }) => !unfolded.has(path),
-        );
+        const closed = [list, ...ancestors(list)].filter(({ path }) => !unfolded.has(path));
         const more = closed.reduce((sum, { parts }) => sum + parts, 0);
         if (list.depth < 2 && (filled + more <= ROOMY || filled < 6)) {
           closed.forEach(({ path }) => unfolded.add(path));
@@ -111,47 +99,20 @@ function layerTree(send) {
     );
     name.prepend(quiet(parent ? `${parent.path}.` : ""));
     if (parent && /^\d+$/.test(name.lastChild.textContent)) {
-      name.lastChild.before(
-        element("i", {}, `${parent.path.split(".").pop()}.`),
-      ); // a number alone says little
+      name.lastChild.before(element("i", {}, `${parent.path.split(".").pop()}.`)); // a number alone says little
     }
-    const tags = marks.map((mark) =>
-      element(
-        "span",
-        { className: `hndl-mark hndl-${mark.split(/\W/)[0]}` },
-        mark,
-      ),
-    );
+    const tags = marks.map((mark) => element("span", { className: `hndl-mark hndl-${mark.split(/\W/)[0]}` }, mark));
     const first = element("span", {}, node.twisty, node.box, name, ...tags);
     first.style.paddingLeft = `${Math.min(depth, 10) * 12}px`;
-    const meter = element(
-      "span",
-      { className: "hndl-meter" },
-      element("i"),
-      spent,
-    );
+    const meter = element("span", { className: "hndl-meter" }, element("i"), spent);
     meter.firstChild.style.setProperty("--part", share ?? 0);
     meter.firstChild.hidden = share === null;
-    const columns = [
-      quiet(kind),
-      element("span", { className: "hndl-shape" }, shape),
-    ];
-    columns.push(
-      element("span", {}, stride),
-      element("span", {}, parameters),
-      meter,
-    );
-    const row = element(
-      "div",
-      { className: "hndl-row", role: "treeitem", tabIndex: -1 },
-      first,
-      ...columns,
-    );
+    const columns = [quiet(kind), element("span", { className: "hndl-shape" }, shape)];
+    columns.push(element("span", {}, stride), element("span", {}, parameters), meter);
+    const row = element("div", { className: "hndl-row", role: "treeitem", tabIndex: -1 }, first, ...columns);
     row.ariaLevel = depth + 1;
     row.dataset.path = path;
-    row.onclick = ({ target }) =>
-      target.matches("input, button") ||
-      (node.obstacle ? fold(node) : node.box.click());
+    row.onclick = ({ target }) => target.matches("input, button") || (node.obstacle ? fold(node) : node.box.click());
     return row;
   }
 
@@ -163,10 +124,7 @@ function layerTree(send) {
 
   function paint(node) {
     const twice = clashes.get(node.path);
-    const why =
-      node.obstacle ||
-      (twice &&
-        `cannot be added: ${twice} would run twice before the pass stops`);
+    const why = node.obstacle || (twice && `cannot be added: ${twice} would run twice before the pass stops`);
     node.box.checked = chosen.has(node.path);
     node.box.disabled = Boolean(why);
     node.row.ariaSelected = String(node.box.checked);
@@ -192,26 +150,16 @@ function layerTree(send) {
   /** Rows that stay are not moved, which would take the focus from them. */
   function drawWindow() {
     const top = Math.floor(scroller.scrollTop / HEIGHT);
-    const first = Math.max(
-      0,
-      Math.min(top - WINDOW / 3, shown.length - WINDOW),
-    );
+    const first = Math.max(0, Math.min(top - WINDOW / 3, shown.length - WINDOW));
     const rows = shown.slice(first, first + WINDOW).map((node, index) => {
       node.row ??= make(node);
-      node.row.ariaExpanded =
-        node.parts && !search.value.trim()
-          ? String(unfolded.has(node.path))
-          : null;
+      node.row.ariaExpanded = node.parts && !search.value.trim() ? String(unfolded.has(node.path)) : null;
       node.row.tabIndex = first + index === top ? 0 : -1;
       paint(node);
       return node.row;
     });
     [...body.children].forEach((row) => rows.includes(row) || row.remove());
-    rows.forEach(
-      (row, index) =>
-        body.children[index] === row ||
-        body.insertBefore(row, body.children[index] ?? null),
-    );
+    rows.forEach((row, index) => body.children[index] === row || body.insertBefore(row, body.children[index] ?? null));
     body.style.paddingTop = `${first * HEIGHT}px`;
   }
   scroller.onscroll = drawWindow;
@@ -237,8 +185,7 @@ function layerTree(send) {
       ArrowDown: () => visit(shown[shown.indexOf(node) + 1]),
       ArrowUp: () => visit(shown[shown.indexOf(node) - 1]),
       ArrowRight: () => fold(node, true),
-      ArrowLeft: () =>
-        row.ariaExpanded === "true" ? fold(node, false) : visit(node.parent),
+      ArrowLeft: () => (row.ariaExpanded === "true" ? fold(node, false) : visit(node.parent)),
       " ": () => node.box.click(),
     }[event.key];
     if (act) {
@@ -249,9 +196,7 @@ function layerTree(send) {
 
   /** Show the kernel's choice. Layers that were chosen elsewhere are brought into view. */
   function pick(layers, clashing) {
-    const added = layers
-      .filter((path) => !chosen.has(path) && byPath.has(path))
-      .map((path) => byPath.get(path));
+    const added = layers.filter((path) => !chosen.has(path) && byPath.has(path)).map((path) => byPath.get(path));
     const hidden = added.filter(({ row }) => !row?.isConnected);
     chosen = new Set(layers);
     clashes = new Map(clashing);

@@ -14,16 +14,13 @@ function render({ model, el }) {
     return queue.inTurn(() => model.get("_picked").cell);
   }
 
-  const status = statusLine(() =>
-    queue.interrupt({ kind: "cancel", value: "choice" }),
-  );
+  const status = statusLine(() => queue.interrupt({ kind: "cancel", value: "choice" }));
   const tree = layerTree(send);
   const preview = previewPane(model, queue, send);
   const facts = element("div", { className: "hndl-facts" });
   const results = element("div", { className: "hndl-bar hndl-results" });
   const note = element("p", { className: "hndl-warning" });
-  const heading = (text) =>
-    element("span", { className: "hndl-heading" }, text);
+  const heading = (text) => element("span", { className: "hndl-heading" }, text);
   const sizes = textBox(
     {
       ariaLabel: "Input size",
@@ -32,46 +29,16 @@ function render({ model, el }) {
     },
     (text) => send("sizes", text),
   );
-  const input = [
-    heading("Input"),
-    element("label", { className: "hndl-shape" }, "[B, ", sizes.box, "]"),
-  ];
+  const input = [heading("Input"), element("label", { className: "hndl-shape" }, "[B, ", sizes.box, "]")];
   const settings = element("div", { className: "hndl-bar" }, ...input);
   const stages = button("Pick the stages", () => send("stages"));
   const clear = button("Clear", () => send("layers", []));
-  const tools = element(
-    "div",
-    { className: "hndl-bar" },
-    ...tree.tools,
-    element("hr"),
-    stages,
-    clear,
-  );
+  const tools = element("div", { className: "hndl-bar" }, ...tree.tools, element("hr"), stages, clear);
   const layers = element("div", {}, results, tools, tree.root);
-  const checkpoint = element(
-    "div",
-    { className: "hndl-checkpoint" },
-    facts,
-    settings,
-    note,
-    layers,
-  );
+  const checkpoint = element("div", { className: "hndl-checkpoint" }, facts, settings, note, layers);
   const cell = element("pre", { className: "hndl-cell" });
-  const actions = element(
-    "div",
-    { className: "hndl-bar" },
-    cellButtons(shownCell),
-    element("hr"),
-    preview.controls,
-  );
-  root.append(
-    sources.root,
-    status.root,
-    checkpoint,
-    cell,
-    actions,
-    preview.root,
-  );
+  const actions = element("div", { className: "hndl-bar" }, cellButtons(shownCell), element("hr"), preview.controls);
+  root.append(sources.root, status.root, checkpoint, cell, actions, preview.root);
 
   function chip(name, detail, pressed, act, why = "") {
     const parts = [element("b", {}, name), " ", quiet(detail)];
@@ -95,38 +62,23 @@ function render({ model, el }) {
     preview.follow();
     if (view.source) {
       facts.replaceChildren(
-        ...view.facts.map(([title, value]) =>
-          element(
-            "div",
-            { title: value },
-            quiet(title),
-            element("b", {}, value),
-          ),
-        ),
+        ...view.facts.map(([title, value]) => element("div", { title: value }, quiet(title), element("b", {}, value))),
       );
       const towers = view.towers.map(([name, reads]) =>
-        chip(name, reads, name === view.component, () =>
-          send("component", name),
-        ),
+        chip(name, reads, name === view.component, () => send("component", name)),
       );
-      const providers = (
-        view.provider ? model.get("_places").providers : []
-      ).map((name) =>
+      const providers = (view.provider ? model.get("_places").providers : []).map((name) =>
         chip(name, "", name === view.provider, () => send("provider", name)),
       );
       [...settings.children].slice(input.length).forEach((old) => old.remove()); // the box keeps its focus
       settings.append(...(towers.length ? [heading("Tower"), ...towers] : []));
-      settings.append(
-        ...(providers.length ? [heading("Provider"), ...providers] : []),
-      );
+      settings.append(...(providers.length ? [heading("Provider"), ...providers] : []));
       layers.hidden = !view.sizes;
       note.textContent = view.sizes
-        ? view.cut &&
-          `Only the layers before this point can be picked: ${view.cut}`
+        ? view.cut && `Only the layers before this point can be picked: ${view.cut}`
         : "This provider does not say what input it takes. Give its sizes above.";
       note.hidden = !note.textContent;
-      stages.title =
-        view.stages.join(", ") || "It has no row of numbered blocks";
+      stages.title = view.stages.join(", ") || "It has no row of numbered blocks";
       tree.load(view.rows, identity !== before);
     }
     showChoice();
@@ -136,12 +88,8 @@ function render({ model, el }) {
   function showChoice() {
     const view = model.get("_checkpoint");
     const picked = model.get("_picked");
-    const waiting = view.source
-      ? "once the input is known"
-      : "once you choose a source";
-    cell.replaceChildren(
-      picked.cell || quiet(`The %%hndl cell appears here ${waiting}.`),
-    );
+    const waiting = view.source ? "once the input is known" : "once you choose a source";
+    cell.replaceChildren(picked.cell || quiet(`The %%hndl cell appears here ${waiting}.`));
     actions.hidden = !picked.cell;
     if (!view.source || !picked.layers) {
       return;
@@ -151,26 +99,13 @@ function render({ model, el }) {
     results.replaceChildren(
       heading("Returns"),
       ...view.results.map(([name, shape, why]) =>
-        chip(
-          name || "forward",
-          shape,
-          name === picked.result,
-          () => send(kind, name),
-          why,
-        ),
+        chip(name || "forward", shape, name === picked.result, () => send(kind, name), why),
       ),
     );
     if (picked.layers.length) {
       const [[name, shape]] = picked.shapes;
       const several = picked.layers.length > 1;
-      results.append(
-        chip(
-          several ? `${picked.layers.length} layers` : name,
-          several ? "" : shape,
-          true,
-          null,
-        ),
-      );
+      results.append(chip(several ? `${picked.layers.length} layers` : name, several ? "" : shape, true, null));
     }
     results.children[focused]?.focus();
   }
@@ -183,11 +118,7 @@ function render({ model, el }) {
     const { work, error } = lanes.choice ?? {};
     const busy = queue.busy || Boolean(work);
     // A kernel that runs a cell may not answer until the cell ends.
-    status.update(
-      queue.busy && !work
-        ? { work: "Waiting for the kernel", unheard: true }
-        : lanes.choice,
-    );
+    status.update(queue.busy && !work ? { work: "Waiting for the kernel", unheard: true } : lanes.choice);
     preview.status.update(lanes.preview);
     root.ariaBusy = String(busy);
     stages.disabled = !busy && !view.stages?.length;

@@ -69,13 +69,9 @@ function cellButtons(cell) {
 async function copyCell(promised, button) {
   try {
     // Some browsers allow a write only during the click, but all accept one whose text comes later.
-    const blob = promised.then((text) =>
-      text ? new Blob([text], { type: "text/plain" }) : Promise.reject(),
-    );
+    const blob = promised.then((text) => (text ? new Blob([text], { type: "text/plain" }) : Promise.reject()));
     blob.catch(() => undefined);
-    await navigator.clipboard.write([
-      new ClipboardItem({ "text/plain": blob }),
-    ]);
+    await navigator.clipboard.write([new ClipboardItem({ "text/plain": blob })]);
     return "Copied";
   } catch {
     const text = await promised;

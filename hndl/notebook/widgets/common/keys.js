@@ -9,18 +9,10 @@ function isForNotebook({ key, ctrlKey, metaKey, shiftKey }) {
 /** Makes the keys typed in a widget its own, and not the notebook's shortcuts. */
 function keepKeys(root) {
   // Some hosts match shortcuts before a key reaches its target. This attribute stops that, so it is set earlier still.
-  const mark = (event) =>
-    event.target.toggleAttribute(
-      "data-lm-suppress-shortcuts",
-      !isForNotebook(event),
-    );
+  const mark = (event) => event.target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
   const markInside = (event) => root.contains(event.target) && mark(event);
-  root.addEventListener("focusin", () =>
-    window.addEventListener("keydown", markInside, true),
-  );
-  root.addEventListener("focusout", () =>
-    window.removeEventListener("keydown", markInside, true),
-  );
+  root.addEventListener("focusin", () => window.addEventListener("keydown", markInside, true));
+  root.addEventListener("focusout", () => window.removeEventListener("keydown", markInside, true));
   root.addEventListener("keydown", (event) => {
     if (!isForNotebook(event)) {
       event.stopPropagation();
@@ -48,8 +40,7 @@ function keepUndo(root) {
       return;
     }
     event.preventDefault();
-    const [from, to] =
-      key === "y" || shiftKey ? [future, past] : [past, future];
+    const [from, to] = key === "y" || shiftKey ? [future, past] : [past, future];
     if (from.length) {
       to.push(box.value);
       box.value = from.pop();

@@ -29,10 +29,7 @@ function withLifeCycle(widget) {
       const { model, el } = context;
       const retire = () => showRetired(model, el);
       // ipywidgets marks a widget that was restored from the notebook's saved state, and has no kernel behind it.
-      if (
-        kernelLife.signal.aborted ||
-        el.classList.contains("jupyter-widgets-disconnected")
-      ) {
+      if (kernelLife.signal.aborted || el.classList.contains("jupyter-widgets-disconnected")) {
         return retire();
       }
       const cleanUp = widget.render(context);
@@ -72,11 +69,8 @@ function watchKernel(model, stopped) {
   model.on("comm_live_update", stopped); // a comm never comes back to life
   const kernel = model.widget_manager?.kernel;
   // "starting" is all that a page hears of a restart that another page asked for.
-  const onStatus = (_, status) =>
-    ["starting", "restarting", "autorestarting", "dead"].includes(status) &&
-    stopped();
-  const onConnection = (_, status) =>
-    status === "connected" && connection.dispatchEvent(new Event("reconnect"));
+  const onStatus = (_, status) => ["starting", "restarting", "autorestarting", "dead"].includes(status) && stopped();
+  const onConnection = (_, status) => status === "connected" && connection.dispatchEvent(new Event("reconnect"));
   kernel?.statusChanged?.connect(onStatus);
   kernel?.connectionStatusChanged?.connect(onConnection);
   kernel?.disposed?.connect(stopped);
@@ -94,8 +88,7 @@ function showRetired(model, el) {
     innerHTML: picture?.["text/html"] ?? "",
   }); // written and escaped by the kernel
   template.content.querySelector(".hndl-advice")?.remove();
-  const contents =
-    template.content.querySelector(".hndl-saved")?.childNodes ?? [];
+  const contents = template.content.querySelector(".hndl-saved")?.childNodes ?? [];
   const notice = element(
     "p",
     { className: "hndl-warning", role: "status" },

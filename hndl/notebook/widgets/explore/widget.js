@@ -5,18 +5,9 @@ function render({ model, el }) {
   const controls = element("div", { className: "hndl-controls" });
   const numberControls = element("div", { className: "hndl-controls" });
   const numberCount = element("summary", { className: "hndl-quiet" });
-  const numbers = element(
-    "details",
-    { className: "hndl-numbers", open: true },
-    numberCount,
-    numberControls,
-  );
+  const numbers = element("details", { className: "hndl-numbers", open: true }, numberCount, numberControls);
   const outcome = element("div");
-  const waiting = element(
-    "span",
-    { className: "hndl-quiet hndl-unheard" },
-    "Waiting for the kernel",
-  );
+  const waiting = element("span", { className: "hndl-quiet hndl-unheard" }, "Waiting for the kernel");
   const reset = element("button", { type: "button" }, "Reset");
   reset.onclick = () => queue.send({ kind: "reset" });
   const buttons = cellButtons(shownCell);
@@ -35,11 +26,8 @@ function render({ model, el }) {
   }
 
   function makeRow({ kind, key, label, slider, switch: isSwitch }) {
-    const change = (text) =>
-      queue.send({ kind, key, text }, { slot: `${kind} ${key}` });
-    const { box, show } = isSwitch
-      ? switchBox(label, change)
-      : textBox({ ariaLabel: label }, change);
+    const change = (text) => queue.send({ kind, key, text }, { slot: `${kind} ${key}` });
+    const { box, show } = isSwitch ? switchBox(label, change) : textBox({ ariaLabel: label }, change);
     const range =
       slider &&
       element("input", {
@@ -54,18 +42,10 @@ function render({ model, el }) {
       };
     }
     const start = element("span", { className: "hndl-quiet" });
-    const row = element(
-      "div",
-      {},
-      caption(kind, label),
-      range ?? "",
-      box,
-      start,
-    );
+    const row = element("div", {}, caption(kind, label), range ?? "", box, start);
 
     function follow(control) {
-      start.textContent =
-        control.value === control.start ? "" : `was ${control.start}`;
+      start.textContent = control.value === control.start ? "" : `was ${control.start}`;
       box.ariaInvalid = String(control.refused);
       if (queue.busy) {
         return; // the control is ahead of the kernel
@@ -83,25 +63,17 @@ function render({ model, el }) {
   function update() {
     const view = model.get("_view");
     root.ariaBusy = String(queue.busy);
-    const keys = view.controls.map(
-      ({ kind, key, slider }) => `${kind} ${key} ${JSON.stringify(slider)}`,
-    );
+    const keys = view.controls.map(({ kind, key, slider }) => `${kind} ${key} ${JSON.stringify(slider)}`);
     if (keys.join() !== [...rows.keys()].join()) {
-      rows = new Map(
-        view.controls.map((control, index) => [keys[index], makeRow(control)]),
-      );
+      rows = new Map(view.controls.map((control, index) => [keys[index], makeRow(control)]));
       controls.replaceChildren();
       numberControls.replaceChildren();
-      rows.forEach(({ row, kind }) =>
-        (kind === "number" ? numberControls : controls).append(row),
-      );
+      rows.forEach(({ row, kind }) => (kind === "number" ? numberControls : controls).append(row));
       const count = numberControls.childElementCount;
       numbers.hidden = !count;
       numberCount.textContent = `${count.toLocaleString("en")} ${count === 1 ? "number" : "numbers"} in the cell`;
     }
-    view.controls.forEach((control, index) =>
-      rows.get(keys[index]).follow(control),
-    );
+    view.controls.forEach((control, index) => rows.get(keys[index]).follow(control));
     if (view.html !== drawn) {
       drawn = view.html;
       const scrolled = outcome.querySelector(".hndl-scroll")?.scrollTop ?? 0;
@@ -128,12 +100,7 @@ function caption(kind, label) {
   }
   const [, line, role] = label.match(/^line (\d+): (.*)$/s);
   const margin = element("span", { className: "hndl-quiet" }, line);
-  return element(
-    "span",
-    { className: "hndl-role", title: label },
-    margin,
-    element("span", {}, role),
-  );
+  return element("span", { className: "hndl-role", title: label }, margin, element("span", {}, role));
 }
 
 export default { render };

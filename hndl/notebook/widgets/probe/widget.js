@@ -51,13 +51,11 @@ function render({ model, el }) {
     const { top, bottom, height } = row.getBoundingClientRect();
     const header = scroller.querySelector("thead").offsetHeight;
     if (top < view.top + header || bottom > view.top + scroller.clientHeight) {
-      scroller.scrollTop +=
-        top - view.top - (scroller.clientHeight - height) / 2;
+      scroller.scrollTop += top - view.top - (scroller.clientHeight - height) / 2;
     }
   }
 
-  const selectedRow = () =>
-    rows.find((row) => row.dataset.id === model.get("_closeup").id);
+  const selectedRow = () => rows.find((row) => row.dataset.id === model.get("_closeup").id);
 
   function update() {
     const chosen = selectedRow();
