@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ...tracing.functions import is_inside_transform
 from .measures import rms
 from .statistics import widened
 
@@ -142,7 +143,7 @@ class CallWatcher(TorchFunctionMode):
 def _can_measure(x: Any) -> bool:
     if type(x) is not torch.Tensor or x.layout != torch.strided or x.is_nested:
         return False
-    if torch._C._functorch.is_functorch_wrapped_tensor(x):  # inside vmap, values cannot be read
+    if is_inside_transform(x):
         return False
     return x.is_floating_point() and x.dim() > 1 and x.numel() > 0
 

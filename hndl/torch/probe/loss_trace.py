@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ...tracing.functions import is_inside_transform
 from .calls import argument, function_name
 
 CLASSIFYING = {"cross_entropy", "nll_loss"}
@@ -186,7 +187,7 @@ class LossTracer(TorchFunctionMode):
         elif self.origin(prediction) is None and name in REGRESSING | _BY_HAND:  # their order does not matter
             prediction, target = target, prediction
         origin = self.origin(prediction)
-        if origin is None or not prediction.numel() or torch._C._functorch.is_functorch_wrapped_tensor(prediction):
+        if origin is None or not prediction.numel() or is_inside_transform(prediction):
             return None
         if name in _BY_HAND and self.origin(target) is not None:
             return None

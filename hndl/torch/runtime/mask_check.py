@@ -8,6 +8,7 @@ import torch
 
 from ...errors import HNDLWarning
 from ...solver import Node
+from ...tracing.functions import is_inside_transform
 from ..state.construct import node_error
 
 _CONVENTION = "here nonzero marks a real token, and 0 marks padding"
@@ -31,7 +32,7 @@ def _has_readable_values(mask: torch.Tensor) -> bool:
         return False
     if mask.is_meta or mask.numel() == 0 or torch.jit.is_tracing():
         return False
-    if torch._C._functorch.is_functorch_wrapped_tensor(mask):  # inside torch.vmap or torch.func.grad
+    if is_inside_transform(mask):
         return False
     is_in_cuda_graph = mask.is_cuda and torch.cuda.is_current_stream_capturing()
     return not is_in_cuda_graph
