@@ -3,16 +3,8 @@ const MOST_BYTES = 256 * 2 ** 20;
 
 /** Asks for an example, and shows its activations. */
 function previewPane(model, queue, send) {
-  const file = element("input", {
-    type: "file",
-    accept: "image/*,.ppm,.pgm,.tga,.jp2",
-    hidden: true,
-  });
-  const refusal = element("pre", {
-    className: "hndl-error",
-    role: "alert",
-    hidden: true,
-  });
+  const file = element("input", { type: "file", accept: "image/*,.ppm,.pgm,.tga,.jp2", hidden: true });
+  const refusal = element("pre", { className: "hndl-error", role: "alert", hidden: true });
   file.onchange = async () => {
     const [chosen] = file.files;
     if (chosen) {
@@ -43,10 +35,7 @@ function previewPane(model, queue, send) {
     return "";
   }
 
-  const text = element("input", {
-    ariaLabel: "Text to preview",
-    placeholder: "A sentence to run through it",
-  });
+  const text = element("input", { ariaLabel: "Text to preview", placeholder: "A sentence to run through it" });
   let previewed;
   function run() {
     previewed = text.value;
@@ -73,18 +62,33 @@ function previewPane(model, queue, send) {
     element("figure", { className }, element("img", { src, alt: caption }), element("figcaption", {}, caption));
 
   function token([word, level, norm, best]) {
-    const made = element("span", { title: `norm ${norm}` }, word.trim() || "·", best ? quiet(` → ${best}`) : "");
+    const made = element("span", { title: `norm ${norm}` }, word.trim() || "·");
+    if (best) {
+      made.append(quiet(` → ${best}`));
+    }
     made.style.setProperty("--part", level);
     return made;
   }
 
+  /** Values as a picture with a pixel for each. Its rows are stretched, within limits, so that they can be seen. */
+  function stripImage(src, name) {
+    const image = element("img", { src, className: "hndl-strip", alt: `The values of ${name}` });
+    image.onload = () => {
+      const height = Math.min(160, Math.max(22, 6 * image.naturalHeight));
+      image.style.height = `${height}px`;
+    };
+    return image;
+  }
+
   function panel({ name, shape, note, maps, tokens, strip, top, remark }, input) {
-    const made = element("section", {}, element("p", {}, element("b", {}, name), ` ${shape} `, quiet(note)));
+    const heading = element("p", {}, element("b", {}, name), ` ${shape} `, quiet(note));
+    const made = element("section", {}, heading);
     if (maps) {
       const figures = maps.map(([caption, src]) => figure(caption, src));
-      made.append(
-        element("div", { className: "hndl-maps" }, input ? figure("input", input, "hndl-photo") : "", ...figures),
-      );
+      if (input) {
+        figures.unshift(figure("input", input, "hndl-photo"));
+      }
+      made.append(element("div", { className: "hndl-maps" }, ...figures));
     }
     if (tokens) {
       made.append(element("div", { className: "hndl-tokens" }, ...tokens.map(token)));
@@ -94,13 +98,10 @@ function previewPane(model, queue, send) {
       made.append(element("div", { className: "hndl-tokens" }, quiet("largest"), ...entries, quiet(remark ?? "")));
     }
     if (strip) {
-      const image = element("img", {
-        src: strip,
-        className: "hndl-strip",
-        alt: `The values of ${name}`,
-      });
-      image.onload = () => (image.style.height = `${Math.min(160, Math.max(22, 6 * image.naturalHeight))}px`);
-      made.append(image, tokens ? quiet("A row for each token. Stronger chips have larger norms.") : "");
+      made.append(stripImage(strip, name));
+    }
+    if (strip && tokens) {
+      made.append(quiet("A row for each token. Stronger chips have larger norms."));
     }
     return made;
   }

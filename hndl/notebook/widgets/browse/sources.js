@@ -13,13 +13,20 @@ function quiet(text) {
   return element("span", { className: "hndl-quiet" }, text);
 }
 
+/** An error without its code, and with its remedy on the same line. */
+function onOneLine(error) {
+  return error?.replace(/^E_\w+: /, "").replace(/\n\s*help: /, "; ");
+}
+
 /** Shows one lane of the kernel's work: its progress, or how it failed. */
 function statusLine(cancel) {
   const bar = element("progress", { max: 1 });
   const label = element("span");
   const working = element("div", { className: "hndl-working", role: "status" }, bar, label);
   const failure = element("pre", { className: "hndl-error", role: "alert" });
-  const stop = working.appendChild(button("Cancel", cancel));
+  const stop = button("Cancel", cancel);
+  working.append(stop);
+
   function update({ work, part, error, unheard } = {}) {
     stop.hidden = Boolean(unheard);
     working.hidden = !work;
@@ -48,14 +55,16 @@ function sourcePicker(model, queue) {
     placeholder: "hf://owner/repo@revision, a path, or words to search the Hub for",
     spellcheck: false,
   });
-  const provider = element("select", {
-    ariaLabel: "Provider for a state dict",
-  });
+  const provider = element("select", { ariaLabel: "Provider for a state dict" });
   const providing = element("label", { className: "hndl-quiet" }, "Load a state dict into ", provider);
   const list = element("div", { className: "hndl-places" });
   const status = statusLine(() => queue.sendAtOnce({ kind: "cancel", value: "places" }));
   const drawer = element("div", { className: "hndl-drawer" }, status.root, list, providing);
-  const buttons = Object.entries(tabs).map(([name, label]) => button(label, () => show(tab === name ? null : name)));
+  const tabButtons = new Map();
+  for (const [name, label] of Object.entries(tabs)) {
+    const toggle = () => show(tab === name ? null : name);
+    tabButtons.set(name, button(label, toggle));
+  }
   let tab = model.get("_checkpoint").source ? null : "starters";
   let folder = ".";
   let typed = false; // the box holds words that filter the list, or that were searched for
@@ -76,8 +85,10 @@ function sourcePicker(model, queue) {
   function show(name) {
     tab = name;
     const words = typed ? box.value.trim() : "";
-    if (tab === "cached" || tab === "files" || (tab === "search" && words)) {
-      queue.sendAtOnce({ kind: tab, value: tab === "files" ? folder : words });
+    if (tab === "files") {
+      queue.sendAtOnce({ kind: tab, value: folder });
+    } else if (tab === "cached" || (tab === "search" && words)) {
+      queue.sendAtOnce({ kind: tab, value: words });
     }
     update();
   }
@@ -117,42 +128,67 @@ function sourcePicker(model, queue) {
     update();
   };
 
+  function enterFolder(path) {
+    folder = path;
+    show("files");
+  }
+
+  /** One line of the list: a source to open, or a folder to look into. */
   function entry({ source, folder: inner, label, note }) {
-    const act = source ? () => open(source) : () => ((folder = inner), show("files"));
-    return button([element("span", { className: source ? "hndl-name" : "" }, label), quiet(note)], act, {
-      title: source ?? inner,
-    });
+    const act = source ? () => open(source) : () => enterFolder(inner);
+    const name = element("span", { className: source ? "hndl-name" : "" }, label);
+    return button([name, quiet(note)], act, { title: source ?? inner });
   }
 
   function update() {
     const places = model.get("_places");
     const state = tab === "starters" ? {} : (model.get("_status").places ?? {});
-    buttons.forEach((made, index) => (made.ariaPressed = String(Object.keys(tabs)[index] === tab)));
-    drawer.hidden = !tab;
-    status.update({
-      ...state,
-      error: state.error?.replace(/^E_\w+: /, "").replace(/\n\s*help: /, "; "),
-    });
-    providing.hidden = tab !== "files" || !places.providers.length;
-    if (!provider.length) {
-      provider.append(
-        new Option("the provider that it fits", ""),
-        ...places.providers.map((name) => new Option(name, name)),
-      );
+    for (const [name, tabButton] of tabButtons) {
+      tabButton.ariaPressed = String(name === tab);
     }
-    const words = typed && tab !== "search" ? box.value.toLowerCase().replace("hf://", "").split(/\s+/) : [];
+    drawer.hidden = !tab;
+    status.update({ ...state, error: onOneLine(state.error) });
+    offerProviders(places.providers);
+    drawList(places, Boolean(state.work || state.error));
+  }
+
+  function offerProviders(names) {
+    providing.hidden = tab !== "files" || !names.length;
+    if (!provider.length) {
+      const options = names.map((name) => new Option(name, name));
+      provider.append(new Option("the provider that it fits", ""), ...options);
+    }
+  }
+
+  /** The entries that have every typed word. The Hub's results are for those words already. */
+  function matching(entries) {
+    if (!typed || tab === "search") {
+      return entries;
+    }
+    const words = box.value.toLowerCase().replace("hf://", "").split(/\s+/);
+    return entries.filter(({ label, note, group }) => {
+      const text = `${label} ${note} ${group ?? ""}`.toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
+  }
+
+  /** `hasStatus` is whether progress or an error is shown, which then explains an empty list. */
+  function drawList(places, hasStatus) {
     const known = tab === "starters" ? places.starters : places[tab]?.entries;
-    const entries = (known ?? []).filter(({ label, note, group }) =>
-      words.every((word) => `${label} ${note} ${group ?? ""}`.toLowerCase().includes(word)),
-    );
-    const children = tab === "files" && known ? [element("b", {}, `In ${places.files.asked}`)] : [];
-    entries.forEach((one, index) => {
-      if (one.group && one.group !== entries[index - 1]?.group) {
+    const entries = matching(known ?? []);
+    const children = [];
+    if (tab === "files" && known) {
+      children.push(element("b", {}, `In ${places.files.asked}`));
+    }
+    let group;
+    for (const one of entries) {
+      if (one.group && one.group !== group) {
         children.push(element("b", {}, one.group));
       }
+      group = one.group;
       children.push(entry(one));
-    });
-    if (!entries.length && !state.work && !state.error) {
+    }
+    if (!entries.length && !hasStatus) {
       children.push(quiet(whyEmpty(known)));
     }
     list.replaceChildren(...children);
@@ -183,7 +219,7 @@ function sourcePicker(model, queue) {
   }
 
   const bar = element("div", { className: "hndl-bar" }, box, button("Open", submit));
-  bar.append(element("span", { className: "hndl-tabs" }, ...buttons));
+  bar.append(element("span", { className: "hndl-tabs" }, ...tabButtons.values()));
   return {
     root: element("div", {}, bar, drawer),
     update,

@@ -1,6 +1,15 @@
+function setMember(set, item, isMember) {
+  if (isMember) {
+    set.add(item);
+  } else {
+    set.delete(item);
+  }
+}
+
 /** The layers, foldable and searchable. Only the rows near the viewport are in the page. */
 function layerTree(send) {
   const ROOMY = 16; // rows that unfolding may fill at first
+  const SPARSE = 6; // with fewer rows than this, a list is unfolded however long it is
   const HEIGHT = 24; // a row's pixels, as in the style sheet
   const WINDOW = 60; // the rows that are drawn
   const titles = ["Layer", "Class", "Output", "Stride", "Parameters", "Compute so far"];
@@ -9,19 +18,11 @@ function layerTree(send) {
     { className: "hndl-row hndl-head" },
     ...titles.map((title) => element("span", {}, title)),
   );
-  const body = element("div", {
-    role: "tree",
-    ariaLabel: "Layers",
-    ariaMultiSelectable: "true",
-  });
+  const body = element("div", { role: "tree", ariaLabel: "Layers", ariaMultiSelectable: "true" });
   const scroller = element("div", { className: "hndl-tree" }, head, body);
-  const search = element("input", {
-    type: "search",
-    ariaLabel: "Search layers",
-    placeholder: "Search layers",
-  });
+  const search = element("input", { type: "search", ariaLabel: "Search layers", placeholder: "Search layers" });
   const count = quiet("");
-  let nodes = [];
+  let nodes = []; // in each, `parts` counts its children, and `obstacle` says why it cannot be picked
   let shown = [];
   let byPath = new Map();
   let unfolded = new Set();
@@ -55,69 +56,98 @@ function layerTree(send) {
       chosen = new Set();
       unfolded = new Set();
       scroller.scrollTop = 0;
-      // Unfold the lists of blocks, and what holds them, while there is room.
-      let filled = nodes.filter(({ parent }) => !parent).length;
-      const lists = nodes.filter(({ obstacle, parts }) => obstacle && parts);
-      for (const list of lists.sort((one, other) => one.depth - other.depth)) {
-        const closed = [list, ...ancestors(list)].filter(({ path }) => !unfolded.has(path));
-        const more = closed.reduce((sum, { parts }) => sum + parts, 0);
-        if (list.depth < 2 && (filled + more <= ROOMY || filled < 6)) {
-          closed.forEach(({ path }) => unfolded.add(path));
-          filled += more;
-        }
-      }
+      unfoldLists();
     }
     draw();
+  }
+
+  /** Unfold the lists of blocks, and what holds them, while there is room. */
+  function unfoldLists() {
+    let filled = nodes.filter(({ parent }) => !parent).length;
+    const lists = nodes.filter(({ obstacle, parts, depth }) => obstacle && parts && depth < 2);
+    lists.sort((one, other) => one.depth - other.depth);
+    for (const list of lists) {
+      const closed = [list, ...ancestors(list)].filter(({ path }) => !unfolded.has(path));
+      const more = closed.reduce((sum, { parts }) => sum + parts, 0);
+      if (filled + more <= ROOMY || filled < SPARSE) {
+        closed.forEach(({ path }) => unfolded.add(path));
+        filled += more;
+      }
+    }
   }
 
   function ancestors({ parent }) {
     return parent ? [parent, ...ancestors(parent)] : [];
   }
 
-  function make(node) {
-    const { path, parent, cells, share, marks, depth } = node;
-    const [kind, shape, stride, parameters, spent] = cells;
-    node.twisty = button("", () => fold(node), {
-      className: "hndl-twisty",
-      tabIndex: -1,
-      ariaLabel: `Fold ${path}`,
-    });
-    node.box = element("input", {
-      type: "checkbox",
-      ariaLabel: path,
-      tabIndex: -1,
-    });
-    node.box.onchange = () => {
-      // The tick stays through any redraw, until `pick` brings the kernel's answer.
-      node.box.checked ? chosen.add(path) : chosen.delete(path);
-      send("toggle", [path, node.box.checked]);
-    };
-    const name = element(
-      "span",
-      { className: "hndl-path" },
-      element("span", {}, path.slice(parent ? parent.path.length + 1 : 0)),
-    );
-    name.prepend(quiet(parent ? `${parent.path}.` : ""));
-    if (parent && /^\d+$/.test(name.lastChild.textContent)) {
-      name.lastChild.before(element("i", {}, `${parent.path.split(".").pop()}.`)); // a number alone says little
+  /** The last part of a layer's path. The rest is in the row too, and the style sheet shows it during a search. */
+  function nameOf({ path, parent }) {
+    const prefix = parent ? `${parent.path}.` : "";
+    const own = path.slice(prefix.length);
+    const name = element("span", { className: "hndl-path" }, quiet(prefix));
+    if (parent && /^\d+$/.test(own)) {
+      const list = parent.path.split(".").pop();
+      name.append(element("i", {}, `${list}.`)); // a number alone says little
     }
-    const tags = marks.map((mark) => element("span", { className: `hndl-mark hndl-${mark.split(/\W/)[0]}` }, mark));
-    const first = element("span", {}, node.twisty, node.box, name, ...tags);
+    name.append(element("span", {}, own));
+    return name;
+  }
+
+  function tag(mark) {
+    const [firstWord] = mark.split(/\W/);
+    return element("span", { className: `hndl-mark hndl-${firstWord}` }, mark);
+  }
+
+  /** A bar for a share of the whole, from 0 to 1, behind its text. */
+  function meter(share, text) {
+    const bar = element("i", { hidden: share === null });
+    bar.style.setProperty("--part", share ?? 0);
+    return element("span", { className: "hndl-meter" }, bar, text);
+  }
+
+  function checkbox(path) {
+    const box = element("input", { type: "checkbox", ariaLabel: path, tabIndex: -1 });
+    box.onchange = () => {
+      // The tick stays through any redraw, until `pick` brings the kernel's answer.
+      setMember(chosen, path, box.checked);
+      send("toggle", [path, box.checked]);
+    };
+    return box;
+  }
+
+  function makeRow(node) {
+    const { path, cells, share, marks, depth } = node;
+    const [kind, shape, stride, parameters, spent] = cells;
+    const twisty = button("", () => fold(node), { className: "hndl-twisty", tabIndex: -1, ariaLabel: `Fold ${path}` });
+    node.box = checkbox(path);
+    const first = element("span", {}, twisty, node.box, nameOf(node), ...marks.map(tag));
     first.style.paddingLeft = `${Math.min(depth, 10) * 12}px`;
-    const meter = element("span", { className: "hndl-meter" }, element("i"), spent);
-    meter.firstChild.style.setProperty("--part", share ?? 0);
-    meter.firstChild.hidden = share === null;
-    const columns = [quiet(kind), element("span", { className: "hndl-shape" }, shape)];
-    columns.push(element("span", {}, stride), element("span", {}, parameters), meter);
-    const row = element("div", { className: "hndl-row", role: "treeitem", tabIndex: -1 }, first, ...columns);
-    row.ariaLevel = depth + 1;
+
+    const row = element("div", { className: "hndl-row", role: "treeitem", tabIndex: -1, ariaLevel: depth + 1 });
+    row.append(
+      first,
+      quiet(kind),
+      element("span", { className: "hndl-shape" }, shape),
+      element("span", {}, stride),
+      element("span", {}, parameters),
+      meter(share, spent),
+    );
     row.dataset.path = path;
-    row.onclick = ({ target }) => target.matches("input, button") || (node.obstacle ? fold(node) : node.box.click());
+    row.onclick = ({ target }) => {
+      if (target.matches("input, button")) {
+        return; // they have handlers of their own
+      }
+      if (node.obstacle) {
+        fold(node);
+      } else {
+        node.box.click();
+      }
+    };
     return row;
   }
 
   function fold(node, open = !unfolded.has(node.path)) {
-    open ? unfolded.add(node.path) : unfolded.delete(node.path);
+    setMember(unfolded, node.path, open);
     draw();
     node.row?.focus({ preventScroll: true });
   }
@@ -134,15 +164,17 @@ function layerTree(send) {
 
   function draw() {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    shown = nodes.filter((node) => {
-      const { parent, text } = node;
-      node.shown = words.length
-        ? words.every((word) => text.includes(word))
-        : !parent || (parent.shown && unfolded.has(parent.path));
-      return node.shown;
-    });
-    scroller.classList.toggle("hndl-found", words.length > 0);
-    count.textContent = `${words.length ? `${shown.length.toLocaleString("en")} of ` : ""}${nodes.length.toLocaleString("en")} layers`;
+    const isSearching = words.length > 0;
+    const isFound = ({ text }) => words.every((word) => text.includes(word));
+    const isUnfolded = ({ parent }) => !parent || (parent.shown && unfolded.has(parent.path));
+    for (const node of nodes) {
+      node.shown = isSearching ? isFound(node) : isUnfolded(node); // a parent comes before its parts
+    }
+    shown = nodes.filter((node) => node.shown);
+
+    scroller.classList.toggle("hndl-found", isSearching);
+    const total = `${nodes.length.toLocaleString("en")} layers`;
+    count.textContent = isSearching ? `${shown.length.toLocaleString("en")} of ${total}` : total;
     body.style.height = `${shown.length * HEIGHT}px`;
     drawWindow();
   }
@@ -152,16 +184,24 @@ function layerTree(send) {
     const top = Math.floor(scroller.scrollTop / HEIGHT);
     const first = Math.max(0, Math.min(top - WINDOW / 3, shown.length - WINDOW));
     const rows = shown.slice(first, first + WINDOW).map((node, index) => {
-      node.row ??= make(node);
-      node.row.ariaExpanded = node.parts && !search.value.trim() ? String(unfolded.has(node.path)) : null;
+      node.row ??= makeRow(node);
+      const canFold = node.parts && !search.value.trim();
+      node.row.ariaExpanded = canFold ? String(unfolded.has(node.path)) : null;
       node.row.tabIndex = first + index === top ? 0 : -1;
       paint(node);
       return node.row;
     });
-    [...body.children].forEach((row) => rows.includes(row) || row.remove());
-    rows.forEach((row, index) => body.children[index] === row || body.insertBefore(row, body.children[index] ?? null));
+    const gone = [...body.children].filter((row) => !rows.includes(row));
+    gone.forEach((row) => row.remove());
+    rows.forEach((row, index) => {
+      const occupant = body.children[index] ?? null;
+      if (occupant !== row) {
+        body.insertBefore(row, occupant);
+      }
+    });
     body.style.paddingTop = `${first * HEIGHT}px`;
   }
+
   scroller.onscroll = drawWindow;
   search.oninput = () => {
     scroller.scrollTop = 0;
@@ -208,22 +248,14 @@ function layerTree(send) {
     }
   }
 
-  const setAll = (paths) => () => {
-    unfolded = new Set(paths());
+  function unfoldOnly(paths) {
+    unfolded = new Set(paths);
     search.value = "";
     draw();
-  };
-  const tools = [
-    search,
-    count,
-    button(
-      "Unfold",
-      setAll(() => byPath.keys()),
-    ),
-    button(
-      "Fold",
-      setAll(() => []),
-    ),
-  ];
+  }
+
+  const unfoldAll = button("Unfold", () => unfoldOnly(byPath.keys()));
+  const foldAll = button("Fold", () => unfoldOnly([]));
+  const tools = [search, count, unfoldAll, foldAll];
   return { root: scroller, tools, load, pick };
 }

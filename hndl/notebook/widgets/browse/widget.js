@@ -21,13 +21,8 @@ function render({ model, el }) {
   const results = element("div", { className: "hndl-bar hndl-results" });
   const note = element("p", { className: "hndl-warning" });
   const heading = (text) => element("span", { className: "hndl-heading" }, text);
-  const sizes = textBox(
-    {
-      ariaLabel: "Input size",
-      className: "hndl-sizes",
-      placeholder: "3, 32, 32",
-    },
-    (text) => send("sizes", text),
+  const sizes = textBox({ ariaLabel: "Input size", className: "hndl-sizes", placeholder: "3, 32, 32" }, (text) =>
+    send("sizes", text),
   );
   const input = [heading("Input"), element("label", { className: "hndl-shape" }, "[B, ", sizes.box, "]")];
   const settings = element("div", { className: "hndl-bar" }, ...input);
@@ -45,41 +40,56 @@ function render({ model, el }) {
     return button(parts, act, {
       className: "hndl-chip",
       ariaPressed: String(pressed),
-      disabled: !!why,
+      disabled: Boolean(why),
       title: why,
     });
+  }
+
+  function fact([title, value]) {
+    return element("div", { title: value }, quiet(title), element("b", {}, value));
+  }
+
+  /** Why not every layer can be picked, if that is so. */
+  function limitOf({ sizes, cut }) {
+    if (!sizes) {
+      return "This provider does not say what input it takes. Give its sizes above.";
+    }
+    return cut ? `Only the layers before this point can be picked: ${cut}` : "";
+  }
+
+  function showSettings(view) {
+    const oldChoices = [...settings.children].slice(input.length); // the input's box stays, and keeps its focus
+    oldChoices.forEach((old) => old.remove());
+    if (view.towers.length) {
+      const towerChip = ([name, reads]) => chip(name, reads, name === view.component, () => send("component", name));
+      settings.append(heading("Tower"), ...view.towers.map(towerChip));
+    }
+    const { providers } = model.get("_places");
+    if (view.provider && providers.length) {
+      const providerChip = (name) => chip(name, "", name === view.provider, () => send("provider", name));
+      settings.append(heading("Provider"), ...providers.map(providerChip));
+    }
   }
 
   let identity;
   function showCheckpoint() {
     const view = model.get("_checkpoint");
-    const before = identity;
-    identity = JSON.stringify([view.source, view.provider, view.component]);
-    if (identity !== before) {
+    const latest = JSON.stringify([view.source, view.provider, view.component]);
+    const isAnother = latest !== identity;
+    identity = latest;
+    if (isAnother) {
       sources.follow();
     }
     checkpoint.hidden = !view.source;
     preview.follow();
     if (view.source) {
-      facts.replaceChildren(
-        ...view.facts.map(([title, value]) => element("div", { title: value }, quiet(title), element("b", {}, value))),
-      );
-      const towers = view.towers.map(([name, reads]) =>
-        chip(name, reads, name === view.component, () => send("component", name)),
-      );
-      const providers = (view.provider ? model.get("_places").providers : []).map((name) =>
-        chip(name, "", name === view.provider, () => send("provider", name)),
-      );
-      [...settings.children].slice(input.length).forEach((old) => old.remove()); // the box keeps its focus
-      settings.append(...(towers.length ? [heading("Tower"), ...towers] : []));
-      settings.append(...(providers.length ? [heading("Provider"), ...providers] : []));
+      facts.replaceChildren(...view.facts.map(fact));
+      showSettings(view);
       layers.hidden = !view.sizes;
-      note.textContent = view.sizes
-        ? view.cut && `Only the layers before this point can be picked: ${view.cut}`
-        : "This provider does not say what input it takes. Give its sizes above.";
+      note.textContent = limitOf(view);
       note.hidden = !note.textContent;
       stages.title = view.stages.join(", ") || "It has no row of numbered blocks";
-      tree.load(view.rows, identity !== before);
+      tree.load(view.rows, isAnother);
     }
     showChoice();
     showProgress();
@@ -96,16 +106,14 @@ function render({ model, el }) {
     }
     const kind = view.provider ? "readout" : "output";
     const focused = [...results.children].indexOf(document.activeElement);
-    results.replaceChildren(
-      heading("Returns"),
-      ...view.results.map(([name, shape, why]) =>
-        chip(name || "forward", shape, name === picked.result, () => send(kind, name), why),
-      ),
-    );
-    if (picked.layers.length) {
+    const resultChip = ([name, shape, why]) =>
+      chip(name || "forward", shape, name === picked.result, () => send(kind, name), why);
+    results.replaceChildren(heading("Returns"), ...view.results.map(resultChip));
+    if (picked.layers.length === 1) {
       const [[name, shape]] = picked.shapes;
-      const several = picked.layers.length > 1;
-      results.append(chip(several ? `${picked.layers.length} layers` : name, several ? "" : shape, true, null));
+      results.append(chip(name, shape, true, null));
+    } else if (picked.layers.length > 1) {
+      results.append(chip(`${picked.layers.length} layers`, "", true, null));
     }
     results.children[focused]?.focus();
   }

@@ -7,9 +7,7 @@ function element(tag, properties = {}, ...children) {
 
 /** The widget's outer element. */
 function mount(el, className) {
-  const root = element("div", {
-    className: `hndl-widget hndl-live ${className}`,
-  });
+  const root = element("div", { className: `hndl-widget hndl-live ${className}` });
   keepKeys(root);
   el.append(root);
   return root;
@@ -20,11 +18,7 @@ function mount(el, className) {
  * `show` puts the kernel's value in it, unless that would overwrite what is being typed.
  */
 function textBox(properties, commit) {
-  const box = element("input", {
-    type: "text",
-    spellcheck: false,
-    ...properties,
-  });
+  const box = element("input", { type: "text", spellcheck: false, ...properties });
   let typing = false;
   function finish() {
     if (typing) {
@@ -91,11 +85,7 @@ async function copyCell(promised, button) {
 
 async function insertCell(promised, button) {
   const text = await promised;
-  const event = new CustomEvent("hndl:insert-cell", {
-    detail: text,
-    bubbles: true,
-    cancelable: true,
-  });
+  const event = new CustomEvent("hndl:insert-cell", { detail: text, bubbles: true, cancelable: true });
   const inserted = text && !button.dispatchEvent(event); // the notebook cancels the event once it has the cell
   return inserted ? "Inserted" : "Not inserted";
 }

@@ -9,8 +9,11 @@ function isForNotebook({ key, ctrlKey, metaKey, shiftKey }) {
 /** Makes the keys typed in a widget its own, and not the notebook's shortcuts. */
 function keepKeys(root) {
   // Some hosts match shortcuts before a key reaches its target. This attribute stops that, so it is set earlier still.
-  const mark = (event) => event.target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
-  const markInside = (event) => root.contains(event.target) && mark(event);
+  function markInside(event) {
+    if (root.contains(event.target)) {
+      event.target.toggleAttribute("data-lm-suppress-shortcuts", !isForNotebook(event));
+    }
+  }
   root.addEventListener("focusin", () => window.addEventListener("keydown", markInside, true));
   root.addEventListener("focusout", () => window.removeEventListener("keydown", markInside, true));
   root.addEventListener("keydown", (event) => {
@@ -40,7 +43,9 @@ function keepUndo(root) {
       return;
     }
     event.preventDefault();
-    const [from, to] = key === "y" || shiftKey ? [future, past] : [past, future];
+    const isRedo = key === "y" || shiftKey;
+    const from = isRedo ? future : past;
+    const to = isRedo ? past : future;
     if (from.length) {
       to.push(box.value);
       box.value = from.pop();

@@ -68,9 +68,20 @@ async function listenAfterStall(model) {
 function watchKernel(model, stopped) {
   model.on("comm_live_update", stopped); // a comm never comes back to life
   const kernel = model.widget_manager?.kernel;
-  // "starting" is all that a page hears of a restart that another page asked for.
-  const onStatus = (_, status) => ["starting", "restarting", "autorestarting", "dead"].includes(status) && stopped();
-  const onConnection = (_, status) => status === "connected" && connection.dispatchEvent(new Event("reconnect"));
+
+  function onStatus(_, status) {
+    // "starting" is all that a page hears of a restart that another page asked for.
+    if (["starting", "restarting", "autorestarting", "dead"].includes(status)) {
+      stopped();
+    }
+  }
+
+  function onConnection(_, status) {
+    if (status === "connected") {
+      connection.dispatchEvent(new Event("reconnect"));
+    }
+  }
+
   kernel?.statusChanged?.connect(onStatus);
   kernel?.connectionStatusChanged?.connect(onConnection);
   kernel?.disposed?.connect(stopped);
@@ -84,9 +95,8 @@ function watchKernel(model, stopped) {
 /** Replaces the controls with a notice and the latest picture, whose text can still be selected and scrolled. */
 function showRetired(model, el) {
   const { picture, cell } = model.get("_snapshot");
-  const template = element("template", {
-    innerHTML: picture?.["text/html"] ?? "",
-  }); // written and escaped by the kernel
+  const html = picture?.["text/html"] ?? ""; // written and escaped by the kernel
+  const template = element("template", { innerHTML: html });
   template.content.querySelector(".hndl-advice")?.remove();
   const contents = template.content.querySelector(".hndl-saved")?.childNodes ?? [];
   const notice = element(
@@ -110,7 +120,8 @@ function savePicture(model) {
   if (!picture) {
     return;
   }
-  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
+  const cells = model.widget_manager?.context?.model?.cells ?? [];
+  for (const { outputs } of cells) {
     let afterWidget = false;
     for (let index = 0; index < (outputs?.length ?? 0); index++) {
       const { data } = outputs.get(index);
@@ -121,11 +132,7 @@ function savePicture(model) {
       } else if (afterWidget && html.includes("hndl-saved")) {
         afterWidget = false;
         if (html !== picture["text/html"]) {
-          outputs.set(index, {
-            output_type: "display_data",
-            data: picture,
-            metadata: {},
-          });
+          outputs.set(index, { output_type: "display_data", data: picture, metadata: {} });
         }
       }
     }

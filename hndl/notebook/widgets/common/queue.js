@@ -38,10 +38,7 @@ function actionQueue(model, root, redraw) {
       setTimeout(release); // the click comes after the release, in the same task
     };
     for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
-      window.addEventListener(type, end, {
-        capture: true,
-        signal: listening.signal,
-      });
+      window.addEventListener(type, end, { capture: true, signal: listening.signal });
     }
     window.addEventListener("blur", end, { signal: listening.signal });
   }

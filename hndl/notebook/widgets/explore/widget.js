@@ -28,13 +28,7 @@ function render({ model, el }) {
   function makeRow({ kind, key, label, slider, switch: isSwitch }) {
     const change = (text) => queue.send({ kind, key, text }, { slot: `${kind} ${key}` });
     const { box, show } = isSwitch ? switchBox(label, change) : textBox({ ariaLabel: label }, change);
-    const range =
-      slider &&
-      element("input", {
-        type: "range",
-        ...slider,
-        ariaLabel: `${label} slider`,
-      });
+    const range = slider && element("input", { type: "range", ...slider, ariaLabel: `${label} slider` });
     if (range) {
       range.oninput = () => {
         box.value = range.value;
@@ -59,6 +53,20 @@ function render({ model, el }) {
   }
 
   let rows = new Map();
+
+  function placeRows() {
+    controls.replaceChildren();
+    numberControls.replaceChildren();
+    for (const { row, kind } of rows.values()) {
+      const holder = kind === "number" ? numberControls : controls;
+      holder.append(row);
+    }
+    const count = numberControls.childElementCount;
+    const noun = count === 1 ? "number" : "numbers";
+    numbers.hidden = !count;
+    numberCount.textContent = `${count.toLocaleString("en")} ${noun} in the cell`;
+  }
+
   let drawn;
   function update() {
     const view = model.get("_view");
@@ -66,12 +74,7 @@ function render({ model, el }) {
     const keys = view.controls.map(({ kind, key, slider }) => `${kind} ${key} ${JSON.stringify(slider)}`);
     if (keys.join() !== [...rows.keys()].join()) {
       rows = new Map(view.controls.map((control, index) => [keys[index], makeRow(control)]));
-      controls.replaceChildren();
-      numberControls.replaceChildren();
-      rows.forEach(({ row, kind }) => (kind === "number" ? numberControls : controls).append(row));
-      const count = numberControls.childElementCount;
-      numbers.hidden = !count;
-      numberCount.textContent = `${count.toLocaleString("en")} ${count === 1 ? "number" : "numbers"} in the cell`;
+      placeRows();
     }
     view.controls.forEach((control, index) => rows.get(keys[index]).follow(control));
     if (view.html !== drawn) {

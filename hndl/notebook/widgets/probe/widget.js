@@ -5,10 +5,13 @@ function render({ model, el }) {
 
   const scroller = table.querySelector(".hndl-scroll");
   const rows = [...table.querySelectorAll("tbody tr")];
-  const select = (row) =>
-    model.send({
-      selected: row.ariaSelected === "true" ? null : row.dataset.id,
-    });
+
+  /** Selecting the selected row closes its close-up. */
+  function select(row) {
+    const isSelected = row.ariaSelected === "true";
+    model.send({ selected: isSelected ? null : row.dataset.id });
+  }
+
   rows.forEach((row, index) => {
     row.onclick = () => select(row);
     row.onkeydown = (event) => {
