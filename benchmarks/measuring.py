@@ -69,6 +69,23 @@ def timed(
     return ratio, (statistics.median(times[0]), statistics.median(times[1]))
 
 
+def mean_times(pair: Pair, rounds: int) -> tuple[float, float]:
+    """Each side's mean time over an unbroken row of its own runs.
+
+    A full garbage collection is rare and slow. A median would leave it out, and if the sides took turns, one would pay
+    for the other's garbage.
+    """
+    means = []
+    for work in pair:
+        work()
+        gc.collect()
+        start = clock()
+        for _ in range(rounds):
+            work()
+        means.append((clock() - start) / rounds)
+    return means[0], means[1]
+
+
 def weighed(pair: Pair, peak: Callable[[Work], int]) -> tuple[float, tuple[float, float], str]:
     ours, theirs = map(peak, pair)
     return ours / theirs, (ours, theirs), "B"

@@ -19,7 +19,7 @@ from hndl import ResolvedPlan, analyze, resolve
 from hndl.language.line_parser import parse_line_cached
 from hndl.solver import memo
 
-from .measuring import Pair, Result, python_peak, timed, weighed
+from .measuring import Pair, Result, mean_times, python_peak, timed, weighed
 from .running import CHECKPOINT
 
 
@@ -63,15 +63,15 @@ def chain(device: torch.device) -> Iterator[Result]:
 
 
 def _timed_run_after_run(pair: Pair, rounds: int) -> tuple[float, tuple[float, float]]:
-    """As `timed`, for a baseline that is a tenth of the candidate's size."""
+    """The ratio of the mean times, for a baseline that is a tenth of the candidate's size."""
 
     # Ten small runs leave as much garbage as a large one, so both sides meet Python's rare full collections.
     def ten_small_runs() -> None:
         for _ in range(10):
             pair.baseline()
 
-    ratio, (large, ten) = timed(Pair(pair.candidate, ten_small_runs), rounds)
-    return 10 * ratio, (large, ten / 10)
+    large, ten = mean_times(Pair(pair.candidate, ten_small_runs), rounds)
+    return 10 * large / ten, (large, ten / 10)
 
 
 def scaling(device: torch.device) -> Iterator[Result]:
@@ -87,8 +87,7 @@ def repeated(device: torch.device) -> Iterator[Result]:
     short_chain = functools.partial(from_scratch, "linear(8)\nrelu()\n" * 200)
     pair = Pair(long_chain, short_chain)
     yield Result("4,000 repeated lines, after a collection", "400 lines", 11, *timed(pair, 15, collect_first=True))
-    # Run after run, a full collection walks PyTorch's objects too, and falls more often in the long chain.
-    yield Result("4,000 repeated lines, run after run", "400 lines", None, *_timed_run_after_run(pair, 15))
+    yield Result("4,000 repeated lines, run after run", "400 lines", None, *_timed_run_after_run(pair, 30))
 
 
 def cell(device: torch.device) -> Iterator[Result]:

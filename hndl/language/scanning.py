@@ -14,6 +14,9 @@ _INDENT = re.compile(r"(?:[^\S\n]|[\u200b\u2060\ufeff])*")
 _TOKEN = re.compile(
     r'''[()\[\]{}\n]|\\\n|\#[^\n]*|"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|["']'''
 )
+_PLAIN = r"""[^()\[\]{}"'\#\\\n]*"""
+_SIMPLE_LINE = re.compile(rf"{_PLAIN}(?:\({_PLAIN}\){_PLAIN})*\n")
+"""Most lines: no string, no comment, and no bracket inside another. One match finds the end of such a line."""
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff\f"))
 
@@ -57,6 +60,8 @@ def _end_of_line(text: str, position: int) -> int:
 def _scan(source: Source, start: int, indent: int, limits: Limits) -> tuple[int, Slip | None]:
     """Find where the logical line ends. Faults other than an unclosed bracket are left to the parser."""
     text = source.text
+    if simple := _SIMPLE_LINE.match(text, start):
+        return simple.end() - 1, None
     opened: list[int] = []  # the offsets of the open brackets
     for match in _TOKEN.finditer(text, start):
         token = match[0]

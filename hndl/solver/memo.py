@@ -47,7 +47,11 @@ class CachedVisit:
         """Write the same facts for another node, and return the tensors that gained some. They need no checking."""
         ports = node.ports
         for port, key, value, places, rule, role in self.writes:
-            causes = tuple([_fact_at(node, *place) for place in places]) if places else ()
+            causes: tuple[Fact, ...] = ()
+            for cause_port, cause_key in places:
+                cause = ports[cause_port].facts[cause_key] if cause_port else node.argument(str(cause_key))
+                assert cause
+                causes += (cause,)
             holder = ports[port] if port else node
             holder.facts[key] = Fact(holder, key, value, "derived", node, causes, rule, role)
             if not port:
@@ -55,12 +59,6 @@ class CachedVisit:
         for port, memo_key in self.touched.items():
             ports[port].memo_key = memo_key
         return [ports[port] for port in self.touched]
-
-
-def _fact_at(node: NodeState, port: str, key: Key) -> Fact:
-    fact = node.ports[port].facts[key] if port else node.argument(str(key))
-    assert fact
-    return fact
 
 
 cache: dict[Hashable, CachedVisit] = {}
