@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from .errors import HNDLError
 
 _deferred_work: ContextVar[list[str] | None] = ContextVar("deferred_work", default=None)
+_typing: ContextVar[bool] = ContextVar("typing", default=False)
 
 
 class Deferred(HNDLError):
@@ -33,6 +34,20 @@ def deferring_slow_work() -> Iterator[list[str]]:
 
 def is_deferring() -> bool:
     return _deferred_work.get() is not None
+
+
+@contextlib.contextmanager
+def while_typing() -> Iterator[None]:
+    """Inside, slow work is done for the editor. It is asked for again at the next key, so nothing waits to retry."""
+    token = _typing.set(True)
+    try:
+        yield
+    finally:
+        _typing.reset(token)
+
+
+def is_typing() -> bool:
+    return _typing.get()
 
 
 def before_slow_work(work: str) -> None:

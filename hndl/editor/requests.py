@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..deferral import Deferred, before_slow_work, deferring_slow_work, is_deferring, is_loaded
+from ..deferral import Deferred, before_slow_work, deferring_slow_work, is_deferring, is_loaded, while_typing
 from ..description import Description
 from ..errors import Diagnostic, HNDLError
 from ..graph import Options
@@ -91,7 +91,7 @@ def _patiently() -> Iterator[list[str]]:
     """Slow work constructs layers, which must not advance the notebook's random generator."""
     from ..isolation.randomness import own_randomness  # loads PyTorch
 
-    with own_randomness():
+    with own_randomness(), while_typing():
         yield []
 
 

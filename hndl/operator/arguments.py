@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ..spelling import closest
 from ..text import listing
-from ..values import brief, literal
+from ..values import FrozenDict, brief, literal
 
 
 class _Unset(enum.Enum):
@@ -30,10 +30,13 @@ TYPES: dict[Any, str] = {
     "ints": "a tuple of integers",
     "floats": "a tuple of numbers",
     "strs": "a tuple of strings",
+    dict: 'a mapping from names to plain values, such as {"name": 1}',
 }
 """The types that an argument may have, with their descriptions."""
 _REPEATED = {"pair": 2, "triple": 3}
 """The types in which one number stands for several equal ones."""
+_DEEPEST = 8
+"""How deeply the values of a `dict` argument may nest."""
 _ELEMENTS = {"pair": int, "triple": int, "ints": int, "floats": float, "strs": str}
 
 
@@ -52,11 +55,12 @@ class Arg:
     >>> Arg(float, 1e-5, min=0, exclusive_min=True, help="Added to the variance.").describe()
     'a number above 0'
 
-    `type` is `int`, `float`, `bool`, `str`, `"pair"`, `"triple"`, `"ints"`, `"floats"` or `"strs"`. Without a default
-    the argument is required, unless it is `inferable`. `dim` ties it to a symbol of the shape pattern. `choices` lists
-    the only values allowed, and `words` the strings allowed beside a number, such as `"same"`. `known_as` holds the
-    names that other libraries use, for error messages. `redefines` holds glob patterns for the parameters and buffers
-    whose stored values no longer apply when this argument changes.
+    `type` is `int`, `float`, `bool`, `str`, `"pair"`, `"triple"`, `"ints"`, `"floats"`, `"strs"` or `dict`. Without
+    a default the argument is required, unless it is `inferable`. `dim` ties it to a symbol of the shape pattern.
+    `choices` lists the only values allowed, and `words` the strings allowed beside a number, such as `"same"`.
+    `known_as` holds the names that other libraries use, for error messages. `redefines` holds glob patterns for the
+    parameters and buffers whose stored values no longer apply when this argument changes. In a `dict`, `main_key` is
+    the entry that an integer alone stands for.
     """
 
     type: Any
@@ -74,6 +78,7 @@ class Arg:
     dim: str | None = None
     known_as: Sequence[str] = ()
     redefines: Sequence[str] = ()
+    main_key: str = ""
 
     @property
     def required(self) -> bool:
@@ -88,6 +93,8 @@ class Arg:
             limits.append(f"above {self.min}" if self.exclusive_min else f"at least {self.min}")
         if self.max is not None:
             limits.append(f"below {self.max}" if self.exclusive_max else f"at most {self.max}")
+        if self.main_key:
+            return f"an integer, or a mapping such as {literal({self.main_key: 8})}"
         text = TYPES[self.type]
         if limits:
             if self.type in _ELEMENTS:
@@ -101,6 +108,8 @@ class Arg:
         """The canonical form of `value`: pairs and sequences become tuples, and numbers take the declared type."""
         if isinstance(value, str) and value in self.words:
             return value
+        if self.type is dict:
+            return self._mapping(value)
         if self.type not in _ELEMENTS:
             return self._scalar(self.type, value)
         element = _ELEMENTS[self.type]
@@ -118,7 +127,30 @@ class Arg:
         """A canonical value as an author would write it."""
         if self.type in _REPEATED and isinstance(value, tuple) and len(set(value)) == 1:
             return literal(value[0])
+        if self.main_key and isinstance(value, Mapping) and list(value) == [self.main_key]:
+            return literal(value[self.main_key])
         return literal(value)
+
+    def _mapping(self, value: Any) -> FrozenDict[str, Any]:
+        if self.main_key and isinstance(value, numbers.Integral) and not isinstance(value, bool):
+            value = {self.main_key: value}
+        if not isinstance(value, Mapping):
+            raise BadValue(self.describe())
+        return self._plain(value, _DEEPEST)
+
+    def _plain(self, value: Any, depth: int) -> Any:
+        """A value that JSON can hold, frozen. Keys are sorted, so that their order changes nothing."""
+        if value is None or isinstance(value, bool | str):
+            return value
+        if isinstance(value, numbers.Integral) and abs(int(value)) < 2**63:
+            return int(value)
+        if isinstance(value, float) and math.isfinite(value):
+            return float(value)
+        if depth and type(value) in (tuple, list):
+            return tuple(self._plain(item, depth - 1) for item in value)
+        if depth and isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return FrozenDict({key: self._plain(value[key], depth - 1) for key in sorted(value)})
+        raise BadValue(self.describe())
 
     def _scalar(self, kind: Any, value: Any) -> Any:
         if type(value) is not kind:

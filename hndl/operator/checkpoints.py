@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from ..values import FrozenDict
 from .construction import Construction
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Prepared(NamedTuple):
     tensor: torch.Tensor
     mask: torch.Tensor | None = None
     """For text: true at the real tokens."""
+    others: Mapping[str, torch.Tensor] = FrozenDict()
+    """What the node's other ports should get, such as the segments of pairs of texts."""
 
 
 class CheckpointSupport:
@@ -33,7 +36,7 @@ class CheckpointSupport:
     """
 
     pinned_args: tuple[str, ...] = ()
-    """Inferred arguments that identify the checkpoint's version. A plan that is solved again keeps their values."""
+    """The arguments that identify the weights. A plan that is solved again keeps the values that were inferred."""
 
     libraries: tuple[str, ...] = ()
     """The packages that decide the layout of its tensors. A saved model records their versions, for error messages."""
@@ -41,6 +44,10 @@ class CheckpointSupport:
     def label(self, args: Arguments) -> str:
         """What messages call the checkpoint."""
         return "a checkpoint"
+
+    def remarks(self, args: Arguments, registry: AnyRegistry) -> Mapping[str, str]:
+        """What the table shows beside the arguments: how the checkpoint is read, where they do not say."""
+        return {}
 
     # In the editor
 

@@ -96,6 +96,8 @@ def _arguments(declared: Operator) -> Iterator[str]:
             yield f"the bounds of {name} are not numbers; write min=1, or leave it out"
         if isinstance(arg.redefines, str):
             yield f"redefines of {name} is one string; write redefines=({arg.redefines!r},)"
+        if arg.main_key and arg.type is not dict:
+            yield f"the argument {name} has a main_key, but is no dict; remove main_key"
         if arg.min is not None and arg.max is not None and arg.min > arg.max:
             yield f"the argument {name} has min above max; swap them"
         if arg.inferable and arg.default is not REQUIRED:
@@ -119,6 +121,12 @@ def _value(what: str, arg: Arg, value: Any) -> Iterator[str]:
         yield f"{what} is {value!r}; it must be {error.expected}"
 
 
+def _can_count_outputs(arg: Arg | None) -> bool:
+    if arg is None or arg.inferable:
+        return False
+    return arg.type in ("ints", "strs") or (arg.type is int and arg.max is not None)
+
+
 def _ports(declared: Operator) -> Iterator[str]:
     inputs = declared.pattern.inputs
     outputs = declared.pattern.outputs
@@ -127,13 +135,12 @@ def _ports(declared: Operator) -> Iterator[str]:
         yield f"the port {taken[0]} has the name of a built-in option; rename it"
     if inputs[0].variadic and ("input_count" not in args or args["input_count"].type is not int):
         yield 'a variadic input needs a count; add "input_count": Arg(int, min=1, help="Set by the call.")'
-    counter = args.get(declared.outputs_from or "")
+    counters = [args.get(name) for name in declared.output_counters]
     if outputs[0].variadic:
-        bounded = counter and (counter.type in ("ints", "strs") or (counter.type is int and counter.max is not None))
-        if not counter or not bounded or counter.inferable:
+        if not counters or not all(map(_can_count_outputs, counters)):
             yield "a variadic output needs a count; set outputs_from= to a sequence argument, or an int one with max="
     elif any(port.optional for port in outputs):
-        if not counter or counter.type is not bool:
+        if [counter and counter.type for counter in counters] != [bool]:
             yield "an optional output needs a switch; set outputs_from= to a bool argument"
     elif declared.outputs_from is not None:
         yield "outputs_from is set, but the outputs are fixed; write the output as out*, or remove outputs_from"

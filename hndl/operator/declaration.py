@@ -61,7 +61,7 @@ class Operator:
     relation: Callable[[NodeView], None] | None
     shape_text: str
     batch: str
-    outputs_from: str | None
+    outputs_from: str | tuple[str, ...] | None
     positional_rest: str | None
     policies: Mapping[str, Policy]
     validate: Callable[[Mapping[str, Any]], None] | None
@@ -126,19 +126,24 @@ class Operator:
             return {f"{first.name}{index}": first for index in range(args["input_count"])}
         return {port.name: port for port in self.pattern.inputs}
 
+    @cached_property
+    def output_counters(self) -> tuple[str, ...]:
+        """The arguments that `outputs_from` names."""
+        return (self.outputs_from,) if isinstance(self.outputs_from, str) else tuple(self.outputs_from or ())
+
     def output_count(self, args: Mapping[str, Any]) -> int:
         """How many tensors a variadic output gives; 0 stands for the single declared port."""
-        if not self.outputs_from or not self.pattern.outputs[0].variadic:
+        if not self.pattern.outputs[0].variadic:
             return 0
-        value = args[self.outputs_from]
-        return value if isinstance(value, int) else len(value)
+        values = [args.get(name, ()) for name in self.output_counters]  # a pickled plan lacks the newer arguments
+        return sum(value if isinstance(value, int) else len(value) for value in values)
 
     def output_ports(self, args: Mapping[str, Any]) -> dict[str, PortPattern]:
         """The output ports of one call."""
         first = self.pattern.outputs[0]
         if number := self.output_count(args):
             return {f"{first.name}{index}": first for index in range(number)}
-        return {port.name: port for port in self.pattern.outputs if not port.optional or args[self.outputs_from or ""]}
+        return {port.name: port for port in self.pattern.outputs if not port.optional or args[self.output_counters[0]]}
 
     def objection(self, args: Mapping[str, Any]) -> Diagnostic | None:
         """What the `validate` hook finds wrong, if anything. Text after a `; ` in its message becomes the help."""

@@ -31,7 +31,7 @@ def operator(
     relation: Callable[[NodeView], None] | None = None,
     shape_text: str = "",
     batch: str = "shared",
-    outputs_from: str | None = None,
+    outputs_from: str | tuple[str, ...] | None = None,
     positional_rest: str | None = None,
     policies: Mapping[str, Policy] | None = None,
     validate: Callable[[Mapping[str, Any]], None] | None = None,
@@ -69,6 +69,7 @@ def operator(
         shape_text: The relation in one line, for the docs.
         batch: `"shared"` gives all ports one batch size; with `"relation"` the relation sets axis 0.
         outputs_from: The argument that counts a variadic output, or the bool that switches optional outputs on.
+            The counts of several arguments add up.
         positional_rest: The sequence argument that collects leftover positional values.
         policies: Named sets of arguments.
         validate: Checks arguments against each other and raises `ValueError`. Ones not yet inferred read as `None`.

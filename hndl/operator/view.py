@@ -50,6 +50,14 @@ class NodeView(Protocol):
         """The arguments that the call passes without a keyword."""
 
     @property
+    def written(self) -> tuple[str, ...]:
+        """The arguments that the call spells out, even if with their defaults."""
+
+    @property
+    def trainable(self) -> bool:
+        """Whether any of the node is to train, by the call's `trainable=` or else by the operator's default."""
+
+    @property
     def policy(self) -> str | None:
         """The identity of the selected policy."""
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -16,17 +16,20 @@ from ..errors import HNDLError
 from ..isolation.randomness import own_randomness
 from ..registry import Provider, Registry
 from ..shapes import format_shape
+from ..tracing.meta import CPU, META
 from . import cache
+from .backends.adapting import with_lora
 from .backends.backend import Absent, Architecture, Assembly, Library
 from .backends.providers import Provided, provider_of, verify
 from .backends.timm import Timm
 from .backends.transformers import Transformers
 from .optional_imports import CONSTRUCTING, quiet
-from .request import Refusal, Request, gist, refuse
-from .sources import locations, weights
+from .request import DECODER_IDS, Refusal, Request, gist, refuse
+from .sources import digests, locations
 from .sources.last_results import LastResults
-from .sources.locations import Source
-from .tracing import Trace, stretch, trace
+from .sources.source import Source
+from .sources.weight_files import is_for_timm
+from .tracing import DECODER_LENGTH, Trace, stretch, trace
 
 T = TypeVar("T")
 
@@ -39,13 +42,21 @@ _NEEDS_VALUES = ("meta tensor", "DataDependent", "DynamicOutputShape", "data-ind
 
 Watcher = Callable[[Assembly], contextlib.AbstractContextManager[object]]
 _Question = tuple[Any, ...]
-"""What is asked of a checkpoint, and the arguments: `("trace", route, shape, taps)`."""
+"""What is asked of a checkpoint, and the arguments: `("trace", route, shape, taps, decoder_length)`."""
 
 EMBEDDED: weakref.WeakKeyDictionary[
     Registry, Mapping[tuple[str, str | None], Callable[[Request, Registry], Checkpoint]]
 ]
 EMBEDDED = weakref.WeakKeyDictionary()
-"""For the registry of a loaded model, what opens each of its checkpoints, by source and revision."""
+"""For the registry of a loaded model, what opens each of its checkpoints, by `Request.place` and revision."""
+
+
+class Reading(NamedTuple):
+    """What is taken from a checkpoint's file. See `Found`."""
+
+    words: str = ""
+    key: str = ""
+    beside: Sequence[str] = ()
 
 
 class Checkpoint:
@@ -94,8 +105,8 @@ class Checkpoint:
         """A provider has none, since its code may change at any time."""
         if self.source is None:
             return None
-        request = self.request
-        return [cache.versions(), self.revision, self.source.config, request.component, request.native_size, question]
+        source = self.source
+        return [cache.versions(), self.revision, source.config, source.extras.to_data(), self.request.variant, question]
 
     @property
     def description(self) -> Architecture:
@@ -117,19 +128,57 @@ class Checkpoint:
         """The tensors that are known to be absent before the weights are read."""
 
         def find() -> Absent | None:
-            if not self.source or self.source.header() is None:
+            if not self.source or self.source.outline() is None:
                 return None
             with self.working():
                 return self.library.absent(route)
 
         return self._answer(("absent", route), find, dict) or {}
 
-    def trace(self, route: str, shape: Sequence[int], taps: tuple[str, ...] = ()) -> Trace:
+    @property
+    def reading(self) -> Reading:
+        """What is taken from its file. It raises if that holds several state dicts that fit, or is no such file."""
+
+        def find() -> object:
+            with self.working():
+                found = self.library.found()
+            return [found.in_words(), found.key, found.beside] if found else None
+
+        return self._answer(("reading",), find, lambda data: Reading(*data)) or Reading()
+
+    @property
+    def taps(self) -> tuple[str, ...]:
+        """The submodules whose results the call returns, if it returns such."""
+        paths = self.description.attention_paths
+        if self.request.attention_maps and paths:
+            return tuple(paths[index] for index in self.request.attention_maps)
+        return self.request.taps
+
+    def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module on the meta device."""
+        return self._with_lora(self.library.skeleton(route, dtype), META)
+
+    def load(self, route: str, dtype: torch.dtype) -> Assembly:
+        """A new module on the CPU, with the weights."""
+        with CPU:
+            return self._with_lora(self.library.load(route, dtype), CPU)
+
+    def _with_lora(self, assembly: Assembly, device: torch.device) -> Assembly:
+        if not self.request.lora:
+            return assembly
+        if self.source and self.source.extras.adapter:
+            remedy = "merge that with peft's merge_and_unload and save the result, or train it with trainable="
+            raise refuse(f"{self.name} has an adapter already", remedy, "lora")
+        return with_lora(assembly, self.request.lora, self.name, device)
+
+    def trace(
+        self, route: str, shape: Sequence[int], taps: tuple[str, ...] = (), decoder_length: int = DECODER_LENGTH
+    ) -> Trace:
         """Run one route on an input of this shape, batch included. `E_CONSTRAINT` means that the shape does not fit."""
         shape = tuple(shape)
         found: Trace | str | None = self._answer(
-            ("trace", route, shape, taps),
-            lambda: self._trace(route, shape, taps),
+            ("trace", route, shape, taps, decoder_length),
+            lambda: self._trace(route, shape, taps, decoder_length),
             lambda data: data if isinstance(data, str) else Trace.of(data),
         )
         if isinstance(found, str):
@@ -143,7 +192,8 @@ class Checkpoint:
     def watch(self, route: str, shape: tuple[int, ...], watcher: Watcher) -> None:
         """Trace a route afresh inside `watcher(skeleton)`, perhaps twice. The architecture's errors pass unchanged."""
         with self.working():
-            self._answers.setdefault(("trace", route, shape, ()), self._run(route, shape, (), watcher))
+            found = self._run(route, shape, (), DECODER_LENGTH, watcher)
+        self._answers.setdefault(("trace", route, shape, (), DECODER_LENGTH), found)
 
     def confirm(self) -> None:
         """Repeat the latest trace of a provider, whose code may have been edited since, as in a notebook."""
@@ -167,16 +217,16 @@ class Checkpoint:
             usual["T"] = min(known.max_length or USUAL_LENGTH, USUAL_LENGTH)
         return tuple(usual[axis] if isinstance(axis, str) else axis for axis in known.axes)
 
-    def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...]) -> object:
+    def _trace(self, route: str, shape: tuple[int, ...], taps: tuple[str, ...], decoder_length: int) -> object:
         """A trace as data, or why this size does not fit."""
         usual = self.usual_sizes
         if self.description.recurrent and shape[1] > max(_SHORT_TEXTS):
-            short = {length: self.trace(route, (shape[0], length), taps) for length in _SHORT_TEXTS}
+            short = {length: self.trace(route, (shape[0], length), taps, decoder_length) for length in _SHORT_TEXTS}
             if stretched := stretch(short, shape[1]):
                 return stretched.to_data()
         try:
             with self.working():
-                return self._run(route, shape, taps).to_data()
+                return self._run(route, shape, taps, decoder_length).to_data()
         except HNDLError:
             raise
         except Exception as error:
@@ -187,15 +237,20 @@ class Checkpoint:
             return gist(error)
 
     def _run(
-        self, route: str, shape: tuple[int, ...], taps: tuple[str, ...], watcher: Watcher = contextlib.nullcontext
+        self,
+        route: str,
+        shape: tuple[int, ...],
+        taps: tuple[str, ...],
+        decoder_length: int,
+        watcher: Watcher = contextlib.nullcontext,
     ) -> Trace:
-        text = self.description.kind == "text"
+        text = self.description.takes_ids
 
         def run(real_ids: bool) -> Trace:
-            skeleton = self.library.skeleton(route, torch.float32)
+            skeleton = self.skeleton(route, torch.float32)
             # A library's trace is cached on disk, so it must not see another thread's passing default dtype.
             with CONSTRUCTING if self.source else contextlib.nullcontext(), watcher(skeleton):
-                return trace(skeleton, shape, text, taps, real_ids)
+                return trace(skeleton, shape, text, taps, real_ids, self.request.ports, decoder_length)
 
         try:
             return run(real_ids=False)
@@ -212,9 +267,9 @@ class Checkpoint:
             else:
                 remedy = "remove .item(), .tolist() and branches on values from that code"
             return refuse(f"{message} ({gist(error)})", remedy, "source")
-        if self.description.has_decoder and route == "head":
+        if self.description.has_decoder and route == "head" and not self.request.decodes:
             message = f"this output of {self.name} comes from its decoder, which needs token ids of its own"
-            return refuse(message, 'output="features" gives the encoder\'s result', "output")
+            return refuse(message, f"add an int64 input for them, and pass it as {DECODER_IDS}=", "output")
         if self.source:
             remedy = "it may need more inputs than one tensor; wrap it in a module, and register a provider"
             return refuse(f"{self.name} cannot be run ({gist(error)})", remedy, "source")
@@ -229,34 +284,31 @@ def _needs_values(error: Exception) -> bool:
 
 def find(request: Request, registry: Registry, revision: str | None = None) -> Checkpoint:
     """What a call's source names now. `revision` is what a saved plan, or the call itself, says that this must be."""
-    if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
+    if opener := EMBEDDED.get(registry, {}).get((request.place, revision)):
         return opener(request, registry)
     if request.provider:
         checkpoint = open_provided(request, provider_of(request, registry), verify(request))
-    else:
-        checkpoint = open_published(request, locations.locate(request))
-    if revision not in (None, checkpoint.revision):
-        raise locations.changed(request, revision or "", checkpoint.revision)
-    return checkpoint
+        if revision not in (None, checkpoint.revision):
+            raise locations.changed(request, revision or "", checkpoint.revision)
+        return checkpoint
+    source = locations.locate(request)
+    return open_published(request, locations.at_revision(source, request, revision or source.revision))
 
 
 def recorded(request: Request, registry: Registry, revision: str) -> Checkpoint:
     """The checkpoint of a resolved node, wherever its branch points today. A provider's file is not touched."""
-    if opener := EMBEDDED.get(registry, {}).get((request.source, revision)):
+    if opener := EMBEDDED.get(registry, {}).get((request.place, revision)):
         return opener(request, registry)
     if request.provider:
         return open_provided(request, provider_of(request, registry), revision)
-    source = locations.locate(request, revision)
-    if source.revision != revision:
-        raise locations.changed(request, revision, source.revision)
-    return open_published(request, source)
+    return open_published(request, locations.recorded(request, revision))
 
 
 def forget() -> None:
     """Empty this process's caches, so that the next resolve asks the Hub again."""
     open_provided.cache_clear()
     open_published.cache_clear()
-    weights.forget()
+    digests.forget()
     locations.forget()
 
 
@@ -267,7 +319,7 @@ def open_provided(request: Request, provider: Provider, digest: str) -> Checkpoi
 
 @functools.lru_cache(maxsize=512)
 def open_published(request: Request, source: Source) -> Checkpoint:
-    if "architecture" in source.config and source.config.get("model_type") in (None, "timm_wrapper"):
+    if is_for_timm(source.config):
         return Checkpoint(request, source.revision, Timm(source, request), source)
     if "model_type" in source.config:
         return Checkpoint(request, source.revision, Transformers(source, request), source)

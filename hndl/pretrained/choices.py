@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..registry import Registry
 from ..shapes import format_shape
-from . import selection
+from . import layer_paths, output_routes
 from .backends.backend import OTHER, READS, TAPS
 from .backends.providers import provider_of
 from .checkpoint import USUAL_LENGTH, Checkpoint, find, recorded
@@ -24,7 +24,7 @@ def layers(request: Request, registry: Registry) -> Offers:
     known = checkpoint.description
     if sizes := checkpoint.usual_sizes or known.guessed_sizes:
         with contextlib.suppress(Refusal):
-            calls = selection.tappable(checkpoint, sizes)
+            calls = layer_paths.tappable(checkpoint, sizes)
             times = Counter(call.path for call in calls)
             found: dict[str, str] = {}
             for call in calls:
@@ -39,7 +39,7 @@ def layers(request: Request, registry: Registry) -> Offers:
 def outputs(request: Request, registry: Registry) -> Offers:
     checkpoint = _checkpoint(request, registry)
     if sizes := checkpoint.usual_sizes:
-        return [(name, _shape(checkpoint, shape)) for name, shape in selection.outputs(checkpoint, sizes).items()]
+        return [(name, _shape(checkpoint, shape)) for name, shape in output_routes.outputs(checkpoint, sizes).items()]
     return [(name, "") for name, ways in checkpoint.description.routes.items() if ways and name not in (TAPS, OTHER)]
 
 

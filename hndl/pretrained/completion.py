@@ -16,6 +16,7 @@ from ..values import brief
 from .request import Request, refuse
 from .sources.source_names import SCHEME, hub_address, local_path
 
+ARGUMENTS = ("layer", "layers", "output", "component", "readout")
 # What the call returns is being chosen, so of its arguments only those that say which module it is count.
 _SETTINGS = ("component", "config", "provider", "native_size")
 

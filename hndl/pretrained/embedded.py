@@ -4,52 +4,74 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..errors import HNDLError
 from ..registry import Registry, copy_of
+from .backends.adapters import is_adapter, without_adapter
 from .backends.backend import Assembly
 from .backends.providers import provider_of
 from .checkpoint import EMBEDDED, Checkpoint, open_provided, open_published
+from .module import Wrapper
 from .request import Request
 from .sources import locations
-from .sources.locations import Source
+from .sources.folders import Folder
+from .sources.source import Extras, Source
 from .sources.source_names import hub_address
-from .sources.weights import Header
+from .state_dicts.reading import Contents
 
 Key = tuple[str, str]
-"""A call's `source` and `revision`."""
+"""A call's `source` with its subfolder, and its `revision`."""
+_OURS = "hndl"
+"""The key, in a saved configuration, of what came from the checkpoint's other files."""
+
+
+def record_of(module: Wrapper) -> dict[str, Any]:
+    """What a saved model holds of a node's checkpoint."""
+    config = module.configuration
+    extras = dict(module.extras)
+    if module.separator_id is not None:
+        extras["separator_id"] = module.separator_id
+    if config is not None and extras:
+        config = {**config, _OURS: extras}
+    return {"source": module.request.place, "revision": module.revision, "config": config}
 
 
 @dataclass(frozen=True)
 class EmbeddedSource(Source):
     """Has the configuration. For anything else it goes to the source, at the recorded revision."""
 
-    text: str
     request: Request
+    separator: int | None
     state: Mapping[str, torch.Tensor] | None = field(default=None, compare=False, repr=False)
 
     def _original(self) -> Source:
-        source = locations.locate(self.request, self.revision)
-        if source.revision != self.revision:
-            raise locations.changed(self.request, self.revision, source.revision)
-        return source
+        return locations.recorded(self.request, self.revision)
 
-    def header(self) -> Header | None:
+    def outline(self) -> None:
         return None
 
-    def tensors(self) -> dict[str, torch.Tensor]:
-        return self._original().tensors() if self.state is None else dict(self.state)
+    def contents(self) -> Contents:
+        if self.state is None:
+            return self._original().contents()
+        return {name: tensor.clone() for name, tensor in self.state.items()}  # they are mapped from the saved file
 
-    def download_bytes(self) -> int | None:
-        return None
+    @property
+    def may_be_nested(self) -> bool:
+        return self.state is None
 
-    def processor_folder(self) -> Path:
-        return self._original().processor_folder()
+    def part(self, name: str) -> Contents | None:
+        return self._original().part(name) if self.state is None else None
+
+    def processor_folders(self) -> Sequence[Folder]:
+        return self._original().processor_folders()
+
+    def separator_id(self) -> int | None:
+        return self.separator
 
 
 def embedding(
@@ -72,13 +94,21 @@ def _opener(
     revision: str, config: dict[str, Any] | None, state: Mapping[str, torch.Tensor] | None
 ) -> Callable[[Request, Registry], Checkpoint]:
     text = json.dumps(config, sort_keys=True)
+    own_config = dict(config or {})
+    try:
+        data = dict(own_config.pop(_OURS, {}))
+        extras = Extras.of(data)
+    except (TypeError, ValueError):
+        remedy = "restore the file from a copy, or save the model again"
+        raise HNDLError("E_SCHEMA", "the saved model's record of a checkpoint is malformed", help=remedy) from None
 
     def open_(request: Request, registry: Registry) -> Checkpoint:
         if request.provider:
             checkpoint = open_provided(request, provider_of(request, registry), revision)
         else:
             name = (hub_address(request.source) or [request.source])[0]
-            checkpoint = open_published(request, EmbeddedSource(name, revision, config or {}, text, request))
+            source = EmbeddedSource(name, revision, text, own_config, extras, request, data.get("separator_id"))
+            checkpoint = open_published(request, source)
         return checkpoint if state is None else _with_state(checkpoint, state)
 
     return open_
@@ -87,6 +117,8 @@ def _opener(
 def _with_state(checkpoint: Checkpoint, state: Mapping[str, torch.Tensor]) -> Checkpoint:
     """The library still constructs the module in its usual way, since only that computes what is not stored."""
     library: Any = copy.copy(checkpoint.library)
+    if checkpoint.request.lora or (checkpoint.source and checkpoint.source.extras.adapter):
+        state = {without_adapter(name): tensor for name, tensor in state.items() if not is_adapter(name)}
     if isinstance(checkpoint.source, EmbeddedSource):
         library.source = replace(checkpoint.source, state=state)
     else:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import io
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,16 +13,27 @@ import torch
 from torch import nn
 
 from ..tracing.taps import Taps
-from .backends.loaders import cast, convert_timm, create_timm, load_transformers, needs_converting, unfilled
-from .padding import move_back, to_front
+from .backends.adapters import attach_adapter
+from .backends.loaders import (
+    cast,
+    convert_timm,
+    create_timm,
+    load_transformers,
+    needs_converting,
+    timm_names,
+    transformers_config,
+    unfilled,
+)
+from .padding import run_with_padding_last
+from .state_dicts.unpickling import contents_of, fill, joined
 
 
-def hub_weights(repo: str, revision: str, files: Sequence[str]) -> dict[str, torch.Tensor]:
+def hub_weights(repo: str, revision: str, files: Sequence[str]) -> Any:
+    """What these files of a repository hold. Nothing in them is executed."""
     from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
 
-    paths = [hf_hub_download(repo, name, revision=revision) for name in files]
-    return {name: tensor.clone() for path in paths for name, tensor in load_file(path).items()}
+    paths = [Path(hf_hub_download(repo, name, revision=revision)) for name in files]
+    return joined([contents_of(path.read_bytes()) for path in paths])
 
 
 def lost_weights(source: str) -> dict[str, torch.Tensor]:
@@ -32,20 +41,15 @@ def lost_weights(source: str) -> dict[str, torch.Tensor]:
     raise ValueError(f"{problem}; pass pretrained=False, and load a state dict")
 
 
-def file_weights(digests: Mapping[str, str]) -> dict[str, torch.Tensor]:
-    """The tensors of files, each of which must have its SHA-256. Nothing in them is executed."""
-    weights = {}
+def file_weights(digests: Mapping[str, str]) -> Any:
+    """What these files hold, each of which must have its SHA-256. Nothing in them is executed."""
+    shards = []
     for path, digest in digests.items():
         data = Path(path).expanduser().read_bytes()
         if hashlib.sha256(data).hexdigest() != digest:
             raise ValueError(f"{path} is not the file that the network was designed with; put that file back")
-        if path.endswith(".safetensors"):
-            from safetensors.torch import load
-
-            weights.update(load(data))
-        else:
-            weights.update(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
-    return weights
+        shards.append(contents_of(data))
+    return joined(shards)
 
 
 def insist_on_weights(missing: Iterable[str], unused: Sequence[str]) -> None:
@@ -61,13 +65,13 @@ def transformers_model(
     config: Mapping[str, Any],
     weights: dict[str, torch.Tensor] | None,
     dtype: torch.dtype,
-    dropped: Sequence[str] = (),
     unused: Sequence[str] = (),
+    **options: Any,
 ) -> nn.Module:
     import transformers
 
     cls = getattr(transformers, class_name)
-    settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
+    settings = transformers_config(config, options)
     # Even random weights go through from_pretrained, which keeps some modules in float32.
     stored = cls(settings).state_dict() if weights is None else weights
     verbosity = transformers.logging.get_verbosity()
@@ -76,12 +80,23 @@ def transformers_model(
         model, report = load_transformers(cls, settings, stored, dtype)
     finally:
         transformers.logging.set_verbosity(verbosity)
-    for name in dropped:
-        delattr(model, name)
     if weights is not None:
         absent = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         state = model.state_dict()
         insist_on_weights((name for name in absent & state.keys() if state[name].is_floating_point()), unused)
+    return model
+
+
+def without_parts(model: nn.Module, names: Sequence[str]) -> nn.Module:
+    """Drop the towers or the decoder that are not run."""
+    for name in names:
+        delattr(model, name)
+    return model
+
+
+def with_adapter(model: nn.Module, settings: Mapping[str, Any], weights: Any, unused: Sequence[str]) -> nn.Module:
+    unfilled, _ = attach_adapter(model, settings, weights)
+    insist_on_weights(unfilled, unused)
     return model
 
 
@@ -96,6 +111,7 @@ def timm_model(
     model = create()
     if weights is None:
         return cast(model, dtype)
+    weights = timm_names(weights)
     shapes = {name: tensor.shape for name, tensor in weights.items()}
     missing = unfilled(model, shapes)
     converted = None
@@ -114,12 +130,12 @@ def provided_model(
 ) -> nn.Module:
     model = cast(build(), torch.float32)
     if weights is not None:
-        model.load_state_dict(weights)
+        fill(model, weights)
     return cast(model, dtype)
 
 
 class Pretrained(nn.Module):
-    """A checkpoint's module, frozen. It returns one `output` of `run`."""
+    """A checkpoint's module, frozen. It returns one `output` of `run`, or a tuple of several."""
 
     precision: torch.Tensor
 
@@ -128,24 +144,32 @@ class Pretrained(nn.Module):
         model: nn.Module,
         run: Callable[..., Any],
         dtype: torch.dtype,
-        output: str = "",
+        output: str | tuple[str, ...] = "",
         padding: Callable[..., list[torch.Tensor]] | None = None,
     ) -> None:
         super().__init__()
         self.model = model
         self.run = run
-        self.output = output
+        self.outputs = (output,) if isinstance(output, str) else output
         self.padding = padding
-        self.returns_tuple = False
+        self.returns_tuple = not isinstance(output, str)
         # Follows casts of the model, whose own parameters may be of mixed dtypes.
         self.register_buffer("precision", torch.zeros((), dtype=dtype), persistent=False)
         self.requires_grad_(False).eval()
 
-    def results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
-        return [self.run(self.model, x, mask)[self.output]]
+    def results(self, x: torch.Tensor, mask: torch.Tensor | None, others: Mapping[str, Any]) -> list[torch.Tensor]:
+        outputs = self.run(self.model, x, mask, others)
+        return [outputs[name] for name in self.outputs]
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        results = self.padding(self.results, x, mask) if self.padding else self.results(x, None)
+    def forward(
+        self,
+        x: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        decoder_input_ids: torch.Tensor | None = None,
+    ) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        others = connected(token_type_ids=token_type_ids, decoder_input_ids=decoder_input_ids)
+        results = self.padding(self.results, x, mask, others) if self.padding else self.results(x, None, others)
         results = in_precision(results, self.precision.dtype)
         return tuple(results) if self.returns_tuple else results[0]
 
@@ -161,8 +185,8 @@ class Tapped(Pretrained):
         self.taps = Taps(self.model.get_submodule(root), layers or [layer])
         self.returns_tuple = bool(layers)
 
-    def results(self, x: torch.Tensor, mask: torch.Tensor | None) -> list[torch.Tensor]:
-        return self.taps.collect(self.run, self.model, x, mask)
+    def results(self, x: torch.Tensor, mask: torch.Tensor | None, others: Mapping[str, Any]) -> list[torch.Tensor]:
+        return self.taps.collect(self.run, self.model, x, mask, others)
 
 
 class PaddingLast:
@@ -172,10 +196,14 @@ class PaddingLast:
         self.pad_id = pad_id
         self.token_axes = token_axes
 
-    def __call__(self, run: Callable[..., Any], ids: torch.Tensor, mask: torch.Tensor) -> list[torch.Tensor]:
-        ids, real, places = to_front(ids, mask, self.pad_id)
-        results = zip(run(ids, real), self.token_axes, strict=True)
-        return [move_back(result, places, axes) for result, axes in results]
+    def __call__(
+        self, run: Callable[..., Any], ids: torch.Tensor, mask: torch.Tensor, others: Mapping[str, Any]
+    ) -> list[torch.Tensor]:
+        return run_with_padding_last(run, ids, mask, others, self.pad_id, self.token_axes)
+
+
+def connected(**ports: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    return {name: tensor for name, tensor in ports.items() if tensor is not None}
 
 
 def in_precision(results: list[torch.Tensor], dtype: torch.dtype) -> list[torch.Tensor]:

@@ -6,7 +6,7 @@ padding at the end, so the real tokens are moved to the front, and the results a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
@@ -20,6 +20,23 @@ def to_front(ids: torch.Tensor, mask: torch.Tensor, pad_id: int) -> tuple[torch.
     moved_ids = torch.zeros_like(ids).scatter(1, places, ids.masked_fill(~real, pad_id))
     moved_mask = torch.zeros_like(ids).scatter(1, places, real.to(ids.dtype))
     return moved_ids, moved_mask, places
+
+
+def run_with_padding_last(
+    run: Callable[..., list[torch.Tensor]],
+    ids: torch.Tensor,
+    mask: torch.Tensor,
+    others: Mapping[str, torch.Tensor],
+    pad_id: int,
+    token_axes: Sequence[Sequence[int]],
+) -> list[torch.Tensor]:
+    """Call `run(ids, mask, others)` with the real tokens in front. `token_axes` has those of each of its results."""
+    ids, real, places = to_front(ids, mask, pad_id)
+    if "token_type_ids" in others:
+        segments = others["token_type_ids"].masked_fill(mask == 0, 0)
+        others = {**others, "token_type_ids": torch.zeros_like(segments).scatter(1, places, segments)}
+    results = zip(run(ids, real, others), token_axes, strict=True)
+    return [move_back(result, places, axes) for result, axes in results]
 
 
 def move_back(result: torch.Tensor, places: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:

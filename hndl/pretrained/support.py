@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,21 +15,33 @@ from ..operator.checkpoints import Arguments, CheckpointSupport, Prepared
 from ..operator.construction import Construction
 from ..registry import Registry
 from . import completion
+from .backends.adapting import adapter_in_words
 from .checkpoint import recorded
-from .embedded import embedding
+from .embedded import embedding, record_of
 from .exporting import construction_of
 from .module import Wrapper
 from .preprocessing.batches import prepare
+from .request import Request
 from .sources.source_names import hub_address
 
 
 class PretrainedSupport(CheckpointSupport):
     # A branch or a file can change, so the revision must not be looked up again.
-    pinned_args = ("revision",)
+    pinned_args = ("revision", "subfolder", "key")
     libraries = ("transformers", "timm")
 
     def label(self, args: Arguments) -> str:
-        return args["source"]
+        return Request.of(args).place
+
+    def remarks(self, args: Arguments, registry: Registry) -> Mapping[str, str]:
+        remarks = {}
+        with contextlib.suppress(HNDLError):  # the source may be gone, and the table is still worth showing
+            checkpoint = recorded(Request.of(args), registry, args["revision"])
+            if checkpoint.source and (adapter := checkpoint.source.extras.adapter):
+                remarks["adapter"] = adapter_in_words(adapter)
+            if words := checkpoint.reading.words:
+                remarks["weights"] = words
+        return remarks
 
     def completions(
         self, argument: str, given: Mapping[str, object], registry: Registry
@@ -37,7 +50,7 @@ class PretrainedSupport(CheckpointSupport):
             return [(source, "in the local cache") for source in completion.known_sources()]
         if argument == "provider":
             return [(provider, "") for provider in registry.providers]
-        if argument not in ("layer", "layers", "output", "component", "readout"):
+        if argument not in completion.ARGUMENTS:
             return None
         source = given.get("source")
         if not isinstance(source, str):
@@ -53,7 +66,7 @@ class PretrainedSupport(CheckpointSupport):
     def record(self, module: nn.Module) -> dict[str, Any] | None:
         if not isinstance(module, Wrapper):  # the user has replaced it
             return None
-        return {"source": module.request.source, "revision": module.revision, "config": module.configuration}
+        return record_of(module)
 
     def with_records(
         self, registry: Registry, records: Sequence[Mapping[str, Any]], state: Mapping[str, torch.Tensor] | None

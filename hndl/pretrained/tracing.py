@@ -12,10 +12,14 @@ from ..tracing.dependencies import DependencyTracker, parameters_with_gradient
 from ..tracing.meta import CPU, fake_weights, without_values
 from ..tracing.recorder import ModuleCall, Recorder, hookable_modules
 from ..tracing.tensors import first_tensor
+from .backends.adapters import without_adapter
 from .backends.backend import Assembly
+from .request import DECODER_IDS, TOKEN_TYPES
 
 _ORDINARY_ID = 5
 """A token id that even a tiny vocabulary has, and that comes after the usual special tokens."""
+DECODER_LENGTH = 7
+"""How many tokens a decoder gets in a trace. Its results for other lengths are worked out from two traces."""
 
 
 class TracedCall(NamedTuple):
@@ -37,6 +41,8 @@ class Result(NamedTuple):
     """The parameters and buffers whose values go into it."""
     trains: Sequence[str]
     """The parameters that get a gradient from it."""
+    is_random: bool = False
+    """Whether it depends on random numbers, even in eval mode."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,13 @@ class Trace:
 
 
 def trace(
-    assembly: Assembly, shape: Sequence[int], text: bool, taps: Sequence[str] = (), real_ids: bool = False
+    assembly: Assembly,
+    shape: Sequence[int],
+    text: bool,
+    taps: Sequence[str] = (),
+    real_ids: bool = False,
+    ports: Sequence[str] = (),
+    decoder_length: int = DECODER_LENGTH,
 ) -> Trace:
     """Run a module on the meta device. This changes its mode and may change its tensors, so discard it afterwards.
 
@@ -76,6 +88,8 @@ def trace(
         text: Whether the input is token ids, which come with a mask.
         taps: The paths of submodules whose outputs are the results, in place of the module's own.
         real_ids: Make only the weights fake, for a text model that branches on its ids or its mask.
+        ports: The further inputs that it gets, such as `token_type_ids`.
+        decoder_length: How many tokens a decoder gets.
     """
     model = assembly.model.eval()
     if real_ids:
@@ -101,7 +115,9 @@ def trace(
     returned: Mapping[str, torch.Tensor | None] = {}
     try:
         with recorder, torch.enable_grad(), default_device, dependencies:
-            returned = _run(assembly, shape, text=text, real_ids=real_ids)
+            x = _input(assembly, shape, text=text, real_ids=real_ids)
+            mask = torch.ones_like(x) if text else None
+            returned = assembly.run(assembly.model, x, mask, other_inputs(ports, x, decoder_length))
     except Exception:
         # A real pass stops at the last tap. This one went on only to see which submodules run again.
         finished = {call.path for call in calls}
@@ -114,19 +130,29 @@ def trace(
             results[name] = Result(
                 shape=list(tensor.shape),
                 dtype=str(tensor.dtype).removeprefix("torch."),
-                needs=dependencies.sources(tensor),
+                needs=[without_adapter(name) for name in dependencies.sources(tensor)],
                 trains=parameters_with_gradient(tensor, model),
+                is_random=dependencies.is_random(tensor),
             )
     return Trace(calls, results, real_ids)
 
 
-def _run(assembly: Assembly, shape: Sequence[int], *, text: bool, real_ids: bool) -> Mapping[str, torch.Tensor]:
+def _input(assembly: Assembly, shape: Sequence[int], *, text: bool, real_ids: bool) -> torch.Tensor:
     if real_ids:
-        x = some_ids(shape, assembly.closing_id)
-    else:
-        x = torch.ones(tuple(shape), dtype=torch.int64 if text else torch.float32)
-    mask = torch.ones_like(x) if text else None
-    return assembly.run(assembly.model, x, mask)
+        return some_ids(shape, assembly.closing_id)
+    return torch.ones(tuple(shape), dtype=torch.int64 if text else torch.float32)
+
+
+def other_inputs(
+    ports: Sequence[str], x: torch.Tensor, decoder_length: int = DECODER_LENGTH
+) -> dict[str, torch.Tensor]:
+    """Harmless values for the ports that a call connects besides its input `x` and its mask."""
+    inputs = {}
+    if TOKEN_TYPES in ports:
+        inputs[TOKEN_TYPES] = torch.zeros_like(x)
+    if DECODER_IDS in ports:
+        inputs[DECODER_IDS] = x.new_full((x.shape[0], decoder_length), _ORDINARY_ID, dtype=torch.int64)
+    return inputs
 
 
 def some_ids(shape: Sequence[int], closing_id: int | None) -> torch.Tensor:

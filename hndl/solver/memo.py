@@ -87,6 +87,7 @@ def key_of(node: NodeState, store: Store) -> Hashable | None:
         call.written,
         call.by_position,
         call.policy,
+        call.options.trainable,
     ]
     for port in call.inputs:
         tensor = ports[port]

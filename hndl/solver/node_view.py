@@ -38,6 +38,17 @@ class View:
         return self.node.call.by_position
 
     @property
+    def written(self) -> tuple[str, ...]:
+        return self.node.call.written
+
+    @property
+    def trainable(self) -> bool:
+        stated = self.node.call.options.trainable
+        if isinstance(stated, dict):
+            return self.operator.trainable or any(stated.values())
+        return self.operator.trainable if stated is None else stated
+
+    @property
     def policy(self) -> str | None:
         name = self.node.call.policy
         return self.operator.policies[name].identity if name else None

@@ -165,8 +165,14 @@ class _NodeDescriber:
         # The solver gives equal nodes the very same `args`. Comparing by value would take `1` for `True`.
         key = (id(node.args), node.op, node.written, node.inferred, node.policy, node.options)
         if key not in self._arguments:
-            self._arguments[key] = (*_arguments(node, operator), *_options(node))
+            self._arguments[key] = (*_arguments(node, operator), *self._remarks(node, operator), *_options(node))
         return self._arguments[key]
+
+    def _remarks(self, node: Node, operator: Operator | None) -> Iterator[ArgumentInfo]:
+        checkpoint = operator.capabilities.checkpoint if operator else None
+        if checkpoint and node.status == "resolved":
+            for name, text in checkpoint.remarks(node.args, self._network.registry).items():
+                yield ArgumentInfo(name, literal(text), "inferred")
 
     def _parameters(self, node: Node) -> tuple[ParameterInfo, ...]:
         """A model's parameters as they are now, or else those that building would make."""

@@ -39,16 +39,18 @@ def preprocess(model: Model, texts_or_images: object) -> dict[str, torch.Tensor]
 
     Args:
         model: A model with a transformers or timm checkpoint that reads one of its inputs directly.
-        texts_or_images: One item or several: strings; PIL images, paths or `uint8` arrays; or mono waveforms at the
-            checkpoint's sampling rate. If checkpoints read several inputs, a mapping from input names to those.
+        texts_or_images: One item or several: strings, or a list of pairs of them; PIL images, paths or `uint8`
+            arrays; or sound files, waveforms at the checkpoint's sampling rate, or mappings with an `"array"` and its
+            `"sampling_rate"`. If checkpoints read several inputs, a mapping from input names to those.
 
-    The tensors are on the model's device, and have the sizes that its inputs declare. A text's mask comes with its ids.
+    The tensors are on the model's device, and have the sizes that its inputs declare. A text's mask and its
+    `token_type_ids` come with its ids.
     """
     if not isinstance(model, Model):
         message = f"preprocess takes a built model, not a {type(model).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what network or build returns")
     readers = _readers(model.plan)
-    if isinstance(texts_or_images, Mapping):
+    if isinstance(texts_or_images, Mapping) and "sampling_rate" not in texts_or_images:  # that is one recording
         given = texts_or_images
     elif len(readers) == 1:
         given = dict.fromkeys(readers, texts_or_images)
@@ -87,12 +89,16 @@ def _readers(plan: ResolvedPlan) -> dict[str, _Reader]:
 
 
 def _prepare(model: Model, name: str, reader: _Reader, data: object) -> dict[str, torch.Tensor]:
-    """The input `name`, and its mask if the network has an input for that."""
+    """The input `name`, and those of the network's other inputs that go with it, such as its mask."""
     plan = model.plan
     node = reader.node
-    tensor, mask = reader.support.preprocess(model[node.id], data, name, reader.shape, plan.registry)
+    tensor, mask, others = reader.support.preprocess(model[node.id], data, name, reader.shape, plan.registry)
+    inputs = {name: tensor}
+    for port, other in others.items():
+        if (source := node.inputs.get(port)) and source.node is None:
+            inputs[source.port] = other
     if mask is None:
-        return {name: tensor}
+        return inputs
 
     masks = _masks_read_by(node, plan, reader.shape)
     if not masks:
@@ -104,9 +110,9 @@ def _prepare(model: Model, name: str, reader: _Reader, data: object) -> dict[str
         # A later layer may still take a mask for these tokens, as a pooling does.
         masks = {ref for other in plan.nodes for ref in _masks_read_by(other, plan, reader.shape)}
     names = [ref.port for ref in masks if ref.node is None]
-    if len(names) != 1:
-        return {name: tensor}
-    return {name: tensor, names[0]: mask}
+    if len(names) == 1:
+        inputs[names[0]] = mask
+    return inputs
 
 
 def _masks_read_by(node: Node, plan: ResolvedPlan, shape: tuple[int | str, ...]) -> set[Ref]:

@@ -148,11 +148,14 @@ def _change(old: Node, new: Node, operator: Operator, name: str) -> str:
     # By convention, an operator that loads weights records their `revision`, even if it declares no checkpoint.
     checkpoint = operator.capabilities.checkpoint
     versions = ("revision", *checkpoint.pinned_args) if checkpoint else ("revision",)
-    if any(old.args.get(key) != new.args.get(key) for key in versions):
+    # A pickled plan lacks the arguments that are newer than it.
+    before = {**operator.defaults, **old.args}
+    after = {**operator.defaults, **new.args}
+    if any(before.get(key) != after.get(key) for key in versions):
         return "from another checkpoint"
     if old.version != new.version:
         return f"version was {old.version}, is {new.version}"
     for key, arg in operator.args.items():
-        if old.args.get(key) != new.args[key] and any(fnmatchcase(name, pattern) for pattern in arg.redefines):
-            return f"{key} was {arg.show(old.args.get(key))}, is {arg.show(new.args[key])}"
+        if before.get(key) != after[key] and any(fnmatchcase(name, pattern) for pattern in arg.redefines):
+            return f"{key} was {arg.show(before.get(key))}, is {arg.show(after[key])}"
     return ""

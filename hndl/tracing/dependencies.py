@@ -28,16 +28,22 @@ class DependencyTracker(RealMasks):
         """For each storage, a bit for each of `_names` that went into it."""
         for index, (_, tensor) in enumerate(state):
             self._add_bits(_storages(tensor), 1 << index)
+        self._random_bit = 1 << len(state)
 
     def sources(self, tensor: torch.Tensor) -> list[str]:
         """The names of the parameters and buffers whose values went into the tensor."""
         bits = self._bits_of(tensor)
         return [name for index, name in enumerate(self._names) if bits & (1 << index)]
 
+    def is_random(self, tensor: torch.Tensor) -> bool:
+        """Whether random numbers went into the tensor."""
+        return bool(self._bits_of(tensor) & self._random_bit)
+
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
         if written := _storages(result):
-            self._add_bits(written, self._bits_of((args, kwargs)))
+            drawn = self._random_bit if _draws(func) else 0
+            self._add_bits(written, self._bits_of((args, kwargs)) | drawn)
         return result
 
     def _add_bits(self, storages: list[StorageWeakRef], bits: int) -> None:
@@ -49,6 +55,13 @@ class DependencyTracker(RealMasks):
         for storage in _storages(value):
             bits |= self._bits.get(storage, 0)
         return bits
+
+
+def _draws(func: OpOverload) -> bool:
+    """PyTorch also tags fused operations that draw only while they train. Those have an argument that says so."""
+    if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
+        return False
+    return not any(argument.name in ("dropout_p", "dropout", "training") for argument in func._schema.arguments)
 
 
 def _storages(value: object) -> list[StorageWeakRef]:

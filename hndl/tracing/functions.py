@@ -71,3 +71,15 @@ class FunctionWatcher(TorchFunctionMode):
 def is_inside_transform(tensor: torch.Tensor) -> bool:
     """Whether `vmap` or another `torch.func` transform has wrapped the tensor, so that its values cannot be read."""
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def has_readable_values(tensor: torch.Tensor) -> bool:
+    """Whether Python may branch on a tensor's values here."""
+    if type(tensor) is not torch.Tensor:  # a tracer's proxy, or a fake or distributed tensor
+        return False
+    if tensor.is_meta or tensor.numel() == 0 or torch.jit.is_tracing():
+        return False
+    if is_inside_transform(tensor):
+        return False
+    is_in_cuda_graph = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    return not is_in_cuda_graph

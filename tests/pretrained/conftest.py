@@ -1,10 +1,13 @@
 """Tiny checkpoints on disk, and a stand-in for the Hub on the loopback interface."""
 
+import copy
 import functools
 import gc
 import hashlib
 import http.server
 import json
+import pickle
+import shutil
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,8 +16,9 @@ from urllib.parse import unquote, urlparse
 import pytest
 import torch
 
-from hndl import HNDLError, Registry
+from hndl import HNDLError, Registry, ResolvedPlan
 from hndl.pretrained.checkpoint import forget
+from hndl.torch import build, load, save
 
 TEXT = {"vocab_size": 100, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 TEXT |= {"max_position_embeddings": 64}
@@ -38,6 +42,14 @@ SETTINGS = {
     "xlnet": {"vocab_size": 100, "d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 48},
     "t5": {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4},
     "vit": VISION,
+    "vit_mae": {**VISION, "decoder_hidden_size": 16, "decoder_num_hidden_layers": 1, "decoder_intermediate_size": 8},
+    "distilbert": {"vocab_size": 100, "dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48},
+    "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"},
+    "luke": {**WIDE, "entity_vocab_size": 4, "entity_emb_size": 8},
+    "audio-spectrogram-transformer": {**WIDE, "max_length": 100, "num_mel_bins": 32},
+    "whisper": {"vocab_size": 100, "d_model": 32, "num_mel_bins": 8, "max_source_positions": 50, **TOKENS}
+    | {f"{part}_{key}": 4 for part in ("encoder", "decoder") for key in ("ffn_dim", "attention_heads")}
+    | {"encoder_layers": 1, "decoder_layers": 1, "decoder_start_token_id": 2, "max_target_positions": 20},
     "videomae": {**VISION, "num_frames": 4},
     "segformer": {"depths": [1] * 4, "hidden_sizes": [8, 8, 10, 16], "decoder_hidden_size": 8},
     "clip": {"text_config": {**WIDE, **TOKENS}, "vision_config": VISION, "projection_dim": 24},
@@ -130,6 +142,51 @@ def refusal():
     return catch
 
 
+@pytest.fixture
+def with_words(tiny, tmp_path):
+    """`with_words("BertModel")` is `tiny`'s model in a folder of its own, with a tokenizer of a few words."""
+    import transformers
+
+    def copy_with_tokenizer(name, **settings):
+        saved = tiny(name, **settings)
+        path = shutil.copytree(saved.path, tmp_path / name)
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "green", "blue", "Red", "query", ":"]
+        tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(words)}, do_lower_case=False)
+        tokenizer.save_pretrained(path)
+        return SimpleNamespace(path=path, model=saved.model, tokenizer=tokenizer)
+
+    return copy_with_tokenizer
+
+
+@pytest.fixture
+def survives(tmp_path):
+    """`survives(model, *inputs)` checks that each way to store or export a new model gives its results."""
+
+    def check(model, *inputs, **exported_arguments):
+        plan = model.eval().plan
+        expected = model(*inputs)
+        counted = plan.profile()
+        assert counted.parameters == sum(parameter.numel() for parameter in model.parameters())
+        assert counted.trainable_parameters == sum(p.numel() for p in model.parameters() if p.requires_grad)
+        restored = ResolvedPlan.from_json(plan.to_json(), plan.registry)
+        assert restored.semantic_digest == plan.semantic_digest
+
+        source = {"__name__": __name__}
+        exec(compile(plan.to_python_source(class_name="Exported"), "exported", "exec", dont_inherit=True), source)
+        exported = source["Exported"](**exported_arguments).eval()
+        trains = {name: parameter.requires_grad for name, parameter in model.named_parameters()}
+        assert {name: parameter.requires_grad for name, parameter in exported.named_parameters()} == trains
+        blank = source["Exported"](**exported_arguments, pretrained=False).eval()
+        blank.load_state_dict(model.state_dict())
+
+        save(model, tmp_path / "survivor")
+        loaded = load(tmp_path / "survivor", registry=plan.registry)
+        for twin in (build(restored).eval(), exported, blank, loaded, pickle.loads(pickle.dumps(copy.deepcopy(model)))):
+            torch.testing.assert_close(twin(*inputs), expected)
+
+    return check
+
+
 class Hub(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -138,11 +195,16 @@ class Hub(http.server.ThreadingHTTPServer):
         self.refusals = {}
         """A status and an error code, by repository."""
         self.bare_errors = self.breaks_downloads = self.hides_headers = False
+        self.flips_a_bit = False
+        self.busy = []
+        """The statuses with which the next requests are answered."""
+        self.listing_status = 200
         self.licence = self.found = None
         """What every model card declares, and what any search finds. Without the latter, searches are refused."""
 
     def publish(self, repo, folder, branch="main"):
-        files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+        paths = sorted(Path(folder).rglob("*"))
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
         commit = hashlib.sha1(b"".join(files.values())).hexdigest()
         self.commits[repo, commit], self.branches[repo, branch] = files, commit
         return commit
@@ -157,8 +219,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         hub.requests.append((self.command, self.path, self.headers["Range"]))
         if parts == ["api", "models"]:
             return self.answer(403, b"") if hub.found is None else self.answer(200, json.dumps(hub.found).encode())
+        if hub.busy:
+            return self.answer(hub.busy.pop(0), b"")
         api = parts[0] == "api"
-        owner, name, _, revision, filename = [*parts[2 if api else 0 :], "", "", "", "", ""][:5]
+        owner, name, _, revision, *steps = [*parts[2 if api else 0 :], "", "", "", ""]
+        filename = "/".join(filter(None, steps))
         repo = f"{owner}/{name}"
         commit = hub.branches.get((repo, revision), revision)
         files = hub.commits.get((repo, commit))
@@ -168,6 +233,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.refuse(401, "RepoNotFound")
         if files is None:
             return self.refuse(404, "RevisionNotFound")
+        if api and hub.listing_status != 200:
+            return self.answer(hub.listing_status, b"")
         if api:
             siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
             info = {"id": repo, "sha": commit, "siblings": siblings, "cardData": {"license": hub.licence}}
@@ -178,6 +245,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
         if hub.breaks_downloads and self.command == "GET" and filename.endswith(".safetensors"):
             return self.answer(200, b"", headers | {"Content-Length": len(data)})
+        if hub.flips_a_bit and filename.endswith(".safetensors"):
+            data = data[:-1] + bytes([data[-1] ^ 1])
         if self.headers["Range"]:
             start, end = self.headers["Range"].removeprefix("bytes=").split("-")
             return self.answer(206, data[int(start) : int(end or len(data)) + 1], headers)

@@ -17,15 +17,15 @@ from hndl import Registry, analyze
 from hndl.deferral import deferring_slow_work
 from hndl.pretrained import optional_imports as imports
 from hndl.pretrained.backends.timm import Timm
-from hndl.pretrained.sources import locations as sources
 
 SLOW = [
     "hndl.pretrained.sources.hub.fetch",
     "hndl.pretrained.sources.hub.list_files",
     "hndl.pretrained.sources.hub.remote_header",
-    "hndl.pretrained.sources.weights._hash",
-    "hndl.pretrained.sources.locations.read_header",
-    "hndl.pretrained.sources.locations._read_json",
+    "hndl.pretrained.sources.digests._hash",
+    "hndl.pretrained.sources.folders.read_outline",
+    "hndl.pretrained.sources.folders.read_json",
+    "hndl.pretrained.sources.layouts.read_json",
     "hndl.pretrained.cache.write",
     "hndl.pretrained.optional_imports._hush",
     "torch.random.fork_rng",
@@ -89,7 +89,7 @@ def test_a_header_that_cannot_be_read(hub, tiny):
 
 
 def test_a_hub_failure_lasts_in_haste_only(hub, tiny, monkeypatch):
-    monkeypatch.setattr(sources, "_RETRY_AFTER", 0)
+    monkeypatch.setattr("hndl.pretrained.sources.hub.RETRY_AFTER", 0)
     text = 'pretrained("hf://acme/late")'
     check(text, fails=True)
     hub.publish("acme/late", tiny("BertModel").path)

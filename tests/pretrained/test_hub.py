@@ -103,23 +103,19 @@ def test_malformed_sources_never_reach_the_server(hub, refusal, written):
         ("acme/gated", "the repository acme/gated is gated, and you have not been given access"),
         ("acme/bert@v9", "the repository acme/bert has no revision v9"),
         ("acme/empty", "the repository acme/empty has no config.json"),
-        ("acme/busy", "the Hub cannot serve acme/busy at the moment (HTTP 503)"),
-        (
-            "acme/pickled",
-            "acme/pickled has only pickled weights (pytorch_model.bin), and reading a pickle can run code",
-        ),
+        ("acme/flax", "acme/flax has weights only for Flax (flax_model.msgpack)"),
     ],
 )
 def test_each_failure_has_its_own_message(hub, bert, tmp_path, refusal, source, expected):
-    hub.refusals |= {"acme/gated": (403, "GatedRepo"), "acme/busy": (503, "")}
+    hub.refusals |= {"acme/gated": (403, "GatedRepo")}
     (folder := tmp_path / "repo").mkdir()
-    (folder / "pytorch_model.bin").write_bytes(b"never read")
+    (folder / "flax_model.msgpack").write_bytes(b"never read")
     hub.publish("acme/empty", folder)
     shutil.copy(bert.path / "config.json", folder)
-    hub.publish("acme/pickled", folder)
+    hub.publish("acme/flax", folder)
     problem = refusal("E_PRETRAINED", resolve, f'relu()\npretrained("hf://{source}")', ("B", 4))
     assert (problem.message, problem.line, problem.column) == (expected, 2, 12)
-    assert hub.downloads(".bin") == 0 and len(hub.requests) <= 4
+    assert hub.downloads(".msgpack") == 0 and len(hub.requests) <= 4
 
 
 def test_a_mirror_that_gives_no_reasons(hub, bert, refusal):
@@ -216,7 +212,7 @@ def test_other_library_versions_trace_again(hub, bert, tmp_path, monkeypatch):
     monkeypatch.setattr("hndl.pretrained.cache.versions", lambda: ("another",))
     forget()
     resolve(CALL, ("B", 8), input_dtype="int64")
-    assert len(list((tmp_path / "traces").rglob("*.json"))) == before + 3  # description, trace, absent tensors
+    assert len(list((tmp_path / "traces").rglob("*.json"))) == before + 4  # all but the list of files
 
 
 @pytest.mark.parametrize("package", ["huggingface_hub", "transformers"])

@@ -52,7 +52,7 @@ def test_a_conflict_takes_few_traces(tiny, tiny_timm, tmp_path, monkeypatch, ref
 @pytest.mark.parametrize("wrong", [100, -1])
 def test_an_id_outside_the_vocabulary(tiny, wrong):
     model = network(f'pretrained("{tiny("GPT2Model").path}")')
-    with pytest.raises(IndexError, match=f"has ids 0 to 99, but gets the id {wrong}; use its own tokenizer"):
+    with pytest.raises(IndexError, match=f"has ids 0 to 99, but gets the id {wrong}; the tokenizer is another's"):
         model(torch.tensor([[99, wrong]]))
 
 

@@ -80,7 +80,7 @@ def test_the_error_gives_the_missing_digest(provide, refusal):
 
 @pytest.mark.parametrize("clock_step", [2.0, 0.0])
 def test_a_changed_file_is_never_loaded(provide, refusal, monkeypatch, clock_step):
-    monkeypatch.setattr("hndl.pretrained.sources.weights._CLOCK_STEP", clock_step)
+    monkeypatch.setattr("hndl.pretrained.sources.digests._CLOCK_STEP", clock_step)
     saved = provide(Net)
     plan, before = resolve(saved.call(), SHAPE, registry=saved.registry), saved.path.stat()
     torch.save(Net().state_dict(), saved.path)
@@ -131,9 +131,8 @@ class Planted:
         (lambda state, path: {k: state[k] for k in state if k != "head.bias"}, "missing: head.bias"),
         (lambda state, path: state | {"extra": torch.ones(1)}, "unexpected: extra"),
         (lambda state, path: state | {"head.bias": torch.ones(1)}, "head.bias (stored as [1], not [5])"),
-        (lambda state, path: {"model": state, "epoch": 3}, 'the state dict is under "model"'),
-        (lambda state, path: {f"module.{k}": v for k, v in state.items()}, "model.module.state_dict()"),
-        (lambda state, path: [state], "holds a list"),
+        (lambda state, path: {"epoch": 3}, 'holds no state dict, only "epoch"'),
+        (lambda state, path: state["head.bias"], "holds a Tensor"),
         (lambda state, path: state | {"x": Planted(path.with_name("ran"))}, "could run code"),
         (lambda state, path: path.read_bytes()[:-200], "is truncated"),
     ],

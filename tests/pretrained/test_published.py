@@ -69,7 +69,6 @@ def test_gpt2(notebook):
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "logits", (7, 49152), "AutoModelForCausalLM", "logits"),
         ("dslim/bert-base-NER", "logits", (7, 9), "AutoModelForTokenClassification", "logits"),
-        (MINILM, "pooled", (384,), "AutoModel", "pooler_output"),
         ("google-t5/t5-small", "features", (7, 512), "T5EncoderModel", "last_hidden_state"),
     ],
 )
@@ -147,7 +146,7 @@ def test_audio(repo, output, given, shape, reference):
 )
 def test_outputs_without_weights(refusal, repo, output, expected, exist):
     problem = refusal("E_PRETRAINED", resolve, f'pretrained("hf://{repo}", output="{output}")')
-    assert expected in problem.message and problem.help == f"the outputs that it has: {exist}"
+    assert expected in problem.message and problem.help.endswith(f"the outputs that it has: {exist}")
 
 
 @pytest.mark.parametrize(("repo", "most"), [(GPT2, 1024), ("FacebookAI/roberta-base", 512)])

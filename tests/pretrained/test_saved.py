@@ -57,7 +57,7 @@ def test_unchanged_hub_weights_are_fetched_by_revision(hub, tmp_path, refusal):
 
     (cached,) = (tmp_path / "hub").rglob("model.safetensors")
     cached.write_bytes((tmp_path / "second" / "model.safetensors").read_bytes())
-    assert "now gives other values" in refusal("E_INTEGRITY", load, thin).message
+    assert "is damaged" in refusal("E_INTEGRITY", load, thin).message
     shutil.rmtree(tmp_path / "hub")
     hub.refusals["me/net"] = 401, "RepoNotFound"
     assert "me/net" in refusal("E_PRETRAINED", load, thin).message

@@ -14,8 +14,8 @@ from torch import nn
 from hndl import HNDLWarning, Registry, analyze, resolve
 from hndl.pretrained.backends.backend import TAPS
 from hndl.pretrained.checkpoint import find
+from hndl.pretrained.output_routes import outputs
 from hndl.pretrained.request import Request
-from hndl.pretrained.selection import outputs
 from hndl.torch import network
 
 SHAPE = ("B", 3, 32, 32)

@@ -113,7 +113,7 @@ def test_an_output_that_is_not_there(tiny, refusal, name, output, expected, exis
     text = f'pretrained("{tiny(name).path}", output="{output}")'
     given = {} if name.startswith("GPT2") else FIVE
     problem = refusal("E_PRETRAINED", resolve, text, **given)
-    assert expected in problem.message and problem.help == f"the outputs that it has: {exist}"
+    assert expected in problem.message and problem.help.endswith(f"the outputs that it has: {exist}")
     assert problem.column == text.index(f'"{output}"') + 1
     if output == "hidden_states":  # no output means the same
         assert problem.fixes == ()
@@ -132,7 +132,7 @@ def test_no_random_weights(tiny, tmp_path, refusal, monkeypatch, fault, early):
     save_file({"w": torch.ones(3)} if fault == "unrelated" else tensors, path / "model.safetensors")
     if not early:
         monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
-        monkeypatch.setattr("hndl.pretrained.sources.locations.LocalSource.header", lambda self: None)
+        monkeypatch.setattr("hndl.pretrained.sources.source.FolderSource.outline", lambda self: None)
     text = f'pretrained("{path}", output="{"logits" if fault == "declared head" else "features"}")'
     problem = (
         refusal("E_PRETRAINED", resolve, text, **FIVE)
@@ -194,10 +194,10 @@ def test_a_bare_file_with_its_configuration(tiny, tmp_path, refusal):
     [
         ("model.safetensors", lambda data: data[:-1], "is truncated: it has"),
         ("model.safetensors", lambda data: data[:100], "is truncated: it ends inside its header"),
-        ("model.safetensors", lambda data: b"", "is truncated"),
-        ("model.safetensors", lambda data: b"<html>Sign in</html>", "is not a safetensors file"),
+        ("model.safetensors", lambda data: b"", "is empty"),
+        ("model.safetensors", lambda data: b"<html>Sign in</html>", "is a web page"),
         ("model.safetensors", lambda data: b"version https://git-lfs", "Git LFS pointer"),
-        ("model.safetensors", None, "has no safetensors weights"),
+        ("model.safetensors", None, "has no weights"),
         ("config.json", lambda data: data[:50], "is not valid JSON at line"),
         ("config.json", lambda data: b"{}", "no model_type (transformers) and no architecture (timm)"),
         ("config.json", None, "has no config.json"),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from ...values import brief
 from ..optional_imports import need
 from ..request import gist, refuse
-from ..sources.locations import Source
+from ..sources.source import Source
+from .loaders import transformers_config
 
 KINDS = {
     "input_ids": "text",
@@ -20,8 +22,17 @@ KINDS = {
 }
 """The kind of input that each of transformers' keywords takes."""
 
+_ADAPTER_TASKS = {
+    "SEQ_CLS": "SEQUENCE_CLASSIFICATION",
+    "TOKEN_CLS": "TOKEN_CLASSIFICATION",
+    "QUESTION_ANS": "QUESTION_ANSWERING",
+    "CAUSAL_LM": "CAUSAL_LM",
+    "SEQ_2_SEQ_LM": "SEQ_TO_SEQ_CAUSAL_LM",
+}
+"""For each of peft's task types, how transformers calls its table of heads."""
+
 # These can name kernels to download and run, fetch another checkpoint, or change what a forward pass returns.
-_IGNORED = (
+IGNORED = (
     "attn_implementation",
     "experts_implementation",
     "use_pretrained_backbone",
@@ -34,7 +45,8 @@ _IGNORED = (
 )
 
 
-def read_config(source: Source) -> Any:
+def read_config(source: Source, keywords: Mapping[str, Any]) -> Any:
+    """The configuration, changed by these keywords."""
     transformers = need("transformers")
     model_type = source.config["model_type"]
     if not isinstance(model_type, str) or model_type not in transformers.CONFIG_MAPPING:
@@ -47,7 +59,7 @@ def read_config(source: Source) -> Any:
         message = f"{source.name} is quantized, so its tensors are not the weights that its architecture expects"
         raise refuse(message, "use the checkpoint that it was made from", "source")
     try:
-        return transformers.CONFIG_MAPPING[model_type].from_dict(cleaned(copy.deepcopy(source.config)))
+        return transformers_config(cleaned(source.config), keywords)
     except Exception as error:
         message = f"transformers cannot read the configuration of {source.name} ({gist(error)})"
         raise refuse(message, "check config.json, or upgrade transformers", "source") from error
@@ -61,7 +73,7 @@ def cleaned(data: Any) -> Any:
         return data
     if data.keys() == {"__float__"}:  # how transformers writes infinity
         return float(data["__float__"])
-    return {key: cleaned(value) for key, value in data.items() if not key.lstrip("_").startswith(_IGNORED)}
+    return {key: cleaned(value) for key, value in data.items() if not key.lstrip("_").startswith(IGNORED)}
 
 
 def classes_of(config: Any) -> tuple[Any, Any]:
@@ -78,6 +90,16 @@ def classes_of(config: Any) -> tuple[Any, Any]:
     if declared in bases:
         return declared, None
     return bases[0], declared
+
+
+def head_for_adapter(config: Any, adapter: Mapping[str, Any]) -> Any:
+    """The class that an adapter was trained in, if it has a head. It may not be the one that its base declares."""
+    transformers = need("transformers")
+    if mapping := _ADAPTER_TASKS.get(str(adapter.get("task_type"))):
+        return getattr(transformers, f"MODEL_FOR_{mapping}_MAPPING").get(type(config), None)
+    declaring = copy.copy(config)
+    declaring.architectures = [(adapter.get("auto_mapping") or {}).get("base_model_class")]
+    return classes_of(declaring)[1]
 
 
 def input_axes(name: str, config: Any) -> dict[str, Any]:
@@ -124,6 +146,17 @@ def max_length(model: Any) -> int | None:
     if isinstance(getattr(table, "padding_idx", None), int) and table is not None:
         return table.weight.shape[0] - table.padding_idx - 1  # RoBERTa's positions start after the padding id
     return _number(model.config, "max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+
+
+def decoder_length(model: Any) -> int | None:
+    """The most tokens that the decoder of an encoder-decoder has positions for."""
+    config = getattr(model.config, "decoder", model.config)
+    return _number(config, "max_target_positions", "max_decoder_position_embeddings", "max_position_embeddings")
+
+
+def reads_pairs(config: Any) -> bool:
+    """GPT-2 takes `token_type_ids` too, but has no table for them and was not trained with any."""
+    return (_number(config, "type_vocab_size") or 0) > 1 or config.model_type in ("xlnet", "funnel")
 
 
 def vocabulary(config: Any) -> int | None:

@@ -10,15 +10,26 @@ import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+
+T = TypeVar("T")
 
 
 def cast(model: nn.Module, dtype: torch.dtype) -> nn.Module:
     """`model.to(dtype)`, which would also make complex buffers real."""
     return model._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+
+def transformers_config(config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    """The configuration that `from_pretrained` would make with these keywords."""
+    import transformers
+
+    # transformers changes what it is given, and wants lists for tuples.
+    data, keywords = json.loads(json.dumps([config, options]))
+    return transformers.CONFIG_MAPPING[data["model_type"]].from_dict(data, **keywords)
 
 
 def load_transformers(
@@ -41,11 +52,45 @@ def load_transformers(
 def create_timm(config: Mapping[str, Any], **options: Any) -> Any:
     import timm
 
+    if "pretrained_cfg" not in config and "model_type" in config:  # transformers made it from the architecture's name
+        defaults = timm.models.get_pretrained_cfg(config["architecture"])
+        config = {**config, "pretrained_cfg": defaults.to_dict(remove_source=True) if defaults else {}}
     # Only a folder makes timm honour all of a configuration, and only a new one is sure to hold nothing else.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(config), encoding="utf-8")
         model = timm.create_model(f"local-dir:{folder}", **options)
     model.pretrained_cfg.pop("file", None)
+    return model
+
+
+def timm_names(weights: Mapping[str, T]) -> dict[str, T]:
+    """transformers' `TimmWrapperModel` saves timm's module under a name of its own."""
+    return {name.removeprefix("timm_model."): tensor for name, tensor in weights.items()}
+
+
+def unfuse_attention(model: nn.Module, paths: Sequence[str]) -> nn.Module:
+    """Make the timm attentions around these submodules compute their maps, which the fused kernel never holds."""
+    for path in paths:
+        attention = model.get_submodule(path.rpartition(".")[0])
+        vars(attention)["fused_attn"] = False
+    return model
+
+
+def change_channels(model: nn.Module, path: str, channels: int) -> nn.Module:
+    """Make the convolution at `path` read another number of channels, as timm's `in_chans` does."""
+    convolution: Any = model.get_submodule(path)
+    before = convolution.in_channels
+    weight = convolution.weight.detach()
+    if channels == 1:
+        weight = weight.sum(1, keepdim=True)
+    else:  # the filters repeat, scaled so that their sum stays about as large
+        weight = weight[:, [index % before for index in range(channels)]] * (before / channels)
+    convolution.weight = nn.Parameter(weight)
+    convolution.in_channels = channels
+    for module in model.modules():  # transformers checks an input against these
+        for holder in (module, getattr(module, "config", None)):
+            if getattr(holder, "num_channels", None) == before and not isinstance(holder, nn.GroupNorm):
+                vars(holder)["num_channels"] = channels
     return model
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from ...operator import Advice
 from ...registry import Provider, Registry
@@ -20,12 +20,17 @@ from ...tracing.meta import CPU, META, to_meta
 from ...tracing.tensors import first_tensor, is_tensor
 from ...values import brief, literal
 from ..request import Refusal, Request, gist, refuse
+from ..sources.digests import file_digest, stamp_of
 from ..sources.source_names import SCHEME, local_path
-from ..sources.weights import digest_of, file_digest, read_tensors, unreadable
-from .backend import OTHER, TAPS, Architecture, Assembly, Library, misshapen, submodules
+from ..state_dicts.finding import Found, differences, fitting
+from ..state_dicts.reading import Contents, is_saved_model, read_contents, read_outline
+from ..state_dicts.unpickling import Skipped, fill
+from .backend import OTHER, TAPS, Architecture, Assembly, Library, submodules
+from .id_inputs import embedding_rows, reads_ids
 from .loaders import cast
 
 _ROUTE = "forward"
+_GUESSED_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Run:
     readout: Callable[[Any, Any], Any] | None
     tapped: bool
 
-    def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
+    def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None, others: object = None) -> dict[str, Any]:
         x = x.clone()  # the module may work in place, and other nodes may read this tensor too
         result = self.readout(model, x) if self.readout else model(x)
         if is_tensor(result):
@@ -119,27 +124,51 @@ class Provided(Library):
     def describe(self) -> Architecture:
         model = self._on_meta()
         routes = {"features": [_ROUTE], TAPS: [_ROUTE], OTHER: []}
-        return Architecture("tensor", None, submodules(model), routes, guessed_sizes=_guess_sizes(model))
+        modules = submodules(model)
+        takes_ids = reads_ids(model, self.run)
+        return Architecture(
+            kind="tensor",
+            axes=None,
+            modules=modules,
+            routes=routes,
+            guessed_sizes=[_GUESSED_LENGTH] if takes_ids else _guess_sizes(model),
+            takes_ids=takes_ids,
+            vocabulary=embedding_rows(model),
+        )
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
         return Assembly(cast(self._on_meta(), dtype), self.run)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
-        state = self._read() if self.state is None else self.state
+        contents = self._read() if self.state is None else None
         model = cast(self._build(CPU), torch.float32)
         if any(tensor.is_meta for tensor in itertools.chain(model.parameters(), model.buffers())):
             raise self._reused()
-        self._fill(model, state)
+        self._fill(model, self._find(contents, model).taken_from(contents) if self.state is None else self.state)
         return Assembly(cast(model, dtype), self.run)
+
+    def found(self) -> Found | None:
+        return self._find(read_outline(_file(self.request)), self._on_meta())
+
+    def _find(self, contents: Contents, model: nn.Module) -> Found:
+        return fitting(contents, model, self.request.source, self.request.key)
 
     def check_file(self) -> None:
         """Raise what `load` would say of a file that does not fit, without allocating a module."""
-        state = self._read()
-        self._fill(self._on_meta(), state)
+        contents = read_outline(_file(self.request))
+        model = self._on_meta()
+        self._fill(model, self._find(contents, model).taken_from(contents))
 
     def _fill(self, model: nn.Module, state: Mapping[str, Any]) -> None:
+        if skipped := [
+            name for name, value in state.items() if any(isinstance(leaf, Skipped) for leaf in tree_leaves(value))
+        ]:
+            message = (
+                f"{skipped[0]} in {self.request.source} is not made of tensors and plain values, so it is not read"
+            )
+            raise refuse(message, "convert it to those, with torch.as_tensor for an array, and save it again", "source")
         try:
-            model.load_state_dict(state, strict=True)
+            fill(model, state)
         except Exception as error:
             raise self._misfit(model, state, error) from error
 
@@ -173,48 +202,19 @@ class Provided(Library):
         )
         return refuse(message, "register its class, or a function that builds a new one", "provider")
 
-    def _read(self) -> Mapping[str, Any]:
+    def _read(self) -> Contents:
         path = _file(self.request)
-        try:
-            # One handle serves both, so the file cannot be replaced between the check and the read.
-            with path.open("rb") as file:
-                _check_digest(self.request, digest_of(file))
-                file.seek(0)
-                if path.suffix == ".safetensors":
-                    return read_tensors([path], "copy or save it again")
-                state = torch.load(file, map_location="cpu", weights_only=True)
-        except Refusal:
-            raise
-        except pickle.UnpicklingError as error:
-            message = (
-                f"{self.request.source} holds more than tensors and plain containers, so reading it could run code"
-            )
-            raise refuse(message, "write it with torch.save(model.state_dict(), path)", "source") from error
-        except PermissionError as error:
-            raise unreadable(path, error) from None
-        except Exception as error:
-            message = f"{self.request.source} is truncated, or was not written by torch.save ({gist(error)})"
-            raise refuse(message, "copy or save it again", "source") from error
-        if not isinstance(state, Mapping):
-            message = f"{self.request.source} holds a {type(state).__name__}, not a state dict"
-            raise refuse(message, "write it with torch.save(model.state_dict(), path)", "source")
-        return state
+        before = stamp_of(path)
+        _check_digest(self.request, file_digest(path))
+        contents = read_contents(path)
+        if stamp_of(path) != before:
+            raise refuse(f"{self.request.source} changed while it was read", "wait until it is written", "source")
+        return contents
 
     def _misfit(self, model: nn.Module, state: Mapping[str, Any], error: Exception) -> Refusal:
-        own = model.state_dict()
-        found = {
-            "missing": [name for name in own if name not in state],
-            "unexpected": [str(name) for name in state if name not in own],
-            "of another shape": [
-                f"{name} ({misshapen(state[name].shape, tensor.shape)})"
-                for name, tensor in own.items()
-                if isinstance(state.get(name), torch.Tensor) and state[name].shape != tensor.shape
-            ],
-        }
-        faults = "; ".join(f"{what}: {listing(names, most=4)}" for what, names in found.items() if names)
-        remedy = "register the architecture that the file was saved from"
-        if nested := [key for key, value in state.items() if isinstance(value, Mapping) and value.keys() & own.keys()]:
-            remedy = f"the state dict is under {brief(nested[0])}; save that alone"
-        elif state and all(str(name).startswith("module.") for name in state):
-            remedy = "it was saved from a parallel wrapper; save model.module.state_dict()"
-        return refuse(f"{self.request.source} does not fit {self.name} ({faults or gist(error)})", remedy, "source")
+        source = self.request.source
+        if self.state is None and is_saved_model(_file(self.request)):
+            message = f"{source} is a whole model that hndl.torch.save wrote, not a state dict of {self.name}"
+            return refuse(message, f"open it with hndl.torch.load({literal(source)})", "source")
+        message = f"{source} does not fit {self.name} ({differences(state, model) or gist(error)})"
+        return refuse(message, "register the architecture that the file was saved from", "source")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +17,13 @@ from ...text import listing
 from ...tracing.meta import CPU, META
 from ...tracing.tensors import first_tensor, is_tensor
 from ..optional_imports import CONSTRUCTING, need
-from ..request import Request, gist, refuse
-from ..sources.locations import Source
-from .backend import OTHER, TAPS, Absent, Architecture, Assembly, Library, misshapen, submodules
-from .loaders import cast, convert_timm, create_timm, needs_converting, unfilled, unplaced
+from ..request import Refusal, gist, refuse
+from ..state_dicts.finding import Found, as_it_stands, likeliest, misshapen
+from ..state_dicts.reading import Contents
+from .adapting import attach_own_adapter
+from .backend import OTHER, TAPS, Absent, Architecture, Assembly, Published, submodules
+from .loaders import cast, convert_timm, create_timm, needs_converting, timm_names, unfilled, unfuse_attention, unplaced
+from .options import check_allowed, check_for_timm, timm_options
 
 _ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
 
@@ -30,20 +34,22 @@ class Run:
 
     output: str
 
-    def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
+    def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None, others: object = None) -> dict[str, Any]:
         if self.output == "logits":
             return {"logits": first_tensor(model(x))}
         features = model.forward_features(x)
-        if self.output == "features":
-            return {"features": features} if is_tensor(features) else {}  # some have several branches
-        return {"pooled": first_tensor(model.forward_head(features, pre_logits=True))}
+        outputs: dict[str, Any] = {}
+        if self.output != "pooled" and is_tensor(features):  # some have several branches
+            outputs["features"] = features
+        if self.output != "features":
+            outputs["pooled"] = first_tensor(model.forward_head(features, pre_logits=True))
+        if self.output == "all" and model.num_classes:
+            outputs["logits"] = first_tensor(model.forward_head(features))
+        return outputs
 
 
-class Timm(Library):
-    def __init__(self, source: Source, request: Request) -> None:
-        self.source = source
-        self.request = request
-        self.name = source.name
+class Timm(Published):
+    """Each output has a route of its own, and the route `all` gives the three from one pass."""
 
     def prepare(self) -> None:
         need("timm")
@@ -51,67 +57,119 @@ class Timm(Library):
     def describe(self) -> Architecture:
         if self.request.component not in ("", "vision"):
             raise refuse(f"{self.name} is an image model, with no other tower", "remove component=", "component")
-        model = self._create(META)
+        if self.request.options:
+            check_allowed(self.request)
+            check_for_timm(self.request.options, functools.partial(self._construct, META), self.name)
+        model = self.skeleton("logits", torch.float32).model
         declared = self.source.config.get("pretrained_cfg", self.source.config).get("input_size")
-        channels, *native = model.pretrained_cfg["input_size"]
+        channels, *native = self._input_size(model)
         routes = {
-            "features": ["features"],
-            "pooled": ["pooled"],
-            "logits": ["logits"] if model.num_classes else [],
+            "features": ["features", "all"],
+            "pooled": ["pooled", "all"],
+            "logits": ["logits", "all"] if model.num_classes else [],
             TAPS: ["logits"],
             OTHER: [],
         }
         return Architecture(
             kind="image",
-            axes=[channels, "H", "W"],
+            axes=[self.request.in_channels or channels, "H", "W"],
             modules=submodules(model),
             routes=routes,
             native=native if declared else None,
             patch=_required_multiple(model),
             channels_last=getattr(model, "output_fmt", "") == "NHWC",
+            own_channels=channels,
+            attention_paths=_attention_paths(model),
         )
 
+    def _input_size(self, model: Any) -> list[int]:
+        """timm does not record a size that it was asked for."""
+        channels, *native = model.pretrained_cfg["input_size"]
+        asked = self.request.options.get("img_size") or native
+        return [channels, *([asked] * 2 if isinstance(asked, int) else asked)]
+
+    def option_values(self) -> dict[str, Any]:
+        return timm_options(self._construct(META))
+
+    def search(self, contents: Contents) -> Found:
+        names = self._construct(META).state_dict().keys()
+        whole = as_it_stands(contents)
+        if whole and not self.request.key and any(name in names for name in whole.names):
+            return whole
+        return likeliest(contents, names, self.name, self.request.key)
+
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
-        return Assembly(cast(self._create(META), dtype), Run(route))
+        return self._finish(self._create(META), route, dtype, {}, on_meta=True)
+
+    def _finish(self, model: nn.Module, route: str, dtype: torch.dtype, absent: Absent, *, on_meta: bool) -> Assembly:
+        absent |= attach_own_adapter(model, self.source, on_meta=on_meta)
+        unfuse_attention(model, self.mapped_paths(model))
+        return Assembly(cast(model, dtype), Run(route), absent=absent)
+
+    def mapped_paths(self, model: nn.Module) -> list[str]:
+        """The submodules whose results are the attention maps that are asked for."""
+        paths = _attention_paths(model)
+        return [paths[index] for index in self.request.attention_maps if -len(paths) <= index < len(paths)]
 
     def absent(self, route: str) -> Absent | None:
-        if (header := self.source.header()) is None:
+        if (header := self.stored_shapes()) is None:
             return None
+        header = timm_names(header)
         model = self._create(META)
         if needs_converting(model, header):  # only loading tells what a conversion supplies
             return {}
         return _absent(model, header)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
-        tensors = self.source.tensors()
+        tensors = timm_names(self.stored_tensors())
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         model = self._create(CPU)
         if needs_converting(model, shapes):
+            converted = None
             with contextlib.suppress(Exception):  # timm has no conversion for this layout
                 converted, random = convert_timm(functools.partial(self._create, CPU), tensors)
-                return Assembly(cast(converted, dtype), Run(route), absent=dict.fromkeys(random, ""))
+            if converted is not None:
+                return self._finish(converted, route, dtype, dict.fromkeys(random, ""), on_meta=False)
 
         absent = _absent(model, shapes)
         if not absent and (extra := unplaced(model, shapes)):
             message = f"{self.name} has tensors that its architecture has no place for: {listing(extra, most=4)}"
             raise refuse(message, "check that the configuration and the weights belong together", "source")
         model.load_state_dict({name: tensor for name, tensor in tensors.items() if name not in absent}, strict=False)
-        return Assembly(cast(model, dtype), Run(route), absent=absent)
+        return self._finish(model, route, dtype, absent, on_meta=False)
 
-    def transform(self, size: Sequence[int] | None) -> Any:
-        """What turns a PIL image into the input, as in the checkpoint's evaluation."""
+    def transform(self, size: Sequence[int] | None, *, grey: bool = False) -> Any:
+        """What turns a PIL image into the input, as in the checkpoint's evaluation.
+
+        With `grey`, each channel is normalized by the average of their means and deviations.
+        """
         channels, *native = self._data_settings["input_size"]
         settings = self._data_settings | {"input_size": (channels, *(size or native))}
+        if grey:
+            settings |= {name: [statistics.fmean(settings[name])] * channels for name in ("mean", "std")}
         return need("timm.data").create_transform(**settings)
 
     @functools.cached_property
     def _data_settings(self) -> dict[str, Any]:
-        return need("timm.data").resolve_data_config({}, model=self._create(META))
+        model = self._create(META)
+        return need("timm.data").resolve_data_config({}, model=model) | {"input_size": self._input_size(model)}
 
-    def _create(self, device: torch.device, **options: Any) -> Any:
-        if not self.request.native_size:
-            options |= self.any_size
-        return self._construct(device, **options)
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `timm.create_model` is given."""
+        keywords: dict[str, Any] = {} if self.request.native_size else dict(self.any_size)
+        if self.request.in_channels:
+            keywords["in_chans"] = self.request.in_channels
+        return keywords | self.request.options
+
+    def _create(self, device: torch.device, **more: Any) -> Any:
+        try:
+            return self._construct(device, **self.keywords, **more)
+        except Refusal as refusal:
+            if not self.request.options or refusal.__cause__ is None:
+                raise
+            message = f"timm cannot build {self.name} with these options ({gist(refusal.__cause__)})"
+            raise refuse(message, "give each a value that the architecture takes", "options") from refusal.__cause__
 
     @functools.cached_property
     def any_size(self) -> dict[str, bool]:
@@ -140,6 +198,12 @@ def _required_multiple(model: nn.Module) -> list[int] | None:
     if not getattr(model, "dynamic_img_size", False) or getattr(embedding, "dynamic_img_pad", True):
         return None
     return list(getattr(embedding, "patch_size", ())) or None
+
+
+def _attention_paths(model: nn.Module) -> list[str]:
+    """In timm, a block's attention map passes through a dropout of this name. A pooling at the end is no block."""
+    paths = [path for path, _ in model.named_modules() if path.endswith(".attn_drop")]
+    return [path for path in paths if not path.startswith(("attn_pool.", "head."))]
 
 
 def _absent(model: nn.Module, stored_shapes: Mapping[str, Sequence[int]]) -> Absent:

@@ -2,176 +2,222 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import re
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
-from ...operator import Advice
-from ...text import listing
-from ...tracing.meta import META, replace_tensors, to_meta
+from ...text import shorten
+from ...tracing.meta import CPU, META, replace_tensors, to_meta
 from ..optional_imports import CONSTRUCTING, need
-from ..request import FIELD_NAMES, Request, gist, refuse
-from ..sources.locations import Source
+from ..request import DECODER_IDS, SENTENCE, TOKEN_TYPES, Refusal, gist, refuse
+from ..sources.sentence_files import WITH_WEIGHTS, SentenceSettings, refusal_of
+from ..state_dicts.finding import Found, as_it_stands, likeliest
+from ..state_dicts.reading import Contents
 from . import configs
-from .backend import OTHER, TAPS, Absent, Architecture, Assembly, Library, misshapen, submodules
-from .loaders import load_transformers
+from .adapting import attach_own_adapter
+from .backend import OTHER, READS, TAPS, Absent, Architecture, Assembly, Published, submodules
+from .loaders import change_channels, load_transformers
+from .options import check_allowed, check_for_transformers, transformers_options
+from .sentence import add_sentence_head
+from .transformers_assembly import EMBEDDERS, assemble, path_of, shuffles_patches, takes_decoder_ids
+from .transformers_run import Run
+from .transformers_weights import absent_before_loading, absent_of, check_depth
 
-_TOWERS = {
-    "vision": ("vision_model", "vision_tower", "vision_encoder", "visual"),
-    "text": ("text_model", "language_model", "text_encoder"),
-    "audio": ("audio_model", "audio_tower"),
-}
-"""What the towers of a model with several are called, most usual name first."""
-_PARTS = {"vision": ("vision_", "visual"), "text": ("text_", "language_"), "audio": ("audio_",)}
-"""How the names of the submodules that belong to each tower start."""
-_INPUTS = {"vision": "pixel_values", "text": "input_ids", "audio": "input_features"}
-_EMBEDDERS = {"vision": "get_image_features", "text": "get_text_features", "audio": "get_audio_features"}
 _RECURRENT = re.compile("Mamba|Rwkv|Rglru|LSTM|DeltaNet")
-_RECORDING = "_output_capturing_hooks_installed"
-_RECORDERS = "transformers.utils.output_capturing"
 _COMPONENTS = {"image": "vision", "video": "vision", "text": "text", "audio": "audio"}
 
 
-@dataclass(frozen=True)
-class Run:
-    """Runs a transformers model. Exported source gets a copy, and pickles hold its name."""
-
-    path: str
-    """The submodule to call."""
-    method: str
-    """What to call in place of `forward`, such as `get_image_features`."""
-    input: str
-    """The keyword of the input, such as `input_ids`."""
-    options: dict[str, bool]
-    masked: bool
-    scores_last_token: bool = False
-
-    def __call__(self, model: Any, x: torch.Tensor, mask: torch.Tensor | None) -> dict[str, Any]:
-        target = model.get_submodule(self.path) if self.path else model
-        inputs = {self.input: x}
-        if self.masked and mask is not None:
-            inputs["attention_mask"] = mask
-        if self.method:
-            embeds = getattr(target, self.method)(**inputs, **self.options)
-            if not isinstance(embeds, torch.Tensor):
-                embeds = embeds.pooler_output
-            return {"embeds": embeds} if isinstance(embeds, torch.Tensor) else {}
-
-        result = target(**inputs, **self.options)
-        if self.scores_last_token:
-            hidden = result[0]
-            rows = torch.arange(hidden.shape[0], device=hidden.device)
-            last = hidden[:, -1] if mask is None else hidden[rows, mask.sum(1) - 1]
-            return {"logits": model.score(last)}
-        if not isinstance(result, Mapping):
-            return {"features": result if isinstance(result, torch.Tensor) else result[0]}
-        tensors = {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
-        return {FIELD_NAMES.get(name) or name: tensor for name, tensor in tensors.items()}
-
-
-class Transformers(Library):
-    """The routes are `base` (or its tower, or its encoder), `head`, and `embeds` for a tower's projection."""
-
-    def __init__(self, source: Source, request: Request) -> None:
-        self.source = source
-        self.request = request
-        self.name = source.name
+class Transformers(Published):
+    """The routes are `base` (or its tower, or its encoder), `head`, `embeds` (a tower's projection) and `sentence`."""
 
     def prepare(self) -> None:
         need("transformers.utils.logging")
 
     def describe(self) -> Architecture:
+        self._check_options()
         model = self.on_meta("base", torch.float32)
-        assembly = self._assemble(model, "base")
+        has_decoder = takes_decoder_ids(model)
+        decoder_length = configs.decoder_length(model) if has_decoder else None
+        assembly = self._finish(model, "base", torch.float32, on_meta=True)
         assert isinstance(assembly.run, Run)
-        target = model.get_submodule(assembly.run.path)
-        config = getattr(target, "config", model.config)
-        intake = configs.input_axes(assembly.run.input, config)
+        called = model.get_submodule(assembly.run.path)
+        reader = model.get_encoder() if self.request.decodes else called
+        intake = self._intake(assembly.run.input, reader, getattr(reader, "config", model.config))
+
+        if assembly.changed_convolution:
+            intake["own_channels"] = assembly.changed_convolution[1]
+        ports = [DECODER_IDS] if has_decoder else []
+        if intake["kind"] == "text" and TOKEN_TYPES in inspect.signature(called.forward).parameters:
+            ports.append(TOKEN_TYPES)
+        else:
+            intake.pop("reads_pairs", None)
+        return Architecture(
+            modules=submodules(model.get_submodule(assembly.root)),
+            routes=self._routes(assembly, intake["kind"]),
+            has_decoder=has_decoder,
+            decoder_length=decoder_length,
+            ports=ports,
+            steadying_options={"mask_ratio": 0.0} if shuffles_patches(called) else {},
+            **intake,
+        )
+
+    def _intake(self, keyword: str, reader: nn.Module, config: Any) -> dict[str, Any]:
+        """The fields of the `Architecture` that say what it reads."""
+        intake = configs.input_axes(keyword, config)
         if self.request.component not in ("", _COMPONENTS[intake["kind"]]):
             message = f"{self.name} reads {intake['kind']} input, and has no {self.request.component} tower"
             raise refuse(message, "remove component=", "component")
         if intake["kind"] == "text":
-            intake |= {"max_length": configs.max_length(target), "pad_id": configs.token_id(config, "pad")}
-            intake["vocabulary"] = configs.vocabulary(config)
-            intake["recurrent"] = any(_RECURRENT.search(type(module).__name__) for module in target.modules())
-        head = ["head"] if configs.classes_of(model.config)[1] else []
-        embeds = ["embeds"] if assembly.root and hasattr(model, _EMBEDDERS[self.request.component]) else []
+            intake |= {
+                "takes_ids": True,
+                "max_length": configs.max_length(reader),
+                "pad_id": configs.token_id(config, "pad"),
+                "vocabulary": configs.vocabulary(config),
+                "reads_pairs": configs.reads_pairs(config),
+                "recurrent": any(_RECURRENT.search(type(module).__name__) for module in reader.modules()),
+            }
+        elif intake["kind"] == "image":
+            intake["own_channels"] = intake["axes"][0]
+            intake["axes"][0] = self.request.in_channels or intake["axes"][0]
+        return intake
+
+    def _routes(self, assembly: Assembly, kind: str) -> dict[str, list[str]]:
+        head = ["head"] if self._classes()[1] else []
+        embeds = ["embeds"] if assembly.root and hasattr(assembly.model, EMBEDDERS[self.request.component]) else []
         routes = {"features": ["base"], "pooled": ["base"], "logits": head or ["base"], "embeds": embeds or head}
-        paths = submodules(model.get_submodule(assembly.root))
-        routes |= {TAPS: ["base"], OTHER: ["base", *head]}
-        return Architecture(modules=paths, routes=routes, has_decoder=_has_decoder(model), **intake)
+        sentence = self.source.extras.sentence
+        is_offered = sentence and not sentence.problem
+        if kind == "text" and not self.request.decodes and (is_offered or self.request.wants_sentence):
+            routes = {SENTENCE: [SENTENCE], **routes}
+        return routes | {TAPS: ["base"], OTHER: ["base", *head]}
+
+    def _check_options(self) -> None:
+        if not self.request.options:
+            return
+        check_allowed(self.request)
+        check_for_transformers(self.request.options, configs.read_config(self.source, {}), self.name)
+        try:
+            configs.read_config(self.source, self.keywords)
+        except Refusal as refusal:
+            message = f"transformers refuses these options for {self.name} ({gist(refusal.__cause__ or refusal)})"
+            raise refuse(message, "give each a value of the kind that its configuration has", "options") from refusal
+
+    def option_values(self) -> dict[str, Any]:
+        return transformers_options(configs.read_config(self.source, {}))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `from_pretrained` would be given to change the configuration."""
+        keywords: dict[str, Any] = {}
+        if self.source.extras.labels:
+            keywords["num_labels"] = self.source.extras.labels
+        if self.request.attention_maps:
+            keywords["attn_implementation"] = "eager"  # the fused kernels never hold the maps
+        return keywords | self.request.options
+
+    def search(self, contents: Contents) -> Found:
+        base = self.on_meta("base", torch.float32)
+        names = base.state_dict().keys()
+        own_prefix = f"{base.base_model_prefix}."
+        whole = as_it_stands(contents)
+        if whole and not self.request.key and any(name.removeprefix(own_prefix) in names for name in whole.names):
+            return whole
+        return likeliest(contents, names, self.name, self.request.key, inner=own_prefix)
 
     def skeleton(self, route: str, dtype: torch.dtype) -> Assembly:
-        return self._assemble(self.on_meta(route, dtype), route)
+        return self._finish(self.on_meta(route, dtype), route, dtype, on_meta=True)
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
         cls, config = self._class(route)
-        tensors = self.source.tensors()
+        tensors = self.stored_tensors()
         try:
             with CONSTRUCTING:
                 model, report = load_transformers(cls, config, tensors, dtype)
         except Exception as error:
             message = f"transformers cannot load the weights of {self.name} ({gist(error)})"
             raise refuse(message, "check that the configuration and the weights belong together", "source") from error
-        self._check_depth(model, report["unexpected_keys"])
-        absent = _absent(model, report["missing_keys"], report["mismatched_keys"])
-        assembly = self._assemble(model, route)
-        assembly.absent = absent
+        check_depth(model, report["unexpected_keys"], self.request, self.name)
+        absent = absent_of(model, report["missing_keys"], report["mismatched_keys"])
+        assembly = self._finish(model, route, dtype, on_meta=False)
+        assembly.absent |= absent
         return assembly
 
-    def absent(self, route: str) -> Absent | None:
-        if (header := self.source.header()) is None:
+    def _finish(self, model: Any, route: str, dtype: torch.dtype, *, on_meta: bool) -> Assembly:
+        """Add to the library's module what the other files and the call ask for."""
+        absent = attach_own_adapter(model, self.source, on_meta=on_meta)
+        assembly = assemble(model, route, self.request, self.name)
+        assembly.absent = absent
+        if path := self.first_convolution(assembly):
+            assembly.changed_convolution = path, model.get_submodule(path).in_channels
+            change_channels(model, path, self.request.in_channels)
+        if route == SENTENCE:
+            weights = [] if on_meta else [self.source.part(path) for path in self.sentence_parts()]
+            try:
+                with META if on_meta else CPU:
+                    add_sentence_head(model, self.sentence_settings(), dtype, *weights)
+            except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+                reason = shorten(" ".join(str(error).split()), 240)
+                raise refusal_of(self.name, SentenceSettings([], problem=reason)) from error
+        return assembly
+
+    def first_convolution(self, assembly: Assembly) -> str | None:
+        """The path of the convolution that `in_channels` changes."""
+        if not self.request.in_channels:
             return None
-        model = self.on_meta(route, torch.float32)
-        aliases: dict[int, set[str]] = {}
-        for name, tensor in model.state_dict(keep_vars=True).items():
-            aliases.setdefault(id(tensor), set()).add(name)
-        try:
-            # transformers has no public dry run. If a release moves these, the build's check still stands.
-            mapping = need("transformers.conversion_mapping").get_model_conversion_mapping(model)
-            settings = need("transformers.modeling_utils").LoadStateDictConfig(
-                device_map={"": "meta"}, dtype=torch.float32, weight_mapping=mapping
+        assert isinstance(assembly.run, Run)
+        trunk = assembly.model.get_submodule(assembly.root)
+        config = getattr(trunk, "config", assembly.model.config)
+        intake = configs.input_axes(assembly.run.input, getattr(config, "encoder", config))
+        if intake["kind"] != "image":
+            raise refuse(
+                f"in_channels= is for images, but {self.name} reads {READS[intake['kind']]}", "remove it", "in_channels"
             )
-            stored = {name: torch.empty(shape, device=META) for name, shape in header.items()}
-            loader = need("transformers.core_model_loading").convert_and_load_state_dict_in_model
-            older = {"tp_plan": None} if "tp_plan" in inspect.signature(loader).parameters else {}
-            report = loader(model=model, state_dict=stored, load_config=settings, **older)[0]
-            model._adjust_missing_and_unexpected_keys(report)
-            missing = [name for names in aliases.values() if names <= set(report.missing_keys) for name in names]
-            return {} if report.conversion_errors else _absent(model, missing, report.mismatched_keys)
-        except Exception:
-            return {}
+        for module in trunk.modules():
+            if isinstance(module, nn.Conv2d) and module.in_channels == intake["axes"][0] and module.groups == 1:
+                return path_of(assembly.model, module)
+        message = f"{self.name} does not start with a convolution, so in_channels= has nothing to adapt"
+        raise refuse(message, f"put conv({intake['axes'][0]}, 1) in front of it instead", "in_channels")
 
-    def _check_depth(self, model: Any, unexpected: Iterable[str]) -> None:
-        """Other heads' tensors are rightly left over, but further layers of a stack mean a wrong configuration."""
-        prefix = f"{model.base_model_prefix}."
+    def sentence_settings(self) -> dict[str, Any]:
+        """The arguments of `SentenceHead`. sentence-transformers has a default for a checkpoint that is not its own."""
+        settings = self.source.extras.sentence
+        if settings is None:
+            config = self.source.config
+            declared, *_ = config.get("architectures") or [""]
+            is_causal = str(declared).endswith("ForCausalLM") and config.get("is_causal", True)
+            pooling = {"kind": "Pooling", "settings": {"pooling_mode": "lasttoken" if is_causal else "mean"}}
+            settings = SentenceSettings([pooling])
+        return {
+            "modules": settings.modules,
+            "skipped_tokens": settings.skipped_tokens,
+            "truncate_dim": settings.truncate_dim,
+        }
 
-        def pattern(name: str) -> str:
-            return re.sub(r"\.\d+\.", ".N.", name.removeprefix(prefix))
+    def sentence_parts(self) -> list[str]:
+        """The paths of the modules after the transformer that have weights."""
+        return [module["path"] for module in self.sentence_settings()["modules"] if module["kind"] in WITH_WEIGHTS]
 
-        def layer(name: str) -> str:
-            return re.sub(r"(\.\d+)\..*", r"\1", name.removeprefix(prefix))
+    def absent(self, route: str) -> Absent | None:
+        if (header := self.stored_shapes()) is None:
+            return None
+        return absent_before_loading(self.on_meta(route, torch.float32), header)
 
-        own = [name for name, _ in model.named_parameters()]
-        patterns = set(map(pattern, own))
-        layers = set(map(layer, own))
-        if deeper := sorted(name for name in unexpected if pattern(name) in patterns and layer(name) not in layers):
-            message = f"{self.name} has weights for layers that its configuration lacks: {listing(deeper, most=3)}"
-            raise refuse(message, "use the configuration that they were saved with; layer= stops early", "source")
-
-    def _class(self, route: str) -> tuple[Any, Any]:
-        config = configs.read_config(self.source)
+    def _classes(self) -> tuple[Any, Any, Any]:
+        """The base model's class, the head's if there is one, and the configuration."""
+        config = configs.read_config(self.source, self.keywords)
         base, head = configs.classes_of(config)
         if base is None:
             message = f"transformers has no model class for the configuration of {self.name}"
             raise refuse(message, 'name the class under "architectures" in config.json', "source")
+        if self.source.extras.adapter and "architectures" not in self.request.options:
+            head = configs.head_for_adapter(config, self.source.extras.adapter) or head
+        return base, head, config
+
+    def _class(self, route: str) -> tuple[Any, Any]:
+        base, head, config = self._classes()
         return head if route == "head" else base, config
 
     def on_meta(self, route: str, dtype: torch.dtype) -> Any:
@@ -188,96 +234,9 @@ class Transformers(Library):
             return to_meta(_as_float32(model) if is_float32 else model)
         except Exception as error:
             message = f"transformers cannot build {self.name} from its configuration ({gist(error)})"
+            if self.request.options:
+                raise refuse(message, "check the options' values against each other", "options") from error
             raise refuse(message, "check config.json, or upgrade transformers", "source") from error
-
-    def _assemble(self, model: Any, route: str) -> Assembly:
-        """Choose what to call, and drop the towers or the decoder that this leaves out."""
-        component = self.request.component
-        base = model.base_model if route == "head" else model
-        root = path = _path_of(model, base)
-        if tower := self._tower(base, required=route != "head"):
-            root = f"{root}.{tower}".lstrip(".")
-        if route == "head":
-            path = ""
-        elif tower:
-            path = root if route == "base" else ""
-            others = tuple(start for name, starts in _PARTS.items() if name != component for start in starts)
-            _drop(model, [name for name, _ in model.named_children() if name.startswith(others)])
-        elif _has_decoder(model):
-            path = _path_of(model, model.get_encoder())
-            _drop(model, [name for name, _ in model.named_children() if path and name == "decoder"])
-
-        # With no padding id, a classifier that reads the last token refuses batches, or reads the padding.
-        scores_last_token = route == "head" and _reads_last_token_without_padding_id(model)
-        if scores_last_token:
-            path = _path_of(model, base)
-
-        target = model.get_submodule(path)
-        trunk = model.get_submodule(root)
-        method = _EMBEDDERS[component] if route == "embeds" else ""
-        keywords = set(inspect.signature(getattr(target, method or "forward")).parameters)
-        declared_input = _INPUTS[component] if tower else getattr(target, "main_input_name", model.main_input_name)
-        input_name = self._input_name(declared_input, keywords)
-        if "kwargs" in keywords:  # a head passes on the keywords that it does not name
-            keywords |= set(inspect.signature(trunk.forward).parameters)
-
-        options = {"use_cache": False}
-        if not self.request.native_size:
-            options["interpolate_pos_encoding"] = True
-        run = Run(
-            path=path,
-            method=method,
-            input=input_name,
-            options={name: value for name, value in options.items() if name in keywords},
-            masked=input_name == "input_ids" and "attention_mask" in keywords,
-            scores_last_token=scores_last_token,
-        )
-        closing_id = configs.token_id(getattr(trunk, "config", model.config), "eos")
-        return Assembly(model, run, root, reads_values=True, closing_id=closing_id)
-
-    def _input_name(self, declared: object, keywords: set[str]) -> str:
-        """The keyword that takes the input. Some models declare one that their `forward` does not have."""
-        name = declared
-        if not isinstance(name, str) or name not in keywords:
-            name = next((known for known in configs.KINDS if known in keywords), name)
-        if not isinstance(name, str) or name not in configs.KINDS:
-            message = f"{self.name} takes {name} as its input, which is not text, an image or audio"
-            raise refuse(message, "wrap it in a module that takes one tensor, and register a provider", "source")
-        return name
-
-    def _tower(self, base: nn.Module, required: bool) -> str:
-        """The name of the submodule that `component=` picks, or nothing for a model without towers."""
-        children = dict(base.named_children())
-        component = self.request.component
-        towers = {kind: name for kind, names in _TOWERS.items() for name in reversed(names) if name in children}
-        if len(towers) < 2 or component in towers or not required:
-            return towers.get(component, "")
-        advice = [Advice(f'write component="{kind}"', arguments={"component": kind}) for kind in towers]
-        choices = listing([f'component="{kind}"' for kind in towers], "or")
-        lacking = f"no {component} tower" if component else f"{len(towers)} towers"
-        raise refuse(f"{self.name} has {lacking}", f"choose one with {choices}", "component", *advice)
-
-
-def without_recorders(model: nn.Module) -> nn.Module:
-    """The model, or a view of it without the closures that transformers hooks in when a head asks for hidden states.
-
-    They cannot be pickled, and transformers adds them again when it next needs them.
-    """
-    if not any(vars(module).get(_RECORDING) for module in model.modules()):
-        return model
-    views = {module: copy.copy(module) for module in model.modules()}
-    for module, view in views.items():
-        hooks = module._forward_hooks.items()
-        view._forward_hooks = OrderedDict(item for item in hooks if item[1].__module__ != _RECORDERS)
-        view._modules = {name: views.get(child) for name, child in module._modules.items()}  # type: ignore[arg-type]
-        vars(view).pop(_RECORDING, None)
-    return views[model]
-
-
-def _reads_last_token_without_padding_id(model: Any) -> bool:
-    if not type(model).__name__.endswith("SequenceClassification") or not hasattr(model, "score"):
-        return False
-    return configs.token_id(model.config.get_text_config(), "pad") is None
 
 
 def _as_float32(model: Any) -> Any:
@@ -285,24 +244,3 @@ def _as_float32(model: Any) -> Any:
         if hasattr(getattr(module, "config", None), "dtype"):
             module.config.dtype = torch.float32
     return replace_tensors(model, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
-
-
-def _has_decoder(model: Any) -> bool:
-    """DETR calls itself an encoder-decoder too, but its decoder needs no input, so it runs as a whole."""
-    return "decoder_input_ids" in inspect.signature(model.forward).parameters
-
-
-def _path_of(model: nn.Module, part: nn.Module) -> str:
-    return next((path for path, module in model.named_modules() if module is part), "")
-
-
-def _drop(model: nn.Module, names: Iterable[str]) -> None:
-    for name in names:
-        delattr(model, name)
-
-
-def _absent(model: nn.Module, missing: Iterable[str], mismatched: Iterable[Any]) -> Absent:
-    """Integer buffers hold positions and masks, which transformers computes."""
-    learnt = {name for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    absent = {name: "" for name in sorted(missing) if name in learnt}
-    return absent | {name: misshapen(stored, wanted) for name, stored, wanted in sorted(mismatched)}

@@ -14,6 +14,10 @@ SCHEME = "hf://"
 
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB = re.compile(rf"{SCHEME}(?P<repo>(?:{_NAME}/)?{_NAME})(?:@(?P<revision>\w[\w.+/-]*))?", re.ASCII)
+_WITH_SUBFOLDER = re.compile(
+    rf"(?P<repo>{SCHEME}(?!models/){_NAME}/{_NAME})/(?!(?:tree|blob|resolve|commit)/)(?P<subfolder>\w[\w./-]*)",
+    re.ASCII,
+)
 # How else people write a repository: a page's address, another library's prefix, or a bare `owner/repo`.
 _LOOSE = re.compile(
     r"(?:(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|(?:hf|hf[-_]hub|huggingface):/*)?(?:models/)?"
@@ -29,6 +33,10 @@ def hub_address(source: str) -> tuple[str, str] | None:
     if not source.startswith(SCHEME):
         return None
     found = _HUB.fullmatch(source)
+    if not found and (deeper := _WITH_SUBFOLDER.fullmatch(source)) and ".." not in source:
+        advice = Advice(f"here that is {literal(deeper['repo'])}, subfolder={literal(deeper['subfolder'])}")
+        remedy = 'write "hf://owner/repo", and name a folder in it with subfolder='
+        raise refuse(f"{literal(source)} does not name a Hub repository", remedy, "source", advice)
     if not found or ".." in source or "--" in found["repo"] or found["repo"].endswith(".git"):
         raise _misspelt(f"{literal(source)} does not name a Hub repository", source, 'write "hf://owner/repo@revision"')
     return found["repo"], found["revision"] or "main"

@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     """Whether the node's output depends on it."""
     outside: int = 0
     """The `id` of a parameter that the constructor takes from the user rather than makes, so that nodes share it."""
+    is_new: bool = False
+    """Whether it was added to a checkpoint, as an adapter is, and so trains although the rest is frozen."""
 
     @property
     def size(self) -> int:
@@ -60,13 +62,14 @@ def inventory_of(module: nn.Module, outside: Mapping[str, nn.Parameter] = Frozen
     """List a module's state. `outside` has the user's own parameters that it stands for, by name.
 
     A wrapper may set `parameter_root` to the attribute that paths start from (or to several, of which the first that
-    fits counts), and define `unused_parameters()` to name parameters that its output never depends on.
+    fits counts). It may define `unused_parameters()` to name parameters that its output never depends on, and
+    `new_parameters()` to name those that it has added to a checkpoint.
     """
     roots = getattr(module, "parameter_root", ())
     if isinstance(roots, str):
         roots = [roots]
-    list_unused = getattr(module, "unused_parameters", None)
-    unused = set(list_unused()) if list_unused else set()
+    unused = _listed(module, "unused_parameters")
+    new = _listed(module, "new_parameters")
     names_of: dict[nn.Parameter, list[str]] = {}
     for name, parameter in module.named_parameters(remove_duplicate=False):
         names_of.setdefault(parameter, []).append(name)
@@ -79,12 +82,17 @@ def inventory_of(module: nn.Module, outside: Mapping[str, nn.Parameter] = Frozen
             dtype=parameter.dtype,
             requires_grad=parameter.requires_grad,
             reached=unused.isdisjoint(names),
+            is_new=names[0] in new,
             outside=id(outside[names[0]]) if names[0] in outside else 0,
         )
         for name in names:
             paths[_path_in_configs(name, roots)] = entry
     buffer_bytes = sum(buffer.numel() * buffer.element_size() for buffer in module.buffers())
     return Inventory(paths, buffer_bytes, tuple(outside.values()))
+
+
+def _listed(module: nn.Module, method: str) -> set[str]:
+    return set(getattr(module, method)()) if hasattr(module, method) else set()
 
 
 def _path_in_configs(name: str, roots: Sequence[str]) -> str:

@@ -64,7 +64,8 @@ def arrange(nodes: Sequence[Node], inventories: Mapping[str, Inventory], registr
                     stated[node.id, entry] = trains
         trains_by_default = operator_of(node, registry).trainable
         for entry in inventory.entries:
-            wanted = stated.get((node.id, entry), trains_by_default and entry.requires_grad)
+            usually = entry.is_new or (trains_by_default and entry.requires_grad)
+            wanted = stated.get((node.id, entry), usually)
             arrangement.trainable[node.id, entry] = wanted and entry.reached and entry.dtype.is_floating_point
         if node.options.init:
             with arrangement.collecting():

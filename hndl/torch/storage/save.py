@@ -20,6 +20,7 @@ from ...plan.to_graph import operator_of
 from ...registry import Registry
 from ..model import Model
 from ..state.construct import construct, dtype_text
+from ..state.inventory import inventory_of
 from ..state.slots import DERIVED, is_sharded, sharing, slots_of, walk
 from ..wrappers import unwrapped
 from .checkpoints import checkpoint_nodes, checkpoint_records, with_checkpoints
@@ -209,6 +210,10 @@ def _without_hub_weights(
             continue
         fresh = construct(node, operator_of(node, registry), torch.device("cpu"), model.plan.dtype, registry)
         slots = slots_of(fresh, f"nodes.n_{node.id}")
+        # A new adapter is random, so it may equal the model's by chance and still differ in the next build.
+        for entry in inventory_of(fresh).entries:
+            if entry.is_new:
+                del slots[f"nodes.n_{node.id}.{entry.names[0]}"]
         for record in records:
             key = record.names[0]
             name = next((name for name in record.names if name in slots), None)

@@ -9,9 +9,10 @@ from ....api import analyze
 from ....deferral import deferring_slow_work
 from ....errors import HNDLError
 from ....pretrained.checkpoint import find
+from ....pretrained.layer_paths import check_layers
 from ....pretrained.progress import announce
 from ....pretrained.request import Request, refuse
-from ....pretrained.selection import check_layers, select
+from ....pretrained.selection import select
 from ....registry import Registry
 from ....text import listing
 from ....values import brief, literal
@@ -97,7 +98,7 @@ class Choice:
             result = name
         else:
             request = replace(opened.request, output=name)
-            result = request.field
+            result = request.fields[0]
         if result in opened.results:
             return Choice(opened, result=result)._well_formed()
 

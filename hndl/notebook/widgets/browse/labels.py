@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....errors import HNDLError
 from ....pretrained.optional_imports import need
-from ....pretrained.preprocessing import processors
+from ....pretrained.preprocessing import texts
 from .choice import Choice
 
 
@@ -77,7 +77,7 @@ def _timm_labels(config: Mapping[str, Any], width: int) -> Labels | None:
 def _vocabulary(choice: Choice, width: int) -> Labels | None:
     checkpoint = choice.opened.checkpoint
     try:
-        processors.spell(checkpoint, [])
+        texts.spell(checkpoint, [])
     except HNDLError:  # ids can be previewed without a tokenizer
         return None
-    return Labels(width, lambda index: processors.spell(checkpoint, [index])[0].strip() or "·")
+    return Labels(width, lambda index: texts.spell(checkpoint, [index])[0].strip() or "·")

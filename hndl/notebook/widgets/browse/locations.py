@@ -10,7 +10,7 @@ from ....pretrained.completion import known_sources
 from ....pretrained.request import Refusal
 from ....pretrained.sources import hub
 from ....pretrained.sources.source_names import SCHEME, hub_address, local_path
-from ....pretrained.sources.weights import unreadable
+from ....pretrained.state_dicts.reading import unreadable
 from ....render import numbers
 
 Entry = dict[str, str]

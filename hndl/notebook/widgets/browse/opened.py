@@ -8,16 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....errors import HNDLError
-from ....pretrained import choices, selection
+from ....pretrained import choices, output_routes, selection
 from ....pretrained.backends.backend import READS, TAPS
 from ....pretrained.backends.providers import Provided
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.progress import announce
 from ....pretrained.request import Refusal, Request, refuse
 from ....pretrained.sources import hub
-from ....pretrained.sources.locations import HubSource, LocalSource, Source
+from ....pretrained.sources.digests import file_digest
+from ....pretrained.sources.folders import HubFolder, LocalFolder
+from ....pretrained.sources.source import FolderSource, Source
 from ....pretrained.sources.source_names import hub_address, local_path
-from ....pretrained.sources.weights import file_digest
 from ....registry import Registry
 from ....render import numbers
 from ....shapes import format_shape
@@ -155,7 +156,7 @@ class OpenCheckpoint:
     def _read_outputs(self, sizes: Sizes) -> None:
         announce(f"Finding the outputs of {self.checkpoint.name}")
         inputs = lengths(self.checkpoint, sizes)
-        found = [selection.outputs(self.checkpoint, each) for each in inputs]
+        found = [output_routes.outputs(self.checkpoint, each) for each in inputs]
         for name in found[0]:
             if "?" in (shape := merged([each.get(name) for each in found], inputs)):
                 self.refused[name] = "one of its sizes depends on the text's length; give the length a number"
@@ -216,16 +217,17 @@ class OpenCheckpoint:
         facts = {}
         if source and (licence := _declared_licence(source) or _timm_licence(source)):
             facts["Licence"] = licence
-        if isinstance(source, HubSource):
+        if isinstance(source, FolderSource) and isinstance(source.folder, HubFolder):
             facts["Download"] = _download_size(source)
         return facts
 
 
 def _declared_licence(source: Source) -> str:
-    if isinstance(source, HubSource):
-        return hub.licence(source.name, source.revision)
-    if isinstance(source, LocalSource):
-        with contextlib.suppress(OSError), (source.folder / "README.md").open(errors="replace") as card:
+    folder = source.folder if isinstance(source, FolderSource) else None
+    if isinstance(folder, HubFolder):
+        return hub.licence(folder.repo, folder.commit)
+    if isinstance(folder, LocalFolder):
+        with contextlib.suppress(OSError), (folder.path / "README.md").open(errors="replace") as card:
             if found := _CARD.match(card.read(2**16)):
                 return found[1].strip()
     return ""
@@ -236,7 +238,7 @@ def _timm_licence(source: Source) -> str:
     return str(settings.get("license") or "") if isinstance(settings, dict) else ""
 
 
-def _download_size(source: HubSource) -> str:
+def _download_size(source: FolderSource) -> str:
     try:
         size = source.download_bytes()
     except Refusal:

@@ -15,7 +15,7 @@ from ....errors import HNDLError
 from ....pretrained.backends.backend import READS, Assembly
 from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.module import settle
-from ....pretrained.preprocessing import processors
+from ....pretrained.preprocessing import pictures, sounds, texts
 from ....pretrained.progress import announce
 from ....pretrained.request import gist, refuse
 from ....pretrained.selection import check_weights, select
@@ -58,7 +58,7 @@ class Runner:
             announce("Running the example")
             try:
                 with checkpoint.working(), torch.no_grad(), CPU:
-                    found = _results(assembly, example.x.clone(), choice.layers, checkpoint.request.field)
+                    found = _results(assembly, example.x.clone(), choice.layers, checkpoint.request.fields[0])
             except HNDLError:
                 raise
             except Exception as error:
@@ -120,7 +120,7 @@ def _example(opened: OpenCheckpoint, data: object) -> Sample:
         most_tokens = opened.max_length if sizes == ("T",) else int(sizes[0])
         return _text(checkpoint, data, most_tokens)
     if opened.kind == "audio":
-        return Sample(processors.sound(checkpoint, [data])[0])
+        return Sample(sounds.sound_batch(checkpoint, [data]))
     if takes(opened) != "image":
         remedy = f"pass a floating-point tensor {format_shape(sizes)}"
         raise HNDLError("E_ARGUMENT", f"a {type(data).__name__} is no example for {checkpoint.name}", help=remedy)
@@ -143,8 +143,8 @@ def _ready_tensor(kind: str, sizes: Sizes, data: torch.Tensor) -> Sample:
 
 def _image(checkpoint: Checkpoint, data: object, channels: int, height: int, width: int) -> Sample:
     if checkpoint.source:
-        return Sample(processors.pixels(checkpoint, [data], channels, (height, width)))
-    picture = processors.as_picture(data).convert("RGB" if channels == 3 else "L").resize((width, height))
+        return Sample(pictures.picture_batch(checkpoint, [data], (height, width)))
+    picture = pictures.as_picture(data).convert("RGB" if channels == 3 else "L").resize((width, height))
     x = torch.from_numpy(np.array(picture, dtype=np.float32) / 255).reshape(height, width, channels)
     remark = "A provider has no image settings, so the pixels were only resized and scaled to 0–1."
     return Sample(x.permute(2, 0, 1)[None].contiguous(), remark=remark)
@@ -155,11 +155,9 @@ def _text(checkpoint: Checkpoint, text: object, most: int | None) -> Sample:
         raise HNDLError(
             "E_ARGUMENT", f"{checkpoint.name} reads text, not a {type(text).__name__}", help="pass a string"
         )
-    ids = processors.tokenize(checkpoint, [text])[0][0]
-    remark = ""
-    if most and len(ids) > most:
-        ids = processors.truncate(checkpoint, [text], most)[0]
-        remark = f"The text was cut to {most} tokens."
+    most = texts.longest_text(checkpoint, most)
+    ids, _, was_cut = texts.tokenize(checkpoint, [text], most)[0]
+    remark = f"The text was cut to {most} tokens." if was_cut else ""
     if not ids:
         raise HNDLError("E_ARGUMENT", "the text has no tokens", help="write a few words")
-    return Sample(torch.tensor([ids], device=CPU), processors.spell(checkpoint, ids), remark)
+    return Sample(torch.tensor([ids], device=CPU), texts.spell(checkpoint, ids), remark)

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....pretrained.backends.backend import TAPS
+from ....pretrained.batch_axis import BATCH
 from ....pretrained.checkpoint import Checkpoint
+from ....pretrained.layer_paths import tappable
 from ....pretrained.request import Refusal
-from ....pretrained.selection import BATCH, is_channels_last, tappable
+from ....pretrained.selection import is_channels_last
 from ....tracing.strides import Grid
 from ....tracing.tree import TreeEntry, module_tree
 from .watching import Watch
