@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import designing, resolving, running
+from . import designing, loading, resolving, running
 from .measuring import Result
 
 RATIOS = {
@@ -19,6 +19,7 @@ RATIOS = {
         running.forward,
         running.training,
         running.tap,
+        loading.loading,
         designing.table,
         designing.diagram,
         designing.diff,
@@ -31,7 +32,7 @@ RATIOS = {
     )
 }
 IN_CHROMIUM = ("display", "editor")
-SCRIPTS = ("limits", "browse", *IN_CHROMIUM)
+SCRIPTS = ("limits", "browse", "published", *IN_CHROMIUM)
 _HERE = Path(__file__).parent
 _ROW = "{:41}{:30}{:>10}{:>10}{:>14}  {}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from ..operator.declaration import Operator
@@ -11,6 +12,8 @@ from .cursor import OpenCall
 from .replies import Item
 from .scope import Scope
 from .signatures import policy_settings
+
+_KEY = re.compile(r"""(\w+)["']\s*:""")
 
 
 def value_items(registry: Registry, scope: Scope, call: OpenCall, operator: Operator, quoted: bool) -> Iterator[Item]:
@@ -27,6 +30,17 @@ def _fits_in_quotes(text: str) -> bool:
     return text.isprintable() and not set(text) & set("\"'\\")
 
 
+def _place_in_mapping(call: OpenCall) -> str:
+    """`.` where a key is typed, `.targets` in the value of that key, and nothing before the brace."""
+    if not call.nested:
+        return ""
+    text = call.arguments[-1].text
+    last_key = [None, *_KEY.finditer(text)][-1]
+    if last_key is None or (call.nested == "{" and "," in text[last_key.end() :]):
+        return "."
+    return f".{last_key[1]}"
+
+
 def _values(registry: Registry, scope: Scope, call: OpenCall, operator: Operator) -> Iterable[tuple[object, str]]:
     """Each value with a few words about it."""
     *earlier, name = scope.parameters(call, operator)
@@ -37,8 +51,10 @@ def _values(registry: Registry, scope: Scope, call: OpenCall, operator: Operator
 
     if checkpoint := operator.capabilities.checkpoint:
         written = {key: scope.value_of(argument.text) for key, argument in zip(earlier, call.arguments) if key}
-        known = {key: value for key, value in written.items() if value is not None}
-        offered = checkpoint.completions(name, known, registry)
+        connected = {port.name: True for port in operator.pattern.inputs if port.name in written}
+        known = {key: value for key, value in written.items() if value is not None} | connected
+        is_mapping = name in operator.args and operator.args[name].type is dict
+        offered = checkpoint.completions(name + _place_in_mapping(call) if is_mapping else name, known, registry)
         if offered is not None:
             return offered
 

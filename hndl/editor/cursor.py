@@ -20,6 +20,7 @@ _TOKEN = re.compile(
 _NAME_BEFORE_BRACKET = re.compile(r"(?P<not_a_call>\bdef\s+|\.)?\b(?P<name>[^\W\d]\w*)\s*$")
 _ARGUMENT = re.compile(r"(?:\s|#[^\n]*\n)*(?:(?P<keyword>[^\W\d]\w*)\s*=(?!=))?\s*(?P<text>.*)", re.DOTALL)
 _PLAIN_LITERAL = re.compile(r"""r?"[^"\\\n]*"|r?'[^'\\\n]*'|r"[^"\n]*[^"\\\n]"|True|False|[1-9][0-9]{0,18}""")
+_SHORT_MAPPING = re.compile(r"\{[^\\]{0,1000}\}")
 
 _LONGEST_NAME = 200
 """Looking no further back than this keeps a very long line from taking quadratic time."""
@@ -124,11 +125,11 @@ def _argument(text: str) -> WrittenArgument:
 
 
 def plain_value(text: str) -> object:
-    """The string, number or bool that `text` spells, or `None`."""
+    """The string, number, bool or mapping that `text` spells, or `None`."""
     text = text.strip()
-    if not _PLAIN_LITERAL.fullmatch(text):
+    if not _PLAIN_LITERAL.fullmatch(text) and not _SHORT_MAPPING.fullmatch(text):
         return None
     try:
         return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         return None

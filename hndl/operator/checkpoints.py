@@ -53,10 +53,12 @@ class CheckpointSupport:
 
     def completions(
         self, argument: str, given: Mapping[str, object], registry: AnyRegistry
-    ) -> Sequence[tuple[str, str]] | None:
+    ) -> Sequence[tuple[object, str]] | None:
         """The values that the editor offers for `argument`, each with a short detail.
 
-        `given` holds the call's other arguments. `None` leaves the choices to the argument's own declaration.
+        `given` holds the call's other arguments, with `True` for a port that is connected by keyword. Inside a mapping,
+        `argument` is `"lora."` for a key and `"lora.targets"` for that key's value. `None` leaves the choices to the
+        argument's own declaration.
         """
         return None
 

@@ -16,6 +16,7 @@ from ..errors import HNDLError
 from ..isolation.randomness import own_randomness
 from ..registry import Provider, Registry
 from ..shapes import format_shape
+from ..text import shorten
 from ..tracing.meta import CPU, META
 from . import cache
 from .backends.adapting import with_lora
@@ -145,6 +146,16 @@ class Checkpoint:
             return [found.in_words(), found.key, found.beside] if found else None
 
         return self._answer(("reading",), find, lambda data: Reading(*data)) or Reading()
+
+    @property
+    def option_values(self) -> dict[str, str]:
+        """The keys that `options=` may have, each with its value when it is left out, in short."""
+
+        def find() -> object:
+            with self.working():
+                return {name: shorten(repr(value), 40) for name, value in self.library.option_values().items()}
+
+        return self._answer(("options",), find, dict) or {}
 
     @property
     def taps(self) -> tuple[str, ...]:

@@ -13,12 +13,14 @@ from .backends.backend import OTHER, TAPS, Absent
 from .batch_axis import BATCH, is_batched
 from .checkpoint import Checkpoint
 from .request import ATTENTION, SENTENCE, Refusal, refuse
-from .tracing import Trace
+from .tracing import DECODER_LENGTH, Trace
 
 _MOST_LISTED = 24
 
 
-def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None = None) -> dict[str, tuple[int, ...]]:
+def outputs(
+    checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None = None, decoder_length: int = DECODER_LENGTH
+) -> dict[str, tuple[int, ...]]:
     """The values of `output=` that have all their weights, each with its shape after the batch.
 
     `absent` adds what a build found to be missing.
@@ -29,7 +31,7 @@ def outputs(checkpoint: Checkpoint, sizes: Sequence[int], absent: Absent | None 
     for route in dict.fromkeys([*first_routes, *routes[OTHER]]):
         with contextlib.suppress(Refusal):
             lacking = checkpoint.absent(route).keys() | (absent or {}).keys()
-            for name, result in checkpoint.trace(route, (BATCH, *sizes)).results.items():
+            for name, result in checkpoint.trace(route, (BATCH, *sizes), (), decoder_length).results.items():
                 offered = route in _routes_to(checkpoint, name) and lacking.isdisjoint(result.needs)
                 if offered and is_batched(checkpoint, route, tuple(sizes), name, ()):
                     found.setdefault(name, tuple(result.shape[1:]))

@@ -16,7 +16,7 @@ from .checkpoint import Checkpoint
 from .layer_paths import check_calls, check_layers, check_map_indices, count_attention_maps
 from .output_routes import route_to_outputs, with_outputs
 from .request import Refusal, refuse
-from .tracing import DECODER_LENGTH, Result
+from .tracing import DECODER_LENGTH, OTHER_DECODER_LENGTH, Result
 
 _TRIAL_SIZES = (37, 224, 64, 96, 512, 128, 32, 256, 48, 16, 12, 8, 6, 4, 3, 2, 384, 768, 1024, 4096, 16000, 48000)
 
@@ -73,12 +73,11 @@ def decoder_axes(checkpoint: Checkpoint, selection: Selection) -> list[list[int]
     """For each result, the axes with one entry for each of the decoder's tokens."""
     if not checkpoint.request.decodes:
         return [[] for _ in selection.results]
-    length = DECODER_LENGTH - 2
-    shorter = checkpoint.trace(selection.route, (BATCH, *selection.sizes), checkpoint.taps, length)
+    shorter = checkpoint.trace(selection.route, (BATCH, *selection.sizes), checkpoint.taps, OTHER_DECODER_LENGTH)
     found = []
     for name, result in zip(selection.names, selection.results):
         sizes = list(zip(result.shape, shorter.results[name].shape))
-        if any(pair[0] != pair[1] and pair != (DECODER_LENGTH, length) for pair in sizes):
+        if any(pair[0] != pair[1] and pair != (DECODER_LENGTH, OTHER_DECODER_LENGTH) for pair in sizes):
             message = f"a size of this result of {checkpoint.name} depends on the decoder's length, but is not that"
             raise refuse(message, "choose another", checkpoint.request.chooser)
         found.append([axis for axis, pair in enumerate(sizes) if pair[0] != pair[1]])

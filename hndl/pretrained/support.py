@@ -45,7 +45,7 @@ class PretrainedSupport(CheckpointSupport):
 
     def completions(
         self, argument: str, given: Mapping[str, object], registry: Registry
-    ) -> Sequence[tuple[str, str]] | None:
+    ) -> Sequence[tuple[object, str]] | None:
         if argument == "source":
             return [(source, "in the local cache") for source in completion.known_sources()]
         if argument == "provider":

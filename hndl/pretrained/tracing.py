@@ -20,6 +20,7 @@ _ORDINARY_ID = 5
 """A token id that even a tiny vocabulary has, and that comes after the usual special tokens."""
 DECODER_LENGTH = 7
 """How many tokens a decoder gets in a trace. Its results for other lengths are worked out from two traces."""
+OTHER_DECODER_LENGTH = 5
 
 
 class TracedCall(NamedTuple):

@@ -41,7 +41,7 @@ def attach_adapter(
         result: Any = peft.set_peft_model_state_dict(model, stored)
         return dict.fromkeys(filter(is_adapter, result.missing_keys)), result.unexpected_keys
     # peft shortens the name of DoRA's magnitudes when it saves them, and transformers would leave them as they began.
-    stored = {re.sub("(lora_magnitude_vector)$", r"\1.default.weight", name): weights[name] for name in weights}
+    stored = {re.sub("(lora_magnitude_vector)$", r"\1.weight", name): weights[name] for name in weights}
     report = model.load_adapter(peft_config=config, adapter_state_dict=stored, ignore_mismatched_sizes=True)
     misshapen = {name: tuple(shape) for name, shape, _ in report.mismatched_keys}
     return dict.fromkeys(report.missing_keys) | misshapen, sorted(report.unexpected_keys)

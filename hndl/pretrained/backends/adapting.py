@@ -69,7 +69,7 @@ def _named_targets(model: nn.Module, lora: Mapping[str, Any], name: str) -> list
     """peft passes over a target that names nothing, as long as another names something."""
     targets = [lora["targets"]] if isinstance(lora["targets"], str) else list(lora["targets"])
     layers = [path for path, module in model.named_modules() if _is_linear(module) or _is_convolution(module)]
-    choices = list(dict.fromkeys(_last_word(path) for path in layers))
+    choices = list(dict.fromkeys(last_word(path) for path in layers))
     remedy = f"its layers are called {listing(choices, most=_MOST_LISTED)}"
     if not targets:
         raise refuse("lora has no targets", remedy, "lora")
@@ -84,7 +84,7 @@ def _named_targets(model: nn.Module, lora: Mapping[str, Any], name: str) -> list
     return targets
 
 
-def _last_word(path: str) -> str:
+def last_word(path: str) -> str:
     """A layer's own name, with its parent's if that is only a number."""
     steps = path.split(".")
     return ".".join(steps[-2:]) if steps[-1].isdigit() else steps[-1]
@@ -152,5 +152,5 @@ def adapter_in_words(settings: Mapping[str, Any]) -> str:
     if settings.get("r"):
         words.append(f"rank {settings['r']}")
     if isinstance(targets := settings.get("target_modules"), list):
-        words.append("on " + listing(sorted({_last_word(str(target)) for target in targets}), most=4))
+        words.append("on " + listing(sorted({last_word(str(target)) for target in targets}), most=4))
     return ", ".join(words)

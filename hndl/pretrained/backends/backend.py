@@ -113,6 +113,10 @@ class Library(ABC):
         """What `load` will find absent, if that can be told without the weights."""
         return None
 
+    def option_values(self) -> dict[str, Any]:
+        """The keys that `options=` may have, each with its value when it is left out."""
+        return {}
+
     @abstractmethod
     def found(self) -> Found | None:
         """Which of its file's state dicts it takes, if that can be told without the weights."""
@@ -129,10 +133,6 @@ class Published(Library):
     @abstractmethod
     def search(self, contents: Contents) -> Found:
         """The state dict in a file that is not just one, such as a training loop's."""
-
-    @abstractmethod
-    def option_values(self) -> dict[str, Any]:
-        """The keys that `options=` may have, each with its value when it is left out."""
 
     def find_in(self, contents: Contents) -> Found:
         """A folder's own file of weights is left to the library as it stands, since that renames what it must."""

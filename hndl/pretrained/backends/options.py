@@ -66,7 +66,9 @@ def check_for_transformers(options: Mapping[str, Any], config: Any, name: str) -
     known = transformers_options(config)
     for key, value in options.items():
         if key not in known:
-            parts = [part for part in config.sub_configs if key in transformers_options(getattr(config, part, None))]
+            parts = [
+                part for part in sorted(config.sub_configs) if key in transformers_options(getattr(config, part, None))
+            ]
             if parts:
                 remedy = f"write it for a part, as in options={literal({parts[0]: {key: value}})}"
                 raise refuse(f"only the parts of {name} have the option {brief(key)}", remedy, "options")

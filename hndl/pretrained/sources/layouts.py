@@ -182,12 +182,24 @@ def checkpoints_below(folder: Folder) -> list[str]:
     return sorted(outermost, key=lambda path: (re.sub(r"\d+", "", path), [-int(n) for n in re.findall(r"\d+", path)]))
 
 
+def readable_below(top: Folder) -> list[str]:
+    """Those of `checkpoints_below` that have weights, leaving out the modules of a sentence-transformers model."""
+    readable = []
+    for path in checkpoints_below(top):
+        folder = top.below(path)
+        with contextlib.suppress(Refusal):
+            is_model = not {"model_type", "architecture"}.isdisjoint(config := folder.json(CONFIG))
+            if folder.has(ADAPTER_CONFIG) or folder.has(MODULES) or (is_model and weight_files(folder, config)):
+                readable.append(path)
+    return readable
+
+
 def no_checkpoint(top: Folder, subfolder: str) -> NoReturn:
     top.check_listing()
     place = "repository" if isinstance(top, HubFolder) else "folder"
     problem = f"the {place} {top.name} has no {CONFIG}" + (f" in {subfolder}" if subfolder else "")
     argument = "subfolder" if subfolder else "source"
-    below = checkpoints_below(top)
+    below = readable_below(top) or checkpoints_below(top)
     if below:
         meant = closest(subfolder, below) if subfolder else None
         offered = [meant] if meant else below[:_MOST_OFFERED]

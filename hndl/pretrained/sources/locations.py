@@ -47,6 +47,20 @@ def recorded(request: Request, revision: str) -> FolderSource:
     return at_revision(locate(request, revision), request, revision)
 
 
+def top_folder(source: str) -> Folder | None:
+    """The folder or the repository that a source names, even if it has checkpoints only further down."""
+    address = hub_address(source)
+    if address is None:
+        path = local_path(source)
+        return LocalFolder(source, path.absolute()) if path.is_dir() else None
+    try:
+        return _hub_folder(*address, "")
+    except Refusal as refusal:
+        if not refusal.advice or "subfolder" not in refusal.advice[0].arguments:
+            raise
+        return _hub_folder(*address, refusal.advice[0].arguments["subfolder"])
+
+
 def at_revision(source: FolderSource, request: Request, revision: str) -> FolderSource:
     """The source, if it is at the revision that a plan or a call has."""
     if revision == source.revision:

@@ -242,7 +242,7 @@ def _refuse_other_layers(found: Found, contents: Contents, file: str) -> None:
     if layers:
         message = f"only a part of {file} fits, that under {found.key}; it also has {listing(layers, most=3)}"
         remedy = f"write key={literal(found.key)} to take that part, or register the architecture of the whole"
-        raise refuse(message, remedy, "source")
+        raise refuse(message, remedy, "source", Advice("take that part", arguments={"key": found.key}))
 
 
 def _named(candidates: Sequence[Found], key: str, file: str, offered: Sequence[Found]) -> list[Found]:

@@ -16,6 +16,7 @@ from ..common.panel import Json
 from .choice import Choice
 from .labels import Labels, labels_of
 from .preview import Sample, takes
+from .tree import Tree
 
 _RAMP = np.array([(22, 16, 58), (76, 40, 140), (176, 58, 124), (243, 126, 70), (253, 238, 160)])
 _SHOWN_CHANNELS = 6
@@ -43,6 +44,8 @@ def _panel(choice: Choice, name: str, values: torch.Tensor, example: Sample) -> 
         note += f", {not_finite:,} not finite"
     heading: Json = {"name": name, "shape": format_shape((1, *values.shape)), "note": note}
 
+    if choice.attention_maps:
+        return heading | _attention(values, choice.opened.tree)
     grid, channels_last = choice.opened.tree.layout(tuple(values.shape))
     if grid:
         maps = _channels_first(values, grid, channels_last)
@@ -51,6 +54,18 @@ def _panel(choice: Choice, name: str, values: torch.Tensor, example: Sample) -> 
     if example.tokens and values.dim() > 1 and len(values) == len(example.tokens):
         return heading | _per_token(values, example.tokens, labels)
     return heading | _vectors(values, labels)
+
+
+def _attention(maps: torch.Tensor, tree: Tree) -> Json:
+    """Each head's weights. If an image's first token is not a patch, where that token looks, laid out as the image."""
+    maps = maps.reshape(-1, *maps.shape[-2:])
+    grid = tree.layout((maps.shape[-1], 1)).grid
+    remark = "A row for each token that looks, and a column for each that is looked at."
+    if grid and maps.shape[-1] > grid.rows * grid.columns:
+        maps = _channels_first(maps[:, 0].T, grid, channels_last=False)
+        remark = "Where the first token looks."
+    heads = [[f"head {index}", _heat(head)] for index, head in enumerate(maps[:_SHOWN_CHANNELS])]
+    return {"maps": [["mean", _heat(maps.mean(0))], *heads], "caption": remark}
 
 
 def _channels_first(values: torch.Tensor, grid: Grid, channels_last: bool) -> torch.Tensor:

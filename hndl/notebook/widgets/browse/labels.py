@@ -33,7 +33,7 @@ def labels_of(choice: Choice, result: str, width: int) -> Labels | None:
     widths = (width, width - 1) if "num_queries" in config else (width,)
     if isinstance(names, Mapping) and len(names) in widths:
         return Labels(len(names), lambda index: str(names.get(str(index), index)))
-    if choice.opened.kind == "text" and width == config.get("vocab_size"):
+    if (choice.opened.kind == "text" or choice.opened.request.decodes) and width == config.get("vocab_size"):
         return _vocabulary(choice, width)
     return None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ....pretrained.completion import known_sources
 from ....pretrained.request import Refusal
 from ....pretrained.sources import hub
+from ....pretrained.sources.layouts import MARKERS
 from ....pretrained.sources.source_names import SCHEME, hub_address, local_path
 from ....pretrained.state_dicts.reading import unreadable
 from ....render import numbers
@@ -38,7 +39,7 @@ STARTERS = {
         "facebook/wav2vec2-base-960h": "Reads raw samples",
     },
 }
-_WEIGHTS = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+_WEIGHTS = (".safetensors", ".pth", ".pth.tar", ".pt", ".bin", ".ckpt")
 _MOST_RESULTS = 40
 _MOST_FILES = 500
 
@@ -75,11 +76,11 @@ def files(folder: str) -> list[Entry]:
         place = os.path.normpath(Path(folder, path.name))
         with contextlib.suppress(OSError, UnicodeError):
             place.encode()  # a name that is not text cannot be written in a cell
-            if (path / "config.json").is_file():
+            if any((path / marker).is_file() for marker in MARKERS):
                 found.append({"source": place, "label": f"{path.name}/", "note": "checkpoint folder"})
             elif path.is_dir():
                 folders.append({"folder": place, "label": f"{path.name}/", "note": ""})
-            elif path.suffix in _WEIGHTS:
+            elif path.name.endswith(_WEIGHTS):
                 found.append({"source": place, "label": path.name, "note": numbers.size(path.stat().st_size)})
     return [*found, *folders][:_MOST_FILES]
 

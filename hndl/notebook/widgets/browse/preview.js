@@ -80,11 +80,11 @@ function previewPane(model, queue, send) {
     return image;
   }
 
-  function panel({ name, shape, note, maps, tokens, strip, top, remark }, input) {
+  function panel({ name, shape, note, maps, tokens, strip, top, remark, caption }, input) {
     const heading = element("p", {}, element("b", {}, name), ` ${shape} `, quiet(note));
     const made = element("section", {}, heading);
     if (maps) {
-      const figures = maps.map(([caption, src]) => figure(caption, src));
+      const figures = maps.map(([title, src]) => figure(title, src));
       if (input) {
         figures.unshift(figure("input", input, "hndl-photo"));
       }
@@ -99,6 +99,9 @@ function previewPane(model, queue, send) {
     }
     if (strip) {
       made.append(stripImage(strip, name));
+    }
+    if (caption) {
+      made.append(quiet(caption));
     }
     if (strip && tokens) {
       made.append(quiet("A row for each token. Stronger chips have larger norms."));

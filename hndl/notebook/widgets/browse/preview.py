@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +18,13 @@ from ....pretrained.checkpoint import Checkpoint, find
 from ....pretrained.module import settle
 from ....pretrained.preprocessing import pictures, sounds, texts
 from ....pretrained.progress import announce
-from ....pretrained.request import gist, refuse
+from ....pretrained.request import DECODER_IDS, TOKEN_TYPES, gist, refuse
 from ....pretrained.selection import check_weights, select
 from ....shapes import format_shape
 from ....tracing.meta import CPU
 from ....tracing.recorder import ModuleCall, Recorder
 from ....tracing.tensors import first_tensor
+from ....values import FrozenDict
 from .choice import Choice
 from .opened import OpenCheckpoint
 from .tree import Sizes
@@ -33,6 +35,8 @@ class Sample(NamedTuple):
     x: torch.Tensor
     tokens: Sequence[str] = ()
     remark: str = ""
+    others: Mapping[str, torch.Tensor] = FrozenDict()
+    """What the ports after `mask` get."""
 
 
 class _Done(Exception):
@@ -49,7 +53,11 @@ class Runner:
 
     def run(self, choice: Choice, data: object) -> tuple[Sample, dict[str, torch.Tensor]]:
         example = _example(choice.opened, data.picture if isinstance(data, Upload) else data)
-        checkpoint = find(choice.request, choice.opened.registry, choice.opened.checkpoint.revision)
+        example = _with_ports(choice.opened, example)
+        request = replace(choice.request, lora=FrozenDict())  # new adapters change no result
+        # A sentence's modules count towards a local revision, which the opened checkpoint's therefore is not.
+        revision = None if request.wants_sentence else choice.opened.checkpoint.revision
+        checkpoint = find(request, choice.opened.registry, revision)
         announce("Tracing the example")
         selection = select(checkpoint, example.x.shape[1:])
         with self._lock:
@@ -58,7 +66,7 @@ class Runner:
             announce("Running the example")
             try:
                 with checkpoint.working(), torch.no_grad(), CPU:
-                    found = _results(assembly, example.x.clone(), choice.layers, checkpoint.request.fields[0])
+                    found = _results(assembly, example, checkpoint.taps, request.fields)
             except HNDLError:
                 raise
             except Exception as error:
@@ -68,7 +76,7 @@ class Runner:
     def _loaded(self, checkpoint: Checkpoint, route: str) -> Assembly:
         request = checkpoint.request
         tapped = bool(request.provider and request.taps)
-        key = (replace(request, output="", layer="", layers=()), tapped, checkpoint.revision, route)
+        key = (replace(request, output="", outputs=(), layer="", layers=()), tapped, checkpoint.revision, route)
         if key != self._key or self._assembly is None:
             self._assembly = None
             announce(f"Loading {checkpoint.name}")
@@ -81,9 +89,11 @@ class Runner:
         return self._assembly
 
 
-def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: str) -> list[torch.Tensor]:
+def _results(assembly: Assembly, example: Sample, paths: Sequence[str], fields: Sequence[str]) -> list[torch.Tensor]:
+    run = functools.partial(assembly.run, assembly.model, example.x.clone(), None, example.others)
     if not paths:
-        return [assembly.run(assembly.model, x, None)[field]]
+        outputs = run()
+        return [outputs[field] for field in fields]
     root = assembly.model.get_submodule(assembly.root)
     caught: dict[torch.nn.Module, torch.Tensor] = {}
     modules = [root.get_submodule(path) for path in paths]
@@ -95,8 +105,21 @@ def _results(assembly: Assembly, x: torch.Tensor, paths: Sequence[str], field: s
             raise _Done
 
     with Recorder(dict(zip(paths, modules)), after=catch, keep_values=False), contextlib.suppress(_Done):
-        assembly.run(assembly.model, x, None)
+        run()
     return [caught[module] for module in modules]
+
+
+def _with_ports(opened: OpenCheckpoint, example: Sample) -> Sample:
+    """A decoder gets only its first token, and a single text is all of the first type."""
+    others = dict(example.others)
+    remarks = [example.remark]
+    if TOKEN_TYPES in opened.request.ports:
+        others.setdefault(TOKEN_TYPES, torch.zeros_like(example.x))
+    if opened.request.decodes and (source := opened.checkpoint.source):
+        start = source.config.get("decoder_start_token_id") or 0
+        others[DECODER_IDS] = torch.tensor([[start]], device=CPU)
+        remarks.append(f"The decoder got only its start token, {start}.")
+    return example._replace(others=others, remark=" ".join(filter(None, remarks)))
 
 
 def takes(opened: OpenCheckpoint) -> str:
@@ -115,7 +138,7 @@ def _example(opened: OpenCheckpoint, data: object) -> Sample:
         is_picture = data.dtype == torch.uint8
         is_waveform = opened.kind == "audio" and data.dim() <= 1
         if not is_picture and not is_waveform:
-            return _ready_tensor(opened.kind, sizes, data)
+            return _ready_tensor("text" if opened.takes_ids else opened.kind, sizes, data)
     if opened.kind == "text":
         most_tokens = opened.max_length if sizes == ("T",) else int(sizes[0])
         return _text(checkpoint, data, most_tokens)
@@ -150,14 +173,21 @@ def _image(checkpoint: Checkpoint, data: object, channels: int, height: int, wid
     return Sample(x.permute(2, 0, 1)[None].contiguous(), remark=remark)
 
 
-def _text(checkpoint: Checkpoint, text: object, most: int | None) -> Sample:
-    if not isinstance(text, str):
+def _text(checkpoint: Checkpoint, text: Any, most: int | None) -> Sample:
+    is_pair = isinstance(text, tuple) and len(text) == 2 and all(isinstance(part, str) for part in text)
+    if is_pair and TOKEN_TYPES in checkpoint.description.ports and TOKEN_TYPES not in checkpoint.request.ports:
+        message = f"without {TOKEN_TYPES}, {checkpoint.name} cannot tell the two texts of a pair apart"
+        raise HNDLError("E_ARGUMENT", message, help=f"set .{TOKEN_TYPES} = True")
+    if not isinstance(text, str) and not is_pair:
         raise HNDLError(
             "E_ARGUMENT", f"{checkpoint.name} reads text, not a {type(text).__name__}", help="pass a string"
         )
     most = texts.longest_text(checkpoint, most)
-    ids, _, was_cut = texts.tokenize(checkpoint, [text], most)[0]
+    ids, segments, was_cut = texts.tokenize(checkpoint, [text], most)[0]
     remark = f"The text was cut to {most} tokens." if was_cut else ""
     if not ids:
         raise HNDLError("E_ARGUMENT", "the text has no tokens", help="write a few words")
-    return Sample(torch.tensor([ids], device=CPU), texts.spell(checkpoint, ids), remark)
+    others = {}
+    if segments and TOKEN_TYPES in checkpoint.request.ports:
+        others[TOKEN_TYPES] = torch.tensor([segments], device=CPU)
+    return Sample(torch.tensor([ids], device=CPU), texts.spell(checkpoint, ids), remark, others)

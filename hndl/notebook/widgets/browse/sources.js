@@ -1,4 +1,4 @@
-const WEIGHTS_FILE = /\.(pth?|bin|ckpt|safetensors)$/;
+const WEIGHTS_FILE = /\.(pth?|pth\.tar|bin|ckpt|safetensors)$/;
 
 /** Whether the text can only be a source, and not words to search for. */
 function isPath(text) {

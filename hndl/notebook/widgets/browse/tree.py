@@ -16,12 +16,13 @@ from ....pretrained.checkpoint import Checkpoint
 from ....pretrained.layer_paths import tappable
 from ....pretrained.request import Refusal
 from ....pretrained.selection import is_channels_last
+from ....pretrained.tracing import DECODER_LENGTH, OTHER_DECODER_LENGTH
 from ....tracing.strides import Grid
 from ....tracing.tree import TreeEntry, module_tree
 from .watching import Watch
 
 Sizes = tuple[int | str, ...]
-"""A shape without its batch. The only free axis is a text's `T`."""
+"""A shape without its batch. The only free axes are a text's `T` and a decoder's `U`."""
 
 UNWRITABLE = "has a control character in its name, which a config cannot hold"
 
@@ -84,21 +85,22 @@ def lengths(checkpoint: Checkpoint, sizes: Sizes) -> list[tuple[int, ...]]:
     return [(usual,), (other,)]
 
 
-def merged(shapes: Sequence[Sequence[int] | None], inputs: Sequence[Sequence[int]]) -> Sizes:
-    """One shape for those that a tensor has at the inputs from `lengths`. `?` is neither constant nor `T`."""
+def merged(
+    shapes: Sequence[Sequence[int] | None], inputs: Sequence[Sequence[int]], shorter: Sequence[int] | None
+) -> Sizes:
+    """One shape for those that a tensor has at the inputs from `lengths`. `?` is none of a constant, `T` and `U`.
+
+    `shorter` is its shape at the first input when the decoder, if there is one, gets fewer tokens.
+    """
     first = shapes[0] or ()
     last = shapes[-1] or ()
-    if len(first) != len(last):
+    shorter = shorter or ()
+    if not len(first) == len(last) == len(shorter):
         return ("?",) * len(first)
-    shape: list[int | str] = []
-    for sizes in zip(first, last):
-        if sizes[0] == sizes[1]:
-            shape.append(sizes[0])
-        elif sizes == (inputs[0][0], inputs[-1][0]):
-            shape.append("T")
-        else:
-            shape.append("?")
-    return tuple(shape)
+    short_text = inputs[0][0]
+    long_text = inputs[-1][0]
+    names = {(short_text, long_text, short_text): "T", (DECODER_LENGTH, DECODER_LENGTH, OTHER_DECODER_LENGTH): "U"}
+    return tuple(sizes[0] if len(set(sizes)) == 1 else names.get(sizes, "?") for sizes in zip(first, last, shorter))
 
 
 class Tree:
@@ -124,7 +126,12 @@ class Tree:
         # A pass that fails is traced as far as the last submodule that finishes.
         until = tuple(costs.macs_at_finish)[-1:] if self.cut else ()
         traces = [checkpoint.trace(self._route, (BATCH, *each), until) for each in inputs]
-        first_shapes = [{call.path: call.shape for call in reversed(trace.calls)} for trace in traces]
+        shorter = traces[0]
+        if checkpoint.request.decodes:
+            shorter = checkpoint.trace(self._route, (BATCH, *inputs[0]), until, OTHER_DECODER_LENGTH)
+        *first_shapes, shorter_shapes = [
+            {call.path: call.shape for call in reversed(trace.calls)} for trace in (*traces, shorter)
+        ]
         positions: dict[str, list[int]] = {}
         for position, call in enumerate(traces[0].calls):
             positions.setdefault(call.path, []).append(position)
@@ -135,7 +142,7 @@ class Tree:
         self.layers: dict[str, Submodule] = {}
         """By path. Each comes before its parts, and siblings in the order in which they start."""
         for entry in module_tree(list(description.modules), costs.macs_at_start):
-            shape = merged([shapes.get(entry.path) for shapes in first_shapes], inputs)
+            shape = merged([shapes.get(entry.path) for shapes in first_shapes], inputs, shorter_shapes.get(entry.path))
             calls = tuple(positions.get(entry.path, ()))
             self.layers[entry.path] = self._layer(entry, shape, calls, allowed=entry.path in allowed)
 
@@ -203,7 +210,7 @@ class Tree:
             return ""
         if not shape:
             return "returns no tensor"
-        batch_elsewhere = any(size != "T" and int(size) % BATCH == 0 for size in shape[1:])
+        batch_elsewhere = any(isinstance(size, int) and size % BATCH == 0 for size in shape[1:])
         if shape[0] != BATCH or batch_elsewhere or not 2 <= len(shape) <= 5:
             return "does not give 2 to 5 axes with the batch as the first and nowhere else"
         return "would use random weights, since the checkpoint lacks some that it needs"

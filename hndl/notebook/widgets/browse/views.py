@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
+from ....pretrained.request import DECODER_IDS, TOKEN_TYPES
 from ....render import numbers
 from ....shapes import format_shape
 from ....text import printable
+from ....values import literal
 from ..common.panel import Json
 from .choice import Choice
 from .opened import OpenCheckpoint
@@ -49,9 +51,11 @@ def checkpoint_view(opened: OpenCheckpoint, provenance: dict[str, str]) -> Json:
     refused = [[name, "", reason] for name, reason in opened.refused.items()]
     return {
         "source": opened.request.source,
+        **_settings(opened),
         "provider": opened.request.provider,
         "component": opened.request.component,
-        "towers": list(opened.towers.items()),
+        "towers": list(opened.alternatives.towers.items()),
+        "blocks": opened.blocks,
         "facts": list((opened.facts | provenance).items()),
         "sizes": ", ".join(map(str, opened.sizes or ())),
         "takes": takes(opened),
@@ -59,6 +63,24 @@ def checkpoint_view(opened: OpenCheckpoint, provenance: dict[str, str]) -> Json:
         "cut": tree.cut if tree else "",
         "stages": list(tree.stages()) if tree else [],
         "rows": _rows(tree) if tree else [],
+    }
+
+
+def _settings(opened: OpenCheckpoint) -> Json:
+    """The arguments that apply to it, with their values."""
+    request = opened.request
+    source = opened.checkpoint.source
+    port_shapes = {TOKEN_TYPES: format_shape(("B", *(opened.sizes or ()))), DECODER_IDS: "[B, U]"}
+    return {
+        "subfolder": request.subfolder,
+        "subfolders": list(opened.alternatives.subfolders),
+        "key": request.key,
+        "keys": list(opened.alternatives.keys),
+        "ports": [[port, port_shapes[port], port in request.ports] for port in opened.ports],
+        "channels": str(request.in_channels or opened.own_channels or ""),
+        "options": [[name, literal(value)] for name, value in request.options.items()],
+        "known_options": list(opened.known_options.items()),
+        "takes_lora": bool(opened.sizes) and not (source and source.extras.adapter),
     }
 
 
@@ -70,13 +92,17 @@ def _rows(tree: Tree) -> list[list[object]]:
     ]
 
 
-def choice_view(choice: Choice, cell: str) -> Json:
+def choice_view(choice: Choice, cell: str, doubts: Sequence[str]) -> Json:
     tree = choice.opened.tree
     clashes = tree.clashes(choice.layers) if tree else {}
     shapes = [[name, format_shape(shape)] for name, shape in choice.shapes.items()]
     return {
         "layers": choice.layers,
         "result": choice.result,
+        "outputs": choice.outputs,
+        "maps": [index % choice.opened.blocks for index in choice.attention_maps],
+        "lora": str(choice.lora.get("r", 8)) if choice.lora else "",
+        "doubts": doubts,
         "clashes": [*clashes.items()],
         "shapes": shapes,
         "cell": cell,

@@ -18,32 +18,18 @@ function render({ model, el }) {
   const tree = layerTree(send);
   const preview = previewPane(model, queue, send);
   const facts = element("div", { className: "hndl-facts" });
-  const results = element("div", { className: "hndl-bar hndl-results" });
+  const settings = settingsPane(model, send, queue.redraw);
+  const results = resultsPane(send);
+  const doubts = element("p", { className: "hndl-warning" });
   const note = element("p", { className: "hndl-warning" });
-  const heading = (text) => element("span", { className: "hndl-heading" }, text);
-  const sizes = textBox({ ariaLabel: "Input size", className: "hndl-sizes", placeholder: "3, 32, 32" }, (text) =>
-    send("sizes", text),
-  );
-  const input = [heading("Input"), element("label", { className: "hndl-shape" }, "[B, ", sizes.box, "]")];
-  const settings = element("div", { className: "hndl-bar" }, ...input);
   const stages = button("Pick the stages", () => send("stages"));
   const clear = button("Clear", () => send("layers", []));
   const tools = element("div", { className: "hndl-bar" }, ...tree.tools, element("hr"), stages, clear);
-  const layers = element("div", {}, results, tools, tree.root);
-  const checkpoint = element("div", { className: "hndl-checkpoint" }, facts, settings, note, layers);
+  const layers = element("div", {}, results.root, tools, tree.root);
+  const checkpoint = element("div", { className: "hndl-checkpoint" }, facts, settings.root, note, layers);
   const cell = element("pre", { className: "hndl-cell" });
   const actions = element("div", { className: "hndl-bar" }, cellButtons(shownCell), element("hr"), preview.controls);
-  root.append(sources.root, status.root, checkpoint, cell, actions, preview.root);
-
-  function chip(name, detail, pressed, act, why = "") {
-    const parts = [element("b", {}, name), " ", quiet(detail)];
-    return button(parts, act, {
-      className: "hndl-chip",
-      ariaPressed: String(pressed),
-      disabled: Boolean(why),
-      title: why,
-    });
-  }
+  root.append(sources.root, status.root, checkpoint, cell, doubts, actions, preview.root);
 
   function fact([title, value]) {
     return element("div", { title: value }, quiet(title), element("b", {}, value));
@@ -57,24 +43,10 @@ function render({ model, el }) {
     return cut ? `Only the layers before this point can be picked: ${cut}` : "";
   }
 
-  function showSettings(view) {
-    const oldChoices = [...settings.children].slice(input.length); // the input's box stays, and keeps its focus
-    oldChoices.forEach((old) => old.remove());
-    if (view.towers.length) {
-      const towerChip = ([name, reads]) => chip(name, reads, name === view.component, () => send("component", name));
-      settings.append(heading("Tower"), ...view.towers.map(towerChip));
-    }
-    const { providers } = model.get("_places");
-    if (view.provider && providers.length) {
-      const providerChip = (name) => chip(name, "", name === view.provider, () => send("provider", name));
-      settings.append(heading("Provider"), ...providers.map(providerChip));
-    }
-  }
-
   let identity;
   function showCheckpoint() {
     const view = model.get("_checkpoint");
-    const latest = JSON.stringify([view.source, view.provider, view.component]);
+    const latest = JSON.stringify([view.source, view.subfolder, view.provider, view.key, view.component]);
     const isAnother = latest !== identity;
     identity = latest;
     if (isAnother) {
@@ -84,7 +56,7 @@ function render({ model, el }) {
     preview.follow();
     if (view.source) {
       facts.replaceChildren(...view.facts.map(fact));
-      showSettings(view);
+      settings.load(view);
       layers.hidden = !view.sizes;
       note.textContent = limitOf(view);
       note.hidden = !note.textContent;
@@ -101,21 +73,12 @@ function render({ model, el }) {
     const waiting = view.source ? "once the input is known" : "once you choose a source";
     cell.replaceChildren(picked.cell || quiet(`The %%hndl cell appears here ${waiting}.`));
     actions.hidden = !picked.cell;
+    doubts.textContent = picked.doubts?.join("\n") ?? "";
+    doubts.hidden = !doubts.textContent;
     if (!view.source || !picked.layers) {
       return;
     }
-    const kind = view.provider ? "readout" : "output";
-    const focused = [...results.children].indexOf(document.activeElement);
-    const resultChip = ([name, shape, why]) =>
-      chip(name || "forward", shape, name === picked.result, () => send(kind, name), why);
-    results.replaceChildren(heading("Returns"), ...view.results.map(resultChip));
-    if (picked.layers.length === 1) {
-      const [[name, shape]] = picked.shapes;
-      results.append(chip(name, shape, true, null));
-    } else if (picked.layers.length > 1) {
-      results.append(chip(`${picked.layers.length} layers`, "", true, null));
-    }
-    results.children[focused]?.focus();
+    results.show(view, picked);
   }
 
   /** While actions are under way, the controls are ahead of the kernel. Afterwards they show its choice. */
@@ -137,9 +100,7 @@ function render({ model, el }) {
     if (picked.layers) {
       tree.pick(picked.layers, picked.clashes);
     }
-    if (!error || document.activeElement !== sizes.box) {
-      sizes.show(view.sizes ?? ""); // a refused size stays for as long as it can be corrected
-    }
+    settings.settle(view, picked, Boolean(error));
     if (!error) {
       sources.restore();
     }
@@ -161,7 +122,6 @@ function render({ model, el }) {
   });
   queue.watch("_places", sources.update);
   queue.watch("_painting", preview.draw);
-  sizes.box.addEventListener("blur", queue.redraw); // the size in use replaces one that was refused
   showCheckpoint();
   preview.draw();
 }

@@ -5,40 +5,38 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 import traitlets
 
 from ....errors import HNDLError
-from ....pretrained.request import Refusal
+from ....pretrained.request import PORTS, Refusal
 from ....registry import Registry, registry_or_default
-from ....values import brief
 from ..common.assets import script, styles
 from ..common.panel import Json, Panel
 from ..common.variables import registry_name
 from . import locations, views
 from .activation_images import paint
 from .background import Lane, shown_in_cell
+from .changes import IDENTITY, Work, acting, assigning, opening
 from .choice import Choice
-from .input_shapes import checked_sizes, parse_shape
 from .preview import Runner
+from .provenance import provenance
 from .uploads import Upload
 
-_STATE = ("source", "provider", "component", "input_shape", "layers", "output", "readout")
-_SLOW = ("source", "provider", "component", "sizes")
-"""The page's actions that need a new trace."""
-_IDENTITY = ("source", "provider", "component")
-"""What makes it another checkpoint."""
-
-_Work = Callable[[], Choice | None]
+_ARGUMENTS = ("in_channels", "options", "lora", "outputs", "attention_maps")
+_STATE = (*IDENTITY, "input_shape", "layers", "output", "readout", *_ARGUMENTS, *PORTS)
+_QUICK = ("toggle", "stages", "layers", "output", "readout")
+"""The page's actions that need no new trace, unless there are adapters."""
 
 
 class _Found(NamedTuple):
     choice: Choice | None
     view: Json
     """What the page shows of its checkpoint."""
+    doubts: Sequence[str] = ()
 
 
 class _Previewed(NamedTuple):
@@ -66,7 +64,8 @@ def browse(source: str | os.PathLike[str] | None = None, registry: Registry | No
 class Browser(Panel):
     """An assignment takes effect at once, or raises `HNDLError` and changes nothing.
 
-    `layers`, `output` and `readout` each say what the call returns, so setting one clears the others.
+    `layers`, `output`, `outputs`, `attention_maps` and `readout` each say what the call returns, so setting one clears
+    the others.
     """
 
     _esm = script("browse")
@@ -85,6 +84,15 @@ class Browser(Panel):
     layers = traitlets.Any((), help="The paths of the chosen submodules.")
     output = traitlets.Any(help="The chosen output of a transformers or timm checkpoint.")
     readout = traitlets.Any(help="The chosen readout of a provider.")
+    outputs = traitlets.Any((), help="Several outputs, from one pass.")
+    attention_maps = traitlets.Any((), help="The blocks whose attention weights are chosen.")
+    subfolder = traitlets.Any(help="The folder of the source that holds the checkpoint.")
+    key = traitlets.Any(help="The state dict, of a file that holds several.")
+    in_channels = traitlets.Any(help="The input's channels, if they are not the checkpoint's own.")
+    options = traitlets.Any(help="Values for timm.create_model, or for the transformers configuration.")
+    lora = traitlets.Any(help="The adapters' settings. A rank alone may be assigned.")
+    token_type_ids = traitlets.Any(False, help="Whether the cell has an input that tells a pair's texts apart.")
+    decoder_input_ids = traitlets.Any(False, help="Whether the cell has an input for the decoder, which then runs.")
 
     def __init__(self, source: str | os.PathLike[str] | None, registry: Registry | None) -> None:
         self._registry = registry_or_default(registry)
@@ -100,7 +108,7 @@ class Browser(Panel):
         found = _Found(None, {})
         if source is not None:
             with shown_in_cell():
-                found = self._with_view(self._change("source", source))
+                found = self._with_view(opening(source, self._registry))
         super().__init__()
         self._places = {"starters": locations.starters(), "providers": list(self._registry.providers)}
         self._adopt(found)
@@ -142,7 +150,7 @@ class Browser(Panel):
     def _with_registry_called(self, variable: str | None) -> Browser:
         """`--registry` may name an attribute, which no search of the notebook's variables would find."""
         self._variable = variable
-        self._adopt(_Found(self._choice, self._checkpoint))
+        self._adopt(_Found(self._choice, self._checkpoint, self._picked.get("doubts", ())))
         return self
 
     def __str__(self) -> str:
@@ -155,45 +163,10 @@ class Browser(Panel):
     def __setattr__(self, name: str, value: object) -> None:
         if name not in _STATE:
             return super().__setattr__(name, value)
-        work = self._change(name, value)
+        work = opening(value, self._registry) if name == "source" else assigning(self._choice, name, value)
         self._choosing.now(lambda: self._with_view(work), self._adopt)
 
-    def _change(self, name: str, value: object, provider: str = "") -> _Work:
-        """The work that makes the next choice from the present one."""
-        if name == "source":
-            return self._open(value, provider)
-        choice = self._choice
-        if choice is None:
-            remedy = 'set it first, as in .source = "hf://timm/resnet18.a1_in1k"'
-            raise HNDLError("E_ARGUMENT", f"{name} cannot be chosen while there is no source", help=remedy)
-        if name == "input_shape":
-            return functools.partial(choice.at, checked_sizes(value))
-        if name == "layers":
-            return functools.partial(choice.picking, _paths(value))
-
-        text = _text(name, value)
-        request = choice.opened.request
-        if name in ("provider", "component"):
-            settings = {"provider": request.provider, name: text}
-            return functools.partial(Choice.open, request.source, self._registry, **settings)
-        if not text:  # clearing an output or a readout that is not set changes nothing
-            return choice.plain if getattr(self, name) else lambda: choice
-        if name == "output" and request.provider:
-            message = f"{request.source} has no outputs, since it is a provider's"
-            raise HNDLError("E_PRETRAINED", message, help="set .readout instead")
-        if name == "readout" and not request.provider:
-            message = f"{request.source} has no readouts, since it is not a provider's"
-            raise HNDLError("E_PRETRAINED", message, help="set .output instead")
-        return functools.partial(choice.reading, text)
-
-    def _open(self, source: object, provider: str) -> _Work:
-        if source is None:
-            return lambda: None
-        if isinstance(source, os.PathLike):
-            source = os.fspath(source)
-        return functools.partial(Choice.open, _text("source", source), self._registry, provider)
-
-    def _with_view(self, work: _Work) -> _Found:
+    def _with_view(self, work: Work) -> _Found:
         with self._lock:
             before = self._choice
             view = self._checkpoint if before else {}  # the first choice is made before the widget has traits
@@ -205,14 +178,14 @@ class Browser(Panel):
         if choice is None:
             return _Found(None, {})
         if before is None or choice.opened is not before.opened:
-            view = views.checkpoint_view(choice.opened, choice.opened.provenance())
-        return _Found(choice, view)
+            view = views.checkpoint_view(choice.opened, provenance(choice.opened.checkpoint.source))
+        return _Found(choice, view, choice.doubts)
 
     def _adopt(self, found: _Found) -> None:
         """Make a choice the present one, in the page and in the public attributes."""
         choice = found.choice
         state = _public_state(choice)
-        is_same_checkpoint = self._choice and all(state[name] == getattr(self, name) for name in _IDENTITY)
+        is_same_checkpoint = self._choice and all(state[name] == getattr(self, name) for name in IDENTITY)
         self._choice = choice
         self._previewing.cancel()
         if not is_same_checkpoint:
@@ -220,7 +193,7 @@ class Browser(Panel):
         with self.hold_sync():
             self._checkpoint = found.view
             self._painting = {}
-            self._picked = views.choice_view(choice, self.cell) if choice else {}
+            self._picked = views.choice_view(choice, self.cell, found.doubts) if choice else {}
         self._repaint()
         with self.hold_trait_notifications():
             for name, value in state.items():
@@ -241,7 +214,9 @@ class Browser(Panel):
 
         def work() -> _Previewed:
             prepared, results = runner.run(choice, example)
-            return _Previewed(example, results, paint(choice, prepared, results), choice.opened.provenance())
+            return _Previewed(
+                example, results, paint(choice, prepared, results), provenance(choice.opened.checkpoint.source)
+            )
 
         return work
 
@@ -302,8 +277,9 @@ class Browser(Panel):
             self._acknowledge(message, refused=not took_effect)
 
         try:
-            work = functools.partial(self._with_view, self._asked_for(kind, value, message.get("provider", "")))
-            if kind in _SLOW:
+            asked = acting(self._choice, kind, value, self._registry, message.get("provider", ""))
+            work = functools.partial(self._with_view, asked)
+            if kind not in _QUICK or self.lora:
                 self._choosing.later("Reading", work, self._follow, answer)
                 return
             self._choosing.now(work, self._follow)
@@ -312,28 +288,6 @@ class Browser(Panel):
             answer(False)
         else:
             answer(True)
-
-    def _asked_for(self, kind: str, value: Any, provider: str) -> _Work:
-        """`_change` for one of the page's actions, which are relative to the present choice."""
-        choice = self._choice
-        if kind == "toggle" and choice and choice.opened.tree:
-            layers = choice.opened.tree.layers
-            path, ticked = value
-            paths = {*choice.layers, path} if ticked else {*choice.layers} - {path}
-            in_order = sorted(paths, key=lambda each: layers[each].calls[:1] if each in layers else ())
-            return self._change("layers", in_order)
-        if kind == "stages":
-            if choice and not self.stages:
-                message = f"{choice.opened.checkpoint.name} has no row of numbered blocks"
-                raise HNDLError("E_PRETRAINED", message, help="tick the layers that you want")
-            return self._change("layers", self.stages)
-        if kind == "sizes":
-            return self._change("input_shape", parse_shape(value, choice.opened.sizes if choice else None))
-        if kind == "source":
-            return self._change("source", locations.respelled(value.strip()), provider)
-        if kind == "readout" and value == "" and choice:  # the module's own result, which has no name
-            return functools.partial(choice.reading, value)
-        return self._change(kind, value)
 
     def _follow(self, found: _Found) -> None:
         """A preview keeps up with what is picked in the page."""
@@ -350,27 +304,18 @@ class Browser(Panel):
         self._places = self._places | {kind: {"asked": asked, "entries": entries}}
 
 
-def _text(name: str, value: object) -> str:
-    if not isinstance(value, str | None):
-        raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(value)}", help="write a string, or None")
-    return value or ""
-
-
-def _paths(value: object) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        return [_text("layers", value)]
-    return [_text("layers", path) for path in value]
-
-
 def _public_state(choice: Choice | None) -> dict[str, object]:
-    state: dict[str, object] = {**dict.fromkeys(_STATE), "layers": ()}
+    state: dict[str, object] = dict.fromkeys(_STATE)
+    state |= {"layers": (), "outputs": (), "attention_maps": (), **dict.fromkeys(PORTS, False)}
     if choice is None:
         return state
     request = choice.opened.request
-    for name in _IDENTITY:
+    for name in (*IDENTITY, "in_channels", "options"):
         state[name] = getattr(request, name) or None
+    state |= dict.fromkeys(request.ports, True)
+    state["lora"] = choice.lora or None
+    state["outputs"] = choice.outputs
+    state["attention_maps"] = choice.attention_maps
     if choice.opened.sizes:
         state["input_shape"] = ("B", *choice.opened.sizes)
     state["layers"] = choice.layers
