@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import subprocess
 import sys
@@ -32,6 +31,8 @@ LOADS = (
         "BERT-base",
         _ours('pretrained("hf://google-bert/bert-base-uncased")', "('B', 128), input_dtype='int64'"),
         "import transformers\n"
+        "transformers.logging.set_verbosity_error()\n"
+        "transformers.logging.disable_progress_bar()\n"
         "def make(): return transformers.AutoModel.from_pretrained('google-bert/bert-base-uncased')",
         "model(torch.arange(1000, 1128)[None])",
     ),
@@ -42,7 +43,13 @@ LOADS = (
         "model(torch.linspace(-1, 1, 224).expand(1, 3, 224, 224))",
     ),
 )
-_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+# A child's peak memory starts at its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def _first_result(script: str, load: Load) -> str:
@@ -52,12 +59,9 @@ def _first_result(script: str, load: Load) -> str:
 
 def _in_new_process(script: str) -> tuple[float, int]:
     """Its CPU seconds, and the most bytes that it had resident."""
-    process = subprocess.Popen([sys.executable, "-c", script], env=os.environ | _QUIET)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, script)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-c", script]
+    seconds, resident = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:]
+    return float(seconds), int(resident) * (1 if sys.platform == "darwin" else 1024)
 
 
 def _cold(load: Load, rounds: int = 5) -> Iterator[Result]:

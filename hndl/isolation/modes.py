@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
@@ -35,3 +38,10 @@ class FakeTensors(FakeTensorMode, DispatchMode):
 
 def _on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """For work that draws nothing and belongs on the CPU. Each mode would add a Python call to each operation."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield

@@ -171,7 +171,8 @@ class Checkpoint:
 
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
         """A new module on the CPU, with the weights."""
-        with CPU:
+        is_default = torch.empty(0).device == CPU  # each default that is set adds a Python call to each operation
+        with contextlib.nullcontext() if is_default else CPU:
             return self._with_lora(self.library.load(route, dtype), CPU)
 
     def _with_lora(self, assembly: Assembly, device: torch.device) -> Assembly:

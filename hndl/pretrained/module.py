@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from ..errors import HNDLWarning
+from ..isolation.modes import without_modes
 from ..tracing.functions import has_readable_values
 from ..tracing.meta import CPU, META, PlainAttention, RealMasks, fake_weights, without_values
 from ..tracing.taps import Taps
@@ -241,4 +243,6 @@ def settle(assembly: Assembly, device: torch.device, name: str) -> None:
             for tensor in tensors:
                 tensor.data = tensor.data.to(device)
                 bar.update(tensor.nbytes)
-    model.to(device)
+    with without_modes():
+        if any(tensor.device != device for tensor in itertools.chain(model.parameters(), model.buffers())):
+            model.to(device)

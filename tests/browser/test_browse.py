@@ -164,10 +164,10 @@ def test_a_size_that_was_only_typed_applies_before_the_click(page):
 
 
 def test_a_size_that_is_refused_stops_the_click_after_it(page):
-    page.type("Input size", "5, 9, 9")
+    page.type("Input size", "3, 4, 9, 9")
     page.press_until_idle(page.root.locator(".hndl-insert"))
     expect(page.root.locator(".hndl-insert")).to_have_text("Not inserted")
-    expect(page.error).to_contain_text("not [B, 5, 9, 9]")
+    expect(page.error).to_contain_text("[B, 3, 4, 9, 9]")
     expect(page.root.get_by_label("Input size")).to_have_value("3, 64, 96")
     assert page.lab.page.locator(".jp-Cell").count() == 2
 
@@ -247,6 +247,32 @@ def test_transformers(page):
     page.pick("encoder.layer.0.attention.self.key")
     expect(page.root.locator(".hndl-tokens span")).to_have_text(["[CLS]", "cat", "[SEP]"])
     page.check_by_running(page.read("pooled"))
+
+
+def test_ports_attention_maps_adapters_and_options(page):
+    page.click("token_type_ids")
+    expect(page.cell).to_contain_text("token_type_ids=")
+    page.click("Attention map of block 0")
+    expect(page.cell).to_contain_text("attention_maps=")
+    page.settle()
+    page.check_by_running(["[B, 4, T, T]"])
+
+    page.open("resnet/")
+    page.enter("Input size", "64x96")
+    page.enter("Input channels", "1")
+    page.enter("LoRA rank", "2")
+    page.enter("Option", "output_stride=8")
+    expect(page.cell).to_contain_text('options={"output_stride": 8}')
+    expect(page.cell).to_contain_text("in_channels=1")
+    expect(page.cell).to_contain_text("lora=2")
+    shapes = page.pick("layer4")
+    assert shapes == ["[B, 64, 8, 12]"]
+    page.check_by_running(shapes)
+
+    page.enter("Option", "output_strid=16")
+    expect(page.error).to_contain_text("output_stride")
+    page.root.get_by_title("Remove this option").click()
+    expect(page.row("layer4").locator(".hndl-shape")).to_have_text("[B, 64, 2, 3]")
 
 
 def test_a_provider(page):

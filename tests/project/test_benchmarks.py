@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import designing, resolving, running
+from benchmarks import designing, loading, resolving, running
 from benchmarks.measuring import CPU, Pair, Result, tensor_peak
 from hndl import analyze
 
@@ -18,6 +18,12 @@ def test_tiny_layers():
 @pytest.mark.network
 def test_tapped_trunks():
     torch.testing.assert_close(*(work() for work in running.tapped_trunks(CPU, 1)))
+
+
+@pytest.mark.network
+def test_a_loaded_checkpoint_and_its_librarys_give_the_same_result():
+    resnet = next(load for load in loading.LOADS if load.name == "ResNet-50")  # the smaller download
+    torch.testing.assert_close(*(work() for work in loading.passes(resnet)))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
+from ...isolation.modes import without_modes
 from ...text import listing
 from ...tracing.meta import CPU, META
 from ...tracing.tensors import first_tensor, is_tensor
@@ -26,6 +28,7 @@ from .loaders import cast, convert_timm, create_timm, needs_converting, timm_nam
 from .options import check_allowed, check_for_timm, timm_options
 
 _ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
+_DRAWS = (torch.Tensor.normal_, torch.Tensor.uniform_, nn.init.kaiming_uniform_, nn.init.normal_, nn.init.uniform_)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,16 @@ class Run:
         if self.output == "all" and model.num_classes:
             outputs["logits"] = first_tensor(model.forward_head(features))
         return outputs
+
+
+class _ParametersLeftEmpty(TorchFunctionMode):
+    """Drawing values that a file is about to replace is most of a load. `settle` zeroes those that it lacks."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _DRAWS and isinstance(target := args[0] if args else kwargs.get("tensor"), nn.Parameter):
+            return target
+        return func(*args, **kwargs)
 
 
 class Timm(Published):
@@ -123,19 +136,23 @@ class Timm(Published):
     def load(self, route: str, dtype: torch.dtype) -> Assembly:
         tensors = timm_names(self.stored_tensors())
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        model = self._create(CPU)
-        if needs_converting(model, shapes):
+        with _ParametersLeftEmpty():
+            model = self._create(CPU)
+        with without_modes():
+            is_older_layout = needs_converting(model, shapes)
+        if is_older_layout:
             converted = None
             with contextlib.suppress(Exception):  # timm has no conversion for this layout
                 converted, random = convert_timm(functools.partial(self._create, CPU), tensors)
             if converted is not None:
                 return self._finish(converted, route, dtype, dict.fromkeys(random, ""), on_meta=False)
 
-        absent = _absent(model, shapes)
-        if not absent and (extra := unplaced(model, shapes)):
-            message = f"{self.name} has tensors that its architecture has no place for: {listing(extra, most=4)}"
-            raise refuse(message, "check that the configuration and the weights belong together", "source")
-        model.load_state_dict({name: tensor for name, tensor in tensors.items() if name not in absent}, strict=False)
+        with without_modes():
+            absent = _absent(model, shapes)
+            if not absent and (extra := unplaced(model, shapes)):
+                message = f"{self.name} has tensors that its architecture has no place for: {listing(extra, most=4)}"
+                raise refuse(message, "check that the configuration and the weights belong together", "source")
+            model.load_state_dict({name: tensors[name] for name in tensors if name not in absent}, strict=False)
         return self._finish(model, route, dtype, absent, on_meta=False)
 
     def transform(self, size: Sequence[int] | None, *, grey: bool = False) -> Any:

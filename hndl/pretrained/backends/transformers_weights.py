@@ -42,7 +42,7 @@ def absent_before_loading(model: Any, header: Mapping[str, Sequence[int]]) -> Ab
 
 def absent_of(model: nn.Module, missing: Iterable[str], mismatched: Iterable[Any]) -> Absent:
     """Integer buffers hold positions and masks, which transformers computes."""
-    learnt = {name for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
+    learnt = {name for name, tensor in model.state_dict(keep_vars=True).items() if tensor.is_floating_point()}
     absent = {name: "" for name in sorted(missing) if name in learnt}
     return absent | {name: misshapen(stored, wanted) for name, stored, wanted in sorted(mismatched)}
 
@@ -50,6 +50,8 @@ def absent_of(model: nn.Module, missing: Iterable[str], mismatched: Iterable[Any
 def check_depth(model: Any, unexpected: Iterable[str], request: Request, checkpoint: str) -> None:
     """Other heads' tensors are rightly left over, but further layers of a stack mean a wrong configuration."""
     if any(re.search("layer|depth", key) for key in request.options):  # it was shortened on purpose
+        return
+    if not (numbered := [name for name in unexpected if re.search(r"\.\d+\.", name)]):
         return
     prefix = f"{model.base_model_prefix}."
 
@@ -62,6 +64,6 @@ def check_depth(model: Any, unexpected: Iterable[str], request: Request, checkpo
     own = [name for name, _ in model.named_parameters()]
     patterns = set(map(pattern, own))
     layers = set(map(layer, own))
-    if deeper := sorted(name for name in unexpected if pattern(name) in patterns and layer(name) not in layers):
+    if deeper := sorted(name for name in numbered if pattern(name) in patterns and layer(name) not in layers):
         message = f"{checkpoint} has weights for layers that its configuration lacks: {listing(deeper, most=3)}"
         raise refuse(message, "use the configuration that they were saved with; layer= stops early", "source")

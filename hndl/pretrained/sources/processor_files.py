@@ -115,6 +115,7 @@ def _special_tokens(folder: Folder, settings: Mapping[str, Any]) -> Iterator[tup
     for number, added in settings.get("added_tokens_decoder", {}).items():
         yield int(number), added["content"]
     if folder.has("vocab.txt"):
-        yield from enumerate(folder.fetch("vocab.txt").read_text(encoding="utf-8").split("\n"))
+        with folder.fetch("vocab.txt").open(encoding="utf-8") as lines:
+            yield from enumerate(line.rstrip("\n") for line in lines)
     for added in folder.json("tokenizer.json").get("added_tokens", ()):
         yield added["id"], added["content"]

@@ -11,8 +11,9 @@ from typing import Any, BinaryIO, TypeAlias
 
 import torch
 
+from ...isolation.modes import without_modes
 from ...isolation.silence import warnings_ignored
-from ...tracing.meta import CPU, META
+from ...tracing.meta import META
 from ..optional_imports import need
 from ..request import Refusal, gist, refuse
 from .formats import why_unreadable
@@ -69,7 +70,7 @@ def _opened(path: Path, again: str) -> Iterator[BinaryIO]:
     except OSError as error:
         raise unreadable(path, error) from None
     try:
-        with file, warnings_ignored(), CPU:
+        with file, warnings_ignored(), without_modes():
             yield file
     except (Refusal, MemoryError):
         raise
