@@ -32,6 +32,9 @@ RESERVED = frozenset(
     spatial_attention split sub sum swiglu tanh transformer_block transpose upsample where""".split()  # noqa: SIM905
 )
 
+BUILTIN_PREFIX = "hndl."
+"""The identity of each later built-in is this and its alias, so a saved plan never takes it for a user's namesake."""
+
 
 @dataclass(frozen=True, eq=False)
 class Provider:
@@ -89,7 +92,7 @@ class Registry:
         return found
 
     def get(self, alias: str) -> Operator | None:
-        return self._operators.get(alias) or (_load_builtin(alias) if alias in self._builtins else None)
+        return self._operators.get(alias) or (load_builtin(alias) if alias in self._builtins else None)
 
     @staticmethod
     def is_builtin(operator: Operator) -> bool:
@@ -102,7 +105,7 @@ class Registry:
         if operator.alias not in _builtin_aliases():
             return False
         # Compare the classes, because unpickling a registry copies its declarations.
-        return operator.module is _load_builtin(operator.alias).module
+        return operator.module is load_builtin(operator.alias).module
 
     def reserves(self, name: str) -> bool:
         """Whether `name` is an alias that a config cannot use for anything else."""
@@ -189,6 +192,18 @@ class Registry:
         return f"<Registry: {len(self.aliases)} operators, {len(self._providers)} providers>"
 
 
+def with_identity(registry: Registry, identity: str, alias: str) -> Operator | None:
+    """The operator that has this identity. `alias` is what it was last called, and so the first place to look."""
+    operator = registry.get(alias)
+    if not identity or (operator and operator.identity == identity):  # a call that is wrong has no identity
+        return operator
+    # A user's operator may hide a built-in that `a / b` or `h[:, 0]` still stands for.
+    own_alias = identity.removeprefix(BUILTIN_PREFIX)
+    if own_alias in registry._builtins and load_builtin(own_alias).identity == identity:
+        return load_builtin(own_alias)
+    return next((registry[alias] for alias in registry if registry[alias].identity == identity), None)
+
+
 def era_of(registry: Registry) -> Era:
     """The registry's current era. It is made on first use, since a pickled registry may have none."""
     return vars(registry).setdefault("_era", Era())
@@ -248,7 +263,7 @@ def _builtin_aliases() -> frozenset[str]:
 
 
 @functools.cache
-def _load_builtin(alias: str) -> Operator:
+def load_builtin(alias: str) -> Operator:
     """Built-ins are found by file name and loaded like plug-ins, so that listing them does not import PyTorch."""
     try:
         module = importlib.import_module(f"{__package__}.operators.{alias}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import Span
+from ..plan.to_graph import operator_of
 from ..shapes import format_shape
 from ..solver import Node, Port
 from ..text import listing
@@ -58,7 +59,7 @@ def first_to_last(texts: Iterable[str], separator: str = " … ") -> str:
 
 def inferred_arguments(document: Document, nodes: list[Node]) -> list[str]:
     """`name=value` for the nodes of one call, which a loop or a block may have made several times."""
-    operator = document.registry[nodes[0].op]
+    operator = operator_of(nodes[0], document.registry)
     found = []
     for name in dict.fromkeys(name for node in nodes for name in node.inferred):
         show = operator.args[name].show

@@ -146,11 +146,13 @@ class Binding:
         """All that the call passes, by the name of its port, argument or option."""
         named = self._name_positional_values()
         self.by_position = tuple([name for name, _ in named if name in self._operator.args])
-        named += [(item.keyword, item) for item in self._passed if item.keyword]
+        named += [(self._operator.own_name(item.keyword), item) for item in self._passed if item.keyword]
         given: dict[str, Value] = {}
         for name, item in named:
             if name in given:
-                message = f"{name} is given twice, by position and by keyword"
+                keywords = {other.keyword for other in self._passed}
+                ways = "as axis and as dim" if keywords >= {"axis", "dim"} else "by position and by keyword"
+                message = f"{name} is given twice, {ways}"
                 self._fail("E_ARGUMENT", message, "keep one", self._span_of(item))
             given[name] = item.value
             if item.positions:

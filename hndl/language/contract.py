@@ -134,7 +134,7 @@ def _shape(what: str, value: object, limits: Limits) -> tuple[Size | None, ...] 
         raise HNDLError("E_SCHEMA", message, help=f"write {remedy}" if remedy else _FORM)
     if not MIN_RANK <= len(shape) <= MAX_RANK:
         message = f"{what} {format_shape(shape)} must have {MIN_RANK} to {MAX_RANK} axes"
-        raise HNDLError("E_SCHEMA", message, help=_FORM if len(shape) != 1 else "one number an example is [B, 1]")
+        raise HNDLError("E_SCHEMA", message, help=_FORM)
     return shape
 
 

@@ -119,6 +119,15 @@ class Operator:
             parameters.append("*")
         return f"{self.alias}({', '.join(parameters + keywords)})"
 
+    def own_name(self, keyword: str) -> str:
+        """The argument that a keyword sets. Libraries disagree on `axis` and `dim`, so each stands for the other."""
+        if keyword not in ("axis", "dim") or keyword in self.args:
+            return keyword
+        for name in ("axis", "dim", "dims"):
+            if name in self.args and keyword in self.args[name].known_as:
+                return name
+        return keyword
+
     def input_ports(self, args: Mapping[str, Any]) -> dict[str, PortPattern]:
         """The input ports of one call, optional ones included."""
         first = self.pattern.inputs[0]

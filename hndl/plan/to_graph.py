@@ -9,7 +9,7 @@ from ..errors import HNDLError
 from ..graph import Call, Contract, Graph, Site
 from ..operator.checkpoints import CheckpointSupport
 from ..operator.declaration import Operator
-from ..registry import Registry
+from ..registry import Registry, with_identity
 from ..shapes import parse_size
 from ..solver import Node, Port
 from ..values import FrozenDict
@@ -17,9 +17,7 @@ from ..values import FrozenDict
 
 def operator_of(node: Node, registry: Registry) -> Operator:
     """The operator that a node was resolved with. It is found by identity, so its alias may have changed."""
-    operator = registry.get(node.op)
-    if operator is None or operator.identity != node.identity:
-        operator = next((registry[alias] for alias in registry if registry[alias].identity == node.identity), None)
+    operator = with_identity(registry, node.identity, node.op)
     if operator is None:
         message = f"the node {node.id} uses the operator {node.identity}, which this registry lacks"
         raise HNDLError("E_OPERATOR", message, node.span, help="pass the registry that holds it as registry=")

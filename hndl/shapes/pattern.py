@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..values import DTYPES
-from .text import MAX_RANK, MIN_RANK
+from .text import MAX_RANK
 
 # A name, a * or a ?, axes in brackets, a dtype after a colon, and then a comma or the end.
 _PORT = re.compile(r"\s*([^\W\d]\w*)\s*([*?]?)\s*(?:\[([^\[\]]*)\])?\s*(?::\s*(\w+))?\s*(,|$)")
@@ -109,8 +109,8 @@ def _axes(port: str, text: str) -> tuple[tuple[Axis, ...], tuple[Axis, ...] | No
         if axes and match[2] == "B":
             raise ValueError(f"B can only be the first axis of {port}")
         axes.append(Axis(match[2], int(match[1] or match[3] or 1)))
-    if len(axes) > MAX_RANK or len(words) < MIN_RANK:
-        raise ValueError(f"{port} must have {MIN_RANK} to {MAX_RANK} axes")
+    if len(axes) > MAX_RANK:
+        raise ValueError(f"{port} can have at most {MAX_RANK} axes")
     if "..." not in words:
         return tuple(axes), None
     split = words.index("...")

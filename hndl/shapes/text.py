@@ -14,10 +14,10 @@ from .dim import Dim, Size, Undecidable
 PublicSize: TypeAlias = "int | str | None"
 Shape: TypeAlias = "tuple[int | str | None, ...]"
 
-MIN_RANK = 2
-MAX_RANK = 5
+MIN_RANK = 1
+MAX_RANK = 8
 
-_LETTERS = {2: "BF", 3: "BTD", 4: "BCHW", 5: "BCDHW"}
+_LETTERS = {1: "B", 2: "BF", 3: "BTD", 4: "BCHW", 5: "BCDHW"}
 _NOUNS = {
     2: ("batch size", "width"),
     4: ("batch size", "channel count", "height", "width"),

@@ -27,6 +27,7 @@ from ..graph import Group
 from ..operator.declaration import Operator
 from ..plan.network import Network
 from ..plan.to_graph import sizes_of
+from ..registry import with_identity
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node
@@ -138,12 +139,13 @@ class _NodeDescriber:
         self._survey = survey
         self._details = details
         self.reasons = SizeReasons(network) if details else None
-        self._operators = {op: network.registry.get(op) for op in {node.op for node in network.nodes}}
+        names = {(node.identity, node.op) for node in network.nodes}
+        self._operators = {name: with_identity(network.registry, *name) for name in names}
         self._arguments: dict[Hashable, tuple[ArgumentInfo, ...]] = {}
 
     def describe(self, index: int, cost: Cost) -> NodeInfo:
         node = self._network.nodes[index]
-        operator = self._operators[node.op]
+        operator = self._operators[node.identity, node.op]
         outputs = [TensorInfo(port, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items()]
         return NodeInfo(
             id=node.id,

@@ -200,8 +200,8 @@ def test_refused(source, code, text):
     ("options", "code", "text"),
     [
         ({"input_shape": (3, 32, 32)}, "E_SCHEMA", "B,3,32,32 or B,32,32"),
-        ({"input_shape": ("B",)}, "E_SCHEMA", "2 to 5 axes"),
-        ({"input_shape": ("B", 1, 1, 1, 1, 1)}, "E_SCHEMA", "2 to 5 axes"),
+        ({"input_shape": ()}, "E_SCHEMA", "1 to 8 axes"),
+        ({"input_shape": ("B", *[1] * 8)}, "E_SCHEMA", "1 to 8 axes"),
         ({"input_shape": ("B", 0)}, "E_SCHEMA", "positive"),
         ({"input_shape": ("B", 2.0)}, "E_SCHEMA", "positive"),
         ({"input_shape": ("B", "__import__('os')")}, "E_SCHEMA", "not a size"),

@@ -26,7 +26,7 @@ MISTAKES = [
     ("-i B,4", "linear(4, input_shape=4)"),
     ("-i B,4", "out = split(2)"),
     ("-i B,4", "for _ in range(10**9): relu()"),
-    ("-i B,1,1,1,1,1", "relu()"),
+    ("-i B,1,1,1,1,1,1,1,1", "relu()"),
 ]
 
 

@@ -56,7 +56,7 @@ def test_the_module_is_also_the_decorator(registry):
         ("x[B, 3*C] -> out[B, C]", ("B", 10), "E_CONSTRAINT"),
         ("x[B, C, 4] -> out[B, C]", ("B", 3, 5), "E_CONSTRAINT"),
         ("x[B, C, ..., D] -> out[B, C]", ("B", 3), "E_CONSTRAINT"),
-        ("x[B, ...] -> out[B, ..., 2]", ("B", 1, 1, 1, 1), "E_CONSTRAINT"),
+        ("x[B, ...] -> out[B, ..., 2]", ("B", *[1] * 7), "E_CONSTRAINT"),
         ("x[B, D]:int64 -> out[B, D]", X, "E_DTYPE"),
         ("x[B, D] -> out[B, E]", X, "E_AMBIGUOUS"),
     ],

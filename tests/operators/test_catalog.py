@@ -9,6 +9,7 @@ from support.helpers import need_torch
 from torch._subclasses import FakeTensorMode
 
 from hndl import Registry, resolve
+from hndl.registry import RESERVED
 from hndl.testing import check_operator, example_inputs
 from hndl.torch import build
 
@@ -37,6 +38,11 @@ def test_declaration_is_complete(alias):
     operator = REGISTRY[alias]
     assert operator.doc and operator.examples and operator.category != "custom"
     assert operator.shape_text or not operator.relation
+
+
+@pytest.mark.parametrize("alias", sorted(set(ALIASES) - RESERVED))
+def test_a_later_builtin_cannot_pass_for_a_users_operator_in_a_saved_plan(alias):
+    assert REGISTRY[alias].identity == f"hndl.{alias}"
 
 
 def test_the_released_operators_keep_their_references():
