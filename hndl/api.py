@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,6 +14,7 @@ from .language.capture import capture
 from .language.contract import DTypeArgument, ShapeArgument, make_constants, make_contract
 from .language.declared import NOTHING_DECLARED, Declared, merged_contract
 from .language.flags import Flags, header_flags
+from .language.imports import Library
 from .language.lowering import Watch, lower
 from .language.source import Source, read_file
 from .language.venues import Venue, reworded
@@ -20,7 +22,8 @@ from .limits import Limits
 from .plan import Analysis, ResolvedPlan
 from .registry import Registry, registry_or_default
 from .repairs import FixSearch, Trials
-from .solver import Solution, solve
+from .solver import GrowingSolver, Solution, solve
+from .supplying import plain_constants, supply
 from .values import FrozenDict
 
 
@@ -68,7 +71,8 @@ def resolve(
         output_shape: Likewise, and optional. `None` in a shape leaves that axis open.
         dtype: What the layers compute in: `"float32"` (the default), `"float16"` or `"bfloat16"`.
         input_dtype: The inputs' dtype where it differs, such as `"int64"` for token ids, or a mapping by name.
-        constants: Values for names in the config. They override its top-level assignments.
+        constants: Values for names in the config. They override its top-level assignments. A module, a
+            module class, a function, a plan or a model can be called by its name, like a layer.
         registry: The operators and providers to use; the built-in ones by default.
         limits: Overrides such as `{"max_nodes": 100_000}`.
     """
@@ -90,6 +94,7 @@ def resolve_callable(
     *,
     dtype: DTypeArgument = None,
     input_dtype: DTypeArgument = None,
+    constants: Mapping[str, Any] | None = None,
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
 ) -> ResolvedPlan:
@@ -100,12 +105,13 @@ def resolve_callable(
     True
 
     The function is called once, with a stand-in for each input. It returns the output, a mapping of named outputs,
-    or nothing for the current tensor.
+    or nothing for the current tensor. `constants` names modules, functions and networks, to call as `ops.name(h)`.
     """
-    registry = registry_or_default(registry)
+    _, registry = supply(constants, registry_or_default(registry))
     bounds = Limits.of(limits)
     contract = make_contract(input_shape, output_shape, dtype, input_dtype, registry, bounds)
-    return plan_of(_analysis(capture(function, contract, registry, bounds), None, {}, registry, bounds))
+    graph = capture(function, contract, registry, bounds, _solver_for(registry, bounds))
+    return plan_of(_analysis(graph, None, {}, registry, bounds))
 
 
 def analyze_with(
@@ -118,27 +124,30 @@ def analyze_with(
     limits: Mapping[str, int] | None = None,
     watch: Watch | None = None,
     is_file: bool = False,
+    variables: Mapping[str, object] = FrozenDict(),
 ) -> Analysis:
     """`analyze` under a cell's flags, or a command's.
 
     What is `declared` wins over the flags, which win over the source's header.
     `is_file` says that the config is a file of its own, with no Python or cell around it for advice to refer to.
+    `variables` are a notebook's, among which an import looks for a cell of definitions.
     """
     venue: Venue = "cell" if flags.span else "python"
     if is_file:
         venue = "file"
     try:
-        registry = registry_or_default(registry)
+        constants, registry = supply(constants, registry_or_default(registry))
         bounds = Limits.of(limits)
         source = Source(text, bounds)
         header = header_flags(source)
         contract = merged_contract(declared, (flags, header), registry, bounds)
         values = make_constants(constants, contract, registry)
-        graph = lower(source, contract, values, registry, bounds, watch)
+        library = Library(source, bounds, variables)
+        graph = lower(source, contract, values, registry, bounds, library, _solver_for(registry, bounds), watch)
         output_flags = None
         if declared.output_shape is None:
             output_flags = next((layer for layer in (flags, header) if layer.outputs), None)
-        analysis = _analysis(graph, source, values, registry, bounds, output_flags)
+        analysis = _analysis(graph, source, values, registry, bounds, library, output_flags)
     except HNDLError as error:
         analysis = failed(error, text if isinstance(text, str) else None)
     if analysis.plan:
@@ -160,12 +169,17 @@ def plan_of(analysis: Analysis) -> ResolvedPlan:
     return analysis.plan
 
 
+def _solver_for(registry: Registry, limits: Limits) -> Callable[[Graph], GrowingSolver]:
+    return functools.partial(GrowingSolver, registry=registry, limits=limits)
+
+
 def _analysis(
     graph: Graph,
     source: Source | None,
     constants: Mapping[str, Any],
     registry: Registry,
     limits: Limits,
+    library: Library | None = None,
     output_flags: Flags | None = None,
 ) -> Analysis:
     """Solve a graph, and find the fixes for its problems."""
@@ -174,7 +188,9 @@ def _analysis(
         if text is None:
             return solve(replace(original, contract=contract), registry, limits), None
         edited = Source(text, limits)
-        return solve(lower(edited, contract, constants, registry, limits), registry, limits), edited
+        assert library
+        variant = lower(edited, contract, constants, registry, limits, library, _solver_for(registry, limits))
+        return solve(variant, registry, limits), edited
 
     solution = solve(graph, registry, limits)
     finished = FixSearch(Trials(solution, source, rerun), output_flags).diagnostics()
@@ -182,7 +198,7 @@ def _analysis(
         problem.diagnostic = diagnostic
     plan = None if solution.errors else ResolvedPlan.of(solution, registry, limits)
     if plan and constants:
-        plan = replace(plan, constants=FrozenDict(constants))
+        plan = replace(plan, constants=FrozenDict(plain_constants(constants)))
     return Analysis(
         inputs=solution.inputs,
         outputs=solution.outputs,

@@ -119,6 +119,8 @@ class NodeInfo:
     """`open` means that some of its sizes are unknown."""
     category: str = ""
     """One of the operators' categories, such as `convolution`. It chooses the colour."""
+    symbol: str = ""
+    """For arithmetic, its sign and any number, as in `* 0.5`. The diagram draws a joint with this, and no box."""
     summary: str = ""
     """What the operation does, in a sentence."""
     line: int | None = None

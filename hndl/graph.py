@@ -37,11 +37,15 @@ class Group(NamedTuple):
 
 
 class Options(NamedTuple):
-    """What any call may say about its parameters. `tie` maps a parameter to `node.parameter`."""
+    """What any call may say about its parameters.
+
+    `tie` maps a parameter to `node.parameter`. `share` is the id of the earlier node whose module this one runs again.
+    """
 
     trainable: bool | FrozenDict[str, bool] | None = None
     init: FrozenDict[str, float | Initializer] = FrozenDict()
     tie: FrozenDict[str, str] = FrozenDict()
+    share: str | None = None
 
 
 NO_OPTIONS = Options()
@@ -104,6 +108,41 @@ class Call:
     site: Site | None = None
     groups: tuple[Group, ...] = ()
     by_position: tuple[str, ...] = ()
+    origin: str = ""
+    """For a call in an imported file, a note with its line there. Its `site` is the config's call that led to it."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Where it is, beyond what its site shows."""
+        return whereabouts(self.groups, self.origin)
+
+
+class BlockPorts(NamedTuple):
+    """What one call of a block takes and gives, so that it can run alone."""
+
+    inputs: FrozenDict[str, Ref]
+    """The tensors among its arguments, by parameter."""
+    outputs: tuple[Ref, ...]
+    returns_tuple: bool
+
+
+class Borrowed(NamedTuple):
+    """A node that came from a model of the user's, and so uses that model's module."""
+
+    model: str
+    """The name that the model was supplied under."""
+    node: str
+    keeps_flags: bool
+    """Whether the config says nothing about which of its parameters train."""
+
+
+class SizeRead(NamedTuple):
+    """A number that `h.shape` gave: the size of an axis, or with `axis=None` the number of axes."""
+
+    ref: Ref
+    axis: int | None
+    value: int
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -133,14 +172,27 @@ class Graph:
     source: str | None = None
     hindsight: dict[tuple[str | None, str], Callable[[Shape | None], Diagnostic]] = field(default_factory=dict)
     """By node and message: a diagnostic again, with the remedies that suit the shape of that node's first input."""
+    blocks: dict[str, BlockPorts] = field(default_factory=dict)
+    """By the name of the call."""
+    borrowed: dict[str, Borrowed] = field(default_factory=dict)
+    size_reads: list[SizeRead] = field(default_factory=list)
+    postponed: list[Diagnostic] = field(default_factory=list)
+    """Errors that most likely follow from one in the shapes. They are reported only if the solver finds none."""
+    definitions: tuple[str, ...] = ()
+    """If there are no calls: the blocks and constants that the config defines."""
 
     @property
     def broken(self) -> bool:
-        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
+        return bool(self.postponed) or any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
 
 
-def whereabouts(groups: tuple[Group, ...]) -> tuple[str, ...]:
-    """A note that says which pass of a loop, or which call of a block, a line was reached in."""
+def whereabouts(groups: tuple[Group, ...], origin: str = "") -> tuple[str, ...]:
+    """A note that says which pass of a loop, or which call of a block, a line was reached in.
+
+    For a line of an imported file, `origin` says all that: its groups' lines are those of the config.
+    """
+    if origin:
+        return (origin,)
     places = []
     for group in reversed(groups):
         if group.kind == "block":

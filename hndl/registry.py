@@ -8,7 +8,7 @@ import importlib
 import importlib.metadata
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,10 @@ RESERVED = frozenset(
 
 BUILTIN_PREFIX = "hndl."
 """The identity of each later built-in is this and its alias, so a saved plan never takes it for a user's namesake."""
+USER_LAYER = "hndl.user_layer"
+"""The identity of the nodes that run the user's own code. Their `op` is the name that it was passed in under."""
+_UNLISTED = frozenset(["user_layer"])
+"""Built-ins that only HNDL itself calls."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,9 @@ class Registry:
     _successor: Registry | None = None
     """In a copy that an era kept, the registry that it is a copy of."""
 
+    supplied: Mapping[str, Any] = FrozenDict()
+    """In the copy that a plan keeps: the modules, functions and networks that were passed in as constants."""
+
     def __init__(self) -> None:
         self._builtins: frozenset[str] = frozenset()
         self._operators: dict[str, Operator] = {}
@@ -70,7 +77,7 @@ class Registry:
     def builtins(cls, *, plugins: bool = False) -> Registry:
         """A new registry with the built-in operators, and with `plugins` those of installed packages too."""
         registry = cls()
-        registry._builtins = _builtin_aliases()
+        registry._builtins = _builtin_aliases() - _UNLISTED
         if plugins:
             registry.load_plugins()
         return registry
@@ -106,6 +113,10 @@ class Registry:
             return False
         # Compare the classes, because unpickling a registry copies its declarations.
         return operator.module is load_builtin(operator.alias).module
+
+    def is_custom(self, alias: str) -> bool:
+        """Whether the user added an operator with this alias."""
+        return alias in self._operators
 
     def reserves(self, name: str) -> bool:
         """Whether `name` is an alias that a config cannot use for anything else."""
@@ -199,7 +210,7 @@ def with_identity(registry: Registry, identity: str, alias: str) -> Operator | N
         return operator
     # A user's operator may hide a built-in that `a / b` or `h[:, 0]` still stands for.
     own_alias = identity.removeprefix(BUILTIN_PREFIX)
-    if own_alias in registry._builtins and load_builtin(own_alias).identity == identity:
+    if own_alias != identity and own_alias in _builtin_aliases() and load_builtin(own_alias).identity == identity:
         return load_builtin(own_alias)
     return next((registry[alias] for alias in registry if registry[alias].identity == identity), None)
 
@@ -215,6 +226,41 @@ def copy_of(registry: Registry) -> Registry:
     copied._providers = dict(registry._providers)
     vars(copied).pop("_era", None)
     return copied
+
+
+def with_supplied(registry: Registry, supplied: Mapping[str, Any], others: Iterable[Registry] = ()) -> Registry:
+    """A copy that also has these constants, and all that the supplied networks' own registries define."""
+    copied = copy_of(registry)
+    copied._successor = in_use(registry)
+    inherited = dict(registry.supplied)
+    for other in others:
+        _merge("operator", copied._operators, other._operators)
+        _merge("provider", copied._providers, other._providers)
+        for name, item in other.supplied.items():
+            if not hasattr(item, "code"):  # a network, whose nodes the plan has by now
+                continue
+            if getattr(supplied.get(name, inherited.setdefault(name, item)), "code", None) is not item.code:
+                raise _refuse(f"a supplied network was made with another {name}", "pass one of them under a new name")
+    copied.supplied = FrozenDict({**inherited, **supplied})
+    return copied
+
+
+def keeping_supplied(earlier: Registry, registry: Registry) -> Registry:
+    """For a plan that is given another registry, and still needs the constants that it was resolved with."""
+    return with_supplied(registry, earlier.supplied) if earlier.supplied else registry
+
+
+def without_supplied(registry: Registry) -> Registry:
+    copied = copy.copy(registry)
+    copied.supplied = FrozenDict()
+    vars(copied).pop("_era", None)
+    return copied
+
+
+def _merge(kind: str, own: dict[str, Any], theirs: Mapping[str, Any]) -> None:
+    for name, definition in theirs.items():
+        if own.setdefault(name, definition) is not definition:
+            raise _refuse(f"a supplied network was made with another {kind} {name}", "make both with one registry")
 
 
 def in_use(registry: Registry) -> Registry:

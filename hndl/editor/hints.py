@@ -59,6 +59,9 @@ def first_to_last(texts: Iterable[str], separator: str = " … ") -> str:
 
 def inferred_arguments(document: Document, nodes: list[Node]) -> list[str]:
     """`name=value` for the nodes of one call, which a loop or a block may have made several times."""
+    nodes = [node for node in nodes if node.identity]  # a wrong call has no arguments
+    if len({node.identity for node in nodes}) != 1:  # the call is of an imported block, or of a variable
+        return []
     operator = operator_of(nodes[0], document.registry)
     found = []
     for name in dict.fromkeys(name for node in nodes for name in node.inferred):

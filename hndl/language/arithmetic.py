@@ -8,11 +8,13 @@ import operator
 from collections.abc import Callable, Mapping
 
 from ..errors import HNDLError
+from ..supplied import Supplied
 from ..values import FrozenDict
-from .tensors import Value, describe, is_tensor
+from .sequences import MAX_ITEMS, joined, too_many_items
+from .sizes import FreeSize, calculate_free
+from .tensors import Value, describe, is_sequence
 
 MAX_INTEGER = 2**63
-MAX_ITEMS = 10_000
 _DEEPEST = 16
 
 _OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
@@ -26,10 +28,21 @@ _OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def calculate(left: Value, symbol: str, right: Value) -> int | float:
-    for value in (left, right):
-        if type(value) not in (int, float) and not is_tensor(value):
-            raise _not_a_number(value, symbol)
+def is_number(value: Value) -> bool:
+    return type(value) in (int, float, bool)
+
+
+def calculate(left: Value, symbol: str, right: Value) -> Value:
+    """Arithmetic on anything but tensors."""
+    if symbol == "@":
+        raise HNDLError("E_ARGUMENT", "@ multiplies two tensors", help="multiply numbers with *")
+    if not (is_number(left) and is_number(right)):
+        if (result := joined(left, symbol, right)) is not None:
+            return bounded_container(result) if is_sequence(result) else result
+        for value in (left, right):
+            if not is_number(value) and not isinstance(value, FreeSize):
+                raise _not_a_number(value, symbol)
+        return calculate_free(left, symbol, right)
     if symbol == "**" and abs(left) > 1 and right * math.log2(abs(left)) > 1000:
         raise _too_large()
     try:
@@ -59,19 +72,19 @@ def bounded_container(value: Value) -> Value:
         for container in containers:
             items += container.values() if isinstance(container, dict) else container
         budget -= len(items)
-        containers = [item for item in items if isinstance(item, tuple | dict)]
+        containers = [item for item in items if isinstance(item, tuple | list | dict)]
         if not containers:
             return value
         if budget < sum(map(len, containers)):
             break
-    raise HNDLError("E_RESOURCE", "this tuple holds too many others", help="keep tuples small and shallow")
+    raise too_many_items()
 
 
 def host_constant(name: str, value: Value, depth: int = 0) -> Value:
     """A Python value as a constant. NumPy's scalars and paths count; nothing that could run code does."""
     if getattr(value, "shape", None) == () and type(value).__module__ == "numpy":
         value = value.item()
-    if isinstance(value, bool | None):
+    if isinstance(value, bool | None) or (isinstance(value, Supplied) and not depth):
         return value
     if isinstance(value, numbers.Real):
         return bounded(int(value) if isinstance(value, numbers.Integral) else float(value))
@@ -81,7 +94,7 @@ def host_constant(name: str, value: Value, depth: int = 0) -> Value:
         return tuple(host_constant(name, item, depth + 1) for item in value)
     if isinstance(value, Mapping) and depth < 8 and all(isinstance(key, str) for key in value):
         return FrozenDict({key: host_constant(name, item, depth + 1) for key, item in value.items()})
-    remedy = "a constant is a number, a string, a bool, or a short tuple or mapping of these"
+    remedy = "a constant is a number, a string, a bool, a short tuple or mapping of these, or one module or function"
     raise HNDLError("E_ARGUMENT", f"the constant {name} holds a {type(value).__name__}", help=remedy)
 
 
@@ -91,5 +104,9 @@ def _too_large() -> HNDLError:
 
 
 def _not_a_number(value: Value, symbol: str) -> HNDLError:
-    remedy = 'in a loop, name="fc" already gives fc0, fc1, ...' if isinstance(value, str) else "write the values out"
+    remedy = "write the values out"
+    if isinstance(value, str):
+        remedy = 'in a loop, name="fc" already gives fc0, fc1, ...'
+    elif is_sequence(value):
+        remedy = "join two tuples or lists with +, or work on each item, as in [2 * n for n in sizes]"
     return HNDLError("E_ARGUMENT", f"{symbol} works on numbers, not on {describe(value)}", help=remedy)

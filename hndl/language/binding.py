@@ -15,14 +15,15 @@ from ..operator.arguments import BadValue
 from ..operator.declaration import Operator
 from ..spelling import closest
 from ..text import count, did_you_mean, listing, shorten
-from ..values import literal
+from ..values import FrozenDict, literal
 from . import edits
 from .mistakes.extra_arguments import Surplus, room
 from .mistakes.floats import Calculation, integer_remedy
 from .mistakes.other_libraries import keyword_meant
 from .options import READERS
+from .sizes import FreeSize
 from .source import Source
-from .tensors import Tensor, Value, describe, is_tensor
+from .tensors import Tensor, Value, contents, describe, is_tensor
 
 _LITERAL = re.compile(r"""["'].*["']|[\d.]+(?:[eE]\d+)?""")
 _INTEGER_TYPES = (int, "pair", "triple", "ints")
@@ -36,6 +37,8 @@ class Passed(NamedTuple):
     positions: range | None = None
     """Which of the call's written arguments it is. It stands for several if they were gathered into a tuple."""
     calculation: Calculation | None = None
+    is_unpacked: bool = False
+    """Whether it is one of the items of `*items`."""
 
     def place(self, site: Site) -> Written | None:
         return site.place(self.positions) if self.positions else None
@@ -59,8 +62,15 @@ class Binding:
     """
 
     def __init__(
-        self, operator: Operator, passed: list[Passed], site: Site, source: Source | None, limits: Limits
+        self,
+        operator: Operator,
+        passed: list[Passed],
+        site: Site,
+        source: Source | None,
+        limits: Limits,
+        inherited: Mapping[str, Value] = FrozenDict(),
     ) -> None:
+        """`inherited` has the arguments of the node that this one shares, which need not be written again."""
         self._operator = operator
         self._passed = passed
         self._site = site
@@ -85,11 +95,12 @@ class Binding:
                 self._argument(name, value)
             elif name in READERS:
                 self._option(name, value)
-            elif name != "name":
+            elif name not in ("name", "share"):
                 self._unknown_keyword(name, value, given)
         self.written = tuple([name for name in operator.args if name in given])
         if policy is not None:
             self._apply_policy(policy)
+        self.args = {**inherited, **self.args}
         if not self.problems:
             self._complete()
 
@@ -322,6 +333,9 @@ class Binding:
             self.problems.append(Diagnostic("E_ARGUMENT", message, span, help=remedy, fixes=fixes))
         elif error.better:
             self._respell(message, name, error.better)
+        elif (free := next((part for part in contents(value) if isinstance(part, FreeSize)), None)) is not None:
+            message = f"{name} of {operator.alias} cannot depend on {free}, which is free"
+            self._fail("E_ARGUMENT", message, "give that axis a fixed size, or pool over it", span)
         elif is_tensor(value):
             self._fail("E_BINDING", message, f"tensors come first, as in {operator.alias}(h, ...)", span)
         elif arg.inferable and value in (-1, 0) and self._source:
@@ -338,7 +352,9 @@ class Binding:
         try:
             self.options = self.options._replace(**{name: READERS[name](value)})
         except HNDLError as error:
-            self.problems.append(replace(error.diagnostics[0], span=self._value_span(name) or self._site.call))
+            problem = error.diagnostics[0]
+            remedy = self._operator.hints.get(f"{name}=", problem.help)
+            self.problems.append(replace(problem, span=self._value_span(name) or self._site.call, help=remedy))
 
     def _unknown_keyword(self, name: str, value: Value, given: Mapping[str, Value]) -> None:
         site = self._site

@@ -7,18 +7,21 @@ parameter's name and where the body puts it nearly always can; a call that they 
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
-from ..registry import Registry
+from ..registry import RESERVED, Registry
 from ..text import count, listing
 from . import syntax_tree as s
 from .expressions import Environment
+from .functions import FUNCTIONS
 from .mistakes.extra_arguments import room
-from .tensors import UNKNOWN, Value, describe, is_tensor
+from .source import Source
+from .tensors import UNKNOWN, Described, Value, describe, holds_tensor
 
 REQUIRED = object()
 _TENSOR_NAMES = ("h", "x")
@@ -29,22 +32,33 @@ class Use(enum.IntEnum):
 
     UNREAD = 0
     UNCLEAR = 1
-    PROBABLE = 2
-    """A tensor, unless it is an input size written out of habit, as in `layer_norm(dim)`."""
-    VALUE = 3
-    TENSOR = 4
+    CALCULATED = 2
+    """It stands in arithmetic that could be on numbers or on tensors, as in `return 2 * n`."""
+    PROBABLE = 3
+    """A tensor, unless it is an input size written out of habit, as in `layer_norm(dim)`, or a factor of a layer."""
+    VALUE = 4
+    TENSOR = 5
 
 
 @dataclass(eq=False)
-class Block:
+class Block(Described):
     name: str
     parameters: dict[str, Value]
     body: Sequence[s.Statement]
     environment: Environment
+    source: Source
     local: frozenset[str]
     broken: bool
     """Whether a line of the body did not parse."""
     running: bool = False
+
+    @property
+    def description(self) -> str:
+        return f"the block {self.name}"
+
+    @functools.cached_property
+    def layer_results(self) -> set[str]:
+        return _layer_results(self.body)
 
 
 class Binder:
@@ -59,17 +73,19 @@ class Binder:
         names = list(block.parameters)
         if not names or block.parameters[names[0]] is not REQUIRED or names[0] in keywords:
             return None
-        if positional and (positional[0] is UNKNOWN or _holds_tensor(positional[0])):
+        if positional and (positional[0] is UNKNOWN or holds_tensor(positional[0])):
             return None
         first = names[0]
         use = self._use(block, first)
-        if use is Use.TENSOR or (first in _TENSOR_NAMES and use is not Use.VALUE):
+        if use is Use.TENSOR or (first in _TENSOR_NAMES and use not in (Use.VALUE, Use.CALCULATED)):
             return Use.TENSOR
         # Whether the call fits as it is written, and whether it does with the current tensor in front.
         plain = not _misfit(block, len(positional), keywords)
         shifted = not _misfit(block, len(positional) + 1, keywords)
-        if use is Use.VALUE:  # but h / 2 is a mistake about a tensor, and has its own message
-            return Use.TENSOR if first in _TENSOR_NAMES and shifted else None
+        if use in (Use.VALUE, Use.CALCULATED):
+            if first in _TENSOR_NAMES:
+                return Use.TENSOR if shifted else None
+            return Use.UNCLEAR if use is Use.CALCULATED and shifted and not plain else None
         if plain and shifted:
             value = describe(positional[0])
             raise HNDLError(
@@ -118,6 +134,10 @@ class Binder:
                     yield from self._in(block, values, names, Use.VALUE if isinstance(values, s.Name) else Use.UNCLEAR)
                     names.difference_update(s.names_in(target))
                     yield from self._in_body(block, statement.body, names)
+                case s.Branch(test=test):
+                    yield from self._in(block, test, names, Use.VALUE)
+                    inside = set(names)  # the other branches still see the parameter
+                    yield from self._in_body(block, statement.body, inside)
                 case s.Def(parameters=parameters):
                     for _, default in parameters:
                         yield from self._in(block, default, names, Use.UNCLEAR)
@@ -130,11 +150,29 @@ class Binder:
         match node:
             case s.Name(name=name) if name in names:
                 yield place
-            case s.Binary(left=left, right=right) | s.Index(value=left, position=right):
-                for side in (left, right):
-                    yield from self._in(block, side, names, Use.VALUE)
-            case s.Unary(operand=operand):
-                yield from self._in(block, operand, names, Use.VALUE)
+            case s.Binary() | s.Unary():
+                for side in s.parts_of(node):
+                    yield from self._in(block, side, names, _operand_place(block, node, place))
+            case s.Index(value=value, position=position):
+                yield from self._in(block, value, names, Use.TENSOR if isinstance(position, s.Tuple) else Use.VALUE)
+                yield from self._in(block, position, names, Use.VALUE)
+            case s.Comparison(operators=operators):
+                is_about_none = "is" in operators or "is not" in operators
+                for part in s.parts_of(node):
+                    yield from self._in(block, part, names, Use.UNCLEAR if is_about_none else Use.VALUE)
+            case s.Conditional(test=test, if_true=if_true, if_false=if_false):
+                yield from self._in(block, test, names, Use.VALUE)
+                for part in (if_true, if_false):
+                    yield from self._in(block, part, names, place)
+            case s.Comprehension(item=item, clauses=clauses):
+                own = {name for loop, _ in clauses for name in s.names_in(loop.target)}
+                yield from self._in(block, clauses[0].loop.values, names, Use.VALUE)
+                yield from self._in(block, item, names - own, place)
+            case s.Slice() | s.Not() | s.Logical() | s.Starred():
+                for part in s.parts_of(node):
+                    yield from self._in(block, part, names, Use.VALUE)
+            case s.Attribute(value=value, name=s.Name(name="append" | "extend" | "pop")):
+                yield from self._in(block, value, names, Use.VALUE)
             case s.Attribute(value=value):
                 yield from self._in(block, value, names, Use.TENSOR)
             case s.Tuple(items=items):
@@ -146,8 +184,16 @@ class Binder:
             case s.Call(callee=callee, arguments=arguments):
                 yield from self._in(block, callee, names, Use.VALUE)
                 for index, (_, value) in enumerate(arguments):
-                    direct = isinstance(value, s.Tuple) or (isinstance(value, s.Name) and value.name in names)
-                    yield from self._in(block, value, names, self._place(block, node, index) if direct else Use.UNCLEAR)
+                    matters = not isinstance(value, s.Call) and not names.isdisjoint(s.names_in(value))
+                    wanted = self._place(block, node, index) if matters else Use.UNCLEAR
+                    is_direct = isinstance(value, s.Name | s.Tuple)
+                    if wanted is Use.TENSOR and not is_direct and not self._is_builtin(block, callee):
+                        wanted = Use.UNCLEAR  # that is a guess from names, too weak to overrule arithmetic
+                    yield from self._in(block, value, names, wanted)
+
+    def _is_builtin(self, block: Block, callee: s.Node) -> bool:
+        name = callee.name if isinstance(callee, s.Name) else ""
+        return name in self.registry and not self.registry.is_custom(name) and not block.environment.owner(name)
 
     def _place(self, block: Block, call: s.Call, index: int) -> Use:
         """What must stand at one position of a call."""
@@ -158,6 +204,8 @@ class Binder:
         callee = owner.values.get(name) if owner else None
         if isinstance(callee, Block):
             return self._place_in_block(callee, call, index) or Use.UNCLEAR
+        if name in FUNCTIONS and name not in RESERVED and not self.registry.is_custom(name):
+            return Use.CALCULATED if name in self.registry else Use.VALUE  # sqrt(n) is a number, and sqrt(h) a layer
         try:
             return _place_in(self.registry[name], call, index) if name in self.registry else Use.UNCLEAR
         except HNDLError:  # the operator's file is broken, which its call will report
@@ -173,6 +221,42 @@ class Binder:
         # It may be for this parameter or, after the current tensor, for the next.
         uses = {self._use(callee, parameter) for parameter in parameters[index : index + 2]}
         return uses.pop() if len(uses) == 1 else Use.UNCLEAR
+
+
+def _operand_place(block: Block, node: s.Binary | s.Unary, place: Use) -> Use:
+    """What the operands of some arithmetic must be, if the whole must be `place`."""
+    symbol = node.operator if isinstance(node, s.Binary) else node.sign
+    if symbol == "@" or place is Use.TENSOR:
+        return Use.TENSOR
+    if place is Use.VALUE or symbol in ("//", "%"):
+        return Use.VALUE
+    return Use.PROBABLE if _has_a_layer(node, block.layer_results) else Use.CALCULATED
+
+
+def _has_a_layer(node: s.Node | None, results: Collection[str]) -> bool:
+    """Whether some arithmetic surely has a tensor in it. `results` are the variables that hold one."""
+    match node:
+        case s.Name(name=name):
+            return name in results
+        case s.Call(callee=s.Name(name=name)):
+            return name in RESERVED and name != "sum"
+        case s.Binary() | s.Unary():
+            return any(_has_a_layer(part, results) for part in s.parts_of(node))
+    return False
+
+
+def _layer_results(body: Sequence[s.Statement]) -> set[str]:
+    """The names that a body assigns nothing but layers' results to."""
+    results: set[str] = set()
+    others: set[str] = set()
+    statements = list(reversed(body))
+    while statements:
+        statement = statements.pop()
+        statements += reversed(statement.body)
+        if isinstance(node := statement.node, s.Assign):
+            names = [name for target in node.targets for name in s.names_in(target)]
+            (results if _has_a_layer(node.value, results) else others).update(names)
+    return results - others
 
 
 def _place_in(operator: Operator, call: s.Call, index: int) -> Use:
@@ -198,10 +282,6 @@ def _place_in(operator: Operator, call: s.Call, index: int) -> Use:
     # Were it the tensor, the call would lack a required argument.
     lacking = any(operator.args[name].required and name not in keywords for name in slots[len(positional) - 1 :])
     return Use.VALUE if lacking and "policy" not in keywords else Use.UNCLEAR
-
-
-def _holds_tensor(value: Value) -> bool:
-    return is_tensor(value) or (type(value) is tuple and any(map(is_tensor, value)))
 
 
 def _misfit(block: Block, positional: int, keywords: dict[str, Value], implicit: bool = False) -> str:

@@ -1,92 +1,63 @@
-"""Build a graph call by call. Both front ends use this for the current tensor, node ids, loops and blocks."""
+"""Build a graph call by call. Both front ends use this for the current tensor and for binding."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
+import functools
 import re
-import unicodedata
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 
-from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
-from ..graph import Call, Contract, Graph, Group, Ref, Site, whereabouts
+from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
+from ..graph import NO_OPTIONS, Borrowed, Call, Contract, Graph, Ref, Site
 from ..limits import Limits
 from ..operator.declaration import Operator
-from ..registry import Registry
+from ..registry import Registry, load_builtin
+from ..supplied import SuppliedNetwork
 from ..values import FrozenDict
 from .binding import Binding, Passed
+from .inlining import NetworkCopy
 from .mistakes.other_libraries import operator_meant
+from .scopes import ScopedGraph
+from .sharing import check_same_arguments, check_same_operator, find_shared, sharing_options, takes_share
+from .sizes import Shape, SizesSoFar
 from .source import Source
-from .tensors import UNKNOWN, Tensor, Value, describe, is_tensor
+from .spellings import in_plain_form
+from .tensors import UNKNOWN, Tensor, Value, holds_tensor, is_sequence, is_tensor
 
 _CACHEABLE_TYPES = {Tensor, int, float, bool, str}
 _MOST_CACHED_BINDINGS = 512
-_LONGEST_NAME = 200
 
 
-@dataclass
-class _Scope:
-    """The top level, or one call of a block."""
-
-    prefix: str = ""
-    trainable: bool | None = None
-    passes: list[int] = field(default_factory=list)
-    """The number of the current pass of each open loop, which names get as a suffix."""
-    unnamed_calls: dict[str, int] = field(default_factory=dict)
-    """How often each block has been called without a name."""
-
-
-class GraphBuilder:
+class GraphBuilder(ScopedGraph):
     """Collects the calls of one network.
 
     Attributes:
         current: The tensor that a call gets if it names none. It is `None` after a call that returned a tuple.
         cleared_by: The call that last returned a tuple, for messages.
-        calls: By id.
         ties: The calls that have `tie=`, each with the prefixes of the blocks around it, innermost first.
+        may_lack_blocks: Whether an `import *` has failed, so that any unknown name may be one of its blocks.
     """
 
-    def __init__(self, contract: Contract, registry: Registry, limits: Limits, source: Source | None = None) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        registry: Registry,
+        limits: Limits,
+        solver: Callable[[Graph], SizesSoFar],
+        source: Source | None = None,
+    ) -> None:
+        super().__init__(Graph(contract, source=source.text if source else None), limits)
         self.registry = registry
-        self.limits = limits
         self.source = source
-        self.graph = Graph(contract, source=source.text if source else None)
         self.inputs = {name: Tensor(Ref(None, name), self) for name in contract.inputs}
         self.current: Tensor | None = next(iter(self.inputs.values()))
         self.cleared_by = ""
-        self.calls: dict[str, Call] = {}
         self.ties: list[tuple[Call, list[str]]] = []
-        self._scopes = [_Scope()]
-        self._groups: tuple[Group, ...] = ()
-        self._keys = itertools.count()
-        self._reported: set[tuple[str, Span | None, str]] = set()
-        self._errors = 0
+        self.may_lack_blocks = False
+        self.solver = functools.cache(lambda: solver(self.graph))  # only a config that reads a size needs it
+        self._inlined: dict[SuppliedNetwork, str] = {}
+        """The name of the first call of each model that the user supplied."""
         self._bindings: dict[Hashable, Binding] = {}
-
-    @property
-    def is_full(self) -> bool:
-        """Whether there are as many errors as will be reported."""
-        return self._errors >= MAX_PROBLEMS
-
-    def report(self, diagnostic: Diagnostic, groups: tuple[Group, ...] | None = None) -> None:
-        """Record a problem, once however often a loop or a block reaches its line.
-
-        `groups` are the loops and blocks that it is in, if not those that are open now.
-        """
-        if groups is None:
-            groups = self._groups
-        key = (diagnostic.code, diagnostic.span, "" if groups else diagnostic.message)
-        if key in self._reported or self.is_full:
-            return
-        self._reported.add(key)
-        if diagnostic.severity == "error":
-            self._errors += 1
-        self.graph.diagnostics.append(replace(diagnostic, notes=(*diagnostic.notes, *whereabouts(groups))))
-
-    def has_room_for(self, code: str, span: Span) -> bool:
-        """Whether `report` would keep a problem here. If not, the work of finding its remedy can be saved."""
-        return not self.is_full and (code, span, "") not in self._reported
 
     def lose_current(self) -> None:
         """After a mistake, make the current tensor one that fits anywhere."""
@@ -98,7 +69,7 @@ class GraphBuilder:
             self.current = value
         elif value is UNKNOWN:
             self.lose_current()
-        elif isinstance(value, tuple) and any(map(is_tensor, value)):
+        elif holds_tensor(value):
             self.current = None
             self.cleared_by = f"{by} (line {span.line})"
 
@@ -110,13 +81,16 @@ class GraphBuilder:
         self.report(Diagnostic("E_CURRENT", message, span, help=remedy))
         return Tensor(None, self)
 
+    def shape_of(self, tensor: Tensor, span: Span) -> Shape:
+        return Shape(tensor, self.solver(), self.graph, span)
+
     def call(
         self, alias: str, passed: list[Passed], site: Site, blocks: Iterable[str] = ()
     ) -> Tensor | tuple[Tensor, ...]:
         """Add a node, and return its results. `blocks` are other names that a misspelt alias may stand for."""
         if alias not in self.registry:
             problems = []
-            if not self.is_full and self.has_room_for("E_OPERATOR", site.name):
+            if not self.may_lack_blocks and self.has_room_for("E_OPERATOR", site.name):
                 problems.append(self._no_operator(alias, passed, site, blocks))
             return self.failed_call(alias, passed, site, problems)
         for item in passed:
@@ -126,20 +100,105 @@ class GraphBuilder:
             operator = self.registry[alias]
         except HNDLError as error:
             return self.failed_call(alias, passed, site, [replace(error.diagnostics[0], span=site.name)])
+        if alias == "concat" and (only := _only_item(passed)) is not None:
+            self.current = only
+            return only
+        return self.call_operator(operator, alias, passed, site)
 
-        binding, tensors = self._bind(operator, passed, site)
+    def call_builtin(self, name: str, passed: list[Passed], site: Site, alias: str = "") -> Tensor | tuple[Tensor, ...]:
+        """For `a / b` and the like, which mean the same even if the user has an operator with that name."""
+        return self.call_operator(load_builtin(name), alias or name, passed, site)
+
+    def call_operator(
+        self, operator: Operator, alias: str, passed: list[Passed], site: Site
+    ) -> Tensor | tuple[Tensor, ...]:
+        place = site.call
+        try:
+            plain = in_plain_form(operator, passed)
+            owner = self._owner_in_block(operator, alias)
+            named = next((item for item in plain if item.keyword == "share" and item.value is not None), None)
+            if named and not owner and takes_share(operator):
+                place = written.value if (written := named.place(site)) else place
+                owner = self._named_owner(operator, alias, named.value)
+            else:
+                named = None
+            if owner and not owner.operator:
+                return self.failed_call(alias, passed, site)
+            binding, tensors = self._bind(operator, plain, site, owner if named else None)
+            if owner and not binding.problems:
+                check_same_arguments(operator, binding.args, owner)
+                if named and binding.options != NO_OPTIONS:
+                    message = f"init, trainable and tie belong on {owner.id}, whose module this call runs again"
+                    raise HNDLError("E_BINDING", message, help="move them there")
+        except HNDLError as error:
+            return self.failed_call(alias, passed, site, [replace(error.diagnostics[0], span=place)])
+
         if binding.problems:
             failed = self.failed_call(alias, passed, site, binding.problems)
             if surplus := binding.surplus:  # its remedy is worked out after solving, when the input's shape is known
                 self.graph.hindsight[self.graph.calls[-1].id, surplus.problem.message] = surplus.diagnostic
             return failed
-        return self._add_bound(operator, binding, tensors, passed, site)
+        return self._add_bound(operator, alias, binding, tensors, passed, site, owner)
 
-    def _bind(self, operator: Operator, passed: list[Passed], site: Site) -> tuple[Binding, dict[str, Tensor]]:
+    def inline(
+        self, network: SuppliedNetwork, inputs: Mapping[str, Tensor], options: Mapping[str, Value], span: Span
+    ) -> dict[str, Tensor]:
+        """Copy the nodes of a plan or a model into a block of their own, and return its outputs."""
+        share = options.get("share")
+        if share is None and network.modules is not None:
+            share = self._inlined.get(network)
+        trainable = options.get("trainable")
+        with self.block(network.name, options.get("name"), span, trainable, share) as block:
+            self._inlined.setdefault(network, block.name)
+            copy = NetworkCopy(network, block.name, inputs, self._groups, self.new_key, Site(span))
+            for original in network.graph.calls:
+                self._add_copy(copy, original, span)
+            outputs = {name: Tensor(copy.ref(ref), self) for name, ref in network.graph.outputs.items()}
+            block.finish(inputs, tuple(outputs.values()) if len(outputs) > 1 else next(iter(outputs.values())))
+        return outputs
+
+    def _add_copy(self, copy: NetworkCopy, original: Call, span: Span) -> None:
+        assert original.operator
+        if len(self.calls) >= self.limits.max_nodes:
+            raise self.limits.exceeded("max_nodes", "the network has too many nodes", span)
+        call = copy.call(original)
+        if call.id in self.calls:
+            remedy = "give one of them another name"
+            self.report(Diagnostic("E_NAME", f"two nodes are called {call.id}", span, help=remedy))
+        stated = self._scopes[-1].trainable
+        with self._reporting(span):
+            if owner := self._owner_in_block(original.operator, original.alias):
+                check_same_arguments(original.operator, call.args, owner)
+                call.options = sharing_options(owner)
+            elif stated is not None:
+                call.options = call.options._replace(trainable=stated)
+        if copy.network.modules is not None and not call.options.share and not original.operator.is_function:
+            self.graph.borrowed[call.id] = Borrowed(copy.network.name, original.id, keeps_flags=stated is None)
+        self._add(call)
+
+    def _owner_in_block(self, operator: Operator, alias: str) -> Call | None:
+        shared = self._scopes[-1].shared
+        if shared is None or shared.has_failed or operator.is_function:
+            return None
+        return shared.next_owner(alias)
+
+    def _named_owner(self, operator: Operator, alias: str, name: Value) -> Call:
+        owner = self.calls[find_shared(name, self._prefixes(), self.calls, self._block_calls, "layer")]
+        check_same_operator(operator, alias, owner)
+        return owner
+
+    def _bind(
+        self, operator: Operator, passed: list[Passed], site: Site, owner: Call | None
+    ) -> tuple[Binding, dict[str, Tensor]]:
         """Match a call, and give its tensors by port. Equal calls differ only in their tensors, and share the rest."""
+        if owner:
+            inherited = {name: owner.args[name] for name in operator.module_args if name in owner.args}
+            binding = Binding(operator, passed, site, self.source, self.limits, inherited)
+            return binding, binding.tensors
         key: list[Hashable] = [operator]
         tensors: list[Tensor] = []
-        for keyword, value, _, _ in passed:
+        for keyword, value, positions, _, _ in passed:
+            key.append(positions)
             if type(value) not in _CACHEABLE_TYPES:
                 binding = Binding(operator, passed, site, self.source, self.limits)
                 return binding, binding.tensors
@@ -159,15 +218,24 @@ class GraphBuilder:
         return binding, binding.tensors
 
     def _add_bound(
-        self, operator: Operator, binding: Binding, tensors: dict[str, Tensor], passed: list[Passed], site: Site
+        self,
+        operator: Operator,
+        alias: str,
+        binding: Binding,
+        tensors: dict[str, Tensor],
+        passed: list[Passed],
+        site: Site,
+        owner: Call | None,
     ) -> Tensor | tuple[Tensor, ...]:
-        alias = operator.alias
         input_ports, output_ports, returns_tuple = binding.ports
         if input_ports[0] not in tensors:
-            tensors = {**tensors, input_ports[0]: self._implicit_input(alias, tensors.values(), site)}
+            written = [tensor for tensor in tensors.values() if any(item.value is tensor for item in passed)]
+            tensors = {**tensors, input_ports[0]: self._implicit_input(alias, written, site)}
         options = binding.options
         inherited = self._scopes[-1].trainable
-        if options.trainable is None and inherited is not None:
+        if owner:
+            options = sharing_options(owner)
+        elif options.trainable is None and inherited is not None:
             options = options._replace(trainable=inherited)
 
         call = Call(
@@ -183,10 +251,11 @@ class GraphBuilder:
             site=site,
             groups=self._groups,
             by_position=binding.by_position,
+            origin=self.origin,
         )
         self._add(call)
         if options.tie:
-            self.ties.append((call, [scope.prefix for scope in reversed(self._scopes)]))
+            self.ties.append((call, self._prefixes()))
         results = [Tensor(Ref(call.id, port), self) for port in output_ports]
         result = tuple(results) if returns_tuple else results[0]
         self.produced(result, alias, site.call)
@@ -230,85 +299,22 @@ class GraphBuilder:
             outputs=("out",),
             site=site,
             groups=self._groups,
+            origin=self.origin,
         )
         self._add(call)
+        if shared := self._scopes[-1].shared:
+            shared.has_failed = True
         if not self.is_full:
             for problem in problems:
                 self.report(replace(problem, node=call.id))
         self.current = Tensor(Ref(call.id, "out"), self, vague=True)
         return self.current
 
-    def _add(self, call: Call) -> None:
-        self.calls[call.id] = call
-        self.graph.calls.append(call)
 
-    def _new_id(self, passed: list[Passed], site: Site) -> str:
-        """The id of the next node: its `name=`, or else a running number."""
-        if len(self.calls) >= self.limits.max_nodes:
-            raise self.limits.exceeded("max_nodes", "the network has too many nodes", site.call)
-        node_id = f"{self._scopes[-1].prefix}n{len(self.calls)}"
-        span = site.call
-        for item in passed:
-            if item.keyword == "name":
-                place = item.place(site)
-                span = place.value if place else site.call
-                node_id = self._full_name(item.value, span) or node_id
-
-        if other := self.calls.get(node_id):
-            note = f"the first is {other.alias} on line {other.site.call.line if other.site else '?'}"
-            remedy = "give one of them another name"
-            self.report(Diagnostic("E_NAME", f"two nodes are called {node_id}", span, notes=(note,), help=remedy))
-            return f"{node_id}#{len(self.calls)}"
-        return node_id
-
-    def _full_name(self, name: Value, span: Span) -> str | None:
-        """A written name with its block's prefix and the numbers of its loops' passes."""
-        if name is None or name is UNKNOWN:
-            return None
-        if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME or not f"_{name}".isidentifier():
-            remedy = 'use letters, digits and _, as in name="stem"'
-            self.report(Diagnostic("E_NAME", f"{describe(name)} cannot be a name", span, help=remedy))
-            return None
-        scope = self._scopes[-1]
-        name = unicodedata.normalize("NFKC", name)
-        for number in scope.passes:
-            name += f"_{number}" if name[-1].isdigit() else str(number)
-        return scope.prefix + name
-
-    def new_key(self) -> int:
-        """A number that tells a loop or a block call from every other."""
-        return next(self._keys)
-
-    def _enter(self, group: Group, span: Span) -> None:
-        if len(self._groups) >= self.limits.max_block_depth:
-            raise self.limits.exceeded("max_block_depth", "loops and blocks nest too deeply", span)
-        self._groups = (*self._groups, group)
-
-    @contextlib.contextmanager
-    def loop_pass(self, group: Group, span: Span) -> Iterator[None]:
-        outer_groups = self._groups
-        self._enter(group, span)
-        self._scopes[-1].passes.append(group.position)
-        try:
-            yield
-        finally:
-            self._scopes[-1].passes.pop()
-            self._groups = outer_groups
-
-    @contextlib.contextmanager
-    def block(self, label: str, name: Value, span: Span, trainable: bool | None = None) -> Iterator[None]:
-        """Prefix the ids inside with `name`, or else with `label` and a count."""
-        outer = self._scopes[-1]
-        prefix = self._full_name(name, span)
-        if prefix is None:
-            number = outer.unnamed_calls.get(label, 0)
-            outer.unnamed_calls[label] = number + 1
-            prefix = f"{outer.prefix}{label}_{number}"
-        outer_groups = self._groups
-        self._enter(Group("block", label, self.new_key(), line=span.line, name=prefix), span)
-        self._scopes.append(_Scope(f"{prefix}_", outer.trainable if trainable is None else trainable))
-        try:
-            yield
-        finally:
-            self._scopes.pop()
-            self._groups = outer_groups
+def _only_item(passed: list[Passed]) -> Tensor | None:
+    """The tensor in a list of one, which needs no joining. A list often starts so, and grows in a loop."""
+    positional = [item for item in passed if not item.keyword]
+    if len(positional) != 1 or any(item.keyword not in (None, "axis", "dim") for item in passed):
+        return None
+    items = [positional[0].value] if positional[0].is_unpacked else positional[0].value
+    return items[0] if is_sequence(items) and len(items) == 1 and is_tensor(items[0]) else None

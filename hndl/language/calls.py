@@ -1,24 +1,34 @@
-"""Evaluate calls: of an operator, which adds a node; of a block, which runs its body; or of an initializer."""
+"""Evaluate calls: of an operator, which adds a node; of a block, which runs its body; or of a function."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..errors import Diagnostic, HNDLError, Span
 from ..operator.checks import INITIALIZERS
 from ..spelling import closest
+from ..supplied import Supplied
+from ..text import listing, shorten
 from . import syntax_tree as s
+from . import tensor_syntax
 from .binding import Passed
 from .blocks import Binder, Block, Use
 from .builder import GraphBuilder
-from .expressions import Environment, Evaluator
+from .expressions import Environment
+from .functions import FUNCTIONS, call_function, is_for_function
 from .mistakes.floats import Calculation
-from .mistakes.foreign_calls import foreign_call, without_batch
+from .mistakes.foreign_calls import batch_written, foreign_call, without_batch
 from .mistakes.other_libraries import words_for
+from .operations import OperationEvaluator
 from .options import initializer
-from .sites import TextSite
+from .sequences import call_method, frozen
+from .sizes import FreeSize
 from .source import Source
-from .tensors import UNKNOWN, Value, describe, is_tensor
+from .supplied_calls import call_supplied
+from .tensors import UNKNOWN, Uncalled, Value, describe, holds_tensor, is_sequence, is_tensor, may_be_anything
+
+_LIST_METHODS = ("append", "extend", "pop")
 
 
 class Returned(Exception):
@@ -28,68 +38,158 @@ class Returned(Exception):
         self.value = value
 
 
-class CallEvaluator(Evaluator):
-    """Everything but statements, which `Interpreter` adds.
-
-    Attributes:
-        calls_made: How many operators have been called.
-        statement_span: The statement that is running, until it has made its first call. A fix that adds a layer before
-            that call can put it in front of the statement.
-    """
-
-    is_dry_run = False
-    """Whether calls are only counted."""
+class CallEvaluator(OperationEvaluator):
+    """Everything but statements and comprehensions, which `Interpreter` adds."""
 
     def __init__(self, builder: GraphBuilder, source: Source) -> None:
         super().__init__(builder, source)
-        self.calls_made = 0
-        self.statement_span: Span | None = None
         self._binder = Binder(builder.registry)
 
-    def execute(self, statement: s.Statement) -> None:
+    def execute_all(self, statements: Iterable[s.Statement]) -> None:
         raise NotImplementedError
 
     def call(self, node: s.Call) -> Value:
         calls_before = self.calls_made
         statement = self.statement_span
         self.statement_span = None
-        if not isinstance(node.callee, s.Name):
+        if isinstance(node.callee, s.Attribute) and node.callee.name.name in _LIST_METHODS:
+            return self._list_method(node, node.callee)
+        if isinstance(node.callee, s.Attribute | s.Call | s.Literal):
             return self._foreign_call(node)
-        name = node.callee.name
+        name, is_variable, callee = self._callee(node.callee)
         if name == "reshape" and (refusal := without_batch(node, self.text, self.environment.owner)):
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *refusal)
+        if name == "range":
+            return self._range_as_tuple(node)
 
         passed: list[Passed] = []
-        for keyword, value in node.arguments:
+        for position, (keyword, value) in enumerate(node.arguments):
             self.statement_span = statement if self.calls_made == calls_before else None
-            passed.append(self._argument(name, keyword.name if keyword else None, value, passed))
+            if isinstance(value, s.Starred):
+                passed += [Passed(None, item, is_unpacked=True) for item in self.unpacked(value)]
+            else:
+                passed.append(self._argument(name, keyword.name if keyword else None, value, passed, position))
         self.statement_span = None
 
-        owner = self.environment.owner(name)
-        variable = owner.values.get(name) if owner else None
-        if isinstance(variable, Block):
-            return self._expand(variable, passed, node)
-        for index, item in enumerate(passed):
-            if isinstance(item.value, Block):
-                passed[index] = item._replace(value=self.uncalled_block(node.arguments[index][1]))
-        if name in INITIALIZERS:
+        if isinstance(callee, Block):
+            return self._expand(callee, passed, node)
+        if name == "reshape" and (batch := _written_batch(passed)) is not None:
+            self.builder.lose_current()
+            return self.fail("E_ARGUMENT", *batch_written(node, self.text, batch))
+        if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed):
+            return self._function(name, passed, node)
+        passed = [self._for_a_layer(item, node) for item in passed]
+        if name in INITIALIZERS and not isinstance(callee, Supplied):
             return self._initializer(name, passed, node)
-        if name == "range":
-            return self.fail("E_SYNTAX", "range can only be looped over", node, "write for i in range(...):")
 
         is_first_call = self.calls_made == calls_before
         self.count_calls(1)
         if self.is_dry_run:
             return UNKNOWN
-        site = TextSite(self.span(node), statement if is_first_call else None, self.source, self.base, node)
-        if owner and name not in self.builder.registry:
-            if variable is not UNKNOWN:
-                remedy = "a variable holds a layer's result, not the layer; reuse layers with a def block and tie="
-                self.fail("E_OPERATOR", f"{name} is {describe(variable)}, so it cannot be called", node.callee, remedy)
+        site = self.site(node, statement if is_first_call else None)
+        if isinstance(callee, Supplied):
+            return call_supplied(self.builder, callee, passed, site)
+        if is_variable and name not in self.builder.registry:
+            if not may_be_anything(callee):
+                self._not_callable(name, callee, node.callee)
             return self.builder.failed_call(name, passed, site)
         # An initializer is a likely guess only inside init={...}. In a layer's place it would do nothing, silently.
         return self.builder.call(name, passed, site, INITIALIZERS if self.open_mappings else self._visible_blocks())
+
+    def _callee(self, node: s.Node) -> tuple[str, bool, Value]:
+        """The name of what is called, whether that is a variable or an expression, and if so its value."""
+        if not isinstance(node, s.Name):
+            name = shorten(self.text(node))
+            value = self.non_text(node)
+        elif owner := self.environment.owner(node.name):
+            name = node.name
+            value = owner.values.get(name)
+            if owner is self.top:
+                self.read.add(name)
+        else:
+            return node.name, False, None
+        return (value.name if isinstance(value, Uncalled) else name), True, value
+
+    def _not_callable(self, name: str, value: Value, node: s.Node) -> None:
+        remedy = "pass an operator or a block, without brackets, as in act=relu"
+        if is_tensor(value):
+            remedy = 'a variable holds a layer\'s result, not the layer; run a layer again with share="its name"'
+        self.fail("E_OPERATOR", f"{name} is {describe(value)}, so it cannot be called", node, remedy)
+
+    def _for_a_layer(self, item: Passed, call: s.Call) -> Passed:
+        """An operator takes no other as an argument, and must not see later changes to a list."""
+        if not is_sequence(item.value) and not isinstance(item.value, Uncalled | Block | Supplied):
+            return item
+        node = call.arguments[item.positions[0]][1] if item.positions else call
+        return item._replace(value=self.attempt(node, frozen, self.uncalled(item.value, node)))
+
+    def _list_method(self, node: s.Call, method: s.Attribute) -> Value:
+        items = self.non_text(method.value)
+        arguments = [self.evaluate(value) for _, value in node.arguments]
+        self.undecided()
+        if may_be_anything(items):
+            return UNKNOWN
+        if method.name.name != "append" and any(map(may_be_anything, arguments)):
+            return UNKNOWN
+        self.spend(sum(len(value) for value in arguments if is_sequence(value)) // 4)
+        return self.attempt(node, call_method, items, method.name.name, arguments)
+
+    def _is_function(self, name: str, passed: list[Passed]) -> bool:
+        registry = self.builder.registry
+        if name not in registry:
+            return True
+        positional, keywords = _split(passed)
+        return not registry.is_custom(name) and is_for_function(name, positional, bool(keywords))
+
+    def _function(self, name: str, passed: list[Passed], node: s.Call) -> Value:
+        positional, keywords = _split(passed)
+        if any(may_be_anything(item.value) for item in passed):
+            return UNKNOWN
+        self.spend(sum(len(value) for value in positional if is_sequence(value)) // 4)
+        if name == "sum" and len(positional) == 1 and holds_tensor(positional[0]):
+            return self._sum_of_tensors(positional[0], node)
+        if name in ("min", "max", "sum") and any(map(_holds_a_mistake, positional)):
+            return UNKNOWN
+        result = self.attempt(node, call_function, name, positional, keywords)
+        if result is UNKNOWN and any(map(holds_tensor, positional)):
+            self.builder.lose_current()
+        return result
+
+    def _sum_of_tensors(self, items: Sequence[Value], node: s.Call) -> Value:
+        total, *others = items
+        for item in others:
+            if may_be_anything(total) or may_be_anything(item):
+                return self._skipped()
+            if is_tensor(total) or is_tensor(item):
+                total = self.add_node(node, [node, node], tensor_syntax.arithmetic, total, "+", item)
+            else:
+                total = self.attempt(node, call_function, "sum", [(total, item)], {})
+        self.builder.produced(total, "sum", self.span(node))
+        return total
+
+    def _range_as_tuple(self, node: s.Call) -> Value:
+        numbers = self.range_of(node)
+        if numbers is None:
+            return UNKNOWN
+        limits = self.builder.limits
+        if len(numbers[: limits.max_nodes + 1]) > limits.max_nodes:  # len() of a huge range overflows
+            raise limits.exceeded("max_nodes", "this range is too long", self.span(node))
+        self.spend(len(numbers) // 4)
+        return tuple(numbers)
+
+    def range_of(self, node: s.Call) -> range | None:
+        numbers = self._items([value for _, value in node.arguments])
+        if any(map(may_be_anything, numbers)):
+            return None
+        has_keywords = any(keyword for keyword, _ in node.arguments)
+        are_integers = all(type(number) is int for number in numbers)
+        if are_integers and not has_keywords and 1 <= len(numbers) <= 3 and numbers[2:] != [0]:
+            return range(*numbers)
+        given = listing([describe(number) for number in numbers]) or "none"
+        remedy = "write range(stop), range(start, stop) or range(start, stop, step), dividing with //"
+        self.fail("E_ARGUMENT", f"range takes 1 to 3 integers, not {given}", node, remedy)
+        return None
 
     def _visible_blocks(self) -> Iterator[str]:
         for environment in self.environment.chain():
@@ -103,10 +203,10 @@ class CallEvaluator(Evaluator):
         positional, keywords = _split(passed)
         return self.attempt(node, initializer, name, *positional, **keywords)
 
-    def _argument(self, callee: str, keyword: str | None, node: s.Node, earlier: list[Passed]) -> Passed:
-        positions = range(len(earlier), len(earlier) + 1)
+    def _argument(self, callee: str, keyword: str | None, node: s.Node, earlier: list[Passed], position: int) -> Passed:
+        positions = range(position, position + 1)
         if type(node) is s.Name and not self.environment.owner(node.name):
-            if not self.builder.has_room_for("E_NAME", self.span(node)):
+            if node.name not in self.builder.registry and not self.builder.has_room_for("E_NAME", self.span(node)):
                 return Passed(keyword, UNKNOWN, positions)
             values_before = [item for item in earlier if not item.keyword and not is_tensor(item.value)]
             return Passed(keyword, self._unassigned(node, callee, keyword or len(values_before)), positions)
@@ -122,7 +222,7 @@ class CallEvaluator(Evaluator):
     def _unassigned(self, node: s.Name, alias: str, argument: str | int) -> Value:
         """A name that no variable has, passed to a call. It may be a word without its quotes."""
         registry = self.builder.registry
-        if self.environment.owner(alias) or alias in INITIALIZERS:
+        if self.environment.owner(alias) or alias in INITIALIZERS or not alias.isidentifier():
             return self.evaluate(node)
         if alias not in registry:
             # Until the callee is known, nothing says whether activation=relu lacks its quotes or its brackets.
@@ -140,11 +240,6 @@ class CallEvaluator(Evaluator):
             return self.fail("E_NAME", message, node, f'write "{word}", with quotes', f'"{word}"', certain=True)
         return self.evaluate(node) if takes_text else self.non_text(node)
 
-    def count_calls(self, calls: int) -> None:
-        self.calls_made += calls
-        if self.calls_made > self.builder.limits.max_nodes:
-            raise self.builder.limits.exceeded("max_nodes", "this makes too many nodes", self.outermost)
-
     def _foreign_call(self, node: s.Call) -> Value:
         """A call such as `nn.ReLU()` or `x.view(-1)`."""
         self.builder.lose_current()
@@ -152,11 +247,6 @@ class CallEvaluator(Evaluator):
             return UNKNOWN
         refusal = foreign_call(node, self.text, lambda name: bool(self.environment.owner(name)), self.builder.registry)
         return self.fail("E_SYNTAX", *refusal)
-
-    def uncalled_block(self, node: s.Node) -> Value:
-        name = self.text(node)
-        self.builder.lose_current()
-        return self.fail("E_NAME", f"{name} is a block, not a value", node, f"call it: {name}()", f"{name}()")
 
     def _expand(self, block: Block, passed: list[Passed], node: s.Call) -> Value:
         """Run a block's body for one call, and return its result."""
@@ -167,6 +257,7 @@ class CallEvaluator(Evaluator):
         # These are options of the call, unless the block has parameters of the same names.
         name = None if "name" in block.parameters else keywords.pop("name", None)
         trainable = None if "trainable" in block.parameters else keywords.pop("trainable", None)
+        share = None if "share" in block.parameters else keywords.pop("share", None)
         values = self.attempt(node, self._bind_parameters, block, positional, keywords, span)
         if trainable is UNKNOWN:
             trainable = None
@@ -180,27 +271,35 @@ class CallEvaluator(Evaluator):
         first = next(iter(values.values()), None)
         if is_tensor(first):
             builder.current = first
-        with builder.block(block.name, name, span, trainable):
-            result = self._run_body(block, values)
+        with builder.block(block.name, name, span, trainable, share) as call:
+            result = self._run_body(block, values, span)
+            call.finish(values, builder.current if result is None else result)
         builder.produced(result, block.name, span)
         return builder.current if result is None else result
 
-    def _run_body(self, block: Block, values: dict[str, Value]) -> Value:
-        outer = self.environment
-        base = self.base
-        self.environment = Environment(values, block.environment, block.local)
+    def _run_body(self, block: Block, values: dict[str, Value], span: Span) -> Value:
         block.running = True
         try:
-            for statement in block.body:
-                self.execute(statement)
+            with self.inside(Environment(dict(values), block.environment, block.local), block.source, span):
+                self.execute_all(block.body)
         except Returned as returned:
             return returned.value
         finally:
             block.running = False
-            self.environment = outer
-            self.base = base
-            self.statement_span = None
         return None
+
+    @contextlib.contextmanager
+    def inside(self, environment: Environment, source: Source, span: Span) -> Iterator[None]:
+        """Run other lines for a while. If they are in another file, `span` stands for them in the config."""
+        outer = (self.environment, self.source, self.base, self.import_site, self.builder.origin)
+        self.environment = environment
+        self.source = source
+        self.import_site = None if source is self.builder.source else span
+        try:
+            yield
+        finally:
+            self.environment, self.source, self.base, self.import_site, self.builder.origin = outer
+            self.statement_span = None
 
     def _bind_parameters(
         self, block: Block, positional: list[Value], keywords: dict[str, Value], span: Span
@@ -220,6 +319,18 @@ class CallEvaluator(Evaluator):
         if wanted:
             positional = [self.builder.take_current(block.name, span), *positional]
         return self._binder.bind(block, positional, keywords, implicit=bool(wanted))
+
+
+def _written_batch(passed: list[Passed]) -> int | None:
+    """Which argument is the batch size, if the first of the sizes is, as after `B, T, D = h.shape`."""
+    first = next((item for item in passed if not is_tensor(item.value)), None)
+    if first and first.positions and isinstance(first.value, FreeSize) and first.value.is_batch:
+        return first.positions[0]
+    return None
+
+
+def _holds_a_mistake(value: Value) -> bool:
+    return is_sequence(value) and any(map(may_be_anything, value))
 
 
 def _split(passed: list[Passed]) -> tuple[list[Value], dict[str, Value]]:

@@ -21,11 +21,15 @@ from ..operator.checks import INITIALIZERS, OPTIONS
 from ..operator.declaration import Operator
 from ..registry import Registry
 from ..text import did_you_mean, listing
+from . import tensor_syntax
 from .binding import Passed
 from .builder import GraphBuilder
 from .finishing import finish
 from .options import initializer
-from .tensors import Value, describe, is_tensor
+from .sharing import takes_share
+from .sizes import Shape, SizesSoFar, Unreadable
+from .supplied_calls import call_supplied
+from .tensors import Tensor, Value, describe, is_tensor
 
 _active: contextvars.ContextVar[GraphBuilder | None] = contextvars.ContextVar("hndl_capture", default=None)
 
@@ -44,6 +48,8 @@ class Ops:
     def __getattr__(self, name: str) -> Callable[..., Value]:
         builder = _active.get()
         registry = builder.registry if builder else Registry.builtins()
+        if name in registry.supplied:
+            return _function(name, None)
         if name in INITIALIZERS:
             return functools.partial(initializer, name)
         if name in registry:
@@ -57,9 +63,11 @@ class Ops:
         builder = _active.get()
         return ["scope", *INITIALIZERS, *(builder.registry if builder else Registry.builtins()).aliases]
 
-    def scope(self, name: str, *, trainable: bool | None = None) -> contextlib.AbstractContextManager[None]:
-        """Prefix the ids of the nodes made inside with `name`, as calling a block with `name=` does."""
-        return _builder("scope").block("scope", name, _caller(), trainable)
+    def scope(
+        self, name: str, *, trainable: bool | None = None, share: str | None = None
+    ) -> contextlib.AbstractContextManager[object]:
+        """Prefix the ids of the nodes made inside with `name`, as calling a block with these options does."""
+        return _builder("ops.scope").block("scope", name, _caller(), trainable, share)
 
     def __repr__(self) -> str:
         return "hndl.ops"
@@ -68,9 +76,36 @@ class Ops:
 ops = Ops()
 
 
-def capture(function: Callable[..., Value], contract: Contract, registry: Registry, limits: Limits) -> Graph:
+class _Recorder(GraphBuilder):
+    """The owner of a function's tensors, to which they pass Python's operators."""
+
+    def arithmetic(self, left: Value, symbol: str, right: Value) -> Value:
+        self._check_active(symbol, left, right)
+        return tensor_syntax.arithmetic(self, left, symbol, right, Site(_caller()))
+
+    def index(self, tensor: Tensor, key: Value) -> Value:
+        self._check_active("[]", tensor)
+        return tensor_syntax.index(self, tensor, key, Site(_caller()))
+
+    def shape(self, tensor: Tensor) -> Shape:
+        self._check_active("shape", tensor)
+        if tensor.ref is None:
+            raise HNDLError.of(self.graph.diagnostics)
+        return self.shape_of(tensor, _caller())
+
+    def _check_active(self, what: str, *values: Value) -> None:
+        _check_owner(values, _builder(what))
+
+
+def capture(
+    function: Callable[..., Value],
+    contract: Contract,
+    registry: Registry,
+    limits: Limits,
+    solver: Callable[[Graph], SizesSoFar],
+) -> Graph:
     """Call `function` once with stand-ins for its inputs, and return what it described."""
-    builder = GraphBuilder(contract, registry, limits)
+    builder = _Recorder(contract, registry, limits, solver)
     args, kwargs = _inputs_for(function, builder.inputs)
     try:
         with _capturing(builder):
@@ -78,6 +113,9 @@ def capture(function: Callable[..., Value], contract: Contract, registry: Regist
     except Exception as error:
         if builder.graph.broken:  # the exception most likely follows from the earlier mistake
             raise HNDLError.of(builder.graph.diagnostics) from None
+        if isinstance(error, Unreadable):  # the solver will find the mistake that hides the size
+            builder.report(replace(error.diagnostics[0], span=_caller()), unless_others=True)
+            return builder.graph
         if isinstance(error, HNDLError) and error.line is None:
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if not _in_library(frame)]
             span = _span(frames[-1]) if frames else None
@@ -135,7 +173,7 @@ def _builder(name: str) -> GraphBuilder:
         remedy = (
             "call it inside a function given to resolve_callable or network_from_callable, on that function's thread"
         )
-        raise HNDLError("E_CAPTURE", f"ops.{name} is called, but no network is being described", _caller(), help=remedy)
+        raise HNDLError("E_CAPTURE", f"{name} is used, but no network is being described", _caller(), help=remedy)
     return builder
 
 
@@ -150,9 +188,11 @@ def _check_owner(values: Iterable[Value], builder: GraphBuilder) -> None:
 @functools.lru_cache(maxsize=512)
 def _function(alias: str, operator: Operator | None) -> Callable[..., Value]:
     def call(*args: Value, **kwargs: Value) -> Value:
-        builder = _builder(alias)
+        builder = _builder(f"ops.{alias}")
         _check_owner((*args, *kwargs.values()), builder)
         passed = [Passed(None, value) for value in args] + [Passed(key, value) for key, value in kwargs.items()]
+        if supplied := builder.registry.supplied.get(alias):
+            return call_supplied(builder, supplied, passed, Site(_caller()))
         return builder.call(alias, passed, Site(_caller()))
 
     call.__name__ = alias
@@ -174,9 +214,10 @@ def _signature(operator: Operator) -> inspect.Signature:
         default = operator.defaults.get(name) if optional else Parameter.empty
         parameters.append(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default))
     first = operator.pattern.inputs[0]
+    share = ("share",) if takes_share(operator) else ()
     if rest := operator.positional_rest or (first.variadic and first.name):
         parameters.append(Parameter(rest, Parameter.VAR_POSITIONAL))
-    for name in (*operator.args, *(port.name for port in operator.pattern.inputs), *OPTIONS):
+    for name in (*operator.args, *(port.name for port in operator.pattern.inputs), *OPTIONS, *share):
         if name not in (*operator.positional, rest, "input_count"):
             required = name in operator.args and operator.args[name].required
             default = Parameter.empty if required else operator.defaults.get(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from . import syntax_tree as s
 from .binding import Passed
 from .blocks import Block
 from .builder import GraphBuilder
-from .interpreter import Interpreter
+from .imports import Importer, Library
 from .source import Source
 from .tensors import Value
 
@@ -22,17 +23,43 @@ class _Expansion(NamedTuple):
     result: Value
 
 
-class DryRun(Interpreter):
+class _CannotTell(Exception):
+    """What follows depends on a size or on a list, so only the real run can count it."""
+
+
+class DryRun(Importer):
     """It runs equal calls of a block only once, and likewise the passes of a loop that reads no name."""
 
     is_dry_run = True
 
-    def __init__(self, builder: GraphBuilder, source: Source, constants: Mapping[str, Value]) -> None:
-        super().__init__(builder, source, constants)
+    def __init__(self, builder: GraphBuilder, source: Source, constants: Mapping[str, Value], library: Library) -> None:
+        super().__init__(builder, source, constants, library)
         self._expansions: dict[Hashable, _Expansion] = {}
         self._homes: set[int] = set()
         """The environments that blocks are defined in, and so can read."""
         self._reads = 0
+        self._comprehensions = 0
+        """How many are open. Each pass of one adds an item, so none can be skipped."""
+
+    def run(self, statements: Sequence[s.Statement]) -> None:
+        with contextlib.suppress(_CannotTell):
+            super().run(statements)
+
+    def undecided(self) -> None:
+        raise _CannotTell
+
+    def comprehension(self, node: s.Comprehension) -> list[Value]:
+        self._comprehensions += 1
+        try:
+            return super().comprehension(node)
+        finally:
+            self._comprehensions -= 1
+
+    def _callee(self, node: s.Node) -> tuple[str, bool, Value]:
+        name, is_variable, value = super()._callee(node)
+        if is_variable:
+            self._reads += 1
+        return name, is_variable, value
 
     def _name(self, node: s.Name, may_be_text: bool = True) -> Value:
         self._reads += 1
@@ -44,7 +71,7 @@ class DryRun(Interpreter):
         steps_before = self.steps_left
         yield from values[:1]
         skipped = len(values) - 2  # the last pass runs too, to leave the loop's variable as it should be
-        if self._reads == reads_before and skipped > 0:
+        if self._reads == reads_before and skipped > 0 and not self._comprehensions:
             self.count_calls(skipped * (self.calls_made - calls_before))
             self.spend(skipped * (steps_before - self.steps_left))
             yield values[-1]
@@ -68,6 +95,8 @@ class DryRun(Interpreter):
         calls_before = self.calls_made
         steps_before = self.steps_left
         result = super()._expand(block, passed, node)
+        if type(result) is list:  # each call makes its own
+            return result
         self._expansions[key] = _Expansion(self.calls_made - calls_before, steps_before - self.steps_left, result)
         return result
 

@@ -1,24 +1,25 @@
-"""Evaluate the expressions of a config. A mistake is reported and evaluates to `UNKNOWN`."""
+"""Evaluate names and containers. A mistake is reported and evaluates to `UNKNOWN`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..operator.checks import INITIALIZERS
 from ..spelling import closest
-from ..text import count, listing, shorten
-from ..values import FrozenDict, Initializer
+from ..text import listing
+from ..values import FrozenDict
 from . import syntax_tree as s
 from . import venues
-from .arithmetic import MAX_INTEGER, bounded, bounded_container, calculate
+from .arithmetic import MAX_INTEGER, bounded, bounded_container
 from .builder import GraphBuilder
-from .mistakes.foreign_calls import tensor_arithmetic
 from .options import initializer
+from .sequences import frozen
+from .sizes import Unreadable
 from .source import Source
-from .tensors import UNKNOWN, Value, describe, is_tensor, may_be_anything
+from .tensors import UNKNOWN, Uncalled, Value, describe, is_sequence, is_tensor, may_be_anything
 
 _SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 _LONG = 4000
@@ -46,7 +47,7 @@ class Environment:
 
 
 class Evaluator:
-    """Everything but calls and statements, which subclasses add.
+    """Everything but operations, calls and statements, which subclasses add in that order.
 
     Attributes:
         read: The names at the top level that have been read.
@@ -54,6 +55,7 @@ class Evaluator:
         first_float: The text and value of the first operand since this was cleared that `//` for `/` would not mend.
         base: The offset of the logical line that is being run. The offsets of syntax nodes count from there.
         outermost: The statement at the top level that is being run.
+        import_site: While a line of another file is being run, the place in the config that led there.
         steps_left: Work is bounded too, since loops that add no nodes must also end.
         when_long: Is called once, when the work has turned out to be more than most configs need.
     """
@@ -69,6 +71,7 @@ class Evaluator:
         self.open_loops = 0
         self.base = 0
         self.outermost: Span | None = None
+        self.import_site: Span | None = None
         self.steps_left = 8 * builder.limits.max_nodes + len(source.text)
         self._alarm = max(self.steps_left - _LONG, 0)
         self.when_long: Callable[[], None] | None = None
@@ -81,7 +84,7 @@ class Evaluator:
         return self.open_loops > 0 or self.environment is not self.top
 
     def span(self, node: s.Node) -> Span:
-        return self._span_between(self.base + node.start, self.base + node.end)
+        return self.import_site or self._span_between(self.base + node.start, self.base + node.end)
 
     def text(self, node: s.Node) -> str:
         return self.source.text[self.base + node.start : self.base + node.end]
@@ -104,7 +107,7 @@ class Evaluator:
             placed = replace(error.diagnostics[0], span=self.span(node))
             if placed.code == "E_RESOURCE":
                 raise HNDLError.of([placed]) from None
-            self.builder.report(placed)
+            self.builder.report(placed, unless_others=isinstance(error, Unreadable))
             return UNKNOWN
 
     def spend(self, steps: int) -> None:
@@ -127,18 +130,26 @@ class Evaluator:
                 return self.attempt(node, bounded, node.value)
             return node.value
         match node:
+            case s.List(items=items):
+                return self._container(node, self._items(items))
             case s.Tuple(items=items):
-                return self._container(node, tuple(self.evaluate(item) for item in items))
+                return self._container(node, tuple(self._items(items)))
             case s.Dict():
                 return self._mapping(node)
-            case s.Unary(sign=sign, operand=operand):
-                return self._arithmetic(node, 0, sign, self._operand(operand))
-            case s.Binary(left=left, operator=symbol, right=right):
-                return self._arithmetic(node, self._operand(left), symbol, self._operand(right))
-            case s.Index():
-                return self._index(node)
-        remedy = "sizes are inferred, so a config never reads a tensor's shape or other attributes"
-        return self.fail("E_SYNTAX", f"{shorten(self.text(node))}: a config has no attributes", node, remedy)
+            case s.Comprehension():
+                return self._container(node, self.comprehension(node))
+            case s.Starred():
+                return self.fail("E_SYNTAX", "* cannot stand here", node, "unpack into a call or a list: [*items]")
+        return self.operate(node)
+
+    def operate(self, node: s.Node) -> Value:
+        raise NotImplementedError
+
+    def comprehension(self, node: s.Comprehension) -> list[Value]:
+        raise NotImplementedError
+
+    def undecided(self) -> None:
+        """Is called where the outcome depends on a value that is unknown, or on a list that changes."""
 
     def non_text(self, node: s.Node) -> Value:
         """Evaluate where a string cannot stand, so that nobody is told to quote a name there."""
@@ -146,14 +157,6 @@ class Evaluator:
             return self.evaluate(node)
         self.spend(1)
         return self._name(node, may_be_text=False)
-
-    def _operand(self, node: s.Node) -> Value:
-        value = self.non_text(node)
-        if type(value) is float and not self.first_float:
-            exact_quotient = isinstance(node, s.Binary | s.Unary) and value.is_integer()
-            if not exact_quotient:
-                self.first_float = (self.text(node), value)
-        return value
 
     def call(self, node: s.Call) -> Value:
         raise NotImplementedError
@@ -170,11 +173,17 @@ class Evaluator:
             return self.fail("E_NAME", message, node, f"make {name} a parameter of the block")
         if name in INITIALIZERS:
             return initializer(name)
-        if name in self.builder.registry:
-            return self.fail("E_NAME", f"{name} is an operator, not a value", node, f"call it: {name}()", f"{name}()")
+        if (
+            name in self.builder.registry
+            and name not in self.bound
+            and name not in self.builder.graph.contract.free_axes
+        ):
+            return Uncalled(name, self.span(node))
         if name in self.builder.graph.contract.free_axes:
-            remedy = "leave the size out to have it inferred, or write -1 in reshape"
-            return self.fail("E_NAME", f"{name} is a free axis, so it has no value in a config", node, remedy)
+            remedy = "leave the size out to have it inferred, write -1 in reshape, or read it, as in h.shape[1]"
+            return self.fail("E_NAME", f"{name} is a free axis, not a variable", node, remedy)
+        if name in self.builder.registry and name not in self.bound:
+            return Uncalled(name, self.span(node))
         return self._undefined(node, may_be_text)
 
     def _undefined(self, node: s.Name, may_be_text: bool) -> Value:
@@ -198,11 +207,28 @@ class Evaluator:
         self.builder.report(Diagnostic("E_NAME", message, span, help=remedy, fixes=(quoting,)))
         return UNKNOWN
 
+    def _items(self, nodes: Sequence[s.Node]) -> list[Value]:
+        items: list[Value] = []
+        for node in nodes:
+            items += self.unpacked(node) if isinstance(node, s.Starred) else [self.evaluate(node)]
+        return items
+
+    def unpacked(self, node: s.Starred) -> Sequence[Value]:
+        """The items of `*value`."""
+        value = self.evaluate(node.value)
+        if is_sequence(value):
+            self.spend(len(value) // 4)
+            return value
+        if not may_be_anything(value):
+            remedy = "cut a tensor into parts with chunk or split" if is_tensor(value) else "remove the *"
+            self.fail("E_ARGUMENT", f"* unpacks a tuple or a list, not {describe(value)}", node, remedy)
+        return [UNKNOWN]
+
     def _container(self, node: s.Node, value: Value) -> Value:
         items = list(value.values() if isinstance(value, dict) else value)
         if any(item is UNKNOWN for item in items):
             return UNKNOWN
-        self.spend(sum(len(item) for item in items if isinstance(item, tuple | dict)) // 4)
+        self.spend(sum(len(item) for item in items if isinstance(item, tuple | list | dict)) // 4)
         return self.attempt(node, bounded_container, value)
 
     def _mapping(self, node: s.Dict) -> Value:
@@ -218,33 +244,6 @@ class Evaluator:
             self.open_mappings += 1
             value = self.evaluate(value_node)
             self.open_mappings -= 1
-            found[key] = UNKNOWN if may_be_anything(value) else value  # a failed call may be an initializer
+            # A failed call may have been an initializer.
+            found[key] = UNKNOWN if may_be_anything(value) else self.attempt(value_node, frozen, value)
         return self._container(node, FrozenDict(found))
-
-    def _arithmetic(self, node: s.Node, left: Value, symbol: str, right: Value) -> Value:
-        if left is UNKNOWN or right is UNKNOWN:
-            return UNKNOWN
-        if is_tensor(left) or is_tensor(right):
-            self.builder.lose_current()
-            operands = [None if is_tensor(value) else value for value in (left, right)]
-            if all(is_tensor(value) or type(value) in (int, float) for value in (left, right)):
-                return self.fail("E_SYNTAX", *tensor_arithmetic(node, self.text, *operands))
-        return self.attempt(node, calculate, left, symbol, right)
-
-    def _index(self, node: s.Index) -> Value:
-        value = self.evaluate(node.value)
-        position = self.evaluate(node.position)
-        if may_be_anything(value) or position is UNKNOWN:
-            return UNKNOWN
-        if is_tensor(value):
-            remedy = "take part of it with split() or pool_tokens()"
-            return self.fail("E_SYNTAX", "a tensor cannot be indexed", node, remedy)
-        if isinstance(value, dict) and isinstance(position, str) and position in value:
-            return value[position]
-        if not isinstance(value, tuple) or isinstance(value, Initializer):
-            message = f"{describe(value)} has no entry {describe(position)}"
-            return self.fail("E_ARGUMENT", message, node, "index a tuple by position, or a mapping by one of its keys")
-        if type(position) is not int or not -len(value) <= position < len(value):
-            message = f"a tuple of {count(len(value), 'item')} has no position {describe(position)}"
-            return self.fail("E_ARGUMENT", message, node.position, "positions count from 0")
-        return value[position]

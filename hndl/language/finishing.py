@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..errors import Diagnostic, HNDLError, Span
+from ..errors import Diagnostic, Edit, Fix, HNDLError, Span
 from ..graph import Call, Contract, Graph, Ref
 from ..text import did_you_mean, listing
-from ..values import FrozenDict
+from ..values import FrozenDict, literal
 from . import venues
 from .builder import GraphBuilder
 from .tensors import UNKNOWN, Value, describe, is_tensor
@@ -75,7 +75,7 @@ def _check_use(builder: GraphBuilder, spans: Mapping[str, Span]) -> None:
         if call.id not in used_nodes and not builder.is_full:
             span = call.site.call if call.site else None
             message = f"the result of {call.alias} {UNUSED}"
-            builder.report(Diagnostic("E_BINDING", message, span, notes=notes, help=remedy, node=call.id), call.groups)
+            builder.report(Diagnostic("E_BINDING", message, span, notes=notes, help=remedy, node=call.id), call)
     if unread := [name for name, tensor in builder.inputs.items() if tensor.ref not in used]:
         remedy = f"pass {unread[0]} to a layer, or remove it from the inputs"
         builder.report(Diagnostic("E_BINDING", f"nothing reads the input {listing(unread, 'or')}", help=remedy))
@@ -113,3 +113,23 @@ def _resolve_ties(builder: GraphBuilder, call: Call, prefixes: list[str]) -> Non
             remedy = did_you_mean(name, builder.calls, "nodes")
             builder.report(Diagnostic("E_NAME", f"tie names {name}, but no node has that name", span, help=remedy))
     call.options = call.options._replace(tie=FrozenDict(resolved))
+    if resolved and call.operator and call.operator.capabilities.keeps_statistics:
+        _warn_of_untied_statistics(builder, call)
+
+
+def _warn_of_untied_statistics(builder: GraphBuilder, call: Call) -> None:
+    assert call.site
+    owner = builder.calls[next(iter(call.options.tie.values())).partition(".")[0]]
+    if owner.operator is not call.operator or call.args.get("track_running_stats") is False:
+        return
+    message = f"tie gives {call.alias} the parameters of {owner.id}, but not its running statistics"
+    better = f"share={literal(owner.id)}"
+    remedy = f"to run the same layer again, write {better}"
+    part = call.site.parts.get("tie")
+    fixes: tuple[Fix, ...] = ()
+    if part and part.keyword and not call.groups:
+        whole = part.keyword._replace(end_line=part.value.end_line, end_column=part.value.end_column)
+        fixes = (Fix(remedy, (Edit(whole, better),)),)
+    span = part.value if part else call.site.call
+    warning = Diagnostic("E_BINDING", message, span, help=remedy, fixes=fixes, severity="warning", node=call.id)
+    builder.report(warning, call)

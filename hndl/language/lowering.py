@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..errors import MAX_PROBLEMS, Diagnostic
 from ..graph import Contract, Graph
@@ -12,8 +12,10 @@ from ..text import did_you_mean
 from .builder import GraphBuilder
 from .dry_run import DryRun
 from .finishing import finish
+from .imports import Importer, Library
 from .interpreter import Interpreter, Watch
 from .parsing import parse
+from .sizes import SizesSoFar
 from .source import Source
 from .tensors import Value, is_tensor
 
@@ -24,25 +26,35 @@ def lower(
     constants: Mapping[str, Value],
     registry: Registry,
     limits: Limits,
+    library: Library,
+    solver: Callable[[Graph], SizesSoFar],
     watch: Watch | None = None,
 ) -> Graph:
     """The graph of a config. A mistake becomes one of its diagnostics; only passing a limit raises."""
     statements, problems = parse(source, limits)
-    builder = GraphBuilder(contract, registry, limits, source)
+    builder = GraphBuilder(contract, registry, limits, solver, source)
     builder.graph.diagnostics += problems
-    interpreter = Interpreter(builder, source, constants, watch)
+    interpreter = Importer(builder, source, constants, library, watch)
 
     def count_first() -> None:
-        DryRun(GraphBuilder(contract, registry, limits, source), source, constants).run(statements)
+        DryRun(GraphBuilder(contract, registry, limits, solver, source), source, constants, library).run(statements)
 
     if any(statement.body for statement in statements):  # only a loop or a block can run away
         interpreter.when_long = count_first
     interpreter.run(statements)
+    builder.graph.definitions = _definitions(interpreter)
 
     _warn_of_axes_named_like_constants(interpreter)
     if not builder.graph.broken:
         _warn_of_unused_constants(interpreter, constants)
     return finish(builder, interpreter.top.values, interpreter.assigned, interpreter.outermost)
+
+
+def _definitions(interpreter: Interpreter) -> tuple[str, ...]:
+    """The blocks and constants of a config that calls no layer."""
+    if interpreter.builder.graph.calls:
+        return ()
+    return tuple(name for name, value in interpreter.top.values.items() if not is_tensor(value))
 
 
 def _warn_of_axes_named_like_constants(interpreter: Interpreter) -> None:

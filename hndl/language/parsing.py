@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import lark
 
-from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix
+from ..errors import MAX_PROBLEMS, CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
 from ..limits import Limits
 from . import syntax_tree as s
 from .line_parser import Parsed, parse_line, parse_line_cached
@@ -15,9 +15,10 @@ from .mistakes.syntax import Slip, explain
 from .scanning import Line, logical_lines
 from .source import Source
 
-_DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|(?:\(\s*)?(\w[\w\s,]*)(?:\)\s*)?=(?!=))")
+_DEFINED = re.compile(r"(?:^|;)\s*(?:def\s+(\w+)|from\b.*?\bimport\b(.*)|(?:\(\s*)?(\w[\w\s,]*)(?:\)\s*)?=(?!=))")
 _CALL = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\b(?:def\s+\w+|range)\s*\(|\w\s?(\()""")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_HEADERS: dict[type, str] = {s.For: "loop", s.Def: "block", s.Branch: "branch"}
 _LONGEST_CACHED = 500
 _MOST_SLIPS = 6
 """A line with more than this is probably prose."""
@@ -51,6 +52,10 @@ def _leads_to_a_parse(slip: Slip, text: str) -> bool:
     return False
 
 
+def too_deep(span: Span | None) -> HNDLError:
+    return HNDLError("E_RESOURCE", "this statement is nested too deeply", span, help="break it up with assignments")
+
+
 def parse(source: Source, limits: Limits) -> tuple[list[s.Statement], list[Diagnostic]]:
     """The statements, with `Broken` ones in place of lines that did not parse, and the syntax errors."""
     if source.text.count("(") > limits.max_nodes and _CALL.findall(source.text).count("(") > limits.max_nodes:
@@ -80,7 +85,7 @@ class _Outline:
         self.problems: list[Diagnostic] = []
         self._levels: list[_Level] = []
         self._header: s.Statement | None = None
-        """A `for` or `def` that is waiting for its indented body."""
+        """A header that is waiting for its indented body."""
 
     def add(self, line: Line) -> None:
         body = self._body_for(line)
@@ -89,6 +94,10 @@ class _Outline:
         if header is None:
             body += statements
             return
+        if isinstance(header, s.Branch) and header.word != "if" and not _takes_else(body):
+            remedy = "line it up with its if, with nothing else at that depth between them"
+            self._complain(line.start, line.end, f"this {header.word} belongs to no if", remedy)
+            header = s.Broken(0, 0, [])
         body.append(s.Statement(line.start, header, statements))
         self._header = None if statements else body[-1]
 
@@ -104,6 +113,9 @@ class _Outline:
                 return parse_line_cached(text) if len(text) < _LONGEST_CACHED else parse_line(text)
             except (lark.UnexpectedInput, Slip) as error:
                 slip = explain(error, text)
+            except RecursionError:  # a row of thousands of - or **
+                span = self._source.span(line.start, line.end)
+                raise too_deep(span) from None
         self.problems.append(_diagnostic(slip, text, self._source, line.start))
         definitions = _DEFINED.findall(text[:_LONGEST_CACHED])
         names = [name for groups in definitions for name in re.findall(r"\w+", " ".join(groups))]
@@ -115,7 +127,7 @@ class _Outline:
         self._header = None
         if header is None or isinstance(header.node, s.Broken):
             return
-        what = "loop" if isinstance(header.node, s.For) else "block"
+        what = _HEADERS[type(header.node)]
         end = header.base + header.node.end
         self._complain(header.base, end, f"this {what} has no body", "indent its lines under it")
         names = [header.node.name.name] if isinstance(header.node, s.Def) else []
@@ -151,6 +163,12 @@ class _Outline:
         self.problems.append(Diagnostic("E_SYNTAX", message, self._source.span(start, end), help=remedy))
 
 
+def _takes_else(body: list[s.Statement]) -> bool:
+    """Whether the last statement is an `if` or an `elif`, or a wrong line that may have been one."""
+    last = body[-1].node if body else None
+    return isinstance(last, s.Broken) or (isinstance(last, s.Branch) and last.word != "else")
+
+
 def _is_deeper(indent: str, other: str) -> bool:
     return len(indent) > len(other) and indent.startswith(other)
 
@@ -158,7 +176,7 @@ def _is_deeper(indent: str, other: str) -> bool:
 def _indentation_fault(indent: str, previous: str) -> tuple[str, str]:
     """The message and the remedy for an indentation that fits no open level."""
     if _is_deeper(indent, previous):
-        return "this line is indented, but no for or def opens a body here", "remove the indentation"
+        return "this line is indented, but no for, if or def opens a body here", "remove the indentation"
     if _is_deeper(previous, indent):
         return "this line's indentation matches no line above it", "line it up with its neighbours"
     return "tabs and spaces are mixed, so this line's depth is unclear", "indent with spaces only"

@@ -16,13 +16,26 @@ from ..text import shorten, with_unix_lines
 _PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
 
 
+class FileContents(bytes):
+    """A file's bytes, which remember where they came from, so that imports are looked for beside it."""
+
+    path: Path
+
+
 class Source:
-    """Text with Unix line ends. Lines and columns are those of the text as it was given."""
+    """Text with Unix line ends. Lines and columns are those of the text as it was given.
+
+    Attributes:
+        path: Its file, if it has one.
+        name: What a message calls it when it is imported.
+    """
 
     def __init__(self, text: str | bytes, limits: Limits) -> None:
         if not isinstance(text, str | bytes):
             remedy = "resolve_file reads a path, and resolve_callable traces a function"
             raise HNDLError("E_SYNTAX", f"the source is a {type(text).__name__}, not text", help=remedy)
+        self.path = text.path if isinstance(text, FileContents) else None
+        self.name = self.path.name if self.path else "this config"
         encoded = text if isinstance(text, bytes) else text[: limits.max_source_bytes + 1].encode(errors="replace")
         if len(encoded) > limits.max_source_bytes:
             raise limits.exceeded("max_source_bytes", "the source is too long")
@@ -45,6 +58,11 @@ class Source:
             last = bisect.bisect_right(self._starts, end)
         return Span(line, start - offset + 1, last, end - self._starts[last - 1] + 1, text)
 
+    def quote(self, offset: int) -> str:
+        """A note that says which line of an imported file something is on."""
+        span = self.span(offset, offset)
+        return f"in {self.name}, line {span.line}: {shorten(span.text.strip(), 100)}"
+
     def offset(self, line: int, column: int) -> int:
         return self._starts[line - 1] + column - 1
 
@@ -59,11 +77,18 @@ def decode(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
-def read_file(path: str | os.PathLike[str], limits: Limits) -> bytes:
+def located(data: bytes, path: Path) -> FileContents:
+    contents = FileContents(data)
+    contents.path = path
+    return contents
+
+
+def read_file(path: str | os.PathLike[str], limits: Limits) -> FileContents:
     """A file's bytes, or just enough of them to see that it is too long."""
     try:
-        with Path(path).expanduser().open("rb") as file:
-            return file.read(limits.max_source_bytes + 1)
+        place = Path(path).expanduser().absolute()
+        with place.open("rb") as file:
+            return located(file.read(limits.max_source_bytes + 1), place)
     except (OSError, ValueError, TypeError) as error:
         reason = getattr(error, "strerror", None) or "it is not a path"
         remedy = "pass config text to resolve or network" if "(" in str(path) else f"paths start from {Path.cwd()}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -35,6 +36,7 @@ TYPES: dict[Any, str] = {
 """The types that an argument may have, with their descriptions."""
 _REPEATED = {"pair": 2, "triple": 3}
 """The types in which one number stands for several equal ones."""
+_FREE_SIZE = re.compile(r"(?=.*like)(?:like\[\d\]|[-+*/%() \d]){1,200}")
 _DEEPEST = 8
 """How deeply the values of a `dict` argument may nest."""
 _ELEMENTS = {"pair": int, "triple": int, "ints": int, "floats": float, "strs": str}
@@ -60,7 +62,8 @@ class Arg:
     `choices` lists the only values allowed, and `words` the strings allowed beside a number, such as `"same"`.
     `known_as` holds the names that other libraries use, for error messages. `redefines` holds glob patterns for the
     parameters and buffers whose stored values no longer apply when this argument changes. In a `dict`, `main_key` is
-    the entry that an integer alone stands for.
+    the entry that an integer alone stands for. With `free`, a number may be a free size, which arrives as a text such
+    as `like[2] // 2`, over the axes of the input `like`.
     """
 
     type: Any
@@ -79,6 +82,7 @@ class Arg:
     known_as: Sequence[str] = ()
     redefines: Sequence[str] = ()
     main_key: str = ""
+    free: bool = False
 
     @property
     def required(self) -> bool:
@@ -125,6 +129,8 @@ class Arg:
 
     def show(self, value: Any) -> str:
         """A canonical value as an author would write it."""
+        if self.free:
+            return literal(value).replace('"', "")
         if self.type in _REPEATED and isinstance(value, tuple) and len(set(value)) == 1:
             return literal(value[0])
         if self.main_key and isinstance(value, Mapping) and list(value) == [self.main_key]:
@@ -153,6 +159,8 @@ class Arg:
         raise BadValue(self.describe())
 
     def _scalar(self, kind: Any, value: Any) -> Any:
+        if self.free and isinstance(value, str) and _FREE_SIZE.fullmatch(value):
+            return value
         if type(value) is not kind:
             family: Any = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
             if isinstance(value, bool) or not isinstance(value, family) or (kind is float and abs(value) > 1e308):

@@ -43,6 +43,12 @@ class Capabilities:
     mask_ports: tuple[str, ...] = ()
     """The input ports that take a padding mask, in which nonzero marks a real token."""
 
+    keeps_statistics: bool = False
+    """It has running statistics beside its parameters, so tying only the parameters gets a warning."""
+
+    symbol: str = ""
+    """The sign that it stands for, such as `+`. The diagram draws it as a joint with that sign, and not as a layer."""
+
     checkpoint: CheckpointSupport | None = None
     """Its weights come from a checkpoint. This tells the editor, `save`, `preprocess` and the exporter about it."""
 

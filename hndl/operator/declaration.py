@@ -95,6 +95,17 @@ class Operator:
         return tuple(name for name, arg in self.args.items() if arg.positional and name not in hidden)
 
     @cached_property
+    def module_args(self) -> tuple[str, ...]:
+        """The arguments that say which module it is, whatever tensors one call of it gets."""
+        return tuple(name for name in self.args if name != "input_count")
+
+    @cached_property
+    def is_function(self) -> bool:
+        """Whether it is a built-in with no state and no mode, which a hand-written `forward` would just call."""
+        takes_free_sizes = any(arg.free for arg in self.args.values())
+        return self.builtin and (takes_free_sizes or self.category in ("shape", "arithmetic"))
+
+    @cached_property
     def injected(self) -> tuple[str, ...]:
         """What the constructor asks for besides the arguments: shape symbols, shapes, the dtype, the registry."""
         offered = (self.pattern.symbols | set(INJECTED)) - set(self.args)

@@ -140,10 +140,11 @@ class NodeView(Protocol):
         Nothing happens while a side is `None`. If the answer depends on a free axis it becomes a condition of the plan.
         """
 
-    def settled(self) -> bool:
+    def settled(self, *, last: bool = False) -> bool:
         """False at first; the relation then runs once more, with True, when nothing else can be deduced.
 
-        This is the place for a documented default, such as the rank of `reshape(512)`.
+        This is the place for a documented default, such as the rank of `reshape(512)`. With `last`, it waits
+        for the other nodes' defaults too.
         """
 
     def error(self, code: str, message: str, *, because: Sequence[Cause] = (), help: str = "") -> NoReturn:

@@ -12,17 +12,17 @@ from ._relations import resize_advice, same_rank
 _CONVOLUTIONS = {3: "conv1d", 4: "conv", 5: "conv3d"}
 
 
-def broadcast(s: NodeView) -> None:
-    """Each axis of `out` is that of `a` or `b`, and the other has the same size or 1."""
+def broadcast(s: NodeView, skipped: int = 0) -> None:
+    """Each axis of `out` but the last `skipped` is that of `a` or `b`, and the other has the same size or 1."""
     ranks = s.rank("a"), s.rank("b")
     if None not in ranks and ranks[0] != ranks[1]:
         message = f"{s.alias} needs two tensors with the same number of axes, but gets {s.show('a')} and {s.show('b')}"
         s.error("E_CONSTRAINT", message)
-    for axis in range(same_rank(s, "a", "b", "out") or 1):
+    for axis in range((same_rank(s, "a", "b", "out") or 1 + skipped) - skipped):
         sizes = {port: s.axis(port, axis) for port in ("a", "b")}
         full = {port: size for port, size in sizes.items() if size is not None and not same(size, 1)}
         if len(full) == 2:
-            _require_equal(s, axis)
+            _require_equal(s, axis, skipped)
         if full:
             best = simplest(full.values())
             s.same(next(port for port in full if full[port] is best), axis, "out", axis)
@@ -32,11 +32,12 @@ def broadcast(s: NodeView) -> None:
                     s.same(port, axis, "out", axis)
 
 
-def _require_equal(s: NodeView, axis: int) -> None:
+def _require_equal(s: NodeView, axis: int, skipped: int) -> None:
     """The message names every axis that cannot be lined up, not only this one."""
     if same(s.axis("a", axis), s.axis("b", axis)):
         return
-    axes = sorted({axis, *_clashing(s, stretching=True)})
+    last = (s.rank("a") or 1 + skipped) - skipped
+    axes = sorted({axis, *(at for at in _clashing(s, stretching=True) if at < last)})
     differences = [
         f"the {axis_noun(s.rank('a'), at)} is {s.axis('a', at)} in one and {s.axis('b', at)} in the other"
         for at in axes
@@ -116,6 +117,12 @@ def same_shape_advice(stretching: str) -> Callable[[NodeView], Iterator[Advice]]
     return advice
 
 
+def shortcut_advice(s: NodeView) -> list[Advice]:
+    a = _known(s, "a")
+    b = _known(s, "b")
+    return list(_shortcut(s, {"a": a, "b": b})) if len(a) == len(b) in _CONVOLUTIONS else []
+
+
 def _shortcut(s: NodeView, shapes: dict[str, tuple[Any, ...]]) -> Iterator[Advice]:
     """One branch has a stride that the other lacks, as in a ResNet block that halves its input."""
     for port, other in (("a", "b"), ("b", "a")):
@@ -139,10 +146,12 @@ def _known(s: NodeView, port: str) -> tuple[Any, ...]:
 
 
 def _lifted(s: NodeView) -> tuple[str, str] | None:
-    """The port that is only `[B, F]`, and the `reshape` that lines it up with an axis of the other."""
+    """The port that is only `[B]` or `[B, F]`, and the `reshape` that lines it up with an axis of the other."""
     port, other = sorted(("a", "b"), key=lambda name: len(_known(s, name)))
     short = _known(s, port)
     long = _known(s, other)
+    if len(short) == 1 and len(long) > 1:
+        return port, f"reshape({', '.join(['1'] * (len(long) - 1))})"
     if len(short) != 2 or len(long) < 3:
         return None
     # Features first: the last axis of a sequence, the channels of an image.

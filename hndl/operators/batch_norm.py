@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -62,7 +63,7 @@ def _reference(module: BatchNorm) -> Callable[..., torch.Tensor]:
         Example("linear(16)\nbatch_norm(track_running_stats=False)", ("B", 8), note="The same call suits every rank."),
     ],
     category="normalization",
-    capabilities=STANDARD,
+    capabilities=replace(STANDARD, keeps_statistics=True),
     advice=channel_advice,
     reference=_reference,
     known_as=("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LazyBatchNorm2d", "BatchNormalization", "bn"),

@@ -43,7 +43,7 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
         ),
         Example("learned_scale(per_channel=True, init_value=0.1)", ("B", 4, "H", "W"), note="ConvNeXt's layer scale."),
     ],
-    category="arithmetic",
+    category="core",
     capabilities=STANDARD,
     reference=_reference,
     hints={

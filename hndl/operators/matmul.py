@@ -9,7 +9,7 @@ from ..operator import STANDARD, Advice, Example, NodeView, operator
 from ..shapes import same
 
 
-def _advice(s: NodeView) -> Iterator[Advice]:
+def transpose_advice(s: NodeView) -> Iterator[Advice]:
     a = s.shape("a") or ()
     b = s.shape("b") or ()
     are_matrices = len(a) == len(b) > 2 and a[-1] is not None
@@ -33,10 +33,10 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     ],
     category="arithmetic",
     capabilities=STANDARD,
-    advice=_advice,
+    advice=transpose_advice,
     reference=lambda module: lambda a, b: (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2),
     known_as=("bmm", "mm", "Dot"),
-    hints={"Dot": "matmul multiplies matrices; for two vectors, write sum(mul(a, b), -1, keepdim=True)"},
+    hints={"Dot": "matmul multiplies matrices; for two vectors, write sum(a * b, -1, keepdim=True)"},
 )
 class MatMul(nn.Module):
     """`out = a @ b` over the last two axes. The axes before them must be equal: nothing is broadcast."""

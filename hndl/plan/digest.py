@@ -26,7 +26,7 @@ def options_data(options: Options) -> dict[str, object]:
         path: {"scheme": value.scheme, **value.keywords} if isinstance(value, Initializer) else value
         for path, value in options.init.items()
     }
-    data = {"trainable": options.trainable, "init": init, "tie": options.tie}
+    data = {"trainable": options.trainable, "init": init, "tie": options.tie, "share": options.share}
     return {name: value for name, value in data.items() if value not in (None, {})}
 
 

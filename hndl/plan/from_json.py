@@ -10,7 +10,7 @@ from types import UnionType
 from typing import Any
 
 from ..errors import HNDLError, Span
-from ..graph import Group, Options, Ref
+from ..graph import BlockPorts, Group, Options, Ref
 from ..language.contract import make_contract
 from ..language.options import READERS, initializer
 from ..language.source import decode
@@ -20,7 +20,7 @@ from ..registry import Registry
 from ..shapes import format_shape
 from ..solver import Node, Port, Solution, solve
 from ..text import shorten
-from ..values import brief
+from ..values import FrozenDict, brief
 from .digest import checksum, semantic_digest
 from .to_graph import graph_of, operator_of
 from .to_json import FORMAT, FORMAT_VERSION
@@ -44,7 +44,7 @@ def read_plan(text: str | bytes, registry: Registry, limits: Limits) -> Solution
 
     # The saved shapes are not trusted: the plan is solved again, and must come out the same.
     graph = graph_of(inputs, outputs, nodes, dtype, registry)
-    solution = solve(replace(graph, source=source), registry, limits)
+    solution = solve(replace(graph, source=source, blocks=_blocks(data, inputs, nodes)), registry, limits)
     if solution.errors:
         raise HNDLError.of(solution.errors)
     for saved, found in zip(nodes, solution.nodes):
@@ -58,11 +58,16 @@ def _connected_nodes(
 ) -> list[Node]:
     lines = _field(data, "lines", list)
     tensors = {Ref(None, port.name) for port in inputs}
+    owners: dict[str, str] = {}
     nodes = []
     for item in data["nodes"]:
         node = _node(item, lines, registry, limits)
         if not tensors.issuperset(node.inputs.values()):
             raise _malformed(f"the node {node.id} reads a tensor that nothing before it gives")
+        if node.options.share and owners.get(node.options.share) != node.identity:
+            raise _malformed(f"the node {node.id} shares a module that nothing before it has")
+        if not node.options.share:
+            owners[node.id] = node.identity
         tensors.update(Ref(node.id, port) for port in node.output_shapes)
         nodes.append(node)
     ids = {node.id for node in nodes}
@@ -70,6 +75,19 @@ def _connected_nodes(
     if len(ids) < len(nodes) or not tied <= ids or not tensors.issuperset(port.ref for port in outputs):
         raise _malformed("its nodes and outputs do not connect")
     return nodes
+
+
+def _blocks(data: dict[str, Any], inputs: list[Port], nodes: list[Node]) -> dict[str, BlockPorts]:
+    tensors = {port.ref for port in inputs} | {Ref(node.id, port) for node in nodes for port in node.output_shapes}
+    blocks = {}
+    for item in _field(data, "blocks", list, optional=True) or ():
+        name, given, outputs, returns_tuple = _row("block", item, str, list, list, bool)
+        pairs = [_row("block's input", pair, str, list) for pair in given]
+        ports = BlockPorts(FrozenDict({key: _ref(ref) for key, ref in pairs}), tuple(map(_ref, outputs)), returns_tuple)
+        if not ports.outputs or not tensors.issuperset([*ports.inputs.values(), *ports.outputs]):
+            raise _malformed(f"the block {shorten(name)} does not connect")
+        blocks[name] = ports
+    return blocks
 
 
 def _check_same_shapes(saved: Node, found: Node) -> None:
@@ -165,6 +183,8 @@ def _check_ports(inputs: list[Port], outputs: list[Port], dtype: str, limits: Li
 
 
 def _options(data: dict[str, Any]) -> Options:
+    share = _field(data, "share", str, optional=True)
+    data = {name: value for name, value in data.items() if name != "share"}
     if not data.keys() <= READERS.keys():
         raise _malformed("a node has an unknown option")
     init = dict(_field(data, "init", dict, optional=True) or {})
@@ -172,7 +192,7 @@ def _options(data: dict[str, Any]) -> Options:
         if isinstance(value, dict):
             settings = {name: setting for name, setting in value.items() if name != "scheme"}
             init[path] = initializer(_field(value, "scheme", str), **settings)
-    return Options(**{name: READERS[name](value) for name, value in {**data, "init": init}.items()})
+    return Options(**{name: READERS[name](value) for name, value in {**data, "init": init}.items()}, share=share)
 
 
 def _node(data: Any, lines: list[Any], registry: Registry, limits: Limits) -> Node:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..errors import HNDLError
+from ..graph import BlockPorts, Borrowed
 from ..limits import Limits
 from ..registry import Registry, registry_or_default
 from ..solver import Node, Solution, solve
@@ -41,6 +42,9 @@ class ResolvedPlan(Network):
     """Taken at once where there are custom operators, which the user can redefine or a pickle leave behind."""
     constants: Mapping[str, Any] = field(default_factory=FrozenDict)
     """What the caller passed for `source`. A plan restored from JSON has none, since its nodes hold their values."""
+    _blocks: Mapping[str, BlockPorts] = field(default_factory=FrozenDict)
+    _borrowed: Mapping[str, Borrowed] = field(default_factory=FrozenDict)
+    """The nodes whose modules are those of a model in `registry.supplied`."""
 
     @classmethod
     def of(cls, solution: Solution, registry: Registry, limits: Limits) -> ResolvedPlan:
@@ -61,6 +65,8 @@ class ResolvedPlan(Network):
             registry=registry,
             limits=limits,
             _digest=digest,
+            _blocks=FrozenDict(graph.blocks),
+            _borrowed=FrozenDict(graph.borrowed),
         )
 
     @cached_property
@@ -97,7 +103,7 @@ class ResolvedPlan(Network):
 
     def to_json(self) -> str:
         """The plan as text that `from_json` restores."""
-        return write_plan(self, self.semantic_digest)
+        return write_plan(self, self.semantic_digest, self._blocks)
 
     def to_python_source(self, class_name: str = "Model") -> str:
         """The network as a Python file that needs PyTorch but not HNDL. Its class loads the model's state dict.
@@ -113,10 +119,20 @@ class ResolvedPlan(Network):
 
     @classmethod
     def from_json(
-        cls, text: str | bytes, registry: Registry | None = None, *, limits: Mapping[str, int] | None = None
+        cls,
+        text: str | bytes,
+        registry: Registry | None = None,
+        *,
+        limits: Mapping[str, int] | None = None,
+        constants: Mapping[str, Any] | None = None,
     ) -> ResolvedPlan:
-        """Restore a plan. Nothing in the text is executed, and its shapes are checked against the operators again."""
-        registry = registry_or_default(registry)
+        """Restore a plan. Nothing in the text is executed, and its shapes are checked against the operators again.
+
+        `constants` has your own modules and functions, if the config called any.
+        """
+        from ..supplying import supply
+
+        _, registry = supply(constants, registry_or_default(registry))
         bounds = Limits.of(limits)
         return cls.of(read_plan(text, registry, bounds), registry, bounds)
 
@@ -153,8 +169,9 @@ class ResolvedPlan(Network):
 
     def __getstate__(self) -> dict[str, Any]:
         # A registry holds the user's code, which may not pickle. `build(plan, registry=...)` supplies it again.
-        names = [field.name for field in fields(self) if field.name not in ("registry", "_digest")]
+        names = [field.name for field in fields(self) if field.name not in ("registry", "_digest", "_borrowed")]
         return {name: getattr(self, name) for name in (*names, "semantic_digest")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(_blocks=FrozenDict(), _borrowed=FrozenDict())
         self.__dict__.update(state, registry=Registry.builtins(), _digest=state["semantic_digest"])

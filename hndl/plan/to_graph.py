@@ -9,7 +9,7 @@ from ..errors import HNDLError
 from ..graph import Call, Contract, Graph, Site
 from ..operator.checkpoints import CheckpointSupport
 from ..operator.declaration import Operator
-from ..registry import Registry, with_identity
+from ..registry import USER_LAYER, Registry, with_identity
 from ..shapes import parse_size
 from ..solver import Node, Port
 from ..values import FrozenDict
@@ -62,7 +62,7 @@ def call_of(node: Node, operator: Operator, infer_again: bool = False) -> Call:
     args = {name: value for name, value in node.args.items() if name not in left_out}
     return Call(
         id=node.id,
-        alias=operator.alias,
+        alias=operator.alias if node.identity != USER_LAYER else node.op,
         operator=operator,
         args={**operator.defaults, **args},
         written=node.written,

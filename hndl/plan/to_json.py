@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 
+from ..graph import BlockPorts
 from ..solver import Node, Port
 from .digest import checksum, options_data
 from .network import Network
@@ -12,7 +14,7 @@ FORMAT = "hndl.plan"
 FORMAT_VERSION = 1
 
 
-def write_plan(plan: Network, digest: str) -> str:
+def write_plan(plan: Network, digest: str, blocks: Mapping[str, BlockPorts]) -> str:
     lines: dict[str, int] = {}
     nodes = [_node(node, lines) for node in plan.nodes]
     data: dict[str, object] = {
@@ -27,6 +29,8 @@ def write_plan(plan: Network, digest: str) -> str:
         "lines": list(lines),
         "source": plan.source,
     }
+    if blocks:
+        data["blocks"] = [[name, list(ports.inputs.items()), *ports[1:]] for name, ports in blocks.items()]
     data["checksum"] = checksum(data)
     fields = [f'  "{key}": {_one_item_a_line(value)}' for key, value in data.items()]
     return "{\n" + ",\n".join(fields) + "\n}\n"

@@ -142,6 +142,16 @@ class Arguments(dict[str, Value]):
         return None
 
 
+class SharedModule:
+    """The nodes that run one module. An argument that is inferred at one of them holds for all."""
+
+    __slots__ = ("nodes", "arguments")
+
+    def __init__(self, owner: NodeState) -> None:
+        self.nodes = [owner]
+        self.arguments: dict[str, Fact] = {}
+
+
 class NodeState:
     """What is known of one node.
 
@@ -149,7 +159,9 @@ class NodeState:
         queued: Whether it is waiting for a visit.
         doubted: Whether its shapes rest on a guess, made after a mistake.
         probed: Whether its shapes were learnt from sample sizes.
-        settled: Whether it has been told that nothing else can be deduced, and so may apply its defaults.
+        settled: 1 once it has been told that nothing else can be deduced, and so may apply its defaults; 2 once
+            every other node has applied its own.
+        shared: What it has in common with the nodes that run the same module, if there are any.
         warnings: The advice for each warning, by code and message.
     """
 
@@ -164,6 +176,7 @@ class NodeState:
         "doubted",
         "probed",
         "settled",
+        "shared",
         "warnings",
     )
 
@@ -177,7 +190,8 @@ class NodeState:
         self.failed = call.operator is None
         self.doubted = False
         self.probed = False
-        self.settled = False
+        self.settled = 0
+        self.shared: SharedModule | None = None
         self.warnings: dict[tuple[str, str], tuple[Advice, ...]] = {}
 
     def argument(self, name: str) -> Fact | None:

@@ -71,6 +71,8 @@ def key_of(node: NodeState, store: Store) -> Hashable | None:
     operator = call.operator
     if operator is None or not operator.capabilities.pure or operator.traced or node.facts or node.settled:
         return None
+    if node.shared:
+        return None
     reads_a_tensor_twice = len(call.inputs) > 1 and len(set(ports.values())) < len(ports)
     if reads_a_tensor_twice or len(ports) > _MOST_PORTS:
         return None

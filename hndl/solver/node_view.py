@@ -282,11 +282,12 @@ class View:
         if left is not None and right is not None and not self.store.holds(left, relation, right, self.node):
             self.error(code, message, because=because, help=help)
 
-    def settled(self) -> bool:
+    def settled(self, *, last: bool = False) -> bool:
         self.store.cacheable = False
-        if not self.node.settled:
-            heapq.heappush(self.store.waiting, self.node.index)
-        return self.node.settled
+        wanted = 2 if last else 1
+        if self.node.settled < wanted:
+            heapq.heappush(self.store.waiting, (wanted, self.node.index))
+        return self.node.settled >= wanted
 
     def error(self, code: str, message: str, *, because: Sequence[Cause] = (), help: str = "") -> NoReturn:
         raise Failure(code, message, self._facts(because), help)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import Diagnostic
-from ..graph import Call, whereabouts
+from ..graph import Call
 from ..language import venues
 from ..operator.view import Advice
 from ..shapes import axis_noun, names_in
@@ -46,7 +46,7 @@ class Problem:
 
 def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     marked = next((fact for fact in failure.facts if fact.holder is node and node.span_of(fact.key)), None)
-    notes = (*failure.notes, *_notes(_worth_a_note(node, failure.facts), store), *whereabouts(node.call.groups))
+    notes = (*failure.notes, *_notes(_worth_a_note(node, failure.facts), store), *node.call.notes)
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
     problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice], clashes=failure.clashes)
@@ -171,5 +171,5 @@ def open_problem(node: NodeState, *, reaches_output: bool) -> Problem:
         remedy = "write the missing size here, or on a layer next to it"
     if reaches_output:
         remedy += f", or {venues.DECLARE_OUTPUT.python}"
-    notes += whereabouts(call.groups)
+    notes += call.notes
     return Problem(Diagnostic("E_AMBIGUOUS", message, node.span, notes=tuple(notes), help=remedy, node=call.id))

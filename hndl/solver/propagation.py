@@ -14,7 +14,7 @@ from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Dim, Size, Undecidable, format_shape, names_in
 from . import clashes, memo
-from .facts import DTYPE, RANK, Fact, Failure, Key, Kind, Mismatch, NodeState, Tensor, Value
+from .facts import DTYPE, RANK, Fact, Failure, Key, Kind, Mismatch, NodeState, SharedModule, Tensor, Value
 from .matching import apply
 from .node_view import View
 from .problems import Problem, node_problem, output_problem
@@ -41,18 +41,16 @@ class Propagator:
         self.tensors: dict[tuple[str | None, str], Tensor] = {
             (None, name): Tensor(name) for name in graph.contract.inputs
         }
-        self.nodes = [NodeState(call, index) for index, call in enumerate(graph.calls)]
+        self.nodes: list[NodeState] = []
         self.problems: list[Problem] = []
         self.doubtful: list[Tensor] = []
         self.guessing = False
         self.cached_visits: dict[NodeState, memo.CachedVisit] = {}
         self._visits_recorded = 0
+        self._by_id: dict[str, NodeState] = {}
         self._reported: set[Hashable] = set()
         self._queue: deque[NodeState] = deque()
-        for node in self.nodes:
-            self._connect(node)
-
-        self._newly_lost = [*self.doubtful, *(node.ports["out"] for node in self.nodes if node.failed)]
+        self._newly_lost: list[Tensor] = []
         """Results of mistakes, from which `_is_blind` has yet to mark what follows."""
         self._rankless: set[Tensor] = set()
         """The tensors whose rank a mistake has hidden."""
@@ -61,40 +59,77 @@ class Propagator:
 
     def _connect(self, node: NodeState) -> None:
         call = node.call
+        self.nodes.append(node)
+        self._by_id[call.id] = node
         for port, ref in call.inputs.items():
             if ref:
                 tensor = self.tensors[ref]
             else:
                 tensor = Tensor()
                 self.doubtful.append(tensor)
+                self._newly_lost.append(tensor)
             node.ports[port] = tensor
             tensor.watchers.append(node)
         for port in call.outputs:
             tensor = node.ports[port] = self.tensors[call.id, port] = Tensor(port, node)
             tensor.watchers.append(node)
+        if node.failed:
+            self._newly_lost += node.outputs
+        elif call.options.share:
+            self._share(node, call.options.share)
+
+    def _share(self, node: NodeState, owner_id: str) -> None:
+        owner = self._by_id[owner_id]
+        if owner.shared is None:
+            owner.shared = SharedModule(owner)
+            self._tell_sharers(owner, owner.shared)
+        node.shared = owner.shared
+        node.shared.nodes.append(node)
+        self._tell_sharers(node, node.shared)
+
+    def _tell_sharers(self, node: NodeState, shared: SharedModule) -> None:
+        assert node.call.operator
+        for name, arg in node.call.operator.args.items():
+            if arg.inferable and name not in shared.arguments and (fact := node.argument(name)):
+                shared.arguments[name] = fact
+                self._wake(shared.nodes)
+
+    def apply_inputs(self) -> None:
+        for name in self.graph.contract.inputs:
+            self._apply_input(name)
+
+    def take_new_calls(self) -> None:
+        """Add the calls that the graph has gained, and follow their consequences."""
+        first = len(self.nodes)
+        for index, call in enumerate(self.graph.calls[first:], first):
+            node = NodeState(call, index)
+            self._connect(node)
+            self._wake([node])
+        self._drain()
 
     def run(self) -> None:
         """Inputs first and outputs second, so that a conflict is blamed where a reader would look for it."""
         contract = self.graph.contract
-        for name in contract.inputs:
-            self._apply_input(name)
-        self._wake(self.nodes)
-        self._drain()
+        self.apply_inputs()
+        self.take_new_calls()
         for name, ref in self.graph.outputs.items():
             if ref:
                 self._apply_output(name, self.tensors[ref])
-        self._settle()
+        self.settle()
 
         for name in contract.inputs:
             tensor = self.tensors[None, name]
             if tensor.get(DTYPE) is None:
                 self.assume(tensor, {DTYPE: contract.dtype})
-        for node in self.nodes:
-            # A relation written for ints may skip a free size without comparing it, and so never ask for samples.
+        self.sample(self.nodes)
+        self._settle_blindly()
+
+    def sample(self, nodes: Iterable[NodeState]) -> None:
+        """A relation written for ints may skip a free size without comparing it, and so never ask for samples."""
+        for node in nodes:
             if not node.failed and _may_need_samples(node) and not all(tensor.complete for tensor in node.outputs):
                 self._visit(node, sampling=True)
-                self._settle()
-        self._settle_blindly()
+                self.settle()
 
     def assume(self, tensor: Tensor, values: Mapping[Key, Value]) -> None:
         """Give a tensor values that nothing implies, and follow their consequences."""
@@ -102,7 +137,7 @@ class Propagator:
             tensor.facts[key] = Fact(tensor, key, value, "input", rule="x")
         tensor.memo_key = ""
         self._wake(tensor.watchers)
-        self._settle()
+        self.settle()
 
     def fail(self, node: NodeState, failure: Failure) -> None:
         """Take the node's latest writes back, and go on without it."""
@@ -119,15 +154,16 @@ class Propagator:
         is_reported = (code, node.span or node.index) in self._reported
         return not is_reported and not self.guessing and len(self.problems) < MAX_PROBLEMS
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Finish propagating, then apply the operators' defaults one at a time, earliest first."""
         self._drain()
         while self.store.waiting:
-            node = self.nodes[heapq.heappop(self.store.waiting)]
+            turn, index = heapq.heappop(self.store.waiting)
+            node = self.nodes[index]
             if self._is_blind(node):
                 self._blind[node] = None
-            elif not node.settled:
-                node.settled = True
+            elif node.settled < turn:
+                node.settled = turn
                 self._wake([node])
                 self._drain()
 
@@ -145,7 +181,7 @@ class Propagator:
         """After a mistake a default is a guess. It still shows a chain's widths, but no relation may build on it."""
         self.guessing = True
         for node in self._blind:
-            node.settled = True
+            node.settled = 1
         self._wake(self._blind)
         while self._queue:
             node = self._queue.popleft()
@@ -179,6 +215,8 @@ class Propagator:
             touched = self.store.commit()
         for tensor in touched:
             self._wake(tensor.watchers)
+        if node.shared and not node.failed:
+            self._tell_sharers(node, node.shared)
 
     def _work_out(self, node: NodeState, sampling: bool, key: Hashable | None) -> None:
         store = self.store
@@ -187,6 +225,8 @@ class Propagator:
         try:
             if self.guessing and view.operator.traced:
                 raise Failure("E_AMBIGUOUS", "not worth tracing for a made-up size")
+            for name, fact in node.shared.arguments.items() if node.shared else ():
+                view.infer(name, fact.value, (fact,))
             _advance(view, sampling)
         except Mismatch as mismatch:
             code = "E_DTYPE" if mismatch.old.key == DTYPE else "E_CONSTRAINT"

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ..errors import MAX_PROBLEMS, Diagnostic
-from ..graph import Graph, Ref, whereabouts
+from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Dim
@@ -19,6 +19,8 @@ from .open_sizes import open_problems
 from .problems import Problem
 from .propagation import Propagator
 from .reasons import explain
+from .sharing import unshareable
+from .sizes_so_far import misread_sizes
 from .snapshot import Snapshot
 
 
@@ -54,6 +56,9 @@ def solve(graph: Graph, registry: Registry, limits: Limits) -> Solution:
     conditions = solver.store.conditions.merged()
 
     problems = [*_with_hindsight(graph, nodes), *solver.problems, *_warnings(solver, conditions)]
+    problems += [*misread_sizes(solver), *unshareable(solver, nodes)]
+    if not any(problem.diagnostic.severity == "error" for problem in problems):
+        problems += map(Problem, graph.postponed[:1])
     problems += open_problems(solver)  # last, since it makes sizes up
     problems.sort(key=_reading_order)
     return Solution(graph, inputs, outputs, nodes, conditions, problems[:MAX_PROBLEMS], solver.nodes)
@@ -88,7 +93,7 @@ def _warnings(solver: Propagator, conditions: Iterable[Condition]) -> list[Probl
         for (code, message), advice in node.warnings.items():
             if any((node.call.id, item.text) in advised for item in advice):
                 continue  # an error further on says it already
-            notes = whereabouts(node.call.groups)
+            notes = node.call.notes
             diagnostic = Diagnostic(code, message, node.span, notes=notes, severity="warning", node=node.call.id)
             # A tensor that lacks a layer looks wrong to each of the next too; the first is the place to say so.
             missing_layers = tuple(item.insert for item in advice if item.insert)

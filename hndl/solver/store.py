@@ -41,8 +41,8 @@ class Store:
         self.log: list[Fact] = []
         """The facts of the current visit."""
         self.narrowed: list[Narrowing] = []
-        self.waiting: list[int] = []
-        """A heap of the nodes that asked to run again once nothing else can be deduced."""
+        self.waiting: list[tuple[int, int]] = []
+        """A heap of the nodes that asked to run again once nothing else can be deduced: their rounds and indices."""
         self.cacheable = True
         """Whether the current visit has done nothing but add facts, and so can be replayed for an equal node."""
 

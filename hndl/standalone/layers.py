@@ -10,6 +10,7 @@ from torch import nn
 
 from ..operator.construction import Constant, Construction, FromCaller, IfLoadingWeights
 from ..operator.declaration import Operator
+from ..operators.user_layer import UserLayer
 from ..solver import Node
 from ..torch.state.construct import construct, injected
 from ..torch.state.inventory import Recipe
@@ -50,9 +51,11 @@ class Layer:
 
 
 def checkpoint_constructions(modules: Mapping[Recipe, nn.Module]) -> dict[Recipe, Construction]:
-    """Ask each operator that has a checkpoint how its module is made."""
+    """Ask each operator that has a checkpoint, or the user's own code, how its module is made."""
     constructions = {}
     for recipe, module in modules.items():
+        if isinstance(module, UserLayer):
+            constructions[recipe] = module.construction()
         support = recipe.operator.capabilities.checkpoint
         if support is None:
             continue

@@ -36,11 +36,15 @@ class State:
     def statements(self) -> Iterator[Code]:
         """Layers are made and initialized in the builder's order, so that one seed gives both the same weights."""
         for layer in self._layers:
+            if owner := layer.node.options.share:
+                yield f"{place_of(layer.key)} = {place_of(f'n_{owner}')}"
+                continue
             yield after(f"{place_of(layer.key)} = ", layer.form.code)
             yield from self._initializations(layer)
         yield from self._casts()
         for layer in self._layers:
-            yield from self._freezing(layer)
+            if not layer.node.options.share:
+                yield from self._freezing(layer)
         yield from self._ties()
         for layer in self._layers:
             if replaces_weights(layer.node) and any(map(parametrize.is_parametrized, layer.form.module.modules())):

@@ -17,16 +17,18 @@ from ..language.flags import header_flags
 from ..language.source import Source, read_file
 from ..limits import Limits
 from ..plan import ResolvedPlan
-from ..registry import Registry, registry_or_default
-from ..tracing.meta import META
+from ..registry import Registry, keeping_supplied, registry_or_default
+from ..supplying import supply
+from ..tracing.meta import META, meta_copy
 from .memory import allocating
 from .model import Model
 from .runtime.recompute import Recompute, stretches
-from .state.devices import DeviceLike, check_seed, choose_device
+from .state.devices import DeviceLike, check_seed
 from .state.initialization import initialized, refresh_estimates, replaces_weights
 from .state.inventory import inventory_of
 from .state.options import apply_arrangement, arrange
 from .state.survey import Survey
+from .state.users_modules import borrowed_modules, check_borrowed, device_for, modules_in_use
 
 
 def build(
@@ -37,6 +39,7 @@ def build(
     registry: Registry | None = None,
     limits: Mapping[str, int] | None = None,
     recompute: Recompute = False,
+    constants: Mapping[str, Any] | None = None,
 ) -> Model:
     """Build a plan into a PyTorch model.
 
@@ -52,35 +55,47 @@ def build(
         limits: Replaces the limits that the plan was resolved with.
         recompute: Activation checkpointing. `True` takes each pass of a loop and each call of a block; or name nodes
             and blocks, with `*` as a wildcard.
+        constants: Needed only for a pickled plan that calls your own modules or functions.
     """
     if not isinstance(plan, ResolvedPlan):
         message = f"build takes a plan, not a {type(plan).__name__}"
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve returns; network() takes a config's text")
     if registry is not None:
-        plan = replace(plan, registry=registry_or_default(registry))
+        plan = replace(plan, registry=keeping_supplied(plan.registry, registry_or_default(registry)))
+    if constants is not None:
+        plan = replace(plan, registry=supply(constants, plan.registry)[1])
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits))
-    target = choose_device(device)
+    target = device_for(plan, device)
     seed = check_seed(initialization_seed)
     repeated = stretches(plan, recompute)
-    check_on_meta(plan, target)
+    check_borrowed(plan, check_on_meta(plan, target))
 
-    modules: dict[str, torch.nn.Module] = {}
+    in_use = modules_in_use(plan)
+    modules = borrowed_modules(plan)
+    untouched = {node_id for node_id in modules if plan._borrowed[node_id].keeps_flags}
     with seeded(seed):
         for node in plan.nodes:
-            with allocating(plan, target, node, modules):
-                modules[node.id] = initialized(node, plan, target)
+            if node.options.share:
+                modules[node.id] = modules[node.options.share]
+                continue
+            if node.id not in modules:
+                with allocating(plan, target, node, modules):
+                    modules[node.id] = initialized(node, plan, target)
+            if node.id in in_use and target == META:
+                modules[node.id] = meta_copy(modules[node.id])
     inventories = {node_id: inventory_of(module) for node_id, module in modules.items()}
     arrangement = arrange(plan.nodes, inventories, plan.registry)
     if arrangement.problems:
         raise HNDLError.of(arrangement.problems)
-    apply_arrangement(arrangement, modules)
+    apply_arrangement(arrangement, modules, untouched)
     for node in filter(replaces_weights, plan.nodes):
-        refresh_estimates(modules[node.id])
-    return Model(plan, modules, target, repeated)
+        if node.id not in plan._borrowed:
+            refresh_estimates(modules[node.id])
+    return Model(plan, modules, target, repeated, in_use=in_use)
 
 
-def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
+def check_on_meta(plan: ResolvedPlan, target: torch.device) -> Survey:
     """Refuse a plan that cannot be built, or is too large, before anything is allocated."""
     survey = Survey.sound(plan, plan.registry)
     sizes = [survey.state_bytes(node) for node in plan.nodes]
@@ -88,6 +103,7 @@ def check_on_meta(plan: ResolvedPlan, target: torch.device) -> None:
         largest = plan.nodes[sizes.index(max(sizes))]
         what = f"the model would take {sum(sizes):,} bytes, {max(sizes):,} of them in {largest.op} ({largest.id})"
         raise plan.limits.exceeded("max_state_bytes", what, largest.span)
+    return survey
 
 
 def network(

@@ -90,7 +90,7 @@ def _count_macs(node: Node, dtype: str, registry: Registry, known_sizes: dict[st
     shapes = [concrete(shape, known_sizes) for shape in node.input_shapes.values()]
     if None in shapes:
         return None
-    macs, output_shapes = measure(Recipe.of(node, dtype, registry), tuple(shapes))
+    macs, output_shapes = measure(Recipe.of(node, dtype, registry), tuple(filter(None, shapes)))
     for planned, actual in zip(node.output_shapes.values(), output_shapes or ()):
         bind(planned, actual, known_sizes)
     return macs

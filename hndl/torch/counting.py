@@ -8,7 +8,7 @@ from ..errors import HNDLError
 from ..plan.network import Network
 from ..registry import Registry
 from .costs import weights_as_built
-from .model import Model
+from .model import Model, module_of
 from .state.survey import Survey
 from .wrappers import inside_wrappers
 
@@ -30,7 +30,7 @@ def parameter_counts(plan: Network | nn.Module, registry: Registry | None = None
         raise HNDLError("E_ARGUMENT", message, help="pass what resolve or network returns")
     model = inside_wrappers(plan)
     if isinstance(model, Model):
-        owned = weights_as_built(network, {node.id: model[node.id] for node in network.nodes})
+        owned = weights_as_built(network, {node.id: module_of(model, node) for node in network.nodes})
     else:
         survey = Survey.sound(network, registry or network.registry)
         owned = [survey.weights(node) for node in network.nodes]

@@ -27,7 +27,7 @@ from ..graph import Group
 from ..operator.declaration import Operator
 from ..plan.network import Network
 from ..plan.to_graph import sizes_of
-from ..registry import with_identity
+from ..registry import USER_LAYER, with_identity
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node
@@ -157,6 +157,7 @@ class _NodeDescriber:
             parameters=self._parameters(node) if self._details else (),
             status=node.status,
             category=operator.category if operator else "",
+            symbol=_symbol(node, operator),
             summary=operator.summary if operator else "",
             line=node.line,
             auto_named=bool(_AUTOMATIC_ID.search(node.id)),
@@ -189,7 +190,7 @@ class _NodeDescriber:
         listed: dict[Entry, ParameterInfo] = {}
         for path, entry in paths.items():
             if entry not in listed:
-                tied_to = node.options.tie.get(path, "")
+                tied_to = f"{node.options.share}.{path}" if node.options.share else node.options.tie.get(path, "")
                 listed[entry] = ParameterInfo(path, entry.shape, self._trains(node, entry), tied_to)
         return tuple(listed.values())
 
@@ -202,7 +203,21 @@ class _NodeDescriber:
         return arrangement.trainable[owner]
 
 
+def _symbol(node: Node, operator: Operator | None) -> str:
+    """The sign of a joint, with its number if it has one, as in `* 0.5` or `1 -`."""
+    sign = operator.capabilities.symbol if operator else ""
+    if not sign or "number" not in node.written:
+        return sign
+    number = node.args["number"]
+    text = number if isinstance(number, str) else f"{number:.4g}"
+    return f"{text} {sign}" if node.args["number_first"] else f"{sign} {text}"
+
+
 def _arguments(node: Node, operator: Operator | None) -> Iterator[ArgumentInfo]:
+    if node.identity == USER_LAYER:  # its own arguments only say how to call the user's code
+        for name, value in node.args["values"].items():
+            yield ArgumentInfo(f"arg{name}" if name.isdigit() else name, literal(value))
+        return
     for name, value in node.args.items():
         # The wiring shows how many inputs there are.
         if name == "input_count" or _is_looked_up_text(node, operator, name):
@@ -240,7 +255,8 @@ def _is_looked_up_text(node: Node, operator: Operator | None, name: str) -> bool
 
 def _options(node: Node) -> Iterator[ArgumentInfo]:
     """The keywords that any call may have, such as `trainable`."""
-    for name, value in {"policy": node.policy, **node.options._asdict()}.items():
+    options = {"share": node.options.share} if node.options.share else node.options._asdict()
+    for name, value in {"policy": node.policy, **options}.items():
         if value is not None and value != {}:
             yield ArgumentInfo(name, literal(value), "written")
 

@@ -28,13 +28,19 @@ class Measurement(NamedTuple):
     output_shapes: Shapes | None
 
 
-@functools.lru_cache(maxsize=4096)
 def measure(recipe: Recipe, shapes: Shapes) -> Measurement:
     """Run a node in eval mode on inputs of these shapes. If it cannot run without values, nothing is known."""
+    return _measure(recipe, shapes) if recipe.holds_users_code else _remembered(recipe, shapes)
+
+
+def _measure(recipe: Recipe, shapes: Shapes) -> Measurement:
     try:
         return _run_on_meta(recipe, shapes)
     except Exception:  # any operator's forward may need real values, and fail in any way without them
         return Measurement(macs=None, output_shapes=None)
+
+
+_remembered = functools.lru_cache(maxsize=4096)(_measure)
 
 
 def _run_on_meta(recipe: Recipe, shapes: Shapes) -> Measurement:

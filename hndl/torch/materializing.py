@@ -15,7 +15,7 @@ from ..plan import ResolvedPlan
 from ..solver import Node
 from ..tracing.meta import META
 from .memory import allocating
-from .model import Model
+from .model import Model, module_of
 from .state.changes import stored_specs, tensor_changes
 from .state.construct import node_error
 from .state.devices import DeviceLike, check_seed, choose_device
@@ -23,6 +23,7 @@ from .state.initialization import initialized, refresh_estimates, replaces_weigh
 from .state.options import apply_arrangement
 from .state.slots import DERIVED, is_sharded, slots_of, walk
 from .state.survey import Survey
+from .state.users_modules import modules_in_use
 from .wrappers import unwrapped
 
 _CHANGED = "the model is no longer what its plan builds"
@@ -57,6 +58,9 @@ def materialize(model: Model, device: DeviceLike = None, *, initialization_seed:
     prefixes = {f"nodes.n_{node.id}" for node in model.plan.nodes}
     if added := [name for name in slots if ".".join(name.split(".")[:2]) not in prefixes]:
         raise HNDLError("E_INTEGRITY", f"{_CHANGED}: the plan has no {added[0]}", help=_CHANGE_LATER)
+    if modules_in_use(model.plan):
+        message = "this model has layers of your own, whose values its plan does not give"
+        raise HNDLError("E_ARGUMENT", message, help="build it on the device, or pass a class in place of a module")
     if any(is_sharded(slot.tensor) for slot in slots.values()):
         seed = _seed_of_rank_0(seed)
 
@@ -66,7 +70,7 @@ def materialize(model: Model, device: DeviceLike = None, *, initialization_seed:
             with allocating(plan, target), seeded(seed):
                 nn.Module.to_empty(model, device=target)
                 for node, fresh in _as_built(plan, target):
-                    _fill(node, model[node.id], fresh)
+                    _fill(node, module_of(model, node), fresh)
         except BaseException:
             nn.Module.to_empty(model, device=META)  # never leave unwritten memory that looks like weights
             raise
@@ -87,6 +91,8 @@ def _as_built(plan: ResolvedPlan, target: torch.device) -> Iterator[tuple[Node, 
     tied = {node_id for pair in arrangement.owners.items() for node_id, _ in pair}
     waiting = {}
     for node in plan.nodes:
+        if node.options.share:
+            continue
         module = initialized(node, plan, target)
         if node.id in tied:
             waiting[node.id] = module

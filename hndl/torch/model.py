@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -17,10 +17,11 @@ from torch import nn
 from ..graph import Ref
 from ..operator.declaration import Operator, declaration_of
 from ..plan import ResolvedPlan
+from ..plan.blocks import block_names, block_plan
 from ..plan.to_graph import operator_of
 from ..registry import Registry
 from ..render import to_bundle, to_text
-from ..solver import Port
+from ..solver import Node, Port
 from ..text import did_you_mean
 from ..values import FrozenDict
 from .adapters import take_over_merging
@@ -32,6 +33,7 @@ from .state.derived_buffers import derived_buffers, restore_derived_buffers
 from .state.devices import DeviceLike
 from .state.param_groups import param_groups
 from .state.slots import PARAMETER, sharing, slots_of
+from .state.users_modules import users_module, with_held_code
 
 
 class Model(nn.Module):
@@ -47,6 +49,7 @@ class Model(nn.Module):
 
     plan: ResolvedPlan
     nodes: nn.ModuleDict
+    _returns_tuple = False
 
     def __init__(
         self,
@@ -54,18 +57,27 @@ class Model(nn.Module):
         modules: Mapping[str, nn.Module],
         device: torch.device,
         recomputed: Sequence[range] = (),
+        *,
+        in_use: Collection[str] = (),
+        returns_tuple: bool = False,
     ) -> None:
+        """`in_use` are the nodes whose modules someone else has too. They keep the modes that they have."""
         super().__init__()
         self.plan = plan
         self.nodes = nn.ModuleDict({f"n_{node.id}": modules[node.id] for node in plan.nodes})
         self._recomputed = recomputed
+        self._returns_tuple = returns_tuple
         # An empty tensor that follows .to() and casts, so that a model without parameters knows its device and dtype.
         # It is not a buffer, which keeps it out of the state dict.
         self._marker = torch.empty(0, device=device, dtype=getattr(torch, plan.dtype))
         # A pickled plan loses its registry, so the model keeps the classes that it must register again.
         self._custom = {operator.module for operator in self._operators() if not Registry.is_builtin(operator)}
         self._install_forward()
-        self.train()
+        own = {f"n_{node.id}" for node in plan.nodes if (node.options.share or node.id) not in in_use}
+        own -= {f"n_{node_id}" for node_id in in_use}
+        for key in own:
+            self.nodes[key].train()
+        hold_frozen(self.nodes, {key: frozen for key, frozen in self._frozen.items() if key in own})
 
     def _operators(self) -> list[Operator]:
         return [operator_of(node, self.plan.registry) for node in self.plan.nodes]
@@ -76,7 +88,7 @@ class Model(nn.Module):
         It cannot be an attribute of the instance, because tracers such as `torch.fx` look it up on the class.
         """
         operators = self._operators()
-        forward = generate_forward(self.plan, operators, self._recomputed)
+        forward = generate_forward(self.plan, operators, self._recomputed, self._returns_tuple)
         self.__class__ = _subclass_with(forward)
         self._guard = Guard(self.plan, operators, forward.node_at_line)
         self._frozen = frozen_nodes(self.plan.nodes, operators, self.nodes)
@@ -113,10 +125,10 @@ class Model(nn.Module):
 
     def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Model:
         """As in PyTorch, but tied parameters stay tied, and buffers that no state dict holds keep their values."""
-        before = {node.id: derived_buffers(self[node.id]) for node in self.plan.nodes}
+        before = {node.id: derived_buffers(module_of(self, node)) for node in self.plan.nodes}
         super().to_empty(device=device, recurse=recurse)
         for node in self.plan.nodes:
-            restore_derived_buffers(self[node.id], before[node.id], node, self.plan)
+            restore_derived_buffers(module_of(self, node), before[node.id], node, self.plan)
         return self
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Model:
@@ -133,7 +145,7 @@ class Model(nn.Module):
         return self
 
     def __getitem__(self, key: str | int | slice) -> Any:
-        """A node's module by its id or position, or a slice of the layers as an `nn.Sequential`."""
+        """A node's module by its id or position, a block by its name, or a slice of the layers as an `nn.Sequential`."""
         if isinstance(key, str):
             return self._module_of(key)
         layers = self._layers_in_sequence()
@@ -152,11 +164,18 @@ class Model(nn.Module):
         # Without this, `if model:` would call `__len__`, which raises for a network that branches.
         return True
 
-    def _module_of(self, node_id: str) -> nn.Module:
-        if f"n_{node_id}" not in self.nodes:
-            remedy = did_you_mean(node_id, [node.id for node in self.plan.nodes], "nodes")
-            raise KeyError(f"the model has no node {node_id}; {remedy}")
-        return self.nodes[f"n_{node_id}"]
+    def _module_of(self, name: str) -> nn.Module:
+        if f"n_{name}" in self.nodes:
+            return users_module(self.nodes[f"n_{name}"])
+        block = block_plan(self.plan, name)
+        if block is None:
+            remedy = did_you_mean(name, [*block_names(self.plan), *(node.id for node in self.plan.nodes)], "nodes")
+            raise KeyError(f"the model has no node {name}; {remedy}")
+        modules = {node.id: module_of(self, node) for node in block.plan.nodes}
+        part = Model(block.plan, modules, self._marker.device, in_use=modules, returns_tuple=block.returns_tuple)
+        part._marker = self._marker
+        part.training = part.nodes.training = self.training
+        return part
 
     def _layers_in_sequence(self) -> list[tuple[str, nn.Module]]:
         if not _is_sequential(self.plan, self._guard.operators):
@@ -171,6 +190,7 @@ class Model(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._register_custom_operators()
+        self.plan = with_held_code(self.plan, self.nodes)
         self._install_forward()
 
     def _register_custom_operators(self) -> None:
@@ -236,9 +256,14 @@ def _is_sequential(plan: ResolvedPlan, operators: Sequence[Operator]) -> bool:
     return [output.ref for output in plan.outputs] == [current]
 
 
+def module_of(model: Model, node: Node) -> nn.Module:
+    """The module that runs a node. For the user's own, `model[node.id]` gives what is inside this."""
+    return model.nodes[f"n_{node.id}"]
+
+
 def built_state(model: Model) -> BuiltState:
     """What a display shows of a model beyond its plan."""
-    modules = {node.id: model[node.id] for node in model.plan.nodes}
+    modules = {node.id: module_of(model, node) for node in model.plan.nodes}
     return BuiltState(modules, model.device, model._marker.dtype)
 
 

@@ -16,7 +16,7 @@ from ..shapes import format_shape
 from ..solver import Node
 from ..text import count, listing
 from ..values import FrozenDict
-from .model import Model
+from .model import Model, module_of
 from .pairing import align_layers
 from .wrappers import inside_wrappers
 
@@ -135,7 +135,7 @@ def copy_weights(model: nn.Module, previous: nn.Module) -> Copied:
 
 
 def _tensors(model: Model, node: Node) -> dict[str, torch.Tensor]:
-    state = model[node.id].state_dict(keep_vars=True)
+    state = module_of(model, node).state_dict(keep_vars=True)
     return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
 
 

@@ -96,10 +96,9 @@ def test_errors_quote_the_python_line():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x + x,
         lambda x: torch.relu(x),
         lambda x: nn.ReLU()(x),
-        lambda x: x.shape,
+        lambda x: x.view(-1),
         lambda x: 1 if x else 0,
         lambda a, b: a,
         "relu()",

@@ -1,5 +1,7 @@
 """What people write out of PyTorch and Keras habit gets a remedy that means what they meant."""
 
+import math
+
 import pytest
 import torch
 from support.helpers import refusal
@@ -17,13 +19,15 @@ MASKED = {"x": TOKENS, "mask": ("B", 5)}
     [
         "x.view(x.size(0), -1)", "x.reshape(x.shape[0], 3, -1)", "x.view(-1, 192)", "x.permute(0, 2, 3, 1)",
         "x.permute((0, 3, 1, 2))", "x.flatten(1)", "torch.flatten(x, 1)", "x.transpose(1, 2)",
-        "1 - x", "x - 1", "x + 0.5", "x / 2", "3 * x", "x ** 2", "-x",
+        "x.mT", "x / x.size(1)", "x * math.sqrt(2)", "x * math.pi", "x[:, 0].flatten(1)",
     ],
 )  # fmt: skip
 def test_a_rewrite_computes_what_pytorch_does(source):
     (error,) = analyze(source, IMAGE).diagnostics
     x = torch.randn(2, *IMAGE[1:])
-    torch.testing.assert_close(network(error.fixes[0].apply(source), IMAGE)(x), eval(source, {"x": x, "torch": torch}))
+    torch.testing.assert_close(
+        network(error.fixes[0].apply(source), IMAGE)(x), eval(source, {"x": x, "torch": torch, "math": math})
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,6 @@ def test_a_rewrite_computes_what_pytorch_does(source):
         ("attention(2, attention_mask=mask)", MASKED, ["attention(2, mask=mask)"]),
         ("attention(2, key_padding_mask=mask)", MASKED, []),
         ("o, (h, c) = lstm(8)", TOKENS, ["o = lstm(8)"]),
-        ("h = lstm(8)\nlinear(h[:, -1, :], 2)", TOKENS, ['h = lstm(8)\nlinear(pool_tokens(h, "last"), 2)']),
         ("reshape(B, -1)", IMAGE, ["flatten()"]),
         ("reshape(x, x.size(0), 3, -1)", IMAGE, ["reshape(x, 3, -1)"]),
         ("x.unsqueeze(1)", ("B", 1), []),
@@ -56,7 +59,6 @@ def test_a_rewrite_computes_what_pytorch_does(source):
         ("relu6(x)", IMAGE, ["clamp(x, 0, 6)"]),
         ("TransformerEncoderLayer(4)", TOKENS, []),
         ("def f(h): relu()\nf", IMAGE, ["def f(h): relu()\nf()"]),
-        ("h = relu()\nh += x\nout = h", IMAGE, ["h = relu()\nh = add(h, x)\nout = h"]),
         ("conv1d(8, 3)", ("B", 40), ["reshape(1, -1)\nconv1d(8, 3)"]),
         ("max_pool1d(2)", ("B", 40), ["reshape(1, -1)\nmax_pool1d(2)"]),
         ("h = conv(8, 3, stride=2, padding=1); add(x, h)", IMAGE,
@@ -84,8 +86,8 @@ def test_the_fixes_are_these_and_no_others(source, shape, mended):
         ("flatten(1)", IMAGE, "write flatten()"),
         ("upsample(size=16)", IMAGE, "resize(height, width)"),
         ("mean(dim=(2, 3))", IMAGE, "global_avg_pool()"),
-        ("x.size(0)", IMAGE, "sizes are inferred"),
-        ("x ** 0.5", IMAGE, "custom operator"),
+        ("x.size(0)", IMAGE, "x.shape[0]"),
+        ("np.var(x, 1)", IMAGE, "correction=0"),
         ("linear(B)", TOKENS, "leave the size out"),
         ("nn.TransformerEncoderLayer(16, 4)", TOKENS, "post_norm=True"),
         ("BatchNormalization()", IMAGE, "1 minus Keras's"),

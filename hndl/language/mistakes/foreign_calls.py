@@ -1,10 +1,11 @@
-"""Rewrite PyTorch's and Keras's ways of calling, and arithmetic on tensors, as calls of this language.
+"""Rewrite PyTorch's and Keras's ways of calling as calls of this language.
 
 A rewrite is offered only where it computes the same thing.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,18 +13,21 @@ from typing import NamedTuple
 from ...registry import Registry
 from ...text import shorten
 from .. import syntax_tree as s
-from ..tensors import JOINS
+from ..functions import FUNCTIONS
 from .other_libraries import Meant, operator_meant
 
 Text = Callable[[s.Node], str]
 
 _BATCH = re.compile(r"\w+\.(size\(0\)|shape\[0\])|len\(\w+\)|[BbNn]|bs|bsz|batch(_size)?")
-_SHAPE_READ = "sizes are inferred, so a config never reads one; leave the size out, or write -1 in reshape"
+_CONSTANTS = {"pi": repr(math.pi), "e": repr(math.e)}
 _NO_EFFECT = "leave it out: layers take any memory layout, and the device is chosen for the whole network"
 _NO_BATCH = "the batch axis is never written"
 _USE_RESHAPE = "write reshape(h, ...), with the sizes that follow the batch axis"
 _METHODS = {
-    **dict.fromkeys(("size", "dim", "numel"), _SHAPE_READ),
+    "numel": "multiply the sizes in h.shape[1:]",
+    "masked_fill": "choose between two tensors with where(mask, a, b)",
+    "expand": "leave it out: in arithmetic a size of 1 stretches by itself; repeat makes copies",
+    "insert": "a list has append, extend and pop; build another with +, as in [item] + items",
     **dict.fromkeys(("contiguous", "clone", "cuda", "cpu"), _NO_EFFECT),
 }
 _FALSE_FRIENDS = {"normalize": "PyTorch's normalize is l2_norm here; normalize shifts and scales each channel"}
@@ -57,7 +61,10 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
     callee = node.callee
     if isinstance(callee, s.Attribute):
         receiver = callee.value
-        if isinstance(receiver, s.Call) or (isinstance(receiver, s.Name) and is_variable(receiver.name)):
+        is_prefix = isinstance(receiver, s.Attribute) or (
+            isinstance(receiver, s.Name) and not is_variable(receiver.name)
+        )
+        if not is_prefix:
             return _method_call(node, callee, text, registry)
         return _prefixed_call(node, callee, text, registry)
     if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
@@ -77,6 +84,10 @@ def _method_call(node: s.Call, callee: s.Attribute, text: Text, registry: Regist
     tensor = text(callee.value)
     if name in _FALSE_FRIENDS:
         return ForeignCall(message, callee, _FALSE_FRIENDS[name])
+    if name == "size":
+        return _rewrite(message, node, "".join([f"{tensor}.shape", *(f"[{text(axis)}]" for _, axis in node.arguments)]))
+    if name == "dim":
+        return _rewrite(message, node, f"{tensor}.ndim")
     if better := _same_call(name, tensor, _sizes(node, text, first=0)):
         return _rewrite(message, node, better, _NO_BATCH)
     if name in ("view", "reshape"):
@@ -97,6 +108,10 @@ def _prefixed_call(node: s.Call, callee: s.Attribute, text: Text, registry: Regi
     is_function = name.islower()
     if name in _FALSE_FRIENDS:
         return ForeignCall(message, callee, _FALSE_FRIENDS[name])
+    if text(callee.value) in ("math", "np", "numpy") and name in FUNCTIONS:
+        return ForeignCall(message, callee, f"write {name}(...)", name, certain=True)
+    if text(callee.value) in ("np", "numpy", "jnp") and name in ("var", "std"):
+        return ForeignCall(message, callee, f"write {name}(h, dim, correction=0): NumPy's default is not PyTorch's")
     if is_function and node.arguments:
         keyword, tensor = node.arguments[0]
         if not keyword and (better := _same_call(name, text(tensor), _sizes(node, text, first=1))):
@@ -132,6 +147,13 @@ def without_batch(node: s.Call, text: Text, is_variable: Callable[[str], object]
     return None
 
 
+def batch_written(node: s.Call, text: Text, position: int) -> ForeignCall:
+    """`reshape(B, T, 4, 8)`, where the argument at `position` is known to be the batch size."""
+    words = _arguments(node, text)
+    message = f"reshape leaves the batch axis out, but its sizes start with {words.pop(position)}"
+    return _rewrite(message, node, _call("reshape", *words))
+
+
 def _same_call(name: str, tensor: str, words: list[str]) -> str | None:
     """PyTorch's shape methods list the batch axis, which this language leaves out."""
     if name in ("view", "reshape") and len(words) > 1 and (words[0] == "-1" or _BATCH.fullmatch(words[0])):
@@ -143,40 +165,16 @@ def _same_call(name: str, tensor: str, words: list[str]) -> str | None:
     return None
 
 
-def tensor_arithmetic(node: s.Node, text: Text, left: object, right: object) -> ForeignCall:
-    """`left` and `right` are the operands' numbers, or `None` for a tensor."""
-    if isinstance(node, s.Unary):
-        operand = text(node.operand)
-        better = _call("scale", operand, "-1") if node.sign == "-" else operand
-        return _rewrite(f"{node.sign} works on numbers, not on a tensor", node, better)
-    assert isinstance(node, s.Binary)
-    symbol = node.operator
-    a = text(node.left)
-    b = text(node.right)
-    both = left is None and right is None
-    message = f"{symbol} works on numbers, not on {'tensors' if both else 'a tensor'}"
-    tensor, number = (node.left, b) if left is None else (node.right, a)
-    # Evaluating a call twice would make its layer twice, so these rewrites need a name.
-    name = text(tensor) if isinstance(tensor, s.Name) else "h"
-    call = ""
-    names_it_twice = False
-    if both:
-        call = _call(JOINS[symbol], a, b) if symbol in JOINS else ""
-    elif symbol == "*":
-        call = _call("scale", text(tensor), number)
-    elif symbol == "/" and right:
-        call = _call("scale", a, f"1 / {b}")
-    elif symbol == "**" and right == 2:
-        call = _call("mul", name, name)
-        names_it_twice = True
-    elif symbol in ("+", "-"):
-        filled = f"constant({name}, value={number})"
-        operands = (name, filled) if left is None else (filled, name)
-        call = _call(JOINS[symbol], *operands)
-        names_it_twice = True
-    if not call:
-        return ForeignCall(message, node, f"no built-in operator does this {symbol}; put it in a custom operator")
-    if names_it_twice and not isinstance(tensor, s.Name):
-        return ForeignCall(message, node, f"give the tensor a name, h = {shorten(text(tensor))}, then write {call}")
-    updates = text(node)[len(a) :].lstrip().startswith(f"{symbol}=")  # h += y
-    return _rewrite(message, node, f"{a} = {call}" if updates else call)
+def foreign_attribute(node: s.Attribute, text: Text) -> ForeignCall:
+    """Any attribute but `shape` and `ndim`."""
+    name = node.name.name
+    message = f"{shorten(text(node))}: the only attributes here are a tensor's shape and ndim"
+    if name in ("T", "mT"):
+        return _rewrite(message, node, _call("transpose", text(node.value), "-2", "-1"))
+    if name in _CONSTANTS:
+        return _rewrite(message, node, _CONSTANTS[name])
+    if name in ("device", "dtype"):
+        return ForeignCall(message, node, f"leave it out: the {name} is chosen for the whole network")
+    if text(node.value) == "self":
+        return ForeignCall(message, node, "a config has no self: write a plain name, or the layer itself")
+    return ForeignCall(message, node, "name an operator without a prefix, and pass a setting in as a constant")

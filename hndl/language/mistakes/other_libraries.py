@@ -24,10 +24,6 @@ _NOT_LAYERS = {
     "model": "the last tensor is the output; bind out to choose another",
     "activation": "call the activation itself, as in relu()",
     "print": "the table shows every shape",
-    "zip": "loop over pairs: for c, s in ((32, 1), (64, 2)):",
-    "enumerate": "loop over positions and index the tuple: for i in range(3): linear(widths[i])",
-    "len": "write the number, or pass it in as a constant",
-    "int": "divide with // to get an integer",
     "detach": "a config cannot stop gradients; freeze layers with trainable=False",
 }
 _CUSTOM = "write a custom operator for it"

@@ -10,20 +10,32 @@ import lark
 
 from ...text import shorten
 
-_NO_BRANCHES = "a config has no conditions; choose values in Python and pass them in as constants"
+_BLOCKS_FIRST = "operators need no import; to use the blocks of another file, write from blocks import name"
 _KEYWORDS = {
-    "import": "remove the line: every operator is already available by its name",
-    "from": "remove the line: every operator is already available by its name",
     "class": "write a reusable part as a block: def name(h): ...",
     "lambda": "write a reusable part as a block: def name(h): ...",
     "while": "repeat with for _ in range(N):",
     "with": 'name a group of layers with a block: def part(h): ..., then part(name="enc")',
-    **dict.fromkeys(("if", "elif", "else", "and", "or", "not", "is"), _NO_BRANCHES),
+    **dict.fromkeys(("break", "continue"), "put the rest of the loop's body under an if"),
+    "assert": "remove it: the shapes are checked for you",
 }
-_LOOKALIKES = {"−": "-", "–": "-", "—": "-", "×": "*", "÷": "/", "^": "**", "、": ",", "。": "."}
+_LOOKALIKES = {
+    "−": "-",
+    "–": "-",
+    "—": "-",
+    "×": "*",
+    "÷": "/",
+    "^": "**",
+    "、": ",",
+    "。": ".",
+    "…": "...",
+    "≠": "!=",
+    "≤": "<=",
+    "≥": ">=",
+}
 _CURLY = "“”„‟‘’‚‛«»″′`´"
 _QUOTED = re.compile(f"[{_CURLY}\"']([^{_CURLY}\"'\n]*)[{_CURLY}\"']")
-_SLICE = re.compile(r"(\w*)\[([^][]*)\]")
+_FROM_C = {"&&": " and ", "||": " or "}
 _CODE = re.compile(r"""#.*|"[^"]*"|'[^']*'|(\w+)""")
 
 
@@ -55,7 +67,7 @@ class Slip(Exception):
 
 def bad_name(word: str, start: int) -> Slip:
     if keyword.iskeyword(word):
-        remedy = _KEYWORDS.get(word, "a config holds calls, assignments, for loops and def blocks")
+        remedy = _KEYWORDS.get(word, "a config holds calls, assignments, for, if, def and from ... import")
         return Slip(f"Python's {word} is not part of this language", start, start + len(word), remedy)
     index = next((i for i in range(len(word)) if not word[: i + 1].isidentifier()), 0)
     return _bad_character(word[index], start + index)
@@ -79,6 +91,11 @@ def explain(error: lark.UnexpectedInput | Slip, text: str) -> Slip:
     for match in _CODE.finditer(text):
         if match[1] in _KEYWORDS and match.start() <= at:
             return bad_name(match[1], match.start())
+    if re.match(r"import\b", text):
+        return Slip("a config has no plain import", 0, len(text), f"remove the line: {_BLOCKS_FIRST}", "")
+    if text[at : at + 2] in _FROM_C:
+        better = _FROM_C[text[at : at + 2]]
+        return Slip(f"{text[at : at + 2]} cannot be used here", at, at + 2, f"write {better.strip()} instead", better)
     if text.startswith(("%", "!")):
         remedy = "%%hndl must be a cell's first line; put other commands in a cell of their own"
         return Slip("a notebook command cannot stand inside a config", 0, len(text), remedy)
@@ -102,29 +119,15 @@ def _bad_character(character: str, at: int) -> Slip:
     if better != character and better.isascii() and not better.isdigit():
         return Slip(f"{described} cannot be used here", at, at + 1, f"write {better} instead", better)
     remedies = {
-        "@": "multiply tensors with matmul(a, b)",
         "?": "leave a size out to have it inferred",
         "|": "put each layer on its own line; it takes the previous one's output",
-        **dict.fromkeys("<>!", _NO_BRANCHES),
+        "!": "write not",
+        "~": "for the opposite of a mask, write 1 - cast(mask)",
+        "&": "write and between conditions, or * between masks",
     }
     return Slip(
         f"{described} cannot be used here", at, at + 1, remedies.get(character, "remove it, or put it in a # comment")
     )
-
-
-def _slice(text: str, at: int) -> Slip:
-    message = "slices are not supported"
-    match = next((m for m in _SLICE.finditer(text, max(0, at - 200), at + 200) if m.start() <= at < m.end()), None)
-    index = re.sub(r"\s", "", match[2]).removesuffix(",:") if match else ""
-    if match and index in (":,-1", ":,0"):
-        mode = '"last"' if index == ":,-1" else '"first"'
-        better = f"pool_tokens({match[1] or 'h'}, {mode})"
-        remedy = f"for one token of a sequence, write {better}"
-        return Slip(message, *match.span(), remedy, better if match[1] else None, depends_on_shapes=True)
-    if "None" in index:
-        return Slip(message, at, at + 1, "add an axis with reshape, writing 1 for it and leaving the batch axis out")
-    remedy = "take part of a tensor with a, b = split(size, dim=...) or chunk(), or crop it with a negative pad()"
-    return Slip(message, at, at + 1, remedy)
 
 
 def _describe(character: str) -> str:
@@ -137,10 +140,12 @@ def _bad_token(error: lark.UnexpectedToken, text: str) -> Slip:
     start = token.start_pos or 0
     end = token.end_pos or 0
     kind = token.type
-    header = re.match(r"(for|def)\b", text)
+    header = re.match(r"(for|def|if|elif|else)\b", text)
     if kind == "$END":
-        if header and "_COLON" in expected:
-            return Slip(f"a {header[1]} line ends with a colon", end, end, "add the colon", ":")
+        if header and "COLON" in expected:
+            return Slip(f"a line that starts with {header[1]} ends with a colon", end, end, "add the colon", ":")
+        if "ELSE" in expected:
+            return Slip("this if has no else", start, end, "write a if condition else b, or an if statement")
         return Slip("the line ends too early", start, end, "finish it, or continue it on the next line inside brackets")
 
     word = shorten(str(token), 30)
@@ -158,18 +163,18 @@ def _bad_token(error: lark.UnexpectedToken, text: str) -> Slip:
         return Slip("a comment starts with #", start, end, "write # instead", "#")
     if kind == "STRING" and re.search(r"\b[fF]$", text[:start]):
         return Slip("f-strings are not supported", start - 1, end, 'in a loop, name="fc" already gives fc0, fc1, ...')
-    if word == "=" and before.endswith("="):
-        return Slip("a config has no comparisons", start - 1, end, "write a single =", "=")
-    if word == ":" and before.count("[") > before.count("]"):
-        return _slice(text, start)
+    if word == "=" and re.match(r"(el)?if\b", text):
+        return Slip("= assigns, and does not compare", start, end, "write ==", "==")
+    if kind == "IF" and before == "else":
+        return Slip("else if is one word", 0, end, "write elif", "elif")
     if word == ":" and inside and header:
         return Slip("a colon cannot stand here", start, end, "leave type annotations out")
     if word == ":" and inside:
         return Slip(
             "a colon cannot stand here", start, end, "write a keyword argument with =, as in kernel_size=3", "="
         )
-    if word in ("*", "**"):
-        return Slip(f"unpacking with {word} is not supported", start, end, "write the arguments out")
+    if word == "**":
+        return Slip("unpacking with ** is not supported", start, end, "write the arguments out")
     if kind == "FOR":
         return Slip("a loop starts on a line of its own", start, end, "write for _ in range(N): and indent the body")
     if kind in ("NAME", "NUMBER", "STRING"):

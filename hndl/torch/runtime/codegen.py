@@ -66,17 +66,20 @@ def in_port_order(result: Any, ports: tuple[str, ...]) -> Sequence[Any]:
     raise HNDLError("E_RUNTIME", message, help="return a tuple in that order, or a dict with those keys")
 
 
-def generate_forward(plan: ResolvedPlan, operators: Sequence[Operator], segments: Sequence[range]) -> ForwardSource:
+def generate_forward(
+    plan: ResolvedPlan, operators: Sequence[Operator], segments: Sequence[range], returns_tuple: bool = False
+) -> ForwardSource:
     """Write the source for a plan.
 
     Args:
         plan: The network.
         operators: The operator of each node.
         segments: The runs of nodes, by index, that the backward pass recomputes.
+        returns_tuple: Whether the outputs are a tuple, as a block's are, and not a dict.
     """
     _check_names(plan)
     writer = _ForwardWriter(plan, operators)
-    writer.write_forward(segments)
+    writer.write_forward(segments, returns_tuple)
     lines = [*writer.lines, "", "", *size_assertions(plan)]
     return ForwardSource("\n".join(lines) + "\n", FrozenDict(writer.node_at_line))
 
@@ -108,7 +111,7 @@ class _ForwardWriter:
             for ref in node.inputs.values():
                 self._last_reader[ref] = index
 
-    def write_forward(self, segments: Sequence[range]) -> None:
+    def write_forward(self, segments: Sequence[range], returns_tuple: bool) -> None:
         inputs = ", ".join(port.name for port in self.plan.inputs)
         self._line(f"def forward(self, {inputs}):")
         self._depth = 1
@@ -120,7 +123,7 @@ class _ForwardWriter:
         self._write_nodes(segments)
         if any(map(needs_check, self.plan.nodes, self.operators)):
             self._line("if _check: _check.passed()")
-        self._line(f"return {self._result()}")
+        self._line(f"return {self._result(returns_tuple)}")
         self._depth = 1
         self._line("except _Exception as _error:")
         self._depth = 2
@@ -202,8 +205,10 @@ class _ForwardWriter:
         call = f"[{self._names(outputs)}] = _recompute({function}, [{modules}], {self._names(inputs)})"
         self._line(self._then_delete(call, self._unused_after(segment[-1], inputs)))
 
-    def _result(self) -> str:
+    def _result(self, returns_tuple: bool) -> str:
         outputs = self.plan.outputs
+        if returns_tuple:
+            return f"({self._names(port.ref for port in outputs)},)"
         if len(outputs) == 1:
             return self._variables[outputs[0].ref]
         items = ", ".join(f"'{port.name}': {self._variables[port.ref]}" for port in outputs)

@@ -16,7 +16,7 @@ from torch import nn
 from ...isolation.randomness import own_randomness
 from ...operator.declaration import Operator
 from ...plan.to_graph import operator_of
-from ...registry import Registry
+from ...registry import USER_LAYER, Registry, without_supplied
 from ...solver import Node
 from ...tracing.meta import META, meta_copy
 from ...values import FrozenDict
@@ -117,6 +117,8 @@ class Recipe:
     @classmethod
     def of(cls, node: Node, dtype: str, registry: Registry) -> Recipe:
         operator = operator_of(node, registry)
+        if registry.supplied and node.identity != USER_LAYER:
+            registry = without_supplied(registry)
         providers = FrozenDict(registry.providers) if "registry" in operator.injected else None
         key = (operator, dtype, node.args, node.input_shapes, node.output_shapes, providers)
         return cls(operator, dtype, key, node, registry)
@@ -130,6 +132,11 @@ class Recipe:
     @property
     def is_pure(self) -> bool:
         return self.operator.capabilities.pure
+
+    @property
+    def holds_users_code(self) -> bool:
+        """Then no cache may keep it: the code can change, and a module's weights must be freed with the module."""
+        return bool(self.registry.supplied)
 
     def keeping_random_state(self) -> contextlib.AbstractContextManager[object]:
         """For making or running the module on the meta device, where a pure operator draws no random numbers."""
@@ -159,9 +166,12 @@ def specimen(recipe: Recipe) -> nn.Module:
     return _recent(recipe) if recipe.is_pure else recipe.on_meta()
 
 
-@functools.lru_cache(maxsize=16_384)
 def planned_inventory(recipe: Recipe) -> Inventory:
     """The state that a node's module will have."""
+    return _inventory(recipe) if recipe.holds_users_code else _remembered_inventory(recipe)
+
+
+def _inventory(recipe: Recipe) -> Inventory:
     if recipe.is_pure:
         return inventory_of(specimen(recipe))
     module = recipe.construct()
@@ -170,3 +180,6 @@ def planned_inventory(recipe: Recipe) -> Inventory:
         again = dict(recipe.construct().named_parameters())
         outside = {name: parameter for name, parameter in outside.items() if again.get(name) is parameter}
     return inventory_of(recipe.ready(module), outside)
+
+
+_remembered_inventory = functools.lru_cache(maxsize=16_384)(_inventory)

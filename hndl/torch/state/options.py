@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ class Arrangement:
     trainable: dict[Key, bool] = field(default_factory=dict)
     owners: dict[Key, Key] = field(default_factory=dict)
     """For each tied parameter, the one that holds the values."""
+    shared: dict[Key, Key] = field(default_factory=dict)
+    """Likewise for each parameter of a node that runs another's module."""
     problems: list[Diagnostic] = field(default_factory=list)
 
     @contextlib.contextmanager
@@ -58,6 +60,10 @@ def arrange(nodes: Sequence[Node], inventories: Mapping[str, Inventory], registr
     nodes = [node for node in nodes if node.id in inventories]
     for node in nodes:
         inventory = inventories[node.id]
+        if node.options.share:
+            with arrangement.collecting():
+                _share(node, inventories, arrangement)
+            continue
         if node.options.trainable is not None:
             with arrangement.collecting():
                 for entry, trains in _stated_trainable(node, inventory).items():
@@ -81,6 +87,28 @@ def arrange(nodes: Sequence[Node], inventories: Mapping[str, Inventory], registr
     return arrangement
 
 
+def _share(node: Node, inventories: Mapping[str, Inventory], arrangement: Arrangement) -> None:
+    """A node that runs an earlier node's module has that node's parameters."""
+    owner_id = node.options.share or ""
+    own = inventories[node.id]
+    theirs = inventories.get(owner_id, own)
+    for entry in own.entries:
+        arrangement.trainable[node.id, entry] = False
+    for path, entry in own.paths.items():
+        other = theirs.paths.get(path)
+        if other is None or other.shape != entry.shape:
+            has = format_shape(other.shape) if other else "none"
+            message = f"{node.op} needs a {path} of {format_shape(entry.shape)} here, but {owner_id} has {has}"
+            remedy = "give both the same kind of input, or leave share out to make a module of its own"
+            raise node_error(node, "E_CONSTRAINT", message, remedy)
+        if owner_id in inventories:
+            arrangement.shared[node.id, entry] = (owner_id, other)
+            arrangement.trainable[node.id, entry] = arrangement.trainable[owner_id, other]
+    if own.buffer_bytes != theirs.buffer_bytes:
+        message = f"{node.op} needs buffers of other sizes here than {owner_id} has"
+        raise node_error(node, "E_CONSTRAINT", message, "give both the same kind of input, or leave share out")
+
+
 def _ties(nodes: Sequence[Node], inventories: Mapping[str, Inventory], arrangement: Arrangement) -> dict[Key, _Tie]:
     ties = {}
     for node in nodes:
@@ -97,7 +125,8 @@ def _ties(nodes: Sequence[Node], inventories: Mapping[str, Inventory], arrangeme
                     )
                     remedy = "tied parameters must have the same shape; nothing is transposed"
                     raise node_error(node, "E_CONSTRAINT", message, remedy)
-                ties[node.id, own] = _Tie(node, path, (other_id, theirs))
+                target_key = arrangement.shared.get((other_id, theirs), (other_id, theirs))
+                ties[node.id, own] = _Tie(node, path, target_key)
     return ties
 
 
@@ -163,11 +192,17 @@ def _check_init(node: Node, inventory: Inventory) -> None:
             raise node_error(node, "E_INITIALIZATION", message, "use a smaller number")
 
 
-def apply_arrangement(arrangement: Arrangement, modules: Mapping[str, nn.Module]) -> None:
-    """Freeze and tie the parameters of the modules, which are given by node id."""
+def apply_arrangement(
+    arrangement: Arrangement, modules: Mapping[str, nn.Module], untouched: Collection[str] = ()
+) -> None:
+    """Freeze and tie the parameters of the modules, which are given by node id, but for those that are `untouched`."""
     for (node_id, entry), trains in arrangement.trainable.items():
+        if node_id in untouched or (node_id, entry) in arrangement.shared:
+            continue
         modules[node_id].get_parameter(entry.names[0]).requires_grad_(trains)
     for (node_id, entry), (owner_id, owner) in arrangement.owners.items():
+        if node_id in untouched:
+            continue
         shared = modules[owner_id].get_parameter(owner.names[0])
         for name in entry.names:
             parent, _, attribute = name.rpartition(".")

@@ -68,7 +68,7 @@ class Survey:
             return Weights(None, None, None)
         parameters = trainable = size = 0
         for entry in inventory.entries:
-            is_tied = (node.id, entry) in self.arrangement.owners
+            is_tied = node.options.share or (node.id, entry) in self.arrangement.owners
             is_counted_earlier = entry.outside and self._first_users[entry.outside] != node.id
             if is_tied or is_counted_earlier:
                 continue
@@ -80,7 +80,7 @@ class Survey:
 
     def state_bytes(self, node: Node) -> int:
         """The size of a node's parameters and buffers, or 0 if that is unknown."""
-        if node.id not in self.inventories:
+        if node.id not in self.inventories or node.options.share:
             return 0
         return (self.weights(node).bytes or 0) + self.inventories[node.id].buffer_bytes
 

@@ -11,7 +11,7 @@ from ...operator import CheckpointSupport
 from ...plan.to_graph import checkpoint_support
 from ...registry import Registry
 from ...solver import Node
-from ..model import Model
+from ..model import Model, module_of
 from ..state.slots import walk
 
 CheckpointRecord = dict[str, Any]
@@ -33,7 +33,7 @@ def checkpoint_records(model: Model) -> list[CheckpointRecord]:
     for node, support in checkpoint_nodes(model):
         if f"n_{node.id}" not in model.nodes:  # `save` refuses this later, in better words
             continue
-        _, module = next(walk(model[node.id]))  # without a wrapper such as torch.compile's
+        _, module = next(walk(module_of(model, node)))  # without a wrapper such as torch.compile's
         if record := support.record(module):
             records[node.op, record["source"], record["revision"]] = {**record, "operator": node.op}
     return list(records.values())

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from ...errors import warn_caller
 from ...plan import ResolvedPlan
-from ...registry import Registry, in_use
+from ...registry import BUILTIN_PREFIX, USER_LAYER, Registry, in_use
 
 _PREFIX = "code of "
 """Starts the keys of fingerprints among a saved model's versions."""
@@ -66,8 +66,10 @@ def _changed(earlier: Mapping[str, str], plan: ResolvedPlan, registry: Registry)
 def _users_code(plan: ResolvedPlan, registry: Registry) -> dict[str, object]:
     found: dict[str, object] = {}
     for node in plan.nodes:
+        if node.identity == USER_LAYER and (supplied := registry.supplied.get(node.op)):
+            found[f"your {node.op}"] = type(supplied.code) if supplied.kind == "module" else supplied.code
         operator = registry.get(node.op)
-        if operator is None:
+        if operator is None or (node.identity.startswith(BUILTIN_PREFIX) and operator.identity != node.identity):
             continue
         if not registry.is_builtin(operator):
             found[f"the operator {node.op}"] = operator.module

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -25,6 +26,7 @@ from ..state.construct import cast, construct
 from ..state.devices import DeviceLike, choose_device
 from ..state.inventory import Recipe
 from ..state.slots import DERIVED, PARAMETER, Slot, slots_of, walk
+from ..state.users_modules import copies_of, modules_in_use
 from .checkpoints import with_checkpoints
 from .definitions import is_fingerprint, redefinitions, warn_if_saved_with_other_code
 from .format import EXTRA, EXTRA_STATE, Archive, Record, crc_of, opened
@@ -37,6 +39,7 @@ def load(
     *,
     limits: Mapping[str, int] | None = None,
     recompute: Recompute = False,
+    constants: Mapping[str, Any] | None = None,
 ) -> Model:
     """Restore what `save` wrote: weights, ties, frozen flags, dtypes and modes. Nothing in the file is executed.
 
@@ -53,6 +56,8 @@ def load(
         registry: Needed for custom operators and providers.
         limits: As for `resolve`; a model that needed higher ones needs them here too.
         recompute: As for `build`. It is not stored, since it changes no result.
+        constants: Your own modules, classes and functions, if the config called any. A module is copied, and the copy
+            gets the file's weights.
     """
     file = path_of(path, "load")
     target = choose_device(device)
@@ -60,7 +65,7 @@ def load(
     # Constructors draw weights that are replaced at once, which must not move the caller's random state.
     with opened(file) as archive, seeded(0), torch.inference_mode(False), torch.no_grad():
         registry = with_checkpoints(registry, archive.state.checkpoints)
-        plan = ResolvedPlan.from_json(archive.plan, registry, limits=limits)
+        plan = ResolvedPlan.from_json(archive.plan, registry, limits=limits, constants=copies_of(constants))
         check_on_meta(plan, target)
         repeated = stretches(plan, recompute)
         _check_fit(archive, plan)
@@ -131,7 +136,11 @@ def _construct(
             elif record.names[0] in stored:
                 states[key][inner] = stored[record.names[0]]
     modules: dict[str, nn.Module] = {}
+    in_use = modules_in_use(plan)
     for node in plan.nodes:
+        if node.options.share:
+            modules[node.id] = modules[node.options.share]
+            continue
         registry = plan.registry
         operator = operator_of(node, registry)
         if "registry" in operator.injected and f"n_{node.id}" not in fetching:
@@ -139,6 +148,8 @@ def _construct(
         with allocating(plan, target, node, modules):
             modules[node.id] = construct(node, operator, target, plan.dtype, registry)
             cast(modules[node.id], operator, plan.dtype)
+            if node.id in in_use:  # a copy, wherever the user had it
+                modules[node.id].to(target)
     return modules
 
 

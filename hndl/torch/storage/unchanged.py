@@ -10,7 +10,7 @@ from ...errors import HNDLError, warn_caller
 from ...plan.to_graph import checkpoint_support
 from ...registry import Registry
 from ...solver import Node
-from ..model import Model
+from ..model import Model, module_of
 from ..state.changes import module_changes, setting_changes, stored_specs, tensor_changes
 from ..state.construct import node_error
 from ..state.inventory import Recipe
@@ -38,7 +38,7 @@ def check_unchanged(model: Model, registry: Registry) -> None:
         recipe = Recipe.of(node, plan.dtype, registry)
         if recipe not in planned:
             planned[recipe] = recipe.on_meta()
-        _check_node(node, model[node.id], planned[recipe])
+        _check_node(node, module_of(model, node), planned[recipe])
 
 
 def _check_node(node: Node, module: nn.Module, planned: nn.Module) -> None:

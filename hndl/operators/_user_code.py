@@ -1,0 +1,193 @@
+"""Learn what a user's module or function returns, by running it without values. It is left as it was."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import traceback
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path as FilePath
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ..deferral import before_slow_work, is_deferring, is_typing
+from ..errors import HNDLError
+from ..isolation.modes import FakeTensors
+from ..isolation.randomness import own_randomness
+from ..isolation.silence import warnings_ignored
+from ..supplied import Example, Path, SuppliedCode
+from ..text import shorten
+from ..tracing.meta import CPU, META, meta_copy
+
+_LIBRARY_FOLDERS = (FilePath(torch.__file__).parent, FilePath(__file__).parents[1])
+_MOST_REMEMBERED = 64
+_NEEDS_VALUES = ("meta", "data-dependent", "DataDependent", "DynamicOutputShape", "fake", "numpy")
+
+
+class Trace(NamedTuple):
+    layout: Any
+    tensors: dict[Path, Example]
+    has_hidden_parameters: bool
+    """Whether a function's result depends on parameters, which no model would then hold."""
+
+
+_while_typing: weakref.WeakKeyDictionary[Any, dict[Hashable, Trace | HNDLError]] = weakref.WeakKeyDictionary()
+"""For the editor's hints only. Running a cell traces again, since the code may have changed in any way."""
+
+
+def called_with(function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
+    """Call a function with arguments that are given by keyword, or by their position written as a string."""
+    positional = [given[str(index)] for index in range(len(given)) if str(index) in given]
+    return function(*positional, **{key: value for key, value in given.items() if not key.isdigit()})
+
+
+def supplied_code(name: str, code: Any) -> UserCode | None:
+    """`code` as a layer, if it can be one."""
+    if isinstance(code, nn.Module):
+        return UserCode(name, "module", code, _first_parameter(code.forward, skipped=0))
+    if isinstance(code, type) and issubclass(code, nn.Module):
+        return UserCode(name, "class", code, _first_parameter(code.forward, skipped=1))
+    if callable(code) and not isinstance(code, type):
+        return UserCode(name, "function", code, _first_parameter(code, skipped=0))
+    return None
+
+
+def _first_parameter(function: Callable[..., Any], skipped: int) -> str:
+    try:
+        return list(inspect.signature(function).parameters)[skipped]
+    except (ValueError, TypeError, IndexError):  # PyTorch's own functions have no signature
+        return "input"
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode(SuppliedCode):
+    _traces: dict[Hashable, Trace | HNDLError] = field(default_factory=dict, repr=False)
+
+    def layout(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Any:
+        return self.trace(values, inputs).layout
+
+    def trace(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Trace:
+        traces, state = self._cache()
+        key = (state, repr(sorted(values.items())), tuple(inputs.items()))
+        if key not in traces:
+            before_slow_work(f"tracing {self.name}")
+            if len(traces) >= _MOST_REMEMBERED:
+                traces.clear()
+            try:
+                traces[key] = self._trace(values, inputs)
+            except HNDLError as error:
+                traces[key] = HNDLError.of(error.diagnostics)  # without the traceback, which holds the code
+        found = traces[key]
+        if isinstance(found, HNDLError):
+            raise HNDLError.of(found.diagnostics)
+        return found
+
+    def _cache(self) -> tuple[dict[Hashable, Trace | HNDLError], Hashable]:
+        if not (is_typing() or is_deferring()):
+            return self._traces, None
+        try:
+            traces = _while_typing.setdefault(self.code, {})
+        except TypeError:  # it cannot be weakly referred to
+            return self._traces, None
+        return traces, (self.name, tuple(map(id, self.code.modules())) if self.kind == "module" else None)
+
+    def _trace(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Trace:
+        with own_randomness(), warnings_ignored(), torch.inference_mode(False):
+            try:
+                return self._run(values, inputs, has_values=False)
+            except _Raised as raised:
+                if not any(word in repr(raised.error) for word in _NEEDS_VALUES):
+                    raise self._failure(raised) from None
+            try:
+                return self._run(values, inputs, has_values=True)
+            except _Raised as raised:
+                raise self._failure(raised) from None
+
+    def _run(self, values: Mapping[str, Any], inputs: Mapping[str, Example], has_values: bool) -> Trace:
+        """A function may close over real tensors, which mix with fake ones but not with those on the meta device."""
+        is_fake = self.kind == "function" and not has_values
+        device = CPU if has_values or is_fake else META
+        runnable = None
+        try:
+            with FakeTensors(allow_non_fake_inputs=True) if is_fake else device:
+                runnable = self._runnable(values, inputs, device)
+                tensors = {
+                    slot: torch.ones(shape, dtype=getattr(torch, dtype), device=device)
+                    for slot, (shape, dtype) in inputs.items()
+                }
+                with torch.set_grad_enabled(self.kind == "function"):
+                    result = called_with(runnable, tensors if self.kind == "class" else {**values, **tensors})
+        except Exception as error:
+            raise _Raised(error, runnable) from None
+        found: dict[Path, torch.Tensor] = {}
+        first_shape, _ = next(iter(inputs.values()))
+        layout = _layout(result, (), first_shape[0], found)
+        examples = {path: (tuple(tensor.shape), _name(tensor.dtype)) for path, tensor in found.items()}
+        return Trace(layout, examples, self.kind == "function" and any(t.requires_grad for t in found.values()))
+
+    def _runnable(self, values: Mapping[str, Any], inputs: Mapping[str, Example], device: torch.device) -> Any:
+        if self.kind == "function":
+            return self.code
+        if self.kind == "module":
+            return (meta_copy(self.code) if device == META else copy.deepcopy(self.code).to(device)).eval()
+        module = called_with(self.code, values)
+        floating = [dtype for _, dtype in inputs.values() if getattr(torch, dtype).is_floating_point]
+        return (module.to(getattr(torch, floating[0])) if floating else module).eval()
+
+    def _failure(self, raised: _Raised) -> HNDLError:
+        error = raised.error
+        first_line = str(error).strip().partition("\n")[0]
+        said = f"{type(error).__name__}: {shorten(first_line, 300)}"
+        notes = _whereabouts(error, raised.runnable)
+        if raised.runnable is None:
+            remedy = f"pass its constructor's arguments after any tensors, as in {self.name}(h, 64)"
+            return HNDLError("E_ARGUMENT", f"{self.name} cannot be constructed: {said}", notes=notes, help=remedy)
+        if isinstance(error, TypeError) and "argument" in str(error) and "invalid combination" not in str(error):
+            remedy = "pass what it takes in Python; the current tensor goes first unless you pass one by position"
+            return HNDLError("E_ARGUMENT", f"{self.name} cannot be called this way: {said}", notes=notes, help=remedy)
+        remedy = f"change the layers that lead to {self.name}, or {self.name} itself"
+        return HNDLError("E_CONSTRAINT", said, notes=notes, help=remedy)
+
+
+class _Raised(Exception):
+    """The user's code raised. `runnable` is the copy that ran, or `None` if it could not be made."""
+
+    def __init__(self, error: Exception, runnable: Any) -> None:
+        self.error = error
+        self.runnable = runnable
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _layout(result: Any, path: Path, batch: int, found: dict[Path, torch.Tensor]) -> Any:
+    if isinstance(result, torch.Tensor):
+        if not result.dim() or result.shape[0] != batch:
+            return None
+        found[path] = result
+        return path
+    if isinstance(result, Mapping):
+        keys = [key for key in result if isinstance(key, str) and key and "." not in key]
+        return {key: _layout(result[key], (*path, key), batch, found) for key in keys}
+    if isinstance(result, tuple | list):
+        return [_layout(part, (*path, index), batch, found) for index, part in enumerate(result)]
+    return None
+
+
+def _whereabouts(error: Exception, runnable: Any) -> tuple[str, ...]:
+    """The innermost submodule that was running, and the last line of the user's own."""
+    paths = {id(part): path for path, part in runnable.named_modules()} if isinstance(runnable, nn.Module) else {}
+    submodule = line = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        part: Any = frame.f_locals.get("self")
+        if paths.get(id(part)):
+            submodule = f"in its {paths[id(part)]}, {shorten(type(part).__name__ + f'({part.extra_repr()})', 120)}"
+    for entry in traceback.extract_tb(error.__traceback__):
+        if entry.line and not any(map(FilePath(entry.filename).is_relative_to, _LIBRARY_FOLDERS)):
+            line = f"in {entry.name}, line {entry.lineno}: {shorten(entry.line, 120)}"
+    return tuple(filter(None, (submodule, line)))
