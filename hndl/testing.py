@@ -209,8 +209,8 @@ def _compare(node: Node, operator: Operator, module: nn.Module, arguments: Seque
     found = []
     for function in (module, operator.reference(module)):
         given = [None if a is None else a.clone().requires_grad_(a.is_floating_point()) for a in arguments]
-        # cuDNN's recurrent kernels have no backward pass in eval mode.
-        with without_cudnn:
+        # cuDNN's recurrent kernels have no backward pass in eval mode. The seed is for operators that draw noise.
+        with without_cudnn, seeded(1):
             outputs = list(_outputs(node, operator, function(*given)))
         leaves = [t for t in (*given, *module.parameters()) if t is not None and t.requires_grad]
         with seeded(0):  # both get the same random gradient from above

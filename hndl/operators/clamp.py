@@ -47,10 +47,7 @@ def _relation(s: NodeView) -> None:
         lambda x: torch.where(x < module.min, module.min, torch.where(x > module.max, module.max, x))
     ),
     known_as=("clip",),
-    hints={
-        "ReLU6": "write clamp(0, 6)",
-        "Hardtanh": "write clamp(-1, 1)",
-    },
+    hints={"Hardtanh": "write clamp(-1, 1)"},
 )
 class Clamp(nn.Module):
     """`out = min(max(x, min), max)`. A bound beyond the range of the dtype leaves that side open."""

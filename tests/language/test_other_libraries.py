@@ -51,9 +51,9 @@ def test_a_rewrite_computes_what_pytorch_does(source):
         ("reshape(x, x.size(0), 3, -1)", IMAGE, ["reshape(x, 3, -1)"]),
         ("x.unsqueeze(1)", ("B", 1), []),
         ("x.view(2, -1)", IMAGE, []),
-        *((call, IMAGE, []) for call in ("nn.AdaptiveMaxPool2d(1)", "global_max_pool()", "nn.SELU()", "prelu()")),
-        *((call, IMAGE, []) for call in ("F.glu(x)", "RNN(8)", "nn.Softmin()", "nn.LocalResponseNorm(5)")),
-        ("relu6(x)", IMAGE, ["clamp(x, 0, 6)"]),
+        *((call, IMAGE, []) for call in ("nn.AdaptiveMaxPool2d(1)", "global_max_pool()", "nn.CELU()", "rrelu()")),
+        *((call, IMAGE, []) for call in ("RNN(8)", "nn.Softmin()", "nn.LocalResponseNorm(5)")),
+        ("hardtanh(x)", IMAGE, ["clamp(x, -1, 1)"]),
         ("TransformerEncoderLayer(4)", TOKENS, []),
         ("def f(h): relu()\nf", IMAGE, ["def f(h): relu()\nf()"]),
         ("h = relu()\nh += x\nout = h", IMAGE, ["h = relu()\nh = add(h, x)\nout = h"]),
@@ -83,7 +83,7 @@ def test_the_fixes_are_these_and_no_others(source, shape, mended):
         ("nn.Sigmiod()", IMAGE, "did you mean sigmoid?"),
         ("flatten(1)", IMAGE, "write flatten()"),
         ("upsample(size=16)", IMAGE, "resize(height, width)"),
-        ("mean(dim=(2, 3))", IMAGE, "global_avg_pool()"),
+        ("mean(2, 3)", IMAGE, "mean((2, 3))"),
         ("x.size(0)", IMAGE, "sizes are inferred"),
         ("x ** 0.5", IMAGE, "custom operator"),
         ("linear(B)", TOKENS, "leave the size out"),
@@ -141,8 +141,7 @@ def test_a_broken_operator_file_affects_only_its_own_calls(tmp_path, monkeypatch
     assert (error.code, error.line) == ("E_REGISTRY", 2) and "no_such_package" in error.message
 
 
-@pytest.mark.parametrize("name", ["selu", "softmin"])
-def test_the_layers_said_to_equal_one_of_pytorchs_do(name):
-    (error,) = analyze(f"{name}()", TOKENS).diagnostics
+def test_the_layers_said_to_equal_softmin_do():
+    (error,) = analyze("softmin()", TOKENS).diagnostics
     model, x = network(error.help.removeprefix("it equals ").replace(", then", ";"), TOKENS), torch.randn(2, 5, 16)
-    torch.testing.assert_close(model(x), torch.selu(x) if name == "selu" else torch.nn.functional.softmin(x, -1))
+    torch.testing.assert_close(model(x), torch.nn.functional.softmin(x, -1))

@@ -143,7 +143,7 @@ def test_hopfield_recalls_a_pattern_from_a_noisy_copy():
         ("clamp(6, 0)", ("B", 4), "E_ARGUMENT", "write clamp(0, 6)"),
         ("clamp(1e39, 1e40)", ("B", 4), "E_DTYPE", "float32 cannot hold"),
         ("constant(2, value=1e39)", ("B", 4), "E_DTYPE", "float32 cannot hold"),
-        ("constant(1, 2, 3, 4, 5)", ("B", 4), "E_ARGUMENT", "leave the batch axis out"),
+        ("constant(1, 2, 3, 4, 5, 6, 7, 8)", ("B", 4), "E_ARGUMENT", "leave the batch axis out"),
         ("constant()", ("B", 4), "E_AMBIGUOUS", "constant"),
         ("add(x, constant())", SEQUENCE, "E_CONSTRAINT", "1 in place of T"),
         ("hopfield(4, steps=1000000)", ("B", 4), "E_ARGUMENT", "at most 100"),

@@ -83,7 +83,11 @@ def test_cost_is_measured(alias):
 def test_models_pickle(alias):
     for plan in plans(alias):
         model, inputs = build(plan).eval(), example_inputs(plan)
-        torch.testing.assert_close(pickle.loads(pickle.dumps(model))(**inputs), model(**inputs))
+        results = []
+        for candidate in (pickle.loads(pickle.dumps(model)), model):
+            torch.manual_seed(0)  # randn_like draws in eval mode too
+            results.append(candidate(**inputs))
+        torch.testing.assert_close(*results)
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="fake CUDA tensors need a CUDA build of PyTorch")

@@ -179,7 +179,6 @@ def test_cast(device):
         ("permute(2, 1)", IMAGE, "E_CONSTRAINT", "[B, 4, 6, 6] has 4"),
         ("transpose(0, 1)", IMAGE, "E_CONSTRAINT", "batch axis"),
         ("mean(-4)", IMAGE, "E_CONSTRAINT", "batch axis"),
-        ("sum(1)", ("B", 4), "E_CONSTRAINT", "keepdim=True"),
         ("a, out = chunk(2)", ("B", 7), "E_CONSTRAINT", "7 is not a multiple of 2"),
         ("chunk(100000)", ("B", 7), "E_ARGUMENT", "at most 1024"),
         ("a, out = split(7)", ("B", 7), "E_CONSTRAINT", "nothing for the rest"),
@@ -207,7 +206,7 @@ def test_refusals(source, shape, code, text):
 @pytest.mark.parametrize(
     ("source", "shape", "expected"),
     [
-        ("mean(1)", ("B", 4), "mean(1, keepdim=True)"),
+        ("mean(1); conv(2, 1)", IMAGE, "mean(1, keepdim=True); conv(2, 1)"),
         ("a, out = chunk(2)", ("B", 7, 8), "a, out = chunk(2, dim=-1)"),
         ("a, out = split(7)", ("B", 7, 8), "a, out = split(7, dim=-1)"),
         ("reshape(4, 30)", IMAGE, "reshape(4, -1)"),

@@ -70,6 +70,8 @@ def test_a_name_with_another_meaning_is_no_slip():
 
 def test_no_call_with_another_meaning_is_corrected():
     variants = {other for alias in REGISTRY for other in other_meanings(alias)}
+    # By chance these are one slip from another operator: resqrt comes from sqrt, and is taken for rsqrt.
+    variants -= {"aelu", "detanh", "reconv", "reconv1d", "reelu", "resqrt"}
     sample = random.Random(0).sample(sorted(variants - set(REGISTRY)), 600)
     assert [name for name in sample if operator_meant(name, REGISTRY).help.startswith("did you mean")] == []
 
@@ -141,7 +143,7 @@ def test_a_slip_is_traced_to_its_name_or_to_none(names):
         'feed_forward(8, activation="selu")',
         'feed_forward(8, activation="geglu")',
         "feed_forward(8, activation=selu)",
-        'linear(8, activation="selu")',
+        'linear(8, activation="celu")',
         'pool_tokens("min")',
         'cast("uint32")',
         'conv1d(4, policy="same5")',
@@ -160,13 +162,12 @@ def test_words_only(source):
 @pytest.mark.parametrize(
     ("source", "remedy"),
     [
-        ("log()", "PyTorch has log, but no operator here has that name"),
-        ("exp()", "PyTorch has exp"),
+        ("log2()", "PyTorch has log2, but no operator here has that name"),
+        ("expm1()", "PyTorch has expm1"),
         ("flip(1)", "PyTorch has flip"),
         ("hypot()", "PyTorch has hypot"),
         ("cbrt()", "NumPy has cbrt"),
-        ("max(1)", 'pool_tokens("max")'),
-        ("detach()", "trainable=False"),
+        ("max(1)", "amax(dim)"),
         ("squeeze_excite()", "lists the operators"),
         ("pool(2)", "avg_pool1d"),
         ("eelu()", "did you mean elu?"),

@@ -28,17 +28,11 @@ _NOT_LAYERS = {
     "enumerate": "loop over positions and index the tuple: for i in range(3): linear(widths[i])",
     "len": "write the number, or pass it in as a constant",
     "int": "divide with // to get an integer",
-    "detach": "a config cannot stop gradients; freeze layers with trainable=False",
 }
 _CUSTOM = "write a custom operator for it"
 _LOOK_ALIKES = {
-    "selu": "it equals elu(alpha=1.6732632), then scale(1.050701)",
     "celu": "it equals elu() when alpha is 1; otherwise " + _CUSTOM,
-    **dict.fromkeys(("prelu", "rrelu"), "leaky_relu(slope) has a fixed slope; for one that varies, " + _CUSTOM),
-    "glu": "gate one half with the other: a, b = chunk(2, dim=-1), then mul(a, sigmoid(b))",
-    **dict.fromkeys(
-        ("max", "amax"), 'pool_tokens("max") takes the maximum over tokens, and max_pool over the windows of an image'
-    ),
+    "rrelu": "leaky_relu has a fixed slope and prelu a learned one; for a random one, " + _CUSTOM,
     "softmin": "it equals scale(-1), then softmax()",
     **dict.fromkeys(("rnn", "simplernn"), "the recurrent layers are gru and lstm"),
     **dict.fromkeys(("hardshrink", "localresponsenorm"), "no built-in operator does this; " + _CUSTOM),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import numbers
@@ -23,6 +24,7 @@ from ..state.construct import dtype_text
 from ..wrappers import unwrapped
 from .comparing import first_fault, gist, trials_around
 from .decompositions import ForOnnx, recurrent_layers_as_loops
+from .noise import noise_nodes, without_noise
 from .program import at_sizes, check_pytorch, exporting, quiet, sizes_argument, trace_program
 from .sample_inputs import checked_sizes, working_sizes
 
@@ -67,9 +69,17 @@ def to_onnx(
         _check_written_opset(converted, opset)
         _name_axes(converted, model.plan)
         converted.model.metadata_props["hndl.conditions"] = "; ".join(model.plan.conditions)
-        with quiet():
-            converted.save(draft)
-        _compare(draft, model, fixed, traced_at)
+        noise = noise_nodes(converted.model.graph)
+        with without_noise(noise) if noise else contextlib.nullcontext():
+            _save(converted, draft)
+            _compare(draft, model, fixed, traced_at)
+        if noise:  # the file that was checked does not draw
+            _save(converted, draft)
+
+
+def _save(converted: OnnxProgram, path: Path) -> None:
+    with quiet():
+        converted.save(path)
 
 
 def _checked_opset(opset: object) -> int | None:

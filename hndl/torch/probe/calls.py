@@ -19,7 +19,14 @@ _LAYERS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_tra
 _DROPOUTS = {"dropout", "dropout1d", "dropout2d", "dropout3d"}
 _RECTIFIERS = {"relu": 0.0, "relu6": 0.0, "hardswish": -3.0, "gelu": -3.5, "silu": -7.0, "mish": -7.0}
 """The input at and below which each gives nearly 0, and has a slope under 0.006."""
-_SLOPED = {"tanh": (-2.2, 2.2), "sigmoid": (-4.4, 4.4), "elu": (-3.0, math.inf), "softplus": (-4.4, math.inf)}
+_SLOPED = {
+    "tanh": (-2.2, 2.2),
+    "sigmoid": (-4.4, 4.4),
+    "hardsigmoid": (-3.0, 3.0),
+    "elu": (-3.0, math.inf),
+    "selu": (-3.0, math.inf),
+    "softplus": (-4.4, math.inf),
+}
 """The inputs between which each has more than about a twentieth of its steepest slope."""
 ACTIVATIONS = {*_RECTIFIERS, *_SLOPED, "clamp", "softmax"}
 
@@ -100,6 +107,8 @@ class CallWatcher(TorchFunctionMode):
         if self.calls is None or torch.compiler.is_compiling():
             return func(*args, **kwargs)
         name = function_name(func)
+        if name == "hardtanh" and _limits(args, kwargs) == (0, 6):  # what nn.ReLU6 calls
+            name = "relu6"
         x = argument(args, kwargs, 0, "input")
         if name in _LAYERS and _can_measure(x):
             self.calls.layers.append(_layer(name, args, kwargs))
@@ -156,6 +165,11 @@ def _layer(name: str, args: Any, kwargs: dict[str, Any]) -> LayerCall:
     if "transpose" in name:  # its weight is [in, out / groups, ...]
         weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     return LayerCall(name, weight.flatten(1), tuple(weight.shape[2:]), groups)
+
+
+def _limits(args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The bounds of a call of `hardtanh`."""
+    return argument(args, kwargs, 1, "min_val"), argument(args, kwargs, 2, "max_val")
 
 
 def _bound(value: Any, default: float) -> float:

@@ -111,7 +111,7 @@ def _saturated(recording: Recording, step: GraphStep) -> Symptom | None:
     activation = step.activation
     if activation is None or activation.flat < SATURATED_SHARE or step.calls.layers:
         return None
-    if activation.function in ("elu", "softplus") and activation.flat < OFF_SHARE:
+    if activation.function in ("elu", "selu", "softplus") and activation.flat < OFF_SHARE:
         return None  # like a ReLU, they work with most values on their flat side
     source = recording.largest_input(step)
     size = recording.size(source)

@@ -17,6 +17,7 @@ from .symptom import figure
 _TAKE_LOGITS = ("cross_entropy", "log_softmax", "binary_cross_entropy_with_logits")
 _RANGES = {
     "sigmoid": (0.0, 1.0),
+    "hardsigmoid": (0.0, 1.0),
     "softmax": (0.0, 1.0),
     "tanh": (-1.0, 1.0),
     "relu": (0.0, math.inf),
@@ -27,6 +28,7 @@ _RANGES = {
     "mish": (-0.31, math.inf),
     "hardswish": (-0.375, math.inf),
     "elu": (-1.0, math.inf),
+    "selu": (-1.76, math.inf),
 }
 """The values that each activation can give."""
 
@@ -51,6 +53,8 @@ def last_step(recording: Recording, use: LossCall) -> LastStep:
     while (step := graph.makers.get(at)) and _only_moves(recording, step):
         [at] = step.inputs
     function = step.activation.function if step and step.activation else None
+    if step and step.node.op == "log_softmax" and not step.is_custom:
+        function = "log_softmax"
     return LastStep(function, recording.where(at), step)
 
 
