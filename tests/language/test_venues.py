@@ -20,7 +20,7 @@ MISTAKES = [
     ("-i B,4", "w = width"),
     ("-i B,4", "zzz()"),
     ("-i B,4", "nn.Zzz()"),
-    ("-i B,4", "exp()"),
+    ("-i B,4", "expm1()"),
     ("-i B,4", "Softmax2d()"),
     ("-i B,4", "Input(4)"),
     ("-i B,4", "linear(4, input_shape=4)"),
