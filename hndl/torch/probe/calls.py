@@ -28,7 +28,7 @@ _SLOPED = {
     "softplus": (-4.4, math.inf),
 }
 """The inputs between which each has more than about a twentieth of its steepest slope."""
-ACTIVATIONS = {*_RECTIFIERS, *_SLOPED, "clamp", "softmax"}
+ACTIVATIONS = {*_RECTIFIERS, *_SLOPED, "clamp", "softmax", "log_softmax"}
 
 
 @dataclass

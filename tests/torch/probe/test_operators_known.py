@@ -34,7 +34,7 @@ def test_healthy(source):
         ("linear(32); scale(100); hardsigmoid(); linear(10)", "saturated", "almost no slope"),
         ('linear(32, init={"bias": -9}); relu6(); linear(10)', "dead", "start that bias at 0"),
         ("linear(32); relu(); detach(); linear(10)", "detached", "remove it"),
-        ("linear(32); randn_like(); linear(10)", "detached", "does not read its input's values"),
+        ("linear(32); randn_like(); linear(10)", "detached", "add a path round it"),
     ],
 )
 def test_faults(source, kind, text):

@@ -132,10 +132,8 @@ def _cuts_in_network(recording: Recording) -> Iterator[Finding]:
             message = f"No gradient passes {recording.where(step.at)}, so {_cannot_learn(starved)}"
             if step.is_custom:
                 remedy = "look in its forward for detach(), .data, no_grad(), NumPy, a comparison or an integer"
-            elif step.node.op == "detach":
-                remedy = "remove it, or freeze those layers if they should not learn"
-            elif step.node.op in ("randn_like", "parameter", "constant"):
-                remedy = f"{step.node.op} does not read its input's values, so join its result with them, as with add"
+            elif len(step.inputs) == 1 and recording.dtypes[step.at].is_floating_point:  # as in detach or randn_like
+                remedy = "it gives its input no gradient: remove it, add a path round it, or freeze those layers"
             else:
                 remedy = "integers, bools and masks carry no gradient, so keep these values as floats"
             yield Finding("detached", step.at, message, remedy)

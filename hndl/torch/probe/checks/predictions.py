@@ -53,8 +53,6 @@ def last_step(recording: Recording, use: LossCall) -> LastStep:
     while (step := graph.makers.get(at)) and _only_moves(recording, step):
         [at] = step.inputs
     function = step.activation.function if step and step.activation else None
-    if step and step.node.op == "log_softmax" and not step.is_custom:
-        function = "log_softmax"
     return LastStep(function, recording.where(at), step)
 
 
