@@ -173,12 +173,6 @@ class Evaluator:
             return self.fail("E_NAME", message, node, f"make {name} a parameter of the block")
         if name in INITIALIZERS:
             return initializer(name)
-        if (
-            name in self.builder.registry
-            and name not in self.bound
-            and name not in self.builder.graph.contract.free_axes
-        ):
-            return Uncalled(name, self.span(node))
         if name in self.builder.graph.contract.free_axes:
             remedy = "leave the size out to have it inferred, write -1 in reshape, or read it, as in h.shape[1]"
             return self.fail("E_NAME", f"{name} is a free axis, not a variable", node, remedy)

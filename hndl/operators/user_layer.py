@@ -74,7 +74,7 @@ def _check_dtype(s: NodeView, code: UserCode) -> None:
 
 # `to_python_source` copies this class into the exported file.
 class UserCall(nn.Module):
-    """Calls `module` with the node's tensors in their `slots`, and picks the tensors at `results` from what it gives."""
+    """Calls `module` with the node's tensors in their `slots`, and picks those at `results` from what it gives."""
 
     parameter_root = "module"
 

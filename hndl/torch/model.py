@@ -145,7 +145,7 @@ class Model(nn.Module):
         return self
 
     def __getitem__(self, key: str | int | slice) -> Any:
-        """A node's module by its id or position, a block by its name, or a slice of the layers as an `nn.Sequential`."""
+        """A node's module by its id or position, a block by its name, or a slice of layers as an `nn.Sequential`."""
         if isinstance(key, str):
             return self._module_of(key)
         layers = self._layers_in_sequence()

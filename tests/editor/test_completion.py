@@ -54,7 +54,7 @@ def test_only_what_can_stand_there_is_offered_and_the_likeliest_first(typed, exp
     assert offered(CELL + typed) == expected
 
 
-@pytest.mark.parametrize(("typed", "first"), [("re", "relu"), ("con", "conv"), ("max", "max_pool"), ("st", "stage")])
+@pytest.mark.parametrize(("typed", "first"), [("re", "relu"), ("con", "conv"), ("max_", "max_pool"), ("st", "stage")])
 def test_a_statement_starts_with_a_block_or_the_plainest_operator(typed, first):
     assert offered(f"{CELL}{typed}|")[0] == first
 

@@ -74,7 +74,7 @@ def test_every_independent_problem_is_reported_in_one_run():
         ("h = linaer(3)\nadd(h, linear())\nlinear(2)", [1]),
         ("a, b = spilt(2)\nadd(a, b)", [1]),
         ("def f(h:\n    relu()\nf()\nlinear(2)", [1]),
-        ("if True:\n    h = relu()\nlinear(h, 2)", [1]),
+        ("while True:\n    h = relu()\nlinear(h, 2)", [1]),
         ("linear(x)\nlinear(x, 2)", [1]),
     ],
 )
@@ -96,7 +96,7 @@ FIXES = [
     ("torch.nn.MaxPool2d(2)", "max_pool(2)"),
     ("Conv2D(8, 3)(x)", "conv(x, 8, 3)"),
     ("x.flatten()", "flatten(x)"),
-    ("x + relu(x)", "add(x, relu(x))"),
+    ("x ^ 2", "x ** 2"),
     ("conv(filters=8, kernel_size=3)", "conv(out_channels=8, kernel_size=3)"),
     ('conv(8, 3, activation="relu")', "conv(8, 3); relu()"),
     ('h = conv(8, 3, activation="tanh")', "h = tanh(conv(8, 3))"),

@@ -61,10 +61,8 @@ def foreign_call(node: s.Call, text: Text, is_variable: Callable[[str], bool], r
     callee = node.callee
     if isinstance(callee, s.Attribute):
         receiver = callee.value
-        is_prefix = isinstance(receiver, s.Attribute) or (
-            isinstance(receiver, s.Name) and not is_variable(receiver.name)
-        )
-        if not is_prefix:
+        is_module = isinstance(receiver, s.Name) and not is_variable(receiver.name)
+        if not is_module and not isinstance(receiver, s.Attribute):
             return _method_call(node, callee, text, registry)
         return _prefixed_call(node, callee, text, registry)
     if isinstance(callee, s.Call) and isinstance(callee.callee, s.Name):
