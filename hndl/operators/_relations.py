@@ -54,8 +54,8 @@ def _complexity(s: NodeView, port: str, axis: int) -> tuple[bool, int]:
     return port in s.outputs, 0 if isinstance(size, int) else len(str(size))
 
 
-def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...]) -> None:
-    """`whole` is the sum of `parts` along `axis`; solve for whichever one is unknown."""
+def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...], role: str = "") -> None:
+    """`whole` is the sum of `parts` along `axis`; solve for whichever one is unknown. `role` marks the sum."""
     sizes = {port: s.axis(port, axis) for port in parts}
     known = [port for port in parts if sizes[port] is not None]
     total = s.axis(whole, axis)
@@ -65,7 +65,7 @@ def parts_of_sum(s: NodeView, axis: int, whole: str, parts: tuple[str, ...]) -> 
     if len(known) > len(terms):
         terms.append("...")
     if len(known) == len(parts):
-        s.axis(whole, axis, taken, because=because, rule=" + ".join(terms))
+        s.axis(whole, axis, taken, because=because, rule=" + ".join(terms), role=role)
     elif total is not None:
         because = [(whole, axis), *because]
         left = len(parts) - len(known)

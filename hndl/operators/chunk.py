@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
+from ._batch_order import cut_role
 from ._relations import chosen_axis, same_except, same_rank
 from ._token_axis import cut_advice
 
@@ -20,8 +21,9 @@ def _relation(s: NodeView) -> None:
         message = f"chunk cannot cut axis {axis} of {s.show('x')} into {chunks} equal parts"
         remedy = f"{whole} is not a multiple of {chunks}; split(size) cuts unequal parts"
         s.require(whole, "%", chunks, message, because=["chunks", ("x", axis)], help=remedy)
+        role = cut_role(s, chunks) if axis == 0 else ""
         for port in s.outputs:
-            s.axis(port, axis, whole // chunks, because=[("x", axis)], rule=f"{whole} / {chunks}")
+            s.axis(port, axis, whole // chunks, because=[("x", axis)], rule=f"{whole} / {chunks}", role=role)
     elif known := next((port for port in s.outputs if s.axis(port, axis) is not None), None):
         part = s.axis(known, axis)
         s.axis("x", axis, chunks * part, because=[(known, axis)], rule=f"{chunks} × {part}")

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
+from ._batch_order import joined_role
 from ._relations import chosen_axis, parts_of_sum, resize_advice, same_except, same_rank
 
 
@@ -17,7 +18,7 @@ def _relation(s: NodeView) -> None:
         s.share_batch()
     if same_rank(s, *ports) and (axis := chosen_axis(s, "x0", "axis", batch=True)) is not None:
         same_except(s, axis, *ports)
-        parts_of_sum(s, axis, "out", s.inputs)
+        parts_of_sum(s, axis, "out", s.inputs, role=joined_role(s) if axis == 0 else "")
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
+from ..shapes.text import MAX_RANK
 
 
 def _order(dims: tuple[int, ...]) -> tuple[int, ...]:
@@ -26,8 +27,10 @@ def _validate(args: Mapping[str, Any]) -> None:
             f"dims moves axis 0, the batch, which always stays first; if you counted without the batch, "
             f"write {_call(axis + 1 for axis in dims)}"
         )
-    if not 1 <= len(dims) <= 4:
-        raise ValueError("dims must list the 1 to 4 axes after the batch; permute(3, 1, 2) puts the last of 3 first")
+    if not 1 <= len(dims) < MAX_RANK:
+        raise ValueError(
+            f"dims must list the 1 to {MAX_RANK - 1} axes after the batch; permute(3, 1, 2) puts the last of 3 first"
+        )
     if sorted(_order(dims)) != list(range(1, len(dims) + 1)):
         raise ValueError(
             f"dims must hold each axis from 1 to {len(dims)} once; the batch is axis 0 and is left out, as in "
@@ -65,9 +68,6 @@ def _relation(s: NodeView) -> None:
     category="shape",
     capabilities=STANDARD,
     reference=lambda module: lambda x: x.movedim(module.order, tuple(range(x.dim()))),
-    hints={
-        "Rearrange": "reorder axes with permute(3, 1, 2), and merge or split them with reshape",
-    },
 )
 class Permute(nn.Module):
     """`permute(3, 1, 2)` is PyTorch's `x.permute(0, 3, 1, 2)`: the batch is axis 0, stays first and is not listed."""
