@@ -100,7 +100,7 @@ class Document:
         """A statement's value in a few characters: a shape for a tensor, and nothing for what is unknown."""
         if isinstance(value, Tensor):
             shape = self._shapes.get(value.ref) or ()
-            says_something = any(size is not None for size in shape[1:])
+            says_something = len(shape) == 1 or any(size is not None for size in shape[1:])
             return shown_shape(shape) if says_something else ""
         if type(value) is tuple and any(isinstance(item, Tensor) for item in value):
             return self._show_several(value)

@@ -20,10 +20,13 @@ class BatchOrder(NamedTuple):
     examples: Size
     names: tuple[str, ...] = ()
     """The factors, as the pattern that put the batch together named them."""
+    sizes: tuple[Size, ...] = ()
+    """The size of each of those."""
 
     @property
     def role(self) -> str:
-        return "|".join((_PREFIX, str(self.outer), str(self.examples), *self.names))
+        sizes = " ".join(map(str, self.sizes))
+        return "|".join((_PREFIX, str(self.outer), str(self.examples), " ".join(self.names), sizes))
 
 
 def batch_order(s: NodeView, port: str) -> BatchOrder | None:
@@ -34,8 +37,13 @@ def batch_order(s: NodeView, port: str) -> BatchOrder | None:
     role = s.role(port, 0)
     if not role.startswith(_PREFIX):
         return None
-    _, outer, examples, *names = role.split("|")
-    return BatchOrder(parse_size(outer), parse_size(examples), tuple(names))
+    _, outer, examples, names, sizes = role.split("|")
+    return BatchOrder(
+        outer=parse_size(outer),
+        examples=parse_size(examples),
+        names=tuple(names.split()),
+        sizes=tuple(map(parse_size, sizes.split())),
+    )
 
 
 def divides(part: Size, whole: Size) -> bool:

@@ -40,9 +40,9 @@ def ranks_apart(s: NodeView, shorter: str, longer: str, extra: int) -> int | Non
     """Give `longer` that many more axes than `shorter`, and return its rank once that is known."""
     if rank := s.rank(shorter):
         return s.rank(longer, rank + extra)
-    if rank := s.rank(longer):
-        if rank > extra:  # otherwise the caller finds that an axis is out of range, which says more
-            s.rank(shorter, rank - extra)
+    rank = s.rank(longer)
+    if rank and rank > extra:  # otherwise the caller finds that an axis is out of range, which says more
+        s.rank(shorter, rank - extra)
     return rank
 
 

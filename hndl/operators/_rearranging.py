@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..operator import Advice, NodeView
 from ..operator.view import Cause
-from ..shapes import Dim, Shape, Size, Undecidable, names_in, parse_size
+from ..shapes import Dim, Shape, Size, Undecidable, names_in, parse_size, same
 from ..text import count, listing
 from ..values import brief
 from ._axis_groups import ELLIPSIS, MERGED, Group, expand, parse_pattern, parse_side, readings, written
@@ -72,9 +72,8 @@ def relation(s: NodeView) -> None:
         return
     left = sides["x"]
     right = sides["out"]
-    for reading in readings(left, right, s.args["sizes"], "like" in s.inputs):
-        if reading.port == "like":
-            s.same("like", reading.axis, "out", reading.axis)
+    if "like" in s.inputs:
+        _follow_like(s, left, right)
 
     factors = _solve(s, sides)
     batch_role = _batch_role(s, left[0], right[0], factors)
@@ -83,6 +82,18 @@ def relation(s: NodeView) -> None:
             role = batch_role if (port, axis) == ("out", 0) else ""
             _write(s, port, axis, group, factors, role)
     _check_readable(s, left, right, factors)
+
+
+def _follow_like(s: NodeView, left: Sequence[Group], right: Sequence[Group]) -> None:
+    """Tie the result to `like` on the axes whose sizes `x` does not tell."""
+    rank = s.rank("like")
+    for name, port, axis, _ in readings(left, right, s.args["sizes"], has_like=True):
+        if port != "like":
+            continue
+        if rank is not None and axis >= rank:
+            message = f"rearrange would read {name} from axis {axis} of like, which is {s.show('like')}"
+            s.error("E_CONSTRAINT", message, help=f"write the size of {name}, or {_USE_LIKE}")
+        s.same("like", axis, "out", axis)
 
 
 def _sides(s: NodeView) -> dict[str, list[Group]] | None:
@@ -178,9 +189,7 @@ def _batch_role(s: NodeView, before: Group, after: Group, factors: _Factors) -> 
     size = _product(after, factors)
     if isinstance(s.batch("x"), Dim) and isinstance(size, int):
         message = f"rearrange would make the batch size {size}, so the examples would move off axis 0"
-        remedy = (
-            f"leave out the size of {listing(after, 'or')}, or name the batch's factors in the order they were merged"
-        )
+        remedy = f"leave out the size of {listing(after, 'or')}, or take the batch apart as it was put together"
         s.error("E_CONSTRAINT", message, because=["pattern"], help=remedy)
     if len(before) == len(after) == 1:
         return ""  # a copy, which keeps its role
@@ -196,13 +205,27 @@ def _batch_role(s: NodeView, before: Group, after: Group, factors: _Factors) -> 
         return ""
     if holder not in after:
         _refuse_moved_batch(s)
-    if sorted(before) == sorted(order.names) and before != order.names:
-        message = f"rearrange reads the batch as {written(before)}, but it was put together as {written(order.names)}"
-        s.warn("E_CONSTRAINT", message, Advice(f"write {written(order.names)}, or use other names if this is meant"))
+    _warn_of_other_factors(s, before, factors, order)
     within = order.outer // _product(before[: before.index(holder)], factors)
     outer = within * _product(after[: after.index(holder)], factors)
     names = after if len(after) > 1 else ()
-    return BatchOrder(outer, order.examples, names).role
+    sizes = tuple(factors[name].size for name in names)
+    return BatchOrder(outer, order.examples, names, sizes).role
+
+
+def _warn_of_other_factors(s: NodeView, group: Group, factors: _Factors, order: BatchOrder) -> None:
+    """The names that went into the batch come out in another order or size, which scrambles each example."""
+    if sorted(group) != sorted(order.names):
+        return
+    resized = [(name, size) for name, size in zip(order.names, order.sizes) if not same(size, factors[name].size)]
+    if group != order.names:
+        message = f"rearrange reads the batch as {written(group)}, but it was put together as {written(order.names)}"
+    elif resized:
+        name, size = resized[0]
+        message = f"rearrange takes {name}={factors[name].size} out of the batch, but {name} was {size} when it went in"
+    else:
+        return
+    s.warn("E_CONSTRAINT", message, Advice("take it apart as it was put together, or use other names if this is meant"))
 
 
 def _holder(group: Group, factors: _Factors, order: BatchOrder) -> str | None:
@@ -264,7 +287,7 @@ def _check_readable(s: NodeView, left: Sequence[Group], right: Sequence[Group], 
 def finalize(
     args: Mapping[str, Any], input_shapes: Mapping[str, Shape], output_shapes: Mapping[str, Shape]
 ) -> Mapping[str, Any]:
-    """Store the fixed sizes that only the result's shape tells, since the module never sees that shape's tensor."""
+    """Store the fixed sizes that only the result's shape tells, since the module cannot read them from its inputs."""
     left, right = parse_pattern(args["pattern"], len(input_shapes["x"]))
     sizes = dict(args["sizes"])
     has_like = "like" in input_shapes

@@ -10,11 +10,16 @@ from ..operator import Advice, NodeView
 from ..shapes import axis_noun, names_in, same
 from ..text import listing
 
+ADD_AN_AXIS = "unsqueeze(1) makes one number for each example, [B], into one feature, [B, 1]"
+
 
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
     """The axis that the argument `name` picks, counted from the front; `None` while that needs an unknown rank."""
     axis = s.args[name]
     rank = s.rank(port)
+    if rank == 1 and not (batch and axis in (0, -1)):
+        message = f"{s.alias} has {name}={axis}, but {s.show(port)} has no axis after the batch"
+        s.error("E_CONSTRAINT", message, because=[name], help=ADD_AN_AXIS)
     if rank is not None and not -rank <= axis < rank:
         message = f"{s.alias} has {name}={axis}, but {s.show(port)} has only {rank} axes"
         s.error("E_CONSTRAINT", message, because=[name], help=f"axes count from 0, the batch, to {rank - 1}")
@@ -26,6 +31,12 @@ def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int |
         message = f"{s.alias} cannot work along the batch axis, which {name}={s.args[name]} picks"
         s.error("E_CONSTRAINT", message, because=[name], help="the first axis after the batch is 1, and the last is -1")
     return axis
+
+
+def needs_an_axis(s: NodeView) -> None:
+    """Refuse an `x` that has only the batch axis."""
+    if s.rank("x") == 1:
+        s.error("E_CONSTRAINT", f"{s.alias} needs an axis after the batch, but gets {s.show('x')}", help=ADD_AN_AXIS)
 
 
 def same_rank(s: NodeView, *ports: str) -> int | None:

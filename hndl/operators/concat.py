@@ -26,6 +26,11 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and s.rank("x0") == 3 and s.args["axis"] == 1:
         yield Advice("join the features of the tokens with axis=-1", arguments={"axis": -1})
     ranks = {s.rank(port) for port in s.inputs}
+    if s.failed and ranks == {1, 2}:
+        port = next(port for port in s.inputs if s.rank(port) == 1)
+        text = f"add unsqueeze(1) to make one feature of {s.show(port)}"
+        yield Advice(text, insert="unsqueeze(1)", port=port, likely=True)
+        return
     if s.failed and 2 in ranks and len(ranks) > 1 and None not in ranks:  # features beside something larger
         port = next(port for port in s.inputs if s.rank(port) != 2)
         yield Advice(f"add flatten() to make features of {s.show(port)}", insert="flatten()", port=port)

@@ -22,6 +22,8 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and (s.rank("x") or 0) > 2:
         yield Advice("add flatten() before linear", insert="flatten()", likely=s.rank("x") == 4)
         yield Advice("add global_avg_pool() before linear", insert="global_avg_pool()")
+    elif s.failed and s.rank("x") == 1:
+        yield Advice("add unsqueeze(1) before linear, to make the number a feature", insert="unsqueeze(1)", likely=True)
     elif not s.failed and s.rank("x") == 3:
         yield Advice("add pool_tokens() before linear", insert="pool_tokens()")
 

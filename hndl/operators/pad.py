@@ -9,9 +9,10 @@ from torch.nn import functional as F
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes import Shape, axis_noun
+from ..shapes.text import MAX_RANK
 from ..text import count
 from ._numbers import must_fit
-from ._relations import same_rank
+from ._relations import needs_an_axis, same_rank
 from ._token_axis import lengthen
 
 
@@ -24,10 +25,10 @@ def _validate(args: Mapping[str, Any]) -> None:
             f"padding needs two amounts for each axis, before and after; write pad({amount}, {amount}) for the last "
             f"axis, or pad({amount}, {amount}, {amount}, {amount}) for the last two"
         )
-    if not padding or len(padding) % 2 or len(padding) > 8:
+    if not padding or len(padding) % 2 or len(padding) // 2 >= MAX_RANK:
         raise ValueError(
-            f"padding needs 2, 4, 6 or 8 amounts, not {len(padding)}; write pad(left, right, top, bottom, ...), "
-            "starting from the last axis"
+            f"padding needs two amounts for each of 1 to {MAX_RANK - 1} axes, not {len(padding)}; "
+            "write pad(left, right, top, bottom, ...), starting from the last axis"
         )
     if mode == "constant":
         return
@@ -52,6 +53,7 @@ def _relation(s: NodeView) -> None:
         if dtype == "bool" and mode != "constant":
             message = f'pad cannot use mode="{mode}" on a bool tensor'
             s.error("E_DTYPE", message, because=["mode"], help="add cast() before pad")
+    needs_an_axis(s)
     if (rank := same_rank(s, "x", "out")) is None:
         return
     if len(padding) // 2 >= rank:
@@ -132,16 +134,22 @@ class Pad(nn.Module):
     axis. With `"constant"`, a negative amount crops.
     """
 
+    merges_axes = False  # for modules that were pickled without it
+
     def __init__(self, padding: tuple[int, ...], value: float, mode: str, *, input_shapes: Mapping[str, Shape]) -> None:
         super().__init__()
         if mode != "constant":  # PyTorch then wants a pair for every axis after the channels
-            wanted = 2 * (len(input_shapes["x"]) - 2)
+            rank = len(input_shapes["x"])
+            self.merges_axes = rank > 5
+            wanted = 2 * min(rank - 2, 3)
             padding += (0,) * (wanted - len(padding))
         self.padding = padding
         self.value = value
         self.mode = mode
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.merges_axes:  # PyTorch reflects and replicates tensors of at most 5 axes
+            return F.pad(x.flatten(1, -4), self.padding, self.mode).unflatten(1, x.shape[1:-3])
         return F.pad(x, self.padding, self.mode, self.value or None)
 
     def extra_repr(self) -> str:

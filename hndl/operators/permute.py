@@ -8,6 +8,7 @@ from torch import nn
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes.text import MAX_RANK
+from ._relations import needs_an_axis
 
 
 def _order(dims: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,6 +40,7 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 
 def _relation(s: NodeView) -> None:
+    needs_an_axis(s)
     order = _order(s.args["dims"])
     rank = s.rank("x")
     if rank is not None and rank != len(order) + 1:

@@ -89,20 +89,20 @@ def _reference(module: Rearrange) -> Callable[..., torch.Tensor]:
     },
 )
 class Rearrange(nn.Module):
-    """The pattern names the input's axes, and after `->` the result's. Brackets make one axis of several names, of which
+    """The pattern names the input's axes, and after `->` the result's. Brackets make one axis of several names, and
     the last varies fastest. `1` or `()` is an axis of size 1, and `...` stands for all the axes that are not named.
 
     To split an axis, give all but one of its names in `sizes`, unless the layers after it fix them. Where several are
     free, pass `like`: each axis of the result that holds such a name is then as long as the same axis of `like`.
 
-    Other axes may go into the batch, as in `"b t d -> (b t) d"`, and come out again. The layers in between take each row
-    for an example, so `batch_norm` and `drop_path` work over the rows.
+    Other axes may go into the batch, as in `"b t d -> (b t) d"`, and come out again. The layers in between take each
+    row for an example, so `batch_norm` and `drop_path` work over the rows.
 
     | The pattern | Gets |
     | --- | --- |
     | Moves the examples off axis 0, as `"b t d -> t b d"` does | An error |
     | Reads `(b t)` as `(t b)`, or with other sizes, so that examples mix | An error |
-    | Reads `(b h w)` as `(b w h)` | A warning |
+    | Reads `(b h w)` as `(b w h)`, or with other sizes for `h` and `w` | A warning |
     | Splits the examples themselves into groups | A warning |
 
     These checks know of batches that `rearrange` or `concat` put together, and not of those from a custom operator.

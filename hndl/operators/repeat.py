@@ -10,6 +10,11 @@ from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
 from ..text import count
 from ._relations import stretch
 
+_NOT_EINOPS = (
+    "write a count of at least 1 for each axis after the batch; "
+    'for einops\' "b d -> b n d", write unsqueeze(1), then repeat(n, 1)'
+)
+
 
 def _validate(args: Mapping[str, Any]) -> None:
     if not args["repeats"]:
@@ -84,7 +89,8 @@ def _reference(module: Repeat) -> Callable[..., torch.Tensor]:
         "RepeatVector": "write unsqueeze(1), then repeat(n, 1)",
         "expand": "repeat copies an axis of size 1; it takes a count for each axis after the batch, not a size",
         "repeat_interleave": "unsqueeze after the axis, repeat the new axis, and merge the two with rearrange",
-        "pattern=": "this is PyTorch's repeat: for einops' \"b d -> b n d\", write unsqueeze(1), then repeat(n, 1)",
+        "pattern=": _NOT_EINOPS,
+        "repeats=": _NOT_EINOPS,
     },
 )
 class Repeat(nn.Module):

@@ -33,8 +33,8 @@ def _relation(s: NodeView) -> None:
 def _advice(s: NodeView) -> Iterator[Advice]:
     shape = s.shape("x") or ()
     ones = tuple(axis for axis, size in enumerate(shape) if same(size, 1))
-    picked = {axis % len(shape) for axis in s.args["dim"]} if shape else set()
-    if not s.failed or picked <= set(ones):
+    picked = {axis % len(shape) for axis in s.args["dim"] if -len(shape) <= axis < len(shape)}
+    if not s.failed or picked <= {0, *ones}:
         return
     if ones:
         yield Advice(f"the size is 1 on axis {listing(ones)}", arguments={"dim": ones}, likely=True)

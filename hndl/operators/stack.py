@@ -43,6 +43,7 @@ def _reference(module: Stack) -> Callable[..., torch.Tensor]:
     capabilities=STANDARD,
     advice=resize_advice,
     reference=_reference,
+    hints={"*": "give the axis by keyword, as in stack(a, b, dim=1)"},
 )
 class Stack(nn.Module):
     """`out = torch.stack(tensors, dim)`. The inputs keep their order and must have one shape and one dtype.

@@ -55,6 +55,6 @@ def _shape_tests(name: str, shape: Sequence[Size], axes: Mapping[str, str]) -> l
         if expected != actual:
             tests.append(f"{actual} == {expected}")
     only_the_batch_is_free = len(tests) == len(shape) and not names_in(*shape[1:])
-    if only_the_batch_is_free:
+    if only_the_batch_is_free and len(shape) > 1:  # a scalar's shape[1:] is empty too
         return [f"{name}.shape[1:] == {flat(literal(tuple(shape[1:])))}"]
     return tests

@@ -51,6 +51,10 @@ def test_hints_are_the_shapes_that_pytorch_gives():
     assert shown[-1]["inferred"] == [f"in_features={layers['linear(7)'].in_features}"]
 
 
+def test_a_tensor_with_only_a_batch_axis_has_a_hint():
+    assert hints("%%hndl -i B,1\nsqueeze(1)\nrelu()") == {2: "[B]", 3: "[B]"}
+
+
 def test_hints_for_loops_blocks_tuples_and_constants():
     text = """# a comment may come first
 %%hndl -i B,8 -o B,2

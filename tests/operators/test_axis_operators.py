@@ -4,10 +4,10 @@ import random
 
 import pytest
 import torch
-from basic_support import assert_agree, check_refusal, random_sizes, repaired
 
 from hndl import resolve
 from hndl.torch import network
+from tests.operators.basic_support import assert_agree, check_refusal, random_sizes, repaired
 
 IMAGE = ("B", 3, 4, 5)
 

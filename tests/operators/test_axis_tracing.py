@@ -8,7 +8,7 @@ from hndl.testing import example_inputs
 from hndl.torch import export, network, to_onnx
 
 SOURCE = """
-shift = unsqueeze(embedding(label, 5, 4), 1)
+shift = embedding(unsqueeze(label, 1), 5, 4)
 roll(x, (-1, 7), dims=(-2, -1))
 h = rearrange("b c (h p) (w q) -> (b h w) (p q) c", sizes={"p": 2, "q": 2})
 scores = einsum(linear(h, 3), linear(h), "b i d, b j d -> b i j")

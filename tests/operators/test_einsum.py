@@ -2,10 +2,10 @@ import random
 
 import pytest
 import torch
-from basic_support import assert_agree, check_refusal
 
 from hndl import resolve
 from hndl.torch import network
+from tests.operators.basic_support import assert_agree, check_refusal
 
 PAIR = {"p": ("B", 3, 4), "q": ("B", 5, 4)}
 

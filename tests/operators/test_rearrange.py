@@ -3,10 +3,10 @@ import random
 
 import pytest
 import torch
-from basic_support import assert_agree, check_refusal
 
 from hndl import ResolvedPlan, analyze, resolve
-from hndl.torch import build, network, probe
+from hndl.torch import build, network
+from tests.operators.basic_support import assert_agree, check_refusal
 
 IMAGE = ("B", 4, 6, 6)
 FREE_IMAGE = ("B", 4, "H", "W")
@@ -100,9 +100,9 @@ def test_windows_of_a_free_image_go_into_the_batch_and_back(device):
 def test_costs_and_probe_count_the_rows_of_the_inner_batch():
     plan = resolve(WINDOWS + "linear(4); gelu(); linear(4)\n" + BACK, FREE_IMAGE)
     assert plan.profile(B=2, H=6, W=9).macs == 2 * (2 * 6 * 9) * 4 * 4
-    assert "B*(H//3)*(W//3)" in repr(plan)
+    assert "B*(H//3)*(W//3)" in str(plan)
     x = torch.randn(8, 4, 6, 9)
-    assert not probe(build(plan, "cpu"), x, lambda out: (out - x).square().mean()).findings
+    assert not build(plan, "cpu").probe(x, lambda out: (out - x).square().mean()).findings
 
 
 def test_sizes_are_inferred_backwards_and_stored():
@@ -150,6 +150,7 @@ def test_refusals(arguments, code, text):
         ('"(b n) t c -> b n t c", sizes={"n": 8}', IMAGE, "E_CONSTRAINT", "mix examples"),
         ('"(b n) t c -> n b t c", sizes={"n": 4}', IMAGE, "E_CONSTRAINT", "off axis 0"),
         ('"(b n) t c -> b n t c", sizes={"n": 4}', FREE_IMAGE, "E_CONSTRAINT", "like="),
+        ('"(b h w) t c -> b t c h w", like=x', FREE_IMAGE, "E_CONSTRAINT", "from axis 4 of like"),
         ('"(b h w) t c -> b h w t c"', FREE_IMAGE, "E_AMBIGUOUS", "like="),
     ],
 )
@@ -162,6 +163,7 @@ def test_a_wrong_way_out_of_the_batch(arguments, shape, code, text):
     [
         ('rearrange("(b k) c h w -> b (k c) h w", sizes={"k": 2})', "mixes examples"),
         (WINDOWS + 'rearrange("(b w h) t c -> b h w t c", sizes={"h": 2, "w": 2})', "put together as (b h w)"),
+        (WINDOWS + 'rearrange("(b h w) t c -> b h w t c", sizes={"h": 1, "w": 4})', "h was 2"),
         (WINDOWS + "p, q = chunk(2, dim=0); add(p, q)", "different examples"),
     ],
 )

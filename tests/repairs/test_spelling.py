@@ -162,7 +162,7 @@ def test_words_only(source):
     [
         ("log()", "PyTorch has log, but no operator here has that name"),
         ("exp()", "PyTorch has exp"),
-        ("flip(1)", "PyTorch has flip"),
+        ("cumsum(1)", "PyTorch has cumsum"),
         ("hypot()", "PyTorch has hypot"),
         ("cbrt()", "NumPy has cbrt"),
         ("max(1)", 'pool_tokens("max")'),

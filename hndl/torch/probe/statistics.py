@@ -89,6 +89,8 @@ def _histogram(values: torch.Tensor, low: float, high: float) -> tuple[int, ...]
 
 def _dead_share(values: torch.Tensor) -> float:
     silent = values.abs() < _DEAD
+    if values.dim() < 2:  # one number for each example is one unit
+        return float(silent.all())
     # Three axes are channels by length, or tokens by features, and the shape does not say which.
     axes = (1, 2) if values.dim() == 3 else (1,)
     return max(float(silent.movedim(axis, 0).flatten(1).all(1).float().mean()) for axis in axes)

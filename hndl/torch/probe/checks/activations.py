@@ -81,7 +81,8 @@ def _unknown_activation(recording: Recording, step: GraphStep) -> list[Activatio
     reading = recording.readings[step.at]
     if reading.zeros - recording.readings[recording.largest_input(step)].zeros < 0.25 and reading.dead < 1:
         return []  # its input was as sparse
-    units = max(reading.shape[1:]) if len(reading.shape) == 3 else reading.shape[1]
+    sizes = reading.shape[1:] or (1,)
+    units = max(sizes) if len(sizes) == 2 else sizes[0]
     activation = ActivationCall(step.node.op, units, values_per_unit=recording.numel(step.at) // units, is_result=True)
     activation.dead_units = round(reading.dead * units)
     activation.off = reading.zeros
