@@ -114,7 +114,7 @@ class Rearrange(nn.Module):
         left, right = parse_pattern(pattern, len(input_shapes["x"]))
         self.pattern = pattern
         self.sizes = dict(sizes)
-        self.readings = [tuple(reading) for reading in readings(left, right, sizes, "like" in input_shapes)]
+        self.readings = readings(left, right, sizes, has_like="like" in input_shapes)
         self.factors = [name for group in left for name in group]
         self.order = [self.factors.index(name) for group in right for name in group]
         self.groups = right

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from hndl import Registry, analyze, resolve
+from hndl.notebook import probe
 from hndl.testing import example_inputs
 from hndl.torch import build, network
 from tests.operators.basic_support import assert_agree, check_refusal, repaired
@@ -92,11 +93,11 @@ def test_tensors_with_only_a_batch_axis_are_shown_costed_and_probed():
     assert "[B]" in str(model.plan)
     assert model.plan.profile(B=3).macs == 3 * (16 + 16)
     t = torch.randn(32)
-    result = model.probe(t, lambda out: F.mse_loss(out, t.sin()))
+    result = probe(model, t, lambda out: F.mse_loss(out, t.sin()))
     assert not result.findings and "tanh" in str(result)
 
 
 def test_probe_finds_a_dead_activation_of_one_number():
     model = network('linear(1, init={"bias": -100}); squeeze(1); relu()', ("B", 4), device="cpu")
-    result = model.probe(torch.randn(64, 4), lambda out: F.mse_loss(out, torch.ones(64)))
+    result = probe(model, torch.randn(64, 4), lambda out: F.mse_loss(out, torch.ones(64)))
     assert "dead" in [finding.kind for finding in result.findings]

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from hndl import ResolvedPlan, analyze, resolve
+from hndl.notebook import probe
 from hndl.torch import build, network
 from tests.operators.basic_support import assert_agree, check_refusal
 
@@ -102,7 +103,7 @@ def test_costs_and_probe_count_the_rows_of_the_inner_batch():
     assert plan.profile(B=2, H=6, W=9).macs == 2 * (2 * 6 * 9) * 4 * 4
     assert "B*(H//3)*(W//3)" in str(plan)
     x = torch.randn(8, 4, 6, 9)
-    assert not build(plan, "cpu").probe(x, lambda out: (out - x).square().mean()).findings
+    assert not probe(build(plan, "cpu"), x, lambda out: (out - x).square().mean()).findings
 
 
 def test_sizes_are_inferred_backwards_and_stored():

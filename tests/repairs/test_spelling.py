@@ -70,6 +70,7 @@ def test_a_name_with_another_meaning_is_no_slip():
 
 def test_no_call_with_another_meaning_is_corrected():
     variants = {other for alias in REGISTRY for other in other_meanings(alias)}
+    variants.discard("reelu")  # made from elu, but it really is a slip for relu
     sample = random.Random(0).sample(sorted(variants - set(REGISTRY)), 600)
     assert [name for name in sample if operator_meant(name, REGISTRY).help.startswith("did you mean")] == []
 
