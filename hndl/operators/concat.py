@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
+from ._batch_order import joined_role
 from ._relations import chosen_axis, parts_of_sum, resize_advice, same_except, same_rank
 
 
@@ -17,7 +18,7 @@ def _relation(s: NodeView) -> None:
         s.share_batch()
     if same_rank(s, *ports) and (axis := chosen_axis(s, "x0", "axis", batch=True)) is not None:
         same_except(s, axis, *ports)
-        parts_of_sum(s, axis, "out", s.inputs)
+        parts_of_sum(s, axis, "out", s.inputs, role=joined_role(s) if axis == 0 else "")
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
@@ -25,6 +26,11 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and s.rank("x0") == 3 and s.args["axis"] == 1:
         yield Advice("join the features of the tokens with axis=-1", arguments={"axis": -1})
     ranks = {s.rank(port) for port in s.inputs}
+    if s.failed and ranks == {1, 2}:
+        port = next(port for port in s.inputs if s.rank(port) == 1)
+        text = f"add unsqueeze(1) to make one feature of {s.show(port)}"
+        yield Advice(text, insert="unsqueeze(1)", port=port, likely=True)
+        return
     if s.failed and 2 in ranks and len(ranks) > 1 and None not in ranks:  # features beside something larger
         port = next(port for port in s.inputs if s.rank(port) != 2)
         yield Advice(f"add flatten() to make features of {s.show(port)}", insert="flatten()", port=port)

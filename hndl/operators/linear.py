@@ -11,7 +11,7 @@ from ._spectral import SPECTRAL_NORM, apply_spectral_norm
 
 
 def _relation(s: NodeView) -> None:
-    if s.rank("x") == 4:
+    if s.rank("x") == 4 and "in_features" not in s.written and s.role("x", 3) != "channels":
         message = f"linear would act on only the last axis of the image {s.show('x')}"
         s.error("E_CONSTRAINT", message)
     if s.rank("x") is None and s.settled():
@@ -22,6 +22,10 @@ def _advice(s: NodeView) -> Iterator[Advice]:
     if s.failed and (s.rank("x") or 0) > 2:
         yield Advice("add flatten() before linear", insert="flatten()", likely=s.rank("x") == 4)
         yield Advice("add global_avg_pool() before linear", insert="global_avg_pool()")
+        if s.rank("x") == 4:
+            yield Advice(f"if the last axis is meant, say so with in_features={s.axis('x', 3)}")
+    elif s.failed and s.rank("x") == 1:
+        yield Advice("add unsqueeze(1) before linear, to make the number a feature", insert="unsqueeze(1)", likely=True)
     elif not s.failed and s.rank("x") == 3:
         yield Advice("add pool_tokens() before linear", insert="pool_tokens()")
 
@@ -35,7 +39,7 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
     summary="Apply a learned affine map to the last axis.",
     shape="x[B, ..., D_in] -> out[B, ..., D_out]",
     relation=_relation,
-    shape_text="An input with 4 axes is refused.",
+    shape_text="An input with 4 axes needs `in_features`, unless `permute` has put its channels last.",
     args={
         "out_features": Arg(
             int, inferable=True, dim="D_out", min=1, known_as=("units", "features"), help="Width of the output."
@@ -64,8 +68,10 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
 class Linear(nn.Linear):
     """`out = x @ weight.T + bias`, with `weight` of shape `[out_features, in_features]`.
 
-    An input with 4 axes is refused, because it is nearly always an image that was meant to be flattened. With
-    `equalized`, the weight is multiplied by `1 / sqrt(in_features)` on each call and the bias starts at zero.
+    An input with 4 axes is refused, because it is nearly always an image that was meant to be flattened. To
+    map its last axis, write `in_features`, or move an image's channels there with `permute(2, 3, 1)`.
+
+    With `equalized`, the weight is multiplied by `1 / sqrt(in_features)` on each call and the bias starts at zero.
     """
 
     def __init__(self, out_features: int, in_features: int, bias: bool, spectral_norm: bool, equalized: bool) -> None:

@@ -25,7 +25,7 @@ from ._own_shape import SHAPE, SHAPE_TEXT, own_shape, store_shape, validate_shap
             'broadcast_mul(x, parameter(1, 8, init={"weight": 1}))', ("B", "T", 8), note="A gain for each feature."
         ),
     ],
-    category="arithmetic",
+    category="core",
     capabilities=STANDARD,
     reference=lambda module: lambda x: torch.stack([module.weight] * len(x)),
     hints={

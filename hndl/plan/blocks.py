@@ -51,6 +51,7 @@ def _cut_out(plan: ResolvedPlan, name: str, nodes: Sequence[Node]) -> BlockPlan:
     for node in nodes:
         call = call_of(node, operator_of(node, plan.registry))
         call.inputs = FrozenDict({port: inner(ref) for port, ref in call.inputs.items()})
+        call.written = (*node.written, *node.inferred)  # all are settled, whatever settled them
         calls.append(_without_the_outside(call, name, ids))
     names = [f"out{index}" for index in range(len(ports.outputs))] if ports.returns_tuple else ["out"]
     shapes = _with_whole_names([tensors[ref][0] for ref in inputs])
@@ -65,7 +66,7 @@ def _cut_out(plan: ResolvedPlan, name: str, nodes: Sequence[Node]) -> BlockPlan:
     if solution.errors:
         raise HNDLError.of(solution.errors)
     solution.problems = []  # its warnings were given with the whole network
-    solution.nodes = tuple(replace(found, inferred=node.inferred) for node, found in zip(nodes, solution.nodes))
+    solution.nodes = tuple(replace(found, written=node.written, inferred=node.inferred) for node, found in zip(nodes, solution.nodes))
     solution.graph.blocks.update(_inner_blocks(plan, name, nodes, inputs))
     return BlockPlan(ResolvedPlan.of(solution, plan.registry, plan.limits), ports.returns_tuple)
 

@@ -162,9 +162,9 @@ def test_words_only(source):
 @pytest.mark.parametrize(
     ("source", "remedy"),
     [
-        ("log2()", "PyTorch has log2, but no operator here has that name"),
+        ("log10()", "PyTorch has log10, but no operator here has that name"),
         ("expm1()", "PyTorch has expm1"),
-        ("flip(1)", "PyTorch has flip"),
+        ("cumprod(1)", "PyTorch has cumprod"),
         ("hypot()", "PyTorch has hypot"),
         ("cbrt()", "NumPy has cbrt"),
         ("max(1)", "amax(dim)"),
