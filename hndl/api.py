@@ -148,6 +148,9 @@ def analyze_with(
         if declared.output_shape is None:
             output_flags = next((layer for layer in (flags, header) if layer.outputs), None)
         analysis = _analysis(graph, source, values, registry, bounds, library, output_flags)
+        declares_nothing = not any([*contract.inputs.values(), *contract.outputs.values()])
+        if venue != "python" and graph.definitions and declares_nothing:
+            analysis = replace(analysis, diagnostics=tuple(graph.diagnostics), definitions=graph.definitions)
     except HNDLError as error:
         analysis = failed(error, text if isinstance(text, str) else None)
     if analysis.plan:

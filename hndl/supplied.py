@@ -28,6 +28,8 @@ class SuppliedCode(Supplied):
     code: Any
     first_parameter: str
     """That of the function, or of `forward`."""
+    parameters: tuple[str, ...]
+    """All that a call may pass, as a `def` would write them."""
 
     def layout(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Any:
         """What it returns, with the `Path` of each tensor that keeps the batch first, and `None` for all else.

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import Diagnostic
 from ..shapes import format_shape
-from ..text import count, printable, shorten
+from ..text import count, listing, printable, shorten
 from .arguments import misuse
 from .files import Opened, open_file
 from .settings import Settings
@@ -25,8 +25,8 @@ def run(options: argparse.Namespace) -> int:
     severities: Counter[str] = Counter()
     failed = 0
     for path in paths:
-        opened = open_file(path, settings)
-        ok = opened.plan is not None and not (options.strict and opened.diagnostics)
+        opened = open_file(path, settings, needs_network=False)
+        ok = (opened.plan is not None or bool(opened.definitions)) and not (options.strict and opened.diagnostics)
         results.append(_result(opened, ok))
         severities.update(diagnostic.severity for diagnostic in opened.diagnostics)
         if not ok:
@@ -81,7 +81,8 @@ def _configs_in(folder: str) -> Iterator[str]:
 
 
 def _summary(opened: Opened) -> str:
-    assert opened.plan
+    if opened.plan is None:
+        return f"ok, defines {listing(opened.definitions)}"
     inputs = ", ".join(format_shape(port.shape) for port in opened.plan.inputs)
     outputs = ", ".join(format_shape(port.shape) for port in opened.plan.outputs)
     size = "" if opened.parameters is None else f", {count(opened.parameters, 'parameter')}"

@@ -39,6 +39,8 @@ class Opened:
     """`None` if there is an error."""
     model: Model | None = None
     parameters: int | None = None
+    definitions: tuple[str, ...] = ()
+    """What a right file that has only blocks defines."""
 
     def described(self, diagnostic: Diagnostic) -> str:
         """The diagnostic after `path:line:column:`, which editors and CI services make a link of."""
@@ -50,13 +52,13 @@ class Opened:
         return "\n\n".join(map(self.described, self.diagnostics))
 
 
-def open_file(path: str, settings: Settings, weights: bool = True) -> Opened:
+def open_file(path: str, settings: Settings, weights: bool = True, *, needs_network: bool = True) -> Opened:
     """A wrong file does not raise. Without `weights`, a saved model is opened on the meta device."""
     kind = "config"
     try:
         kind, data = _read(path)
         if kind == "config":
-            return _config(path, data, settings)
+            return _config(path, data, settings, needs_network)
         if settings.shape_the_network:
             message = f"a saved {kind} has its shapes, dtype and constants already"
             raise HNDLError("E_ARGUMENT", message, help="leave out -i, -o, --dtype and --use")
@@ -87,7 +89,7 @@ def _read(path: str) -> tuple[str, bytes]:
     return "config", start
 
 
-def _config(path: str, data: bytes, settings: Settings) -> Opened:
+def _config(path: str, data: bytes, settings: Settings, needs_network: bool) -> Opened:
     flags = settings.flags
     analysis = analyze_with(data, flags, constants=settings.constants, registry=settings.registry, is_file=True)
 
@@ -99,6 +101,11 @@ def _config(path: str, data: bytes, settings: Settings) -> Opened:
         return diagnostic
 
     analysis = replace(analysis, diagnostics=tuple(map(placed, analysis.diagnostics)))
+    if analysis.definitions and not analysis.errors:
+        if needs_network:
+            remedy = "name a file that imports its blocks and calls them"
+            raise HNDLError("E_OUTPUT", "this file only defines blocks, and has no network", help=remedy)
+        return Opened(path, "config", analysis.diagnostics, definitions=analysis.definitions)
     return _surveyed(path, "config", analysis, analysis.plan)
 
 

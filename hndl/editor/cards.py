@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ..language.flags import header_start
+from ..language.functions import FUNCTIONS
 from ..operator.declaration import Operator
 from ..shapes import shown_shape
 from ..solver import Node
@@ -41,6 +42,8 @@ def hover_card(document: Document, before: str, after: str) -> Card | None:
     offset = len(before) + assignment.end() if assignment else len(before) - len(word)
     if variable := Scope(document, offset).get(word):
         return _variable_card(word, variable)
+    if word in FUNCTIONS and word not in document.registry:
+        return Card(FUNCTIONS[word].usage, _paragraphs("As in Python. It is worked out while the network is built."))
     if operator := document.registry.get(word):
         start = (before.count("\n") + 1, len(line) - len(word) + 1)
         nodes = [node for node in document.analysis.nodes if node.op == word and node.span and node.span[:2] == start]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -102,7 +103,7 @@ def _callee(text: str, bracket: int) -> str | None:
     """The name that the round bracket at this offset calls, if it is a call's."""
     lead = text[max(0, bracket - _LONGEST_NAME) : bracket].rpartition("\n")[2]
     match = _NAME_BEFORE_BRACKET.search(lead)
-    if match is None or match["not_a_call"] or match["name"] == "in":
+    if match is None or match["not_a_call"] or keyword.iskeyword(match["name"]):
         return None
     return match["name"]
 

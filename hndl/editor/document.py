@@ -10,6 +10,7 @@ from ..api import analyze_with, failed
 from ..errors import HNDLError, Span
 from ..graph import Ref
 from ..language.flags import Flags, header_flags
+from ..language.sizes import FreeSize
 from ..language.source import Source
 from ..language.tensors import Tensor
 from ..limits import Limits
@@ -69,6 +70,7 @@ class Document:
             registry=self.registry,
             watch=self._watch,
             is_file=self.is_file,
+            variables=self.namespace,
         )
 
     def _watch(self, span: Span, value: object) -> None:
@@ -118,4 +120,4 @@ class Document:
 def is_constant(value: object) -> bool:
     if type(value) is tuple:
         return all(map(is_constant, value))
-    return isinstance(value, int | float | str | Initializer)
+    return isinstance(value, int | float | str | Initializer | FreeSize)

@@ -11,6 +11,7 @@ from ..plan.to_graph import operator_of
 from ..shapes import format_shape
 from ..solver import Node, Port
 from ..text import listing
+from ..values import Initializer
 from .document import Document, is_constant
 from .replies import Hint
 
@@ -18,9 +19,10 @@ _LONGEST_ARGUMENT = 24
 """A longer value, such as a checkpoint's revision, would crowd out the rest."""
 _MOST_PASSES = 50
 
-_ASSIGNMENT = re.compile(r"(\w+)\s*=\s*(.*)")
-_COMPUTED = re.compile(r"[\w)]\s*[-+*/%\[]|^[^\W\d]\w*$")
-"""Arithmetic, an index, or another name."""
+_ASSIGNMENT = re.compile(r"([\w\s,*]+?)\s*=\s*(.*)")
+_CONDITION = re.compile(r"(el)?if\b")
+_COMPUTED = re.compile(r"[\w)\]]\s*[-+*/%\[(<>]|[=!]=|\b(if|for|and|or|not|in|shape|ndim)\b|^[^\W\d]\w*$")
+"""Arithmetic, an index, a call, a decision, a size, or another name."""
 _NEGATIVE_EXPONENT = re.compile(r"\de-")
 
 
@@ -92,8 +94,11 @@ def _value_hint(document: Document, statement: Span) -> Hint | None:
 
 def _is_worth_showing(document: Document, statement: Span, varies: bool) -> bool:
     """A constant is not, if it is written out anyway, or may have been replaced through `--use`."""
-    assignment = _ASSIGNMENT.fullmatch(statement.text[statement.column - 1 : statement.end_column - 1])
-    if assignment is None:
+    text = statement.text[statement.column - 1 : statement.end_column - 1]
+    assignment = _ASSIGNMENT.fullmatch(text)
+    if _CONDITION.match(text):
+        return True
+    if assignment is None or isinstance(document.values[statement][0], Initializer):
         return False
     targets = re.findall(r"\w+", assignment[0].rpartition("=")[0])
     if any(name in document.constants for name in targets):

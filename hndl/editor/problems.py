@@ -32,7 +32,7 @@ def option_problems(document: Document) -> list[Diagnostic]:
     """What is wrong with the paths in `init`, `trainable` and `tie`, which only the layers themselves can tell."""
     from ..torch.state.survey import Survey  # loads PyTorch
 
-    return Survey.of(document.analysis, document.registry).problems
+    return Survey.of(document.analysis, document.analysis.registry).problems
 
 
 def for_a_file(diagnostic: Diagnostic) -> Diagnostic:

@@ -16,6 +16,7 @@ from ..deferral import Deferred, before_slow_work, deferring_slow_work, is_defer
 from ..description import Description
 from ..errors import Diagnostic, HNDLError
 from ..graph import Options
+from ..text import listing
 from ..values import FrozenDict
 from .cards import hover_card
 from .completion import completions
@@ -124,6 +125,8 @@ def _description(document: Document, put_off: list[str]) -> Description:
     from ..torch.describe import describe  # loads PyTorch
 
     analysis = document.analysis
+    if analysis.definitions and not analysis.errors:
+        return Description(remarks=(f"Defines {listing(analysis.definitions, most=12)}.",))
     if diagnostics := _diagnostics(document, put_off):
         analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics)
     if analysis.errors:

@@ -9,12 +9,14 @@ from typing import Literal, NamedTuple
 
 from ..errors import HNDLError, Span
 from ..language import syntax_tree as s
+from ..language.blocks import REQUIRED, Block
 from ..language.parsing import parse
 from ..language.source import Source
-from ..language.tensors import Tensor
+from ..language.tensors import Tensor, Uncalled, describe
 from ..limits import Limits
 from ..operator.declaration import Operator
 from ..shapes import format_shape
+from ..supplied import SuppliedCode, SuppliedNetwork
 from .cursor import OpenCall, plain_value
 from .document import Document, is_constant
 from .hints import first_to_last
@@ -33,7 +35,7 @@ class Variable(NamedTuple):
     value: object = None
     """That of a constant which is the same each time."""
     guessed: bool = False
-    """Whether it is a block's parameter, whose kind only the calls decide."""
+    """Whether it is a block's parameter or a loop's variable, which may be a tensor as well as a constant."""
 
 
 class Scope(dict[str, Variable]):
@@ -44,6 +46,8 @@ class Scope(dict[str, Variable]):
             self[port.name] = Variable("tensor", format_shape(port.shape) if port.shape else "")
         for name, value in document.constants.items():
             self[name] = Variable("constant", document.show(value), value=value)
+        for name, supplied in document.analysis.registry.supplied.items():
+            self[name] = _callable(supplied) or self[name]
         with contextlib.suppress(HNDLError):  # a text beyond the limits defines no more than that
             _ScopeReader(self, document, offset).read()
 
@@ -114,6 +118,8 @@ class _ScopeReader:
                 self._enter_loop(node, statement, holds_cursor)
             elif isinstance(node, s.Assign):
                 self._assign(node, span, top_level)
+            elif isinstance(node, s.Import):
+                self._import(node, span)
             elif isinstance(node, s.Broken):
                 is_being_typed = is_last and not statement.body
                 if not is_being_typed:
@@ -133,13 +139,20 @@ class _ScopeReader:
             self._scope[name.name] = Variable("tensor" if likely_tensor else "constant", guessed=not default)
         self._read(statement.body, reaches_cursor=True)
 
+    def _import(self, node: s.Import, span: Span) -> None:
+        self._scope.update({here.name: Variable("block") for _, here in node.names})
+        for imported in self._document.values_at(span.line, span.column):
+            assert isinstance(imported, dict)
+            self._scope.update({name: self._variable([value], is_call=False) for name, value in imported.items()})
+
     def _enter_loop(self, node: s.For, statement: s.Statement, holds_cursor: bool) -> None:
         if holds_cursor:
             for name in self._assigned_in_loop(statement.base + node.start):
                 known = self._scope.get(name)
                 if known and known.detail and not known.detail.endswith(_FIRST_PASS):
                     self._scope[name] = known._replace(detail=known.detail + _FIRST_PASS, value=None)
-        self._scope.update(dict.fromkeys(s.names_in(node.target), Variable("constant")))
+        is_range = isinstance(node.values, s.Call) and s.names_in(node.values.callee) == ["range"]
+        self._scope.update(dict.fromkeys(s.names_in(node.target), Variable("constant", guessed=not is_range)))
 
     def _assigned_in_loop(self, start: int) -> set[str]:
         """The names that the loop at this offset assigns, after the cursor too."""
@@ -161,7 +174,9 @@ class _ScopeReader:
 
     def _bind(self, target: s.Node, values: list[object], is_call: bool) -> None:
         """`values` has what the target was given each time that its statement was reached."""
-        if isinstance(target, s.Tuple):
+        if isinstance(target, s.Starred):
+            self._bind(target.value, [], is_call=False)
+        elif isinstance(target, s.Tuple):
             fitting = [value for value in values if type(value) is tuple and len(value) == len(target.items)]
             for position, item in enumerate(target.items):
                 self._bind(item, [value[position] for value in fitting], is_call)
@@ -169,12 +184,32 @@ class _ScopeReader:
             self._scope[target.name] = self._variable(values, is_call)
 
     def _variable(self, values: list[object], is_call: bool) -> Variable:
+        if values and (layer := _callable(values[0])):
+            return layer
         shown = [self._document.show(value) for value in values]
         detail = first_to_last(shown) if shown and all(shown) else ""
         if values and all(map(is_constant, values)):
             return Variable("constant", detail, value=values[0] if len(set(shown)) == 1 else None)
         is_tensor = is_call or any(isinstance(value, Tensor) for value in values)
         return Variable("tensor" if is_tensor else "constant", detail)
+
+
+def _callable(value: object) -> Variable | None:
+    """A value that is called like a block: one from another file, an operator, or the user's own."""
+    if isinstance(value, Block):
+        defaults = value.parameters.items()
+        parameters = tuple(name if item is REQUIRED else f"{name}={_written(item)}" for name, item in defaults)
+    elif isinstance(value, SuppliedNetwork):
+        parameters = tuple(value.graph.contract.inputs)
+    elif isinstance(value, SuppliedCode):
+        parameters = value.parameters
+    else:
+        return Variable("block") if isinstance(value, Uncalled) else None
+    return Variable("block", f"({', '.join(parameters)})", parameters)
+
+
+def _written(value: object) -> str:
+    return value.name if isinstance(value, Block | Uncalled) else describe(value)
 
 
 def _at_any_depth(statements: Sequence[s.Statement]) -> Iterator[s.Statement]:

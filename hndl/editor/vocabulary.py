@@ -17,6 +17,7 @@ OPTIONS = {
     "trainable": 'Whether parameters train: `False`, or by path, `{"bias": False}`.',
     "init": 'First values by path: `{"weight": xavier_uniform(), "bias": 0}`.',
     "tie": 'Share a parameter with another node: `{"weight": "embed.weight"}`.',
+    "share": 'Run the modules of an earlier node or block again: `"enc"`.',
 }
 
 FLAGS = {
@@ -26,7 +27,7 @@ FLAGS = {
     "--device": FlagHelp("D", "Where the model is built."),
     "--seed": FlagHelp("N", "Repeatable weights."),
     "--registry": FlagHelp("VAR", "A variable that holds custom operators or providers."),
-    "--use": FlagHelp("VAR ...", "Variables to pass as constants."),
+    "--use": FlagHelp("VAR ...", "Variables to pass in: constants, or modules and functions to call."),
     "--keep-weights": FlagHelp("", "Copy what still fits from the previous model."),
     "--quiet": FlagHelp("", "Show only errors and warnings."),
 }

@@ -19,7 +19,7 @@ from .parsing import parse
 from .source import Source, read_file
 from .tensors import UNKNOWN, Value
 
-_GALLERY = Path(__file__).parents[1] / "gallery"
+GALLERY = Path(__file__).parents[1] / "gallery"
 _PYTHON_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "einops", "math", "numpy", "keras", "hndl")
 
 
@@ -62,10 +62,10 @@ class Library:
         path = folder.joinpath(*parts[:-1], f"{parts[-1]}.hndl")
         in_gallery = parts[:-1] == ["gallery"] and not _is_file(path)
         if in_gallery:
-            path = _GALLERY / path.name
+            path = GALLERY / path.name
         if not _is_file(path):
             raise _missing(parts, path)
-        if in_gallery or folder == _GALLERY:
+        if in_gallery or folder == GALLERY:
             return self._read(path, f"gallery/{path.name}")
         if not path.resolve().is_relative_to(self._root.resolve()):  # a link may lead anywhere
             raise self._outside(module)
@@ -104,7 +104,7 @@ def _missing(parts: Sequence[str], path: Path) -> HNDLError:
         message = f"{module} is a Python package, but a config imports only .hndl files"
         return HNDLError("E_SYNTAX", message, help="remove the line: every operator is already available by its name")
     others = sorted(file.stem for file in path.parent.glob("*.hndl")) if len(module) < 200 else []
-    if path.parent == _GALLERY:
+    if path.parent == GALLERY:
         remedy = did_you_mean(path.stem, others, "networks")
         return HNDLError("E_NAME", f"the gallery has no {path.stem}", help=remedy)
     remedy = f"write that file, or in a notebook run a cell of definitions that starts with %%hndl {parts[-1]}"
@@ -188,11 +188,10 @@ class Importer(Interpreter):
             self.environment.values.update({here.name: UNKNOWN for _, here in node.names})
             self.builder.may_lack_blocks |= not node.names
             return
-        if not node.names:
-            for name, value in module.values.items():
-                if not name.startswith("_"):
-                    self._assign(s.Name(node.start, node.end, name), value)
-        for there, here in node.names:
+        public = [s.Name(node.start, node.end, name) for name in module.values if not name.startswith("_")]
+        names = node.names or [(name, name) for name in public]
+        self.tell_watch(node, {here.name: module.values.get(there.name) for there, here in names})
+        for there, here in names:
             value = module.values.get(there.name, UNKNOWN)
             if there.name not in module.values:
                 remedy = did_you_mean(there.name, module.values, "blocks and constants")

@@ -76,10 +76,15 @@ class Interpreter(Assigner):
             self._give_up([*node.names, *s.bound_in(statement.body)], statement.body)
 
     def _value_of(self, statement: s.Node, expression: s.Node | None) -> Value:
+        calls_before = self.calls_made
         value = self.evaluate(expression) if expression else None
+        has_only_appended = value is None and self.calls_made > calls_before  # as in skips.append(relu())
+        self.tell_watch(statement, self.builder.current if has_only_appended else value)
+        return value
+
+    def tell_watch(self, statement: s.Node, value: Value) -> None:
         if self._watch and not self.import_site:
             self._watch(self.span(statement), tuple(value) if type(value) is list else value)
-        return value
 
     def _assignment(self, node: s.Assign) -> None:
         calls_before = self.calls_made
@@ -152,6 +157,7 @@ class Interpreter(Assigner):
         holds = None
         if was_taken is not None:
             holds = self.test(node.test) if node.test else True
+            self.tell_watch(node, holds)
         if holds is None:
             self._give_up(s.bound_in(body), body)
         elif holds:

@@ -9,6 +9,7 @@ from ..graph import Contract, Graph
 from ..limits import Limits
 from ..registry import Registry
 from ..text import did_you_mean
+from .blocks import Block
 from .builder import GraphBuilder
 from .dry_run import DryRun
 from .finishing import finish
@@ -51,10 +52,11 @@ def lower(
 
 
 def _definitions(interpreter: Interpreter) -> tuple[str, ...]:
-    """The blocks and constants of a config that calls no layer."""
-    if interpreter.builder.graph.calls:
+    """The blocks and constants of a config that has blocks, and calls no layer."""
+    values = interpreter.top.values
+    if interpreter.builder.graph.calls or not any(isinstance(value, Block) for value in values.values()):
         return ()
-    return tuple(name for name, value in interpreter.top.values.items() if not is_tensor(value))
+    return tuple(name for name, value in values.items() if not is_tensor(value))
 
 
 def _warn_of_axes_named_like_constants(interpreter: Interpreter) -> None:

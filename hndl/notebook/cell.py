@@ -12,6 +12,7 @@ from ..description import Description
 from ..editor.variables import read_magic
 from ..errors import Diagnostic, HNDLError
 from ..language.flags import USAGE, Flags, header_flags
+from ..language.imports import Definitions
 from ..language.source import Source
 from ..plan import Analysis, ResolvedPlan
 from ..render import to_bundle
@@ -49,11 +50,14 @@ def run_cell(line: str, body: str, namespace: dict[str, object]) -> None:
         raise usage_error(error) from None
 
     # The blank line stands for the magic's, so that line numbers are those in the cell's margin.
-    analysis = analyze_with("\n" + body, flags, constants=constants, registry=registry)
+    analysis = analyze_with("\n" + body, flags, constants=constants, registry=registry, variables=namespace)
     flags_are_wrong = not analysis.inputs and flags.span and analysis.errors[0].span == flags.span
     if flags_are_wrong:
         raise usage_error(HNDLError.of(analysis.errors))
-    problems = Survey.of(analysis, registry).problems
+    if analysis.definitions and not analysis.errors:
+        _define(analysis, flags, namespace)
+        return
+    problems = Survey.of(analysis, analysis.registry).problems
     if problems or analysis.plan is None:
         raise _failure(analysis, problems, flags, namespace)
 
@@ -73,6 +77,18 @@ def run_cell(line: str, body: str, namespace: dict[str, object]) -> None:
         _show(replace(description, name=flags.name or "", remarks=tuple(remarks)))
     elif remarks or analysis.diagnostics:
         _show(Description(diagnostics=analysis.diagnostics, remarks=tuple(remarks)))
+
+
+def _define(analysis: Analysis, flags: Flags, namespace: dict[str, object]) -> None:
+    """A cell of definitions is kept as text, and read by each cell that imports from it."""
+    if not flags.name or flags.use:
+        message = "a cell that only defines blocks needs a name, and takes no --use"
+        remedy = "start it with %%hndl blocks, and pass values to the blocks as arguments"
+        raise usage_error(HNDLError("E_ARGUMENT", message, flags.span, help=remedy))
+    namespace[flags.name] = Definitions(analysis.source or "", analysis.definitions)
+    if not flags.quiet:
+        remark = f"Use these in another cell with: from {flags.name} import {', '.join(analysis.definitions)}"
+        _show(Description(diagnostics=analysis.diagnostics, remarks=(remark,)))
 
 
 def usage_error(error: HNDLError) -> CellError:

@@ -48,19 +48,26 @@ def called_with(function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
 def supplied_code(name: str, code: Any) -> UserCode | None:
     """`code` as a layer, if it can be one."""
     if isinstance(code, nn.Module):
-        return UserCode(name, "module", code, _first_parameter(code.forward, skipped=0))
-    if isinstance(code, type) and issubclass(code, nn.Module):
-        return UserCode(name, "class", code, _first_parameter(code.forward, skipped=1))
-    if callable(code) and not isinstance(code, type):
-        return UserCode(name, "function", code, _first_parameter(code, skipped=0))
-    return None
+        kind = "module"
+        parameters = _parameters(code.forward)
+    elif isinstance(code, type) and issubclass(code, nn.Module):
+        kind = "class"
+        parameters = (*_parameters(code.forward)[1:2], *_parameters(code))  # without forward's self
+    elif callable(code) and not isinstance(code, type):
+        kind = "function"
+        parameters = _parameters(code)
+    else:
+        return None
+    first = parameters[0].partition("=")[0] if parameters else "input"
+    return UserCode(name, kind, code, first, parameters)
 
 
-def _first_parameter(function: Callable[..., Any], skipped: int) -> str:
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     try:
-        return list(inspect.signature(function).parameters)[skipped]
-    except (ValueError, TypeError, IndexError):  # PyTorch's own functions have no signature
-        return "input"
+        parameters = inspect.signature(function).parameters.values()
+    except (ValueError, TypeError):  # PyTorch's own functions have no signature
+        return ()
+    return tuple(shorten(str(each.replace(annotation=inspect.Parameter.empty)), 60) for each in parameters)
 
 
 @dataclass(frozen=True, eq=False)

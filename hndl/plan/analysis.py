@@ -17,6 +17,8 @@ class Analysis(Network):
     plan: ResolvedPlan | None = None
     _solution: Solution | None = None
     """The solver's facts, from which a display tells why each size is what it is."""
+    definitions: tuple[str, ...] = ()
+    """For a cell or a file that only defines blocks, their names. It has no plan, and need have no error."""
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_solution": None}  # facts link to each other too deeply to pickle

@@ -8,6 +8,7 @@ from .outline import Leaf, Section
 
 MARKS = {"resolved": "", "open": "?", "warned": "!", "failed": "✗"}
 _NAME_END = 18
+_SIGNS = {"*": "×", "-": "−", "/": "÷", "**": "^"}
 
 
 def has_inferred(node: NodeInfo) -> bool:
@@ -15,7 +16,9 @@ def has_inferred(node: NodeInfo) -> bool:
 
 
 def operation_caption(node: NodeInfo, *, starred: bool = True) -> str:
-    """The operation, with a star if some of its arguments were inferred."""
+    """The operation, with a star if some of its arguments were inferred. A joint has its sign."""
+    if node.symbol:
+        return shorten(" ".join(_SIGNS.get(word, word) for word in node.symbol.split(" ")), 28)
     star = "*" if starred and has_inferred(node) else ""
     return shorten(node.op, 28) + star
 

@@ -16,13 +16,14 @@ from .outline import Gap, Leaf, Section
 from .report import Report
 
 FONT_SIZE = 12
+HEIGHT = 22
 CHARACTER_WIDTH = 0.602 * FONT_SIZE
 
 
 @dataclass
 class Box:
     key: str
-    kind: Literal["port", "node", "closed"]
+    kind: Literal["port", "node", "joint", "closed"]
     title: str
     detail: str = ""
     colour: str = "grey"
@@ -37,6 +38,8 @@ class Box:
 
     @property
     def width(self) -> float:
+        if self.kind == "joint":
+            return max(HEIGHT, display_width(self.label) * CHARACTER_WIDTH + 14)
         return max(44.0, display_width(self.label) * CHARACTER_WIDTH + 20)
 
 
@@ -108,7 +111,7 @@ class Diagram:
         self._drawn_as[node.id] = leaf.key
         title = operation_caption(node, starred=self._starred)
         colour = "red" if status == "failed" else colour_of(node.category)
-        return self._add(Box(leaf.key, "node", title, " ".join(filter(None, details)), colour, state))
+        return self._add(Box(leaf.key, "joint" if node.symbol else "node", title, " ".join(filter(None, details)), colour, state))
 
     def _closed(self, entry: Section | Gap) -> Box:
         nodes = [leaf.node for leaf in self._report.outline.leaves_of(entry)]
@@ -164,7 +167,8 @@ class Diagram:
 
             # A shape is written once, and not after a layer that kept it, except on the way out or into a failure.
             shape = report.tensors[ref].shape
-            was_kept = source.kind == "node" and report.input_shapes(nodes[ref.node or ""]) == [shape]
+            given = report.input_shapes(nodes[ref.node or ""]) if source.kind in ("node", "joint") else []
+            was_kept = shape in given if source.kind == "joint" else given == [shape]
             is_news = not was_kept and ref not in labelled
             labelled.add(ref)
             needs_label = is_news or target.kind == "port" or target.state == "failed"

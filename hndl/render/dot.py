@@ -49,7 +49,8 @@ def _box_attributes(box: Box) -> dict[str, str]:
     colour = COLOURS[box.colour]
     style = "rounded,filled,dashed" if box.state in ("frozen", "open") else "rounded,filled"
     inches = box.width / 72
-    return {"width": f"{inches:.2f}", "style": style, "color": colour, "fillcolor": f"{colour}26"}
+    shape = {"shape": "ellipse"} if box.kind == "joint" else {}
+    return {"width": f"{inches:.2f}", "style": style, "color": colour, "fillcolor": f"{colour}26", **shape}
 
 
 def _spine(diagram: Diagram) -> list[str]:

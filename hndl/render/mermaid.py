@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from .diagram import Box, Diagram, Frame
 
 _UNSAFE = re.compile(r"[^\w ,.()\[\]×?*+/!-]")
+_UNSAFE_IN_A_SIGN = re.compile(r"[^\w .×]")
 
 
 def write_mermaid(diagram: Diagram) -> str:
@@ -26,11 +27,13 @@ def _members(members: Sequence[Box | Frame], indent: str) -> Iterator[str]:
             yield f"{indent}end"
         elif member.kind == "port":
             yield f"{indent}n{member.key}([{_quoted(member.label)}])"
+        elif member.kind == "joint":
+            yield f"{indent}n{member.key}(({_quoted(member.label, as_sign=True)}))"
         else:
             yield f"{indent}n{member.key}[{_quoted(member.label)}]"
 
 
-def _quoted(text: str) -> str:
-    """Any character that Mermaid might read as syntax becomes an entity."""
-    escaped = _UNSAFE.sub(lambda match: f"#{ord(match[0])};", text)
+def _quoted(text: str, as_sign: bool = False) -> str:
+    """Any character that Mermaid might read as syntax becomes an entity. It would take a leading + for a list."""
+    escaped = (_UNSAFE_IN_A_SIGN if as_sign else _UNSAFE).sub(lambda match: f"#{ord(match[0])};", text)
     return f'"{escaped}"'

@@ -58,7 +58,7 @@ class _Writer:
         self._report = report
         self._description = report.description
         self._tensors = {ref: index for index, ref in enumerate(report.tensors)}
-        self._operators: dict[tuple[str, str, str], int] = {}
+        self._operators: dict[tuple[str, str, str, bool], int] = {}
         self._arguments: dict[ArgumentInfo, int] = {}
         self._kinds: dict[_Kind, int] = {}
 
@@ -75,7 +75,7 @@ class _Writer:
             "inputs": [(port.name, report.tensor_text(port)) for port in description.inputs],
             "outputs": [(port.name, self._tensors.get(port.source)) for port in description.outputs],
             "operators": [
-                (printable(op), colour_of(category), printable(text)) for op, category, text in self._operators
+                (printable(op), colour_of(category), printable(text), is_joint) for op, category, text, is_joint in self._operators
             ],
             "arguments": [(name, _short(value), origin) for name, value, origin in self._arguments],
             "kinds": self._kind_rows(),
@@ -112,7 +112,7 @@ class _Writer:
             for path, shape, trainable, tied_to in node.parameters
         ]
         return _Kind(
-            operator=self._operators.setdefault((node.op, node.category, node.summary), len(self._operators)),
+            operator=self._operators.setdefault((node.op, node.category, node.summary, bool(node.symbol)), len(self._operators)),
             status=self._description.status(node),
             arguments=tuple([self._arguments.setdefault(item, len(self._arguments)) for item in node.arguments]),
             input_ports=tuple(node.inputs),

@@ -9,12 +9,11 @@ from typing import Any
 
 from ..text import display_width, printable
 from .colours import COLOURS
-from .diagram import CHARACTER_WIDTH, FONT_SIZE, Box, Diagram, Frame
+from .diagram import CHARACTER_WIDTH, FONT_SIZE, HEIGHT, Box, Diagram, Frame
 from .dot import write_dot
 from .graphviz_runner import lay_out
 
 _MARGIN = 6
-_HEIGHT = 22
 _SMALL_FONT_SIZE = 11
 # The style and weight are stated, as is `stroke="none"`, because ImageMagick has other defaults than SVG.
 _FONT = 'font-family="DejaVu Sans Mono, Menlo, Consolas, Courier New, monospace" font-style="normal" font-weight="400"'
@@ -141,8 +140,8 @@ def _tint(colour: str) -> str:
 
 def _box(box: Box, centre: Point, markup: str, paint: str = "") -> str:
     x, y = centre
-    place = f'x="{x - box.width / 2:.0f}" y="{y - _HEIGHT / 2:.0f}" width="{box.width:.0f}" height="{_HEIGHT}"'
-    radius = _HEIGHT // 2 if box.kind == "port" else 5
+    place = f'x="{x - box.width / 2:.0f}" y="{y - HEIGHT / 2:.0f}" width="{box.width:.0f}" height="{HEIGHT}"'
+    radius = HEIGHT // 2 if box.kind in ("port", "joint") else 5
     return f'<rect {place} rx="{radius}"{paint}/>{_text(x, y + 4, markup)}'
 
 

@@ -48,11 +48,13 @@ function flagToken(stream: StringStream): string | null {
   return null;
 }
 
+const KEYWORDS = new Set("for in def return pass if elif else and or not is from import as True False None".split(" "));
+
 function wordToken(stream: StringStream, state: State): string | null {
   const word = stream.current();
   const previous = state.previous;
   state.previous = word;
-  if (["for", "in", "def", "return", "pass", "True", "False", "None"].includes(word)) {
+  if (KEYWORDS.has(word)) {
     return "keyword";
   }
   if (stream.match(/^\s*\(/, false)) {
@@ -61,7 +63,7 @@ function wordToken(stream: StringStream, state: State): string | null {
     }
     return word === "range" ? "builtin" : "call";
   }
-  return state.depth && stream.match(/^\s*=/, false) ? "argument" : null;
+  return state.depth && stream.match(/^\s*=(?!=)/, false) ? "argument" : null;
 }
 
 function token(stream: StringStream, state: State): string | null {

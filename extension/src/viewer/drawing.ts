@@ -55,7 +55,7 @@ export function draw(graph: Graph, layout: Layout): SVGSVGElement {
 }
 
 function drawBox({ key, classes, title, detail, width, unfolds }: Box, [x, y]: Point): SVGElement {
-  const rx = classes.includes("port") ? BOX_HEIGHT / 2 : 5;
+  const rx = /\b(port|joint)\b/.test(classes) ? BOX_HEIGHT / 2 : 5;
   const outline = { x: tidy(x - width / 2), y: y - BOX_HEIGHT / 2, width: tidy(width), height: BOX_HEIGHT, rx };
   const text = { x: x - (unfolds ? CONTROL_WIDTH / 2 - 2 : 0), y: y + 4 };
   return svg(

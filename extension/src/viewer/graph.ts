@@ -1,6 +1,6 @@
 /** What shows of a network, as boxes, frames and arrows. */
 
-import { CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Arrow, type Box, type Frame } from "./boxes";
+import { BOX_HEIGHT, CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Arrow, type Box, type Frame } from "./boxes";
 import { counted, isFrozen, MARKS, shorten } from "./figures";
 import type { Network, Tensor } from "./network";
 import type { Outline } from "./outline";
@@ -66,7 +66,7 @@ export class Graph {
       detail,
       unfolds,
       nodes: closed || 1,
-      width: Math.max(44, text + 20 + (unfolds ? CONTROL_WIDTH : 0)),
+      width: classes.includes("joint") ? Math.max(BOX_HEIGHT, text + 14) : Math.max(44, text + 20 + (unfolds ? CONTROL_WIDTH : 0)),
     };
     this.boxes.set(key, box);
     return box;

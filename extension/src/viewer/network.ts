@@ -33,6 +33,8 @@ export interface Layer {
   id: string;
   operator: string;
   colour: string;
+  /** Whether it is arithmetic, drawn as a small sign and not as a layer. */
+  isJoint: boolean;
   summary: string;
   status: Status;
   line: number | null;

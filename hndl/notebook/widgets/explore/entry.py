@@ -72,8 +72,9 @@ def explore(
     lacks_input_shape = not all(port.shape for port in analysis.inputs)
     if not analysis.inputs or (analysis.errors and lacks_input_shape):
         raise HNDLError.of(analysis.errors)
+    plain = {name: value for name, value in (constants or {}).items() if name not in analysis.registry.supplied}
     empty_contract = make_contract(None, None, None, None, analysis.registry, Limits.of(None))
-    return Explorer(analysis.plan or analysis, make_constants(constants, empty_contract, analysis.registry))
+    return Explorer(analysis.plan or analysis, make_constants(plain, empty_contract, analysis.registry))
 
 
 def _present_dtype(model: Model) -> str | None:

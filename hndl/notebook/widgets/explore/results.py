@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 
 from ....editor.document import Document
@@ -23,7 +24,7 @@ class CellResults:
     """
 
     def __init__(self, cell: str, shown_magic: str, registry: Registry, sizes: Mapping[str, int]) -> None:
-        document = Document(cell, {})
+        document = Document(cell, vars(sys.modules["__main__"]))  # where its imports find other cells
         document.registry = registry  # that of a loaded model holds its checkpoints, even when the cell names none
         self.lines = [shown_magic, *document.lines[1:]]
         self.analysis = document.analysis
