@@ -120,7 +120,7 @@ class _Candidates:
         elif re.search(r"\bin\s+$", line):
             yield Item("range", "operator", "Repeat a number of times.", needs_arguments=True)
             yield from self._variables("constant", "tensor")
-            yield from (item for item in self._functions() if item.label in ("enumerate", "zip", "reversed"))
+            yield from (item for item in self._functions() if item.text in ("enumerate", "zip", "reversed"))
         else:
             yield from self._variables("tensor", "constant")
             yield from self._calls()

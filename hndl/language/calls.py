@@ -115,6 +115,8 @@ class CallEvaluator(OperationEvaluator):
         remedy = "pass an operator or a block, without brackets, as in act=relu"
         if is_tensor(value):
             remedy = 'a variable holds a layer\'s result, not the layer; run a layer again with share="its name"'
+            if self.environment.parent:
+                remedy = f"to pass an operator, leave its brackets off, as in {name}=relu; {remedy}"
         self.fail("E_OPERATOR", f"{name} is {describe(value)}, so it cannot be called", node, remedy)
 
     def _for_a_layer(self, item: Passed, call: s.Call) -> Passed:

@@ -71,6 +71,15 @@ class Library:
             raise self._outside(module)
         return self._read(path, path.relative_to(self._root).as_posix())
 
+    def is_python_package(self, module: str, importer: Source) -> bool:
+        if module.partition(".")[0] not in _PYTHON_LIBRARIES:
+            return False
+        try:
+            self.find(module, importer)
+        except HNDLError:
+            return True
+        return False
+
     def _read(self, path: Path, name: str) -> Source:
         real = path.resolve()
         if self._main.path and real == self._main.path.resolve():
@@ -100,9 +109,6 @@ def _is_file(path: Path) -> bool:
 
 def _missing(parts: Sequence[str], path: Path) -> HNDLError:
     module = ".".join(parts)
-    if parts[0] in _PYTHON_LIBRARIES:
-        message = f"{module} is a Python package, but a config imports only .hndl files"
-        return HNDLError("E_SYNTAX", message, help="remove the line: every operator is already available by its name")
     others = sorted(file.stem for file in path.parent.glob("*.hndl")) if len(module) < 200 else []
     if path.parent == GALLERY:
         remedy = did_you_mean(path.stem, others, "networks")
@@ -182,6 +188,11 @@ class Importer(Interpreter):
             return True
 
     def _import(self, node: s.Import) -> None:
+        if self._library.is_python_package(node.module.name, self.source):
+            message = f"{node.module.name} is a Python package, but a config imports only .hndl files"
+            remedy = "remove the line: every operator is already available by its name"
+            self.fail("E_SYNTAX", message, node, remedy, "")
+            return
         source = self.attempt(node.module, self._library.find, node.module.name, self.source)
         module = None if source is UNKNOWN else self._module(source, node)
         if module is None:

@@ -182,6 +182,8 @@ class OperationEvaluator(Evaluator):
         position = self.evaluate(node.position)
         if may_be_anything(value) or may_be_anything(position):
             return self._skipped() if is_tensor(value) else UNKNOWN
+        if is_tensor(value) and tensor_syntax.changes_the_batch(position):
+            return self._batch_indexed(node)
         if is_tensor(value):
             return self.add_node(node, [node.value], tensor_syntax.index, value, position)
         if isinstance(value, Shape):
@@ -191,6 +193,12 @@ class OperationEvaluator(Evaluator):
         if is_sequence(value) and isinstance(position, slice):
             self.spend(len(value) // 4)
         return self.attempt(node.position if is_sequence(value) else node, item_at, value, position)
+
+    def _batch_indexed(self, node: s.Index) -> Value:
+        self.builder.lose_current()
+        message = f"{shorten(self.text(node))} would change the batch, which is always the first axis"
+        better = f"{self.text(node.value)}[:, {self.text(node.position)}]"
+        return self.fail("E_ARGUMENT", message, node, f"take the batch whole: {shorten(better)}", better)
 
     def _attribute(self, node: s.Attribute) -> Value:
         if node.name.name not in ("shape", "ndim"):

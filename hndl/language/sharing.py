@@ -75,5 +75,5 @@ class SharedBlock:
 
     def check_all_used(self) -> None:
         if self._layers and not self.has_failed:
-            message = f"this call shares {self._name}, but leaves out its last {count(len(self._layers), 'layer')}"
+            message = f"this call shares {self._name}, but stops {count(len(self._layers), 'layer')} short of it"
             raise HNDLError("E_BINDING", message, help=_SAME_ARGUMENTS)

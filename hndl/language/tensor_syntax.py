@@ -50,6 +50,13 @@ def index(builder: GraphBuilder, tensor: Tensor, key: Value, site: Site) -> Valu
     return builder.call_builtin("index", passed, site)
 
 
+def changes_the_batch(key: Value) -> bool:
+    first = key[0] if type(key) is tuple and key else key
+    if isinstance(first, slice):
+        return any(bound is not None for bound in _bounds(first))
+    return first is None or type(first) is int
+
+
 def _bounds(part: Value) -> tuple[Value, ...]:
     return (part.start, part.stop, part.step) if isinstance(part, slice) else (part,)
 

@@ -13,7 +13,7 @@ from torch import nn
 from ..operator import STANDARD, Advice, Arg, NodeView
 from ..shapes import same
 from ..values import FLOAT_DTYPES
-from ._elementwise import broadcast, broadcast_advice, shortcut_advice
+from ._elementwise import broadcast, broadcast_advice, called, shortcut_advice
 from ._free_sizes import formula, solved, worked_out
 from ._numbers import LARGEST, must_fit
 
@@ -46,12 +46,12 @@ def one_dtype(s: NodeView, *, takes_integers: bool) -> None:
     operands = [port for port in ("a", "b") if port in s.inputs]
     dtypes = [dtype for port in operands if (dtype := s.dtype(port))]
     if len(set(dtypes)) > 1:
-        message = f"{s.alias} needs one dtype, but gets {dtypes[0]} and {dtypes[1]}"
+        message = f"{called(s)} needs one dtype, but gets {dtypes[0]} and {dtypes[1]}"
         s.error("E_DTYPE", message, help="nothing is cast silently")
     if not dtypes:
         return
     if dtypes[0] == "bool" or not (takes_integers or dtypes[0] in FLOAT_DTYPES):
-        s.error("E_DTYPE", f"{s.alias} cannot calculate with {dtypes[0]}", help="nothing is cast silently")
+        s.error("E_DTYPE", f"{called(s)} cannot calculate with {dtypes[0]}", help="nothing is cast silently")
     for port in (*operands, "out"):
         s.dtype(port, dtypes[0])
 
@@ -66,6 +66,8 @@ def _relation(s: NodeView, takes_integers: bool) -> None:
     if has_number == ("b" in s.inputs):
         message = f"{s.alias} takes two tensors, or a tensor and a number"
         s.error("E_BINDING", message, help=f"write {s.alias}(a, b) or {s.alias}(h, 2)")
+    if has_number and called(s) == "/" and s.args["number"] == 0 and not s.args["number_first"]:
+        s.error("E_ARGUMENT", "this divides by zero", because=["number"], help="check the constants that it uses")
     if has_number:
         s.share_batch("a", "out")
         s.equal("a", "out")

@@ -10,13 +10,21 @@ from ..shapes import axis_noun, decide, same, simplest
 from ._relations import resize_advice, same_rank
 
 _CONVOLUTIONS = {3: "conv1d", 4: "conv", 5: "conv3d"}
+_SIGNS = {"plus": "+", "minus": "-", "times": "*", "div": "/", "pow": "**", "broadcast_matmul": "@"}
+
+
+def called(s: NodeView) -> str:
+    """What a message calls the node. Nearly everyone writes the sign, and not the operator's name."""
+    return _SIGNS.get(s.alias, s.alias)
 
 
 def broadcast(s: NodeView, skipped: int = 0) -> None:
     """Each axis of `out` but the last `skipped` is that of `a` or `b`, and the other has the same size or 1."""
     ranks = s.rank("a"), s.rank("b")
     if None not in ranks and ranks[0] != ranks[1]:
-        message = f"{s.alias} needs two tensors with the same number of axes, but gets {s.show('a')} and {s.show('b')}"
+        message = (
+            f"{called(s)} needs two tensors with the same number of axes, but gets {s.show('a')} and {s.show('b')}"
+        )
         s.error("E_CONSTRAINT", message)
     for axis in range((same_rank(s, "a", "b", "out") or 1 + skipped) - skipped):
         sizes = {port: s.axis(port, axis) for port in ("a", "b")}
@@ -42,7 +50,7 @@ def _require_equal(s: NodeView, axis: int, skipped: int) -> None:
         f"the {axis_noun(s.rank('a'), at)} is {s.axis('a', at)} in one and {s.axis('b', at)} in the other"
         for at in axes
     ]
-    message = f"{s.alias} cannot line up {s.show('a')} and {s.show('b')}: {'; '.join(differences)}"
+    message = f"{called(s)} cannot line up {s.show('a')} and {s.show('b')}: {'; '.join(differences)}"
     because = [(port, at) for at in axes for port in ("a", "b")]
     remedy = "only an axis of size 1 stretches"
     s.require(s.axis("a", axis), "==", s.axis("b", axis), message, because=because, help=remedy)

@@ -10,7 +10,7 @@ from ..operator import STANDARD, Arg, Example, operator
 from ..shapes import Shape
 from ._axis_groups import Group, parse_pattern, readings
 from ._free_sizes import formula, worked_out
-from ._rearranging import follows_like, finalize, relation, validate
+from ._rearranging import finalize, follows_like, relation, validate
 
 
 def _product(group: Group, sizes: Mapping[str, int]) -> int:
@@ -48,7 +48,12 @@ def _reference(module: Rearrange) -> Callable[..., torch.Tensor]:
     args={
         "pattern": Arg(str, help="The input's axes, `->`, and the result's."),
         "sizes": Arg(
-            dict, {}, positional=False, free=True, known_as=("axes_lengths",), help="The sizes of names that an axis splits into. Write them as keywords: `p=4`."
+            dict,
+            {},
+            positional=False,
+            free=True,
+            known_as=("axes_lengths",),
+            help="The sizes of names that an axis splits into. Write them as keywords: `p=4`.",
         ),
     },
     validate=validate,

@@ -66,7 +66,9 @@ def _cut_out(plan: ResolvedPlan, name: str, nodes: Sequence[Node]) -> BlockPlan:
     if solution.errors:
         raise HNDLError.of(solution.errors)
     solution.problems = []  # its warnings were given with the whole network
-    solution.nodes = tuple(replace(found, written=node.written, inferred=node.inferred) for node, found in zip(nodes, solution.nodes))
+    solution.nodes = tuple(
+        replace(found, written=node.written, inferred=node.inferred) for node, found in zip(nodes, solution.nodes)
+    )
     solution.graph.blocks.update(_inner_blocks(plan, name, nodes, inputs))
     return BlockPlan(ResolvedPlan.of(solution, plan.registry, plan.limits), ports.returns_tuple)
 

@@ -111,7 +111,9 @@ class Diagram:
         self._drawn_as[node.id] = leaf.key
         title = operation_caption(node, starred=self._starred)
         colour = "red" if status == "failed" else colour_of(node.category)
-        return self._add(Box(leaf.key, "joint" if node.symbol else "node", title, " ".join(filter(None, details)), colour, state))
+        return self._add(
+            Box(leaf.key, "joint" if node.symbol else "node", title, " ".join(filter(None, details)), colour, state)
+        )
 
     def _closed(self, entry: Section | Gap) -> Box:
         nodes = [leaf.node for leaf in self._report.outline.leaves_of(entry)]

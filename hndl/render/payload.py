@@ -75,7 +75,8 @@ class _Writer:
             "inputs": [(port.name, report.tensor_text(port)) for port in description.inputs],
             "outputs": [(port.name, self._tensors.get(port.source)) for port in description.outputs],
             "operators": [
-                (printable(op), colour_of(category), printable(text), is_joint) for op, category, text, is_joint in self._operators
+                (printable(op), colour_of(category), printable(text), is_joint)
+                for op, category, text, is_joint in self._operators
             ],
             "arguments": [(name, _short(value), origin) for name, value, origin in self._arguments],
             "kinds": self._kind_rows(),
@@ -112,7 +113,9 @@ class _Writer:
             for path, shape, trainable, tied_to in node.parameters
         ]
         return _Kind(
-            operator=self._operators.setdefault((node.op, node.category, node.summary, bool(node.symbol)), len(self._operators)),
+            operator=self._operators.setdefault(
+                (node.op, node.category, node.summary, bool(node.symbol)), len(self._operators)
+            ),
             status=self._description.status(node),
             arguments=tuple([self._arguments.setdefault(item, len(self._arguments)) for item in node.arguments]),
             input_ports=tuple(node.inputs),

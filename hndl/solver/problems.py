@@ -47,6 +47,8 @@ class Problem:
 def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
     marked = next((fact for fact in failure.facts if fact.holder is node and node.span_of(fact.key)), None)
     notes = (*failure.notes, *_notes(_worth_a_note(node, failure.facts), store), *node.call.notes)
+    if owner := node.call.options.share:
+        notes += (f"this call runs the module of {owner} again",)
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
     problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice], clashes=failure.clashes)

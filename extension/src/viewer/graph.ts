@@ -121,6 +121,7 @@ export class Graph {
   private nodeBox({ key, layer }: Leaf): Box {
     const frozen = isFrozen(layer.cost);
     const classes = [layer.status === "failed" ? "red" : layer.colour];
+    if (layer.isJoint) classes.push("joint");
     if (layer.status !== "resolved") classes.push(layer.status);
     else if (frozen) classes.push("frozen");
     const details = [layer.nameCaption, frozen && "(frozen)", MARKS[layer.status]];
@@ -147,7 +148,8 @@ export class Graph {
       if (source === target || arrows.has(identity)) continue;
       // A shape is written once, and not after a layer that kept it, except on the way out or into a failure.
       const given = tensor.isInput || from.unfolds ? [] : layers[tensor.source].inputs;
-      const keptShape = given.length === 1 && given[0].tensor?.shape === tensor.shape;
+      const mayKeepShape = given.length === 1 || from.classes.includes("joint");
+      const keptShape = mayKeepShape && given.some((input) => input.tensor?.shape === tensor.shape);
       const isNews = !labelled.has(tensor) && !keptShape;
       const isEnd = /\b(port|failed)\b/.test(to.classes);
       labelled.add(tensor);
