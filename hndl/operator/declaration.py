@@ -152,7 +152,8 @@ class Operator:
         first = self.pattern.outputs[0]
         if number := self.output_count(args):
             return {f"{first.name}{index}": first for index in range(number)}
-        return {port.name: port for port in self.pattern.outputs if not port.optional or args[self.output_counters[0]]}
+        switched_on = any(args.get(name) for name in self.output_counters)  # a pickled plan may lack the switch
+        return {port.name: port for port in self.pattern.outputs if not port.optional or switched_on}
 
     def objection(self, args: Mapping[str, Any]) -> Diagnostic | None:
         """What the `validate` hook finds wrong, if anything. Text after a `; ` in its message becomes the help."""

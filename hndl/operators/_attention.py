@@ -29,6 +29,25 @@ def head_norm(kind: str, width: int, eps: float, zero_centered: bool = False) ->
     return nn.Identity() if kind == "none" else RootMeanSquare(width, eps, kind == "rms_norm", zero_centered)
 
 
+def relative_positions(table: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    """The scores `[1, heads, T, T]` between the cells of a grid, from Swin's table of one row for each offset."""
+    cells = torch.arange(rows * columns, device=table.device)
+    # Numbered on a grid as wide as the table's, two cells differ by their offset's distance from its centre.
+    places = cells // columns * (2 * columns - 1) + cells % columns
+    return table.T[None, :, places[:, None] - places + table.shape[0] // 2]
+
+
+def _additive(attn_mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """What a bool or float `attn_mask` adds to the scores, `[B, heads or 1, T, S]`."""
+    if isinstance(attn_mask, torch.fx.Proxy):  # its dtype and rank are known only when the traced graph runs
+        return attn_mask.tracer.create_proxy("call_function", _additive, (attn_mask, dtype), {})
+    if attn_mask.ndim == 3:
+        attn_mask = attn_mask.unsqueeze(1)
+    if attn_mask.dtype == torch.bool:
+        return torch.zeros_like(attn_mask, dtype=dtype).masked_fill(~attn_mask, -torch.inf)
+    return attn_mask.to(dtype)
+
+
 def attend(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -37,6 +56,7 @@ def attend(
     causal: bool = False,
     visible: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
+    attn_mask: torch.Tensor | None = None,
     dropout: float = 0.0,
     softcap: float = 0.0,
     scale: float | None = None,
@@ -44,31 +64,48 @@ def attend(
 ) -> torch.Tensor:
     """Attend over `[B, heads, T, d]` tensors and join the heads.
 
-    `group` query heads share each head of `k` and `v`. `visible` must leave every query a key.
+    `group` query heads share each head of `k` and `v`. `bias` is added before `softcap`, and `attn_mask` after it.
+    With `attn_mask`, a query that sees no key gives zeros. Without it, `visible` must leave every query a key.
     """
     if group > 1:
         # enable_gqa would save this copy, but with a mask or in float32 it rules out the fused CUDA kernels.
         k = k.repeat_interleave(group, 1)
         v = v.repeat_interleave(group, 1)
-    if causal and (softcap or visible is not None or bias is not None):  # the kernel takes a mask or `causal`, not both
+    is_masked = visible is not None or bias is not None or attn_mask is not None
+    if causal and (softcap or is_masked):  # the kernel takes a mask or `causal`, not both
         order = torch.arange(q.shape[2], device=q.device)
         past = order[:, None] >= order
         visible = past if visible is None else visible & past
         causal = False
+    offsets = blind = None
+    if attn_mask is not None:
+        offsets = _additive(attn_mask, q.dtype)
+        if visible is not None:
+            offsets = torch.where(visible, offsets, -torch.inf)
+            visible = None
+        # A softmax over nothing is NaN, so such a query looks everywhere and its result is discarded.
+        blind = (offsets == -torch.inf).all(-1, keepdim=True)
+        offsets = offsets.masked_fill(blind, 0)
     if softcap:  # no fused kernel changes the scores
         scores = widened(q) @ widened(k).transpose(2, 3) * (scale or q.shape[3] ** -0.5)
         if bias is not None:
             scores = scores + bias
         scores = softcap * torch.tanh(scores / softcap)
+        if offsets is not None:
+            scores = scores + offsets
         if visible is not None:
             scores = scores.masked_fill(~visible, -torch.inf)
         out = F.dropout(scores.softmax(-1), dropout).to(v.dtype) @ v
     else:
+        if offsets is not None:
+            bias = offsets if bias is None else bias + offsets
         mask = visible
         if bias is not None:
             mask = bias if visible is None else torch.where(visible, bias, -torch.inf)
             mask = mask.to(q.dtype)
         out = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, dropout_p=dropout, is_causal=causal, scale=scale)
+    if blind is not None:
+        out = out.masked_fill(blind, 0)
     return out.transpose(1, 2).flatten(2)
 
 
@@ -127,7 +164,9 @@ class SelfAttention(Projected):
         """What is added to the scores, `[1, heads, T, T]`."""
         return None
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor, mask: torch.Tensor | None = None, attn_mask: torch.Tensor | None = None
+    ) -> torch.Tensor:
         x = without_padding(x, mask)
         q, k, v = self.project(x, x)
         real = None if mask is None else mask != 0
@@ -135,13 +174,17 @@ class SelfAttention(Projected):
         positions = None if real is None else real.cumsum(1) - 1
         if self.rotary is not None:
             q, k = self.rotary(q, k, positions=positions)
+        visible = self._visible(x, real, positions)
+        if attn_mask is not None and real is not None and visible is not None:
+            visible = visible & real[:, None, :, None]  # a padded query's row of attn_mask may hold NaN
         out = attend(
             q,
             k,
             v,
             causal=self.causal,
-            visible=self._visible(x, real, positions),
+            visible=visible,
             bias=self.position_bias(),
+            attn_mask=attn_mask,
             dropout=self.dropout if self.training else 0.0,
             softcap=self.logit_softcap,
             group=self.heads // self.kv_heads,

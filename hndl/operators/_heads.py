@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..operator import Advice, Arg, NodeView
+from ..shapes import same
+from ..values import FLOAT_DTYPES
 from ._rotary import LONGEST, rotary_multiple
 from ._token_axis import mask_advice
 
 WIDEST = 2**24
 _REACH = 4096
+_WITH_ATTN_MASK = ("attention", "cross_attention", "transformer_block")
 
 HEADS = Arg(
     int,
@@ -82,6 +85,12 @@ LOGIT_SOFTCAP = Arg(
 )
 EPS = Arg(float, 1e-6, min=0, exclusive_min=True, positional=False, help="Added to the mean square in `qk_norm`.")
 
+ATTN_MASK_HINTS = dict.fromkeys(
+    ("src_mask=", "tgt_mask=", "memory_mask=", "attn_bias="),
+    "pass attn_mask=, with a batch axis: a float one is added to the scores, and a bool one is True where a query may "
+    "look, the opposite of nn.MultiheadAttention's; in self-attention, causal=True hides later tokens",
+)
+
 
 def check_heads(args: Mapping[str, Any]) -> None:
     if not args.get("rope"):
@@ -114,6 +123,29 @@ def split_width(s: NodeView, override: str = "head_dim", rotated: bool = False) 
         message = f"{s.alias} has {has}, but {rule}"
         remedy = f"change heads or the width, or set {override}" if override else "change heads or the width"
         s.require(width, "%", heads * multiple, message, because=because, help=remedy)
+
+
+def check_attn_mask(s: NodeView) -> None:
+    """What the pattern cannot say of `attn_mask`: its rank, its head axis and its dtype."""
+    if "attn_mask" not in s.inputs:
+        return
+    heads = s.args["heads"]
+    rank = s.rank("attn_mask") or 0
+    layouts = f"attn_mask is [B, queries, keys], or [B, {heads}, queries, keys] to give each head its own"
+    if rank > 4:
+        s.error("E_CONSTRAINT", f"{s.alias} cannot take {s.show('attn_mask')} as attn_mask", help=layouts)
+    if rank == 4:
+        given = s.axis("attn_mask", 1)
+        if given is None and heads == 1:
+            given = s.axis("attn_mask", 1, 1, because=["heads"])
+        if not same(given, 1):
+            message = f"{s.alias} has heads={heads}, but its attn_mask {s.show('attn_mask')} is for {given} heads"
+            s.require(given, "==", heads, message, because=["heads", ("attn_mask", 1)], help=layouts)
+    dtype = s.dtype("attn_mask")
+    if dtype not in (None, "bool", *FLOAT_DTYPES):
+        message = f"attn_mask of {s.alias} must be bool or floating point, but {s.show('attn_mask')} is {dtype}"
+        remedy = 'cast("bool") makes nonzero mean "may look"; a floating-point attn_mask is added to the scores'
+        s.error("E_DTYPE", message, help=remedy)
 
 
 def nearest(value: int, fits: Callable[[int], bool]) -> list[int]:
@@ -163,3 +195,7 @@ def attention_advice(s: NodeView, override: str = "head_dim") -> Iterator[Advice
     else:
         yield from rank_advice(s)
     yield from mask_advice(s)
+    if s.failed and "attn_mask" in s.inputs and s.rank("attn_mask") == 2:
+        yield Advice("attn_mask has a value for each query and key; a padding mask [B, T] goes in mask=")
+    if s.failed and "mask" in s.inputs and (s.rank("mask") or 0) > 2 and s.alias in _WITH_ATTN_MASK:
+        yield Advice("mask= marks the real tokens; one with a value for each query and key goes in attn_mask=")

@@ -10,11 +10,15 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import Advice, Arg, Example, NodeView
-from ._sequence_references import row_by_row
 from ._token_axis import sequence_advice
 
-SHAPE = "x[B, T, D], mask?[B, T]:any -> out[B, T, D_out]"
-SHAPE_TEXT = "D_out is `hidden`, or twice that with `bidirectional`."
+SHAPE_TEXT = (
+    "D_out is `hidden`, or twice that with `bidirectional`. "
+    "A state is `[B, hidden]` for one layer and one direction, and otherwise `[B, layers * directions, hidden]`."
+)
+_STATE_PORTS = ("h0", "c0", "h", "c")
+_SATURATING = 1e4
+"""Added to a gate, this makes its sigmoid exactly 0 or 1. It fits in float16."""
 ARGS = {
     "hidden": Arg(
         int, inferable=True, min=1, known_as=("hidden_size", "units"), help="Width of one direction's state."
@@ -24,10 +28,13 @@ ARGS = {
     ),
     "bidirectional": Arg(bool, False, positional=False, help="Also read from the end, and join both results."),
     "dropout": Arg(float, 0.0, min=0, max=1, positional=False, help="Dropout between the layers, while training."),
+    "return_state": Arg(bool, False, positional=False, help="Also return the final state."),
 }
 
 
-def examples(alias: str) -> list[Example]:
+def examples(alias: str, states: Sequence[str]) -> list[Example]:
+    results = ", ".join(states)
+    passed = ", ".join(f"{state}0={state}" for state in states)
     return [
         Example(f'{alias}(16)\npool_tokens("last")\nlinear()', ("B", "T", 4), ("B", 2), "Classify by the final state."),
         Example(
@@ -37,10 +44,43 @@ def examples(alias: str) -> list[Example]:
             "Each direction gets half of the width, and skips the padding.",
             input_dtype={"mask": "bool"},
         ),
+        Example(
+            f"encoded, {results} = {alias}(source, 8, layers=2, mask=mask, return_state=True)\n"
+            f"{alias}(target, layers=2, {passed})",
+            {"source": ("B", "S", 4), "mask": ("B", "S"), "target": ("B", "T", 6)},
+            note="A decoder starts from the encoder's final state, which also gives it its width.",
+            input_dtype={"mask": "bool"},
+        ),
     ]
 
 
+def _state(s: NodeView, port: str) -> None:
+    layers = s.args["layers"]
+    directions = 2 if s.args["bidirectional"] else 1
+    cells = layers * directions
+    rank = 2 if cells == 1 else 3
+    if cells == 1:
+        layout = "[B, hidden], for one layer and one direction"
+    else:
+        layout = f"[B, {cells}, hidden], a row for each layer and direction"
+    message = f"{port} of {s.alias} must be {layout}, but it is {s.show(port)}"
+    remedy = "states have the batch first, unlike PyTorch's; reshape one, or match layers and bidirectional to it"
+    if s.rank(port) not in (None, rank):
+        s.error("E_CONSTRAINT", message, help=remedy)
+    s.rank(port, rank)
+    if cells > 1:
+        because = ["layers", "bidirectional"]
+        s.require(s.axis(port, 1), "==", cells, message, because=[*because, (port, 1)], help=remedy)
+        s.axis(port, 1, cells, because=because, rule=f"{layers} × {directions}")
+    if s.args["hidden"] is None:
+        s.arg("hidden", s.axis(port, -1), because=[(port, -1)])
+    s.axis(port, -1, s.args["hidden"], because=["hidden"])
+
+
 def relation(s: NodeView) -> None:
+    for port in (*s.inputs, *s.outputs):
+        if port in _STATE_PORTS:
+            _state(s, port)
     hidden = s.args["hidden"]
     width = s.axis("out", 2)
     directions = 2 if s.args["bidirectional"] else 1
@@ -62,63 +102,127 @@ def advice(s: NodeView) -> Iterator[Advice]:
         yield Advice("put the features last with transpose(1, 2)", insert="transpose(1, 2)")
 
 
+States = list[torch.Tensor]
+"""`h`, and for an LSTM `c`, each `[layers * directions, B, hidden]` as PyTorch's kernels have them."""
+
+
 class Recurrent(nn.RNNBase):
-    """PyTorch's parameters and fused kernel, for a batch-first sequence that starts from a zero state."""
+    """PyTorch's parameters and fused kernel, for a sequence and states that have the batch first."""
+
+    return_state = False  # for modules that were pickled without it
 
     def __init__(
-        self, hidden: int, layers: int, bidirectional: bool, dropout: float, *, D: int, compute_dtype: torch.dtype
+        self,
+        hidden: int,
+        layers: int,
+        bidirectional: bool,
+        dropout: float,
+        *,
+        return_state: bool = False,
+        D: int,
+        compute_dtype: torch.dtype,
     ) -> None:
         options: dict[str, Any] = {"batch_first": True, "dropout": dropout if layers > 1 else 0.0}
         super().__init__(input_size=D, hidden_size=hidden, num_layers=layers, bidirectional=bidirectional, **options)
+        self.return_state = return_state
         if self.weight_ih_l0.dtype != compute_dtype:
             # Unlike the builder's cast, this keeps the weights in the one block that cuDNN wants.
             self.to(compute_dtype)
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self,
+        x: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        h0: torch.Tensor | None = None,
+        c0: torch.Tensor | None = None,
+    ) -> torch.Tensor | tuple[torch.Tensor, ...]:
         cells: list[Any] = self.all_weights
+        given = (h0, c0) if self.mode == "LSTM" else (h0,)
+        states = [self._start(x, state, len(cells)) for state in given]
         if isinstance(x, torch.Tensor) and x.is_meta:
-            return self._without_steps(x, cells)
-        if mask is None:
-            return self._fused(x, [weight for cell in cells for weight in cell], self.num_layers, self.bidirectional)
-        # Moving the real tokens to the front hides the padding from them. Packing would do too, but it waits for the
-        # lengths to reach the CPU and cannot be exported.
-        padding = (mask == 0).unsqueeze(-1)
-        seen = (~padding).cumsum(1)
-        length = (~padding).sum(1, keepdim=True)
-        behind = length + padding.cumsum(1) - 1  # the padding's places, after the real tokens
-        forwards = torch.where(padding, behind, seen - 1)
-        x = x.masked_fill(padding, 0)
-        if not self.bidirectional:
-            x = self._in_order(x, forwards, [weight for cell in cells for weight in cell], self.num_layers)
-            return x.masked_fill(padding, 0)
-        backwards = torch.where(padding, behind, length - seen)
-        for layer in range(self.num_layers):
-            if layer:
-                x = F.dropout(x, self.dropout, self.training)
-            pair = zip((forwards, backwards), cells[2 * layer : 2 * layer + 2])
-            x = torch.cat([self._in_order(x, order, _one_block(cell), 1) for order, cell in pair], -1)
-        return x.masked_fill(padding, 0)
+            out = self._without_steps(x, cells)
+        elif mask is None:
+            weights = [weight for cell in cells for weight in cell]
+            out, states = self._fused(x, states, weights, self.num_layers, self.bidirectional)
+        else:
+            out, states = self._masked(x, states, cells, padding=(mask == 0).unsqueeze(-1))
+        if not self.return_state:
+            return out
+        if len(cells) == 1:
+            return out, *(state[0] for state in states)
+        return out, *(state.transpose(0, 1).contiguous() for state in states)
 
-    def _fused(self, x: torch.Tensor, weights: list[torch.Tensor], layers: int, both: bool) -> torch.Tensor:
+    def _start(self, x: torch.Tensor, state: torch.Tensor | None, cells: int) -> torch.Tensor:
+        if state is None:
+            return x.new_zeros((cells, x.shape[0], self.hidden_size))
+        return state.unsqueeze(0) if cells == 1 else state.transpose(0, 1).contiguous()
+
+    def _fused(
+        self, x: torch.Tensor, states: States, weights: list[torch.Tensor], layers: int, both: bool
+    ) -> tuple[torch.Tensor, States]:
         if isinstance(x, torch.Tensor) and x.is_cpu and torch.is_autocast_enabled("cpu"):
             # Autocast would pick oneDNN's half-precision kernel even on a processor that has none.
             with torch.autocast("cpu", enabled=False):
-                return self._fused(x.to(weights[0].dtype), weights, layers, both)
-        zeros = x.new_zeros((layers * (2 if both else 1), x.shape[0], self.hidden_size))
+                return self._fused(x.to(weights[0].dtype), states, weights, layers, both)
+        states = [state.to(x.dtype) for state in states]  # under autocast, they may come in another precision
         dropout = self.dropout if self.training else 0.0
         # cuDNN has no backward pass outside training, and gradients must still cross a frozen layer.
         train = self.training or torch.is_grad_enabled()
         has_biases = batch_first = True
         if self.mode == "LSTM":
-            return torch.lstm(x, (zeros, zeros), weights, has_biases, layers, dropout, train, both, batch_first)[0]
-        return torch.gru(x, zeros, weights, has_biases, layers, dropout, train, both, batch_first)[0]
+            lstm = torch.lstm(x, states, weights, has_biases, layers, dropout, train, both, batch_first)
+            return lstm[0], [lstm[1], lstm[2]]
+        gru = torch.gru(x, states[0], weights, has_biases, layers, dropout, train, both, batch_first)
+        return gru[0], [gru[1]]
 
-    def _in_order(
-        self, x: torch.Tensor, places: torch.Tensor, weights: list[torch.Tensor], layers: int
-    ) -> torch.Tensor:
-        """Run one direction with token `t` moved to step `places[t]`, and move the results back."""
-        ordered = torch.zeros_like(x).scatter(1, places.expand_as(x), x)
-        return self._fused(ordered, weights, layers, False).gather(1, places.expand(-1, -1, self.hidden_size))
+    def _masked(
+        self, x: torch.Tensor, states: States, cells: list[Any], padding: torch.Tensor
+    ) -> tuple[torch.Tensor, States]:
+        """`padding` is `[B, T, 1]`. The states that come back are right only with `return_state`."""
+        # Moving the real tokens to the front hides the padding from them. Packing would do too, but it waits for the
+        # lengths to reach the CPU and cannot be exported.
+        seen = (~padding).cumsum(1)
+        length = (~padding).sum(1, keepdim=True)
+        behind = length + padding.cumsum(1) - 1  # the padding's places, after the real tokens
+        orders = [torch.where(padding, behind, seen - 1)]
+        x = x.masked_fill(padding, 0)
+        if self.bidirectional:
+            orders.append(torch.where(padding, behind, length - seen))
+        elif not self.return_state:  # all the layers can run in one call
+            weights = [weight for cell in cells for weight in cell]
+            x, states = self._fused(_to_steps(x, orders[0]), states, weights, self.num_layers, False)
+            return _from_steps(x, orders[0]).masked_fill(padding, 0), states
+
+        finals = []
+        for layer in range(self.num_layers):
+            if layer:
+                x = F.dropout(x, self.dropout, self.training)
+            halves = []
+            for index, order in enumerate(orders, layer * len(orders)):
+                start = [state[index : index + 1] for state in states]
+                steps, final = self._one_cell(_to_steps(x, order), start, cells[index], length)
+                halves.append(_from_steps(steps, order))
+                finals.append(final)
+            x = torch.cat(halves, -1)
+        return x.masked_fill(padding, 0), [torch.cat(parts) for parts in zip(*finals)]
+
+    def _one_cell(
+        self, x: torch.Tensor, start: States, weights: list[torch.Tensor], length: torch.Tensor
+    ) -> tuple[torch.Tensor, States]:
+        """Run one layer in one direction, over rows whose first `length` tokens are real."""
+        if self.return_state and self.mode == "LSTM":
+            # The kernel gives c only at the very end. One more feature, which is 1 at the padding, shuts the input
+            # gate and opens the forget gate there, and so carries the last real c to the end.
+            is_padding = torch.arange(x.shape[1], device=x.device)[:, None] >= length
+            x = torch.cat([x, is_padding.to(x.dtype)], -1)
+            gate = weights[0].new_ones((self.hidden_size, 1))
+            column = torch.cat([push * gate for push in (-_SATURATING, _SATURATING, 0.0, 0.0)])
+            weights = [torch.cat([weights[0], column], 1), *weights[1:]]
+        steps, final = self._fused(x, start, _one_block(weights), 1, False)
+        if self.return_state:
+            history = torch.cat([start[0].transpose(0, 1).to(steps.dtype), steps], 1)
+            final[0] = _from_steps(history, length).transpose(0, 1)
+        return steps, final
 
     def _without_steps(self, x: torch.Tensor, cells: list[Any]) -> torch.Tensor:
         """On the meta device, which has no values: the same products and shape, without a loop over the tokens."""
@@ -131,6 +235,16 @@ class Recurrent(nn.RNNBase):
         return x
 
 
+def _to_steps(x: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+    """Move token `t` to step `places[t]`."""
+    return torch.zeros_like(x).scatter(1, places.expand_as(x), x)
+
+
+def _from_steps(x: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+    """Take token `t` from step `places[t]`."""
+    return x.gather(1, places.expand(-1, -1, x.shape[2]))
+
+
 def _one_block(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Copies that lie end to end in memory. cuDNN would make them itself, and warn."""
     parts = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
@@ -140,25 +254,41 @@ def _one_block(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 Step = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 
-def stepwise(module: Recurrent, step: Step) -> Callable[..., torch.Tensor]:
+def stepwise(module: Recurrent, step: Step) -> Callable[..., Any]:
     """A reference for eval mode. `step(given, kept, h, c)` gets the input's and the state's part of the gates."""
+    suffixes = ("", "_reverse") if module.bidirectional else ("",)
 
-    def direction(row: torch.Tensor, name: str) -> torch.Tensor:
+    def direction(
+        x: torch.Tensor, real: torch.Tensor, h: torch.Tensor, c: torch.Tensor, name: str
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         w_ih, w_hh, b_ih, b_hh = (
             getattr(module, f"{kind}_{name}") for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         )
-        h = c = row.new_zeros(module.hidden_size)
-        states = []
-        for token in row:
-            h, c = step(w_ih @ token + b_ih, w_hh @ h + b_hh, h, c)
-            states.append(h)
-        return torch.stack(states)
+        outputs = {}
+        for t in sorted(range(x.shape[1]), reverse=name.endswith("reverse")):
+            token = x[:, t].where(real[:, t], 0)
+            next_h, next_c = step(token @ w_ih.T + b_ih, h @ w_hh.T + b_hh, h, c)
+            h = next_h.where(real[:, t], h)
+            c = next_c.where(real[:, t], c)
+            outputs[t] = h.where(real[:, t], 0)
+        return torch.stack([outputs[t] for t in sorted(outputs)], 1), h, c
 
-    def run(row: torch.Tensor) -> torch.Tensor:
+    def run(
+        x: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        h0: torch.Tensor | None = None,
+        c0: torch.Tensor | None = None,
+    ) -> Any:
+        real = (x.new_ones(x.shape[:2]) if mask is None else mask)[..., None] != 0
+        zeros = x.new_zeros(len(x), module.num_layers * len(suffixes), module.hidden_size)
+        hs, cs = (list((zeros if state is None else state.reshape(zeros.shape)).unbind(1)) for state in (h0, c0))
         for layer in range(module.num_layers):
-            backwards = [direction(row.flip(0), f"l{layer}_reverse").flip(0)] if module.bidirectional else []
-            row = torch.cat([direction(row, f"l{layer}"), *backwards], -1)
-        return row
+            halves = []
+            for cell, suffix in enumerate(suffixes, layer * len(suffixes)):
+                half, hs[cell], cs[cell] = direction(x, real, hs[cell], cs[cell], f"l{layer}{suffix}")
+                halves.append(half)
+            x = torch.cat(halves, -1)
+        finals = [torch.stack(rows, 1).squeeze(1) for rows in ((hs, cs) if module.mode == "LSTM" else (hs,))]
+        return (x, *finals) if module.return_state else x
 
-    width = module.hidden_size * (2 if module.bidirectional else 1)
-    return lambda x, mask=None: row_by_row(run, x, mask, x.new_zeros(*x.shape[:2], width))
+    return run

@@ -154,6 +154,15 @@ def image(s: NodeView, port: str = "x") -> None:
         s.warn("E_CONSTRAINT", message, _permute(s, port))
 
 
+def channels_last_image(s: NodeView) -> None:
+    """For a relation that reads `[B, H, W, C]`, and so has `[B, ..., D]` in its pattern, as `linear` does."""
+    if s.rank("x") not in (None, 4):
+        message = f"{s.alias} reads an image with its channels last, [B, H, W, C], but gets {s.show('x')}"
+        s.error("E_CONSTRAINT", message, help="reshape(height, width, channels) lays tokens out as an image")
+    s.rank("x", 4)
+    s.rank("out", 4)
+
+
 def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
     """Advice for a failed operator that reads `[B, C, H, W]`."""
     if not s.failed:

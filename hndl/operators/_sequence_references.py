@@ -98,12 +98,19 @@ def weighted(scores: torch.Tensor, values: torch.Tensor, causal: bool = False, w
             stop = query + window
         if causal:
             stop = query + 1
-        weights = scores[..., query, start:stop, None].softmax(-2)
+        reached = scores[..., query, start:stop, None]
+        weights = torch.zeros_like(reached) if reached.isneginf().all() else reached.softmax(-2)
         rows.append((weights * values[..., start:stop, :]).sum(-2))
     return torch.stack(rows, -2)
 
 
-def attention(module: Any, x: torch.Tensor, source: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def attention(
+    module: Any,
+    x: torch.Tensor,
+    source: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    attn_mask: torch.Tensor | None = None,
+) -> torch.Tensor:
     """One unpadded example, a head at a time."""
     queries = affine(module.q_proj, x).chunk(module.heads, -1)
     keys = affine(module.k_proj, source).chunk(module.kv_heads, -1)
@@ -123,6 +130,9 @@ def attention(module: Any, x: torch.Tensor, source: torch.Tensor, bias: torch.Te
             scores = scores + bias[head]
         if cap := module.logit_softcap:
             scores = cap * (scores / cap).tanh()
+        if attn_mask is not None:
+            own = attn_mask.expand(module.heads, -1, -1)[head]
+            scores = scores + (own if own.is_floating_point() else own.to(scores).log())
         heads.append(weighted(scores, values[shared], causal, window))
     return affine(module.o_proj, torch.cat(heads, -1))
 
@@ -146,6 +156,21 @@ def row_by_row(
 def on_real_tokens(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Run `function` on each example with its padding cut out, and leave zeros in the padding's place."""
     return lambda x, mask=None: row_by_row(function, x, mask, torch.zeros_like(x))
+
+
+def on_real_pairs(function: Callable[[torch.Tensor, torch.Tensor | None], torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """As `on_real_tokens`, and `function` also gets the part of `attn_mask` that is between real tokens."""
+
+    def run(x: torch.Tensor, mask: torch.Tensor | None = None, attn_mask: torch.Tensor | None = None) -> torch.Tensor:
+        out = torch.zeros_like(x)
+        for index, row in enumerate(real_rows(x, mask)):
+            real = slice(None) if mask is None else mask[index] != 0
+            pairs = None if attn_mask is None else attn_mask[index][..., real, :][..., real]
+            if len(row):
+                out[index, real] = function(row, pairs)
+        return out
+
+    return run
 
 
 def convolved(layer: Any, x: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from torch import nn
 from ..operator import STANDARD_WITH_MASK, Arg, Example, NodeView, operator
 from . import _heads, _rotary
 from . import _sequence_references as plain
-from ._attention import SelfAttention
+from ._attention import SelfAttention, relative_positions
 
 
 def _validate(args: Mapping[str, Any]) -> None:
@@ -36,28 +36,32 @@ def _relation(s: NodeView) -> None:
         message = "attention cannot take a mask with spatial_shape: every cell of the grid is a real token"
         s.error("E_ARGUMENT", message, because=["spatial_shape"], help="remove mask, or use rope=True without a grid")
     _heads.split_width(s, rotated=s.args["rope"])
+    _heads.check_attn_mask(s)
     _rotary.fill_grid(s)
 
 
 def _reference(module: Attention) -> Callable[..., torch.Tensor]:
-    def run(x: torch.Tensor) -> torch.Tensor:
+    def run(x: torch.Tensor, attn_mask: torch.Tensor | None) -> torch.Tensor:
         if (table := module.relative_position_bias_table) is None:
-            return plain.attention(module, x, x)
+            return plain.attention(module, x, x, attn_mask=attn_mask)
         rows, columns = module.spatial_shape
         cells = list(itertools.product(range(rows), range(columns)))
         offsets = table.view(2 * rows - 1, -1, module.heads)
         bias = [torch.stack([offsets[i - m + rows - 1, j - n + columns - 1] for m, n in cells], 1) for i, j in cells]
-        return plain.attention(module, x, x, torch.stack(bias, 1))
+        return plain.attention(module, x, x, torch.stack(bias, 1), attn_mask)
 
-    return plain.on_real_tokens(run)
+    return plain.on_real_pairs(run)
 
 
 @operator(
     "attention",
     summary="Let each token read the others through multi-head self-attention.",
-    shape="x[B, T, D], mask?[B, T]:any -> out[B, T, D]",
+    shape="x[B, T, D], mask?[B, T]:any, attn_mask?[B, ..., T, T]:any -> out[B, T, D]",
     relation=_relation,
-    shape_text="`heads` divides D unless `head_dim` is set; with `spatial_shape`, T is rows × columns.",
+    shape_text=(
+        "`heads` divides D unless `head_dim` is set; with `spatial_shape`, T is rows × columns. "
+        "`attn_mask` is `[B, T, T]` or `[B, heads or 1, T, T]`."
+    ),
     args={
         "heads": _heads.HEADS,
         "causal": _heads.CAUSAL,
@@ -105,6 +109,11 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
             ("B", 12, 16),
             note="A window of 3 × 4 patches, as in Swin.",
         ),
+        Example(
+            "attention(2, causal=True, attn_mask=bias)",
+            {"x": ("B", "T", 16), "bias": ("B", 2, "T", "T")},
+            note="Each head adds its own bias to the scores.",
+        ),
     ],
     category="sequence",
     capabilities=STANDARD_WITH_MASK,
@@ -113,6 +122,7 @@ def _reference(module: Attention) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("MultiheadAttention", "GroupQueryAttention", "SelfAttention", "mha"),
     hints={
+        **_heads.ATTN_MASK_HINTS,
         "*": (
             "attention makes its queries, keys and values from one tensor, and takes only heads by position; "
             "cross_attention(heads, context=...) reads a second one"
@@ -133,6 +143,11 @@ class Attention(SelfAttention):
 
     `mask` is nonzero at real tokens. They get the result that they would have with the padding cut out, wherever it
     is and whatever it holds, and padded positions come out as zeros. A mask cannot be combined with `spatial_shape`.
+
+    `attn_mask` has a value for each query and key, and means what it does in `F.scaled_dot_product_attention`. A float
+    one is added to the scores, after their cap, and gets gradients. A bool one is True where a query may look, which
+    is the opposite of `nn.MultiheadAttention`'s. A key is seen only if `attn_mask`, `mask`, `causal` and `window_size`
+    all allow it. A query that sees none reads nothing, and its output is the bias of `o_proj`.
 
     PyTorch's fused attention does the work, except with `logit_softcap`, which keeps all T × T scores in memory.
     """
@@ -166,8 +181,4 @@ class Attention(SelfAttention):
     def position_bias(self) -> torch.Tensor | None:
         if (table := self.relative_position_bias_table) is None:
             return None
-        rows, columns = self.spatial_shape
-        cells = torch.arange(rows * columns, device=table.device)
-        # Numbered on a grid as wide as the table's, two cells differ by their offset's distance from its centre.
-        places = cells // columns * (2 * columns - 1) + cells % columns
-        return table.T[None, :, places[:, None] - places + table.shape[0] // 2]
+        return relative_positions(table, *self.spatial_shape)

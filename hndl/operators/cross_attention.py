@@ -5,16 +5,27 @@ from typing import Any
 
 import torch
 
-from ..operator import STANDARD_WITH_MASK, Example, operator
+from ..operator import STANDARD_WITH_MASK, Example, NodeView, operator
 from . import _heads
 from . import _sequence_references as plain
 from ._attention import Projected, attend, without_padding
 
 
+def _relation(s: NodeView) -> None:
+    _heads.split_width(s)
+    _heads.check_attn_mask(s)
+
+
 def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
-    def run(x: torch.Tensor, context: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        sources = context if mask is None else [row[real.bool()] for row, real in zip(context, mask)]
-        return torch.stack([plain.attention(module, row, source) for row, source in zip(x, sources)])
+    def run(
+        x: torch.Tensor, context: torch.Tensor, mask: torch.Tensor | None = None, attn_mask: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        rows = []
+        for index, row in enumerate(x):
+            real = slice(None) if mask is None else mask[index] != 0
+            pairs = None if attn_mask is None else attn_mask[index][..., real]
+            rows.append(plain.attention(module, row, context[index, real], attn_mask=pairs))
+        return torch.stack(rows)
 
     return run
 
@@ -22,9 +33,9 @@ def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
 @operator(
     "cross_attention",
     summary="Let each token read a second sequence through multi-head attention.",
-    shape="x[B, T, D], context[B, S, D_ctx], mask?[B, S]:any -> out[B, T, D]",
-    relation=_heads.split_width,
-    shape_text="`heads` divides D unless `head_dim` is set.",
+    shape="x[B, T, D], context[B, S, D_ctx], mask?[B, S]:any, attn_mask?[B, ..., T, S]:any -> out[B, T, D]",
+    relation=_relation,
+    shape_text="`heads` divides D unless `head_dim` is set. `attn_mask` is `[B, T, S]` or `[B, heads or 1, T, S]`.",
     args={
         "heads": _heads.HEADS,
         "bias": _heads.BIAS,
@@ -45,6 +56,12 @@ def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
             note="The mask marks the real tokens of the context.",
             input_dtype={"mask": "int64"},
         ),
+        Example(
+            "cross_attention(2, context=text, attn_mask=allowed)",
+            {"x": ("B", "T", 16), "text": ("B", "S", 24), "allowed": ("B", "T", "S")},
+            note="Each token reads only where its row is True.",
+            input_dtype={"allowed": "bool"},
+        ),
     ],
     category="sequence",
     capabilities=STANDARD_WITH_MASK,
@@ -52,6 +69,7 @@ def _reference(module: CrossAttention) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("EncoderDecoderAttention",),
     hints={
+        **_heads.ATTN_MASK_HINTS,
         ",": "cross_attention returns its output alone, without the weights",
     },
 )
@@ -64,19 +82,33 @@ class CrossAttention(Projected):
 
     `mask` is nonzero at the real tokens of the context; the others have no effect, whatever they hold. Where a row has
     none, nothing is read, and the output is the bias of `o_proj`.
+
+    `attn_mask` has a value for each query and key, and applies on top of `mask`. A float one is added to the scores. A
+    bool one is True where a query may look, as in `F.scaled_dot_product_attention`, which is the opposite of
+    `nn.MultiheadAttention`'s. A query that sees no key reads nothing.
     """
 
     def __init__(self, heads: int, *, D: int, D_ctx: int, **shared: Any) -> None:
         super().__init__(D, D_ctx, heads, **shared)
 
-    def forward(self, x: torch.Tensor, context: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self,
+        x: torch.Tensor,
+        context: torch.Tensor,
+        mask: torch.Tensor | None = None,
+        attn_mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
         q, k, v = self.project(x, without_padding(context, mask))
         visible = filled = None
-        if mask is not None:
+        if mask is not None and attn_mask is not None:
+            visible = (mask != 0)[:, None, None, :]
+        elif mask is not None:
             # A softmax over nothing is NaN, so an empty row looks at its padding and its result is discarded.
             filled = (mask != 0).any(1, keepdim=True)
             visible = ((mask != 0) | ~filled)[:, None, None, :]
         dropout = self.dropout if self.training else 0.0
         group = self.heads // self.kv_heads
-        out = attend(q, k, v, visible=visible, dropout=dropout, softcap=self.logit_softcap, group=group)
+        out = attend(
+            q, k, v, visible=visible, attn_mask=attn_mask, dropout=dropout, softcap=self.logit_softcap, group=group
+        )
         return self.o_proj(without_padding(out, filled))

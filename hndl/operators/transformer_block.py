@@ -39,6 +39,7 @@ def _validate(args: Mapping[str, Any]) -> None:
 
 def _relation(s: NodeView) -> None:
     _heads.split_width(s, rotated=s.args["rope"])
+    _heads.check_attn_mask(s)
     several_features(s, centred=s.args["norm"] == "layer_norm")
     width = s.axis("x", 2)
     ratio = s.args["mlp_ratio"]
@@ -48,8 +49,11 @@ def _relation(s: NodeView) -> None:
 
 
 def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
-    def run(x: torch.Tensor) -> torch.Tensor:
-        branches: Any = (lambda h: plain.attention(module.attn, h, h), lambda h: plain.mlp(module.ffn, h))
+    def run(x: torch.Tensor, attn_mask: torch.Tensor | None) -> torch.Tensor:
+        branches: Any = (
+            lambda h: plain.attention(module.attn, h, h, attn_mask=attn_mask),
+            lambda h: plain.mlp(module.ffn, h),
+        )
         for branch, norm, gamma in zip(branches, (module.norm1, module.norm2), (module.gamma1, module.gamma2)):
             gain = 1 if gamma is None else gamma
             if module.post_norm:
@@ -58,15 +62,15 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
                 x = x + gain * branch(plain.normalized(norm, x))
         return x
 
-    return plain.on_real_tokens(run)
+    return plain.on_real_pairs(run)
 
 
 @operator(
     "transformer_block",
     summary="Apply self-attention and then an MLP, each with its norm and residual connection.",
-    shape="x[B, T, D], mask?[B, T]:any -> out[B, T, D]",
+    shape="x[B, T, D], mask?[B, T]:any, attn_mask?[B, ..., T, T]:any -> out[B, T, D]",
     relation=_relation,
-    shape_text="`heads` divides D unless `head_dim` is set.",
+    shape_text="`heads` divides D unless `head_dim` is set. `attn_mask` is `[B, T, T]` or `[B, heads or 1, T, T]`.",
     args={
         "heads": _heads.HEADS,
         "mlp_ratio": Arg(
@@ -139,6 +143,12 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
             note="Normalized after each sum, on a padded batch.",
             input_dtype={"mask": "int64"},
         ),
+        Example(
+            "transformer_block(2, attn_mask=edges)",
+            {"x": ("B", "T", 16), "edges": ("B", "T", "T")},
+            note="Each node of a graph reads its neighbours.",
+            input_dtype={"edges": "bool"},
+        ),
     ],
     category="sequence",
     capabilities=STANDARD_WITH_MASK,
@@ -147,6 +157,7 @@ def _reference(module: TransformerBlock) -> Callable[..., torch.Tensor]:
     reference=_reference,
     known_as=("EncoderBlock", "TransformerLayer"),
     hints={
+        **_heads.ATTN_MASK_HINTS,
         "TransformerEncoderLayer": (
             'use transformer_block(heads); PyTorch\'s defaults are post_norm=True, activation="relu", hidden=2048 '
             "and dropout=0.1 here"
@@ -173,6 +184,9 @@ class TransformerBlock(nn.Module):
 
     `mask` is nonzero at real tokens. They get the result that they would have with the padding cut out, wherever it is
     and whatever it holds, and padded positions come out as zeros.
+
+    `attn_mask` is that of `attention`. A float one is added to the scores. A bool one is True where a query may look,
+    which is the opposite of `nn.TransformerEncoderLayer`'s `src_mask`.
     """
 
     def __init__(
@@ -226,13 +240,15 @@ class TransformerBlock(nn.Module):
         self.gamma1 = make_scale()
         self.gamma2 = make_scale()
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor, mask: torch.Tensor | None = None, attn_mask: torch.Tensor | None = None
+    ) -> torch.Tensor:
         x = without_padding(x, mask)
         if self.post_norm:
-            x = self.norm1(self._sum(x, self.attn(x, mask), self.gamma1))
+            x = self.norm1(self._sum(x, self.attn(x, mask, attn_mask), self.gamma1))
             x = self.norm2(self._sum(x, self.ffn(x), self.gamma2))
         else:
-            x = self._sum(x, self.attn(self.norm1(x), mask), self.gamma1)
+            x = self._sum(x, self.attn(self.norm1(x), mask, attn_mask), self.gamma1)
             x = self._sum(x, self.ffn(self.norm2(x)), self.gamma2)
         return without_padding(x, mask)
 

@@ -10,7 +10,7 @@ from torch.nn.utils import parametrize
 from ..module_paths import covering, is_under
 from ..plan import ResolvedPlan
 from ..torch.freezing import frozen_nodes, keep_frozen_parts_in_eval
-from ..torch.state.initialization import init_function, refresh_estimates, replaces_weights
+from ..torch.state.initialization import init_function, refresh_estimates, replaces_weights, row_starting_at_zero
 from ..torch.state.survey import Survey
 from ..values import Initializer
 from . import support
@@ -57,6 +57,8 @@ class State:
                 yield call(self._bundle.include(support.initialize_in_float32), function, parameter, **written)
             else:
                 yield call(function, parameter, **written)
+            if (row := row_starting_at_zero(layer.form.module, path)) is not None:
+                yield f"{self._bundle.nn}.init.zeros_({parameter}[{row}])"
 
     def _casts(self) -> Iterator[str]:
         if self._plan.dtype == "float32":

@@ -74,8 +74,8 @@ _MASKS = {
     ),
     **dict.fromkeys(
         ("attn_mask", "src_mask", "tgt_mask", "memory_mask"),
-        "there is no [T, T] mask: mask= takes [B, T], nonzero at real tokens, and in self-attention causal=True hides "
-        "later ones",
+        "this layer takes only mask=, which is [B, T] and nonzero at real tokens; attention, cross_attention and "
+        "transformer_block also take attn_mask=, with a value for each query and key",
     ),
     "lengths": "pass mask= instead: [B, T], nonzero at real tokens",
 }

@@ -23,9 +23,17 @@ def initialized(node: Node, plan: ResolvedPlan, device: torch.device) -> nn.Modu
     if node.options.init:
         paths = inventory_of(module).paths
         for path, value in node.options.init.items():
-            _initialize(module.get_parameter(paths[path].names[0]), value)
+            parameter = module.get_parameter(paths[path].names[0])
+            _initialize(parameter, value)
+            if (row := row_starting_at_zero(module, path)) is not None:
+                nn.init.zeros_(parameter[row])
     cast(module, operator, plan.dtype)
     return module
+
+
+def row_starting_at_zero(module: nn.Module, path: str) -> int | None:
+    """The row of a parameter that `init` must leave at zero, as an embedding's `padding_idx` is."""
+    return getattr(module, "rows_starting_at_zero", {}).get(path)
 
 
 @torch.no_grad()
