@@ -220,8 +220,8 @@ def relation(s: NodeView) -> None:
 def advice(s: NodeView) -> Iterator[Advice]:
     found = kernels(s.args)
     transposed = _is_transposed(s.args)
-    twins = {3: "deconv1d", 4: "deconv"} if transposed else {3: "conv1d", 4: "conv", 5: "conv3d"}
-    yield from twin_advice(s, twins)
+    family = "deconv" if transposed else "conv"
+    yield from twin_advice(s, {3: f"{family}1d", 4: family, 5: f"{family}3d"})
     if len(found) == 2:
         yield from image_advice(s)
     if len(found) == 1:
@@ -271,7 +271,11 @@ def _transposed_paddings(found: list[Kernel]) -> Iterator[dict[str, object]]:
         exact["output_padding"] = as_written(extra)
     yield exact
 
-    steps = [(1, 1), (-1, -1), (1, 0), (0, 1), (-1, 0), (0, -1)] if len(found) == 2 else [(1,), (-1,)]
+    # All axes together first, then one at a time.
+    axes = range(len(found))
+    steps = [(change,) * len(found) for change in (1, -1)]
+    if len(found) > 1:
+        steps += [tuple(change if axis == moved else 0 for axis in axes) for change in (1, -1) for moved in axes]
     for step in steps:
         extra = [kernel.extra + change for kernel, change in zip(found, step)]
         if all(0 <= new < kernel.stride for new, kernel in zip(extra, found)):

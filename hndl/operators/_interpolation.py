@@ -12,10 +12,10 @@ MODES = ("nearest", "bilinear", "bicubic")
 def neighbours(position: torch.Tensor, mode: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """The pixels around fractional positions on one axis, each with its weight. They may lie outside the image."""
     found = []
-    for offset in (0, 1) if mode == "bilinear" else (-1, 0, 1, 2):
+    for offset in (0, 1) if mode.endswith("linear") else (-1, 0, 1, 2):
         pixel = position.detach().floor() + offset
         distance = position - pixel if offset <= 0 else pixel - position
-        if mode == "bilinear":
+        if mode.endswith("linear"):
             weight = 1 - distance
         elif offset in (0, 1):  # Keys's cubic, with PyTorch's a = -0.75
             weight = 1.25 * distance**3 - 2.25 * distance**2 + 1
@@ -27,8 +27,8 @@ def neighbours(position: torch.Tensor, mode: str) -> list[tuple[torch.Tensor, to
 
 def resampled(x: torch.Tensor, sizes: Sequence[int], mode: str, align_corners: bool = False) -> torch.Tensor:
     for new in sizes:
-        x = x.transpose(2, 3)  # each axis in turn becomes the last, the height first
-        old = x.shape[3]
+        x = x.movedim(2, -1)  # each axis in turn becomes the last
+        old = x.shape[-1]
         index = torch.arange(new, device=x.device)
         if mode == "nearest":
             x = x[..., index * old // new]

@@ -1,4 +1,4 @@
-"""What the maximum and average pools share, in one and two dimensions."""
+"""What the maximum and average pools share, in one to three dimensions."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..operator import Advice, Arg, NodeView
-from ._relations import as_written, image, image_advice, per_axis, signal_advice, twin_advice, window
+from ._relations import as_written, family_advice, image, per_axis, window
 
 SHAPE_TEXT = "`out = (in + 2*padding - kernel_size) // stride + 1` on each pooled axis; `ceil_mode` rounds up instead."
 
 
 def arguments(dimensions: int, *, average: bool = False) -> dict[str, Arg]:
-    kind = "pair" if dimensions == 2 else int
+    kind = {1: int, 2: "pair", 3: "triple"}[dimensions]
     args = {
         "kernel_size": Arg(kind, min=1, known_as=("pool_size", "window_shape", "kernel"), help="Size of the window."),
         "stride": Arg(
@@ -34,6 +35,15 @@ def steps(kernel_size: Any, stride: Any) -> Any:
     if isinstance(stride, tuple):
         return tuple(step or size for size, step in zip(kernel_size, stride))
     return stride or kernel_size
+
+
+class AveragePool(nn.Module):
+    """The constructor of the average pools. It stands before PyTorch's class among their bases."""
+
+    def __init__(self, kernel_size: Any, stride: Any, padding: Any, count_include_pad: bool, ceil_mode: bool) -> None:
+        super().__init__(
+            kernel_size, steps(kernel_size, stride), padding, count_include_pad=count_include_pad, ceil_mode=ceil_mode
+        )
 
 
 def _windows(kernel_size: Any, stride: Any, padding: Any) -> list[tuple[int, int, int]]:
@@ -59,12 +69,7 @@ def relation(s: NodeView) -> None:
 
 def advice(s: NodeView) -> Iterator[Advice]:
     found = _declared(s.args)
-    family = s.alias.removesuffix("1d")
-    yield from twin_advice(s, {3: f"{family}1d", 4: family})
-    if len(found) == 2:
-        yield from image_advice(s)
-    else:
-        yield from signal_advice(s)
+    yield from family_advice(s)
     if s.rank("x") != len(found) + 2:
         return
     sizes = (s.shape("x") or ())[2:]

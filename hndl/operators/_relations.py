@@ -222,6 +222,16 @@ def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Itera
         yield Advice(f"for {layout}, use {twins[rank]}")
 
 
+def family_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed member of a family that is named like `conv1d`, `conv` and `conv3d`, and given another's input."""
+    family = s.alias.removesuffix("1d").removesuffix("3d")
+    yield from twin_advice(s, {3: f"{family}1d", 4: family, 5: f"{family}3d"})
+    if s.alias == family:
+        yield from image_advice(s)
+    elif s.alias.endswith("1d"):
+        yield from signal_advice(s)
+
+
 def divisor_advice(s: NodeView, name: str, *sizes: object) -> Iterator[Advice]:
     """For a failed node whose argument `name` must divide `sizes`: the nearest values that do, below and above."""
     value = s.args[name]

@@ -3,7 +3,7 @@ from __future__ import annotations
 from torch import nn
 
 from ..operator import STANDARD, Example, operator
-from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
+from ._pooling import SHAPE_TEXT, AveragePool, advice, arguments, reference, relation, validate
 
 
 @operator(
@@ -25,21 +25,9 @@ from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps,
     reference=reference,
     known_as=("AvgPool2d", "AveragePooling2D", "AveragePool2d"),
 )
-class AvgPool(nn.AvgPool2d):
+class AvgPool(AveragePool, nn.AvgPool2d):
     """PyTorch's `AvgPool2d` on `[B, C, H, W]`: the mean of each window, a channel at a time.
 
     Padding is zeros. The part of a `ceil_mode` window that hangs beyond the padding is never counted.
     Pairs are (height, width). There are no parameters.
     """
-
-    def __init__(
-        self,
-        kernel_size: tuple[int, int],
-        stride: tuple[int, int],
-        padding: tuple[int, int],
-        count_include_pad: bool,
-        ceil_mode: bool,
-    ) -> None:
-        super().__init__(
-            kernel_size, steps(kernel_size, stride), padding, count_include_pad=count_include_pad, ceil_mode=ceil_mode
-        )

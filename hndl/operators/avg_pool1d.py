@@ -3,7 +3,7 @@ from __future__ import annotations
 from torch import nn
 
 from ..operator import STANDARD, Example, operator
-from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps, validate
+from ._pooling import SHAPE_TEXT, AveragePool, advice, arguments, reference, relation, validate
 
 
 @operator(
@@ -25,14 +25,9 @@ from ._pooling import SHAPE_TEXT, advice, arguments, reference, relation, steps,
     reference=reference,
     known_as=("AvgPool1d", "AveragePooling1D", "AveragePool1d"),
 )
-class AvgPool1d(nn.AvgPool1d):
+class AvgPool1d(AveragePool, nn.AvgPool1d):
     """PyTorch's `AvgPool1d` on `[B, C, L]`: the mean of each window, a channel at a time.
 
     Padding is zeros. The part of a `ceil_mode` window that hangs beyond the padding is never counted.
     There are no parameters.
     """
-
-    def __init__(self, kernel_size: int, stride: int, padding: int, count_include_pad: bool, ceil_mode: bool) -> None:
-        super().__init__(
-            kernel_size, steps(kernel_size, stride), padding, count_include_pad=count_include_pad, ceil_mode=ceil_mode
-        )

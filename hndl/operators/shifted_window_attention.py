@@ -143,11 +143,17 @@ class ShiftedWindowAttention(nn.Module):
         height = x.shape[1]
         width = x.shape[2]
         rows, columns = self.window_size
+        bias = relative_positions(self.relative_position_bias_table, rows, columns)
+        is_fixed = isinstance(height, int) and isinstance(width, int)  # as they are unless a tracer keeps them free
+        if is_fixed and (height, width) == (rows, columns):  # one window, so nothing moves
+            return self.proj(self._attend(x.flatten(1, 2).unsqueeze(1), bias)).reshape(x.shape)
+
         source_rows, wrapped_rows = self._rolled(x, axis=0)
         source_columns, wrapped_columns = self._rolled(x, axis=1)
         padded_height = source_rows.shape[0] * rows
         padded_width = source_columns.shape[0] * columns
-        pixels = F.pad(x, (0, 0, 0, padded_width - width, 0, padded_height - height)).flatten(1, 2)
+        if not is_fixed or (padded_height, padded_width) != (height, width):
+            x = F.pad(x, (0, 0, 0, padded_width - width, 0, padded_height - height))
 
         # One lookup both rolls the image and cuts it into windows, and one more undoes that and the padding.
         order = _by_window(source_rows * padded_width, source_columns).flatten()
@@ -156,12 +162,11 @@ class ShiftedWindowAttention(nn.Module):
         image_rows = torch.arange(height, device=x.device)[:, None]
         back = inverse[image_rows * padded_width + torch.arange(width, device=x.device)]
 
-        bias = relative_positions(self.relative_position_bias_table, rows, columns)
         if any(self.shift_size):
             regions = _by_window(2 * wrapped_rows, wrapped_columns)
             apart = regions[:, None, :, None] != regions[:, None, None, :]
             bias = bias + _ACROSS_THE_EDGE * apart.to(bias.dtype)
-        windows = pixels.index_select(1, order).unflatten(1, (-1, rows * columns))
+        windows = x.flatten(1, 2).index_select(1, order).unflatten(1, (-1, rows * columns))
         out = self._attend(windows, bias).flatten(1, 2)
         return self.proj(out.index_select(1, back.flatten())).unflatten(1, (height, width))
 
@@ -170,7 +175,7 @@ class ShiftedWindowAttention(nn.Module):
         size = self.window_size[axis]
         count = (x.shape[axis + 1] + size - 1) // size
         places = torch.arange(count, device=x.device)[:, None] * size + torch.arange(size, device=x.device)
-        last = places[-1:, -1:]
+        last = places.max()
         # Tensors decide whether to shift, not an `if`, so that one exported graph serves every size.
         moved = places + self.shift_size[axis] * (last >= size).long()
         wrapped = (moved > last).long()

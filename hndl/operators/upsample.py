@@ -1,49 +1,22 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..operator import STANDARD, Arg, Example, NodeView, operator
-from ._interpolation import MODES, resampled
-from ._relations import as_written, image, image_advice, stretch
-
-
-def _validate(args: Mapping[str, Any]) -> None:
-    if args["align_corners"] and args["mode"] == "nearest":
-        raise ValueError('align_corners means nothing when pixels are only repeated; remove it, or add mode="bilinear"')
-
-
-def _relation(s: NodeView) -> None:
-    image(s)
-    for axis, factor in enumerate(s.args["scale_factor"], 2):
-        stretch(s, axis, factor)
-
-
-def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
-    rows, columns = module.scale_factor
-    return lambda x: resampled(x, (x.shape[2] * rows, x.shape[3] * columns), module.mode, module.align_corners)
+from ..operator import STANDARD, Example, operator
+from ._relations import as_written, family_advice
+from ._resizing import upsample_arguments, upsample_reference, upsample_relation, upsample_validate
 
 
 @operator(
     "upsample",
     summary="Enlarge an image by a whole factor, without parameters.",
     shape="x[B, C, H_in, W_in] -> out[B, C, H_out, W_out]",
-    relation=_relation,
+    relation=upsample_relation,
     shape_text="`H_out = scale_factor * H_in`, and likewise the width.",
-    args={
-        "scale_factor": Arg(
-            "pair", 2, min=1, known_as=("scale", "factor"), help="A whole factor; `resize` gives any other size."
-        ),
-        "mode": Arg(
-            str, "nearest", choices=MODES, positional=False, known_as=("interpolation",), help="How to interpolate."
-        ),
-        "align_corners": Arg(bool, False, positional=False, help="Keep the centres of the corner pixels in place."),
-    },
-    validate=_validate,
+    args=upsample_arguments(2),
+    validate=upsample_validate,
     examples=[
         Example("linear()\nreshape(4)\nupsample()", ("B", 8), ("B", 4, 6, 10), "The output fixes the smaller size."),
         Example('upsample(3, mode="bilinear")', ("B", 3, "H", "W")),
@@ -51,8 +24,8 @@ def _reference(module: Upsample) -> Callable[..., torch.Tensor]:
     ],
     category="spatial",
     capabilities=STANDARD,
-    advice=image_advice,
-    reference=_reference,
+    advice=family_advice,
+    reference=upsample_reference,
     known_as=("UpSampling2D", "UpsamplingNearest2d"),
     hints={
         "size=": (

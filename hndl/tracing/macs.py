@@ -66,6 +66,7 @@ def _may_hide_products(func: OpOverload) -> bool:
     if func.namespace not in _PYTORCH_NAMESPACES:
         return True
     name = func.overloadpacket.__name__.replace("convert", "")  # which is no "conv"
+    name = name.replace("upsample_trilinear", "")  # which only interpolates
     return any(word in name for word in _FUSED_PRODUCTS)
 
 

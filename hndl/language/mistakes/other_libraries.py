@@ -37,15 +37,11 @@ _LOOK_ALIKES = {
     **dict.fromkeys(("prelu", "rrelu"), "leaky_relu(slope) has a fixed slope; for one that varies, " + _CUSTOM),
     "glu": "gate one half with the other: a, b = chunk(2, dim=-1), then mul(a, sigmoid(b))",
     **dict.fromkeys(
-        ("max", "amax"), 'pool_tokens("max") takes the maximum over tokens, and max_pool over the windows of an image'
+        ("max", "amax"), 'pool_tokens("max") takes the maximum over tokens, and global_max_pool() over an image'
     ),
     "softmin": "it equals scale(-1), then softmax()",
     **dict.fromkeys(("rnn", "simplernn"), "the recurrent layers are gru and lstm"),
     **dict.fromkeys(("hardshrink", "localresponsenorm"), "no built-in operator does this; " + _CUSTOM),
-    **dict.fromkeys(
-        ("globalmaxpool", "globalmaxpool2d", "globalmaxpooling2d", "adaptivemaxpool", "adaptivemaxpool2d"),
-        "use max_pool; a window as large as the image, then flatten(), gives each channel's maximum",
-    ),
 }
 """Other libraries' layers that have no operator here, and what comes nearest."""
 _NEEDLESS = {

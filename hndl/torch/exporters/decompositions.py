@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,18 +16,47 @@ _DOUBLINGS = 20
 """For a free size: enough for a matrix of a million rows, which no memory holds."""
 
 
+def _bin_counts(output_size: Any, dimensions: int) -> list[tuple[int, int]]:
+    """Each axis that an adaptive pool changes, counted from the end, with its number of bins."""
+    wanted = [output_size] * dimensions if isinstance(output_size, int) else output_size
+    return [(axis, count) for axis, count in enumerate(wanted, -dimensions) if count is not None]
+
+
+def _averaged(x: torch.Tensor, counts: list[tuple[int, int]]) -> torch.Tensor:
+    """Adaptive average pooling, by a matrix for each axis that follows the input's size."""
+    for axis, count in counts:
+        size = x.shape[axis]
+        places = torch.arange(size, device=x.device)[:, None]
+        bins = torch.arange(count, device=x.device)
+        inside = (((places + 1) * count > bins * size) & (places * count < (bins + 1) * size)).to(x.dtype)
+        x = (x.transpose(axis, -1) @ (inside / inside.sum(0))).transpose(axis, -1)
+    return x
+
+
 def _adaptive_average(x: torch.Tensor, output_size: Any) -> Any:
-    """The exporter fixes the bins at the traced size. A matrix for each axis follows the input's."""
-    wanted = [output_size] * 2 if isinstance(output_size, int) else list(output_size)
-    if all(isinstance(size, int) for size in x.shape[-2:]) or wanted == [1, 1]:
+    """The exporter fixes the bins at the traced size."""
+    counts = _bin_counts(output_size, 2)
+    if all(isinstance(size, int) for size in x.shape[-2:]) or counts == [(-2, 1), (-1, 1)]:
         return NotImplemented
-    for axis, count in zip((-2, -1), wanted):
-        if count is not None:
-            size = x.shape[axis]
-            places = torch.arange(size, device=x.device)[:, None]
-            bins = torch.arange(count, device=x.device)
-            inside = (((places + 1) * count > bins * size) & (places * count < (bins + 1) * size)).to(x.dtype)
-            x = (x.transpose(axis, -1) @ (inside / inside.sum(0))).transpose(axis, -1)
+    return _averaged(x, counts)
+
+
+def _adaptive_average_3d(x: torch.Tensor, output_size: Any) -> torch.Tensor:
+    """The exporter has no such pool."""
+    return _averaged(x, _bin_counts(output_size, 3))
+
+
+def _adaptive_maximum(dimensions: int, x: torch.Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """The exporter has no such pool. Each bin is looked up at one length, a shorter one repeating its last value."""
+    if return_indices:
+        return NotImplemented
+    for axis, count in _bin_counts(output_size, dimensions):
+        size = x.shape[axis]
+        bins = torch.arange(count, device=x.device)[:, None]
+        first = bins * size // count
+        last = ((bins + 1) * size - 1) // count
+        places = torch.minimum(first + torch.arange(size // count + 2, device=x.device), last)
+        x = x.transpose(axis, -1)[..., places].amax(-1).transpose(axis, -1)
     return x
 
 
@@ -61,6 +91,9 @@ def _chunk(x: torch.Tensor, chunks: int, dim: int = 0) -> Any:
 
 _REWRITES: dict[Any, Callable[..., Any]] = {
     F.adaptive_avg_pool2d: _adaptive_average,
+    F.adaptive_avg_pool3d: _adaptive_average_3d,
+    F.adaptive_max_pool2d: functools.partial(_adaptive_maximum, 2),
+    F.adaptive_max_pool3d: functools.partial(_adaptive_maximum, 3),
     torch.linalg.solve_triangular: _solve_triangular,
     F.scaled_dot_product_attention: _attention,
     torch.Tensor.chunk: _chunk,
