@@ -18,6 +18,21 @@ from hndl.torch import network
 from .measuring import Pair, Result, Work, tensor_peak, timed, weighed
 
 CHECKPOINT = "timm/resnet18.a1_in1k"
+SWIN_T = """
+def block(h, width, shift):
+    h = add(h, shifted_window_attention(layer_norm(h), width // 32, 7, shift_size=shift))
+    return add(h, feed_forward(layer_norm(h), 4 * width))
+
+def stage(h, width, pairs):
+    for _ in range(pairs):
+        block(width, 0); block(width, 3)
+
+conv(96, 4, stride=4); permute(2, 3, 1); layer_norm()
+stage(96, 1)
+for width, pairs in ((192, 1), (384, 3), (768, 1)):
+    patch_merging(); stage(width, pairs)
+layer_norm(); permute(3, 1, 2); global_avg_pool(); linear(1000)
+"""
 
 
 def tiny_layers(device: torch.device) -> Pair:
@@ -95,6 +110,20 @@ def resnet_task(device: torch.device, batch: int, side: int = 224) -> Task:
     )
 
 
+def swin_task(device: torch.device, batch: int) -> Task:
+    def theirs() -> nn.Module:
+        # `swin_t`, but without stochastic depth.
+        sizes = {"patch_size": [4, 4], "embed_dim": 96, "depths": [2, 2, 6, 2], "num_heads": [3, 6, 12, 24]}
+        return torchvision.models.SwinTransformer(**sizes, window_size=[7, 7], stochastic_depth_prob=0).to(device)
+
+    return Task(
+        lambda: network(SWIN_T, ("B", 3, 224, 224), device=device),
+        theirs,
+        torch.randn(batch, 3, 224, 224, device=device),
+        torch.randint(1000, (batch,), device=device),
+    )
+
+
 def gpt_task(device: torch.device, batch: int, width: int = 256) -> Task:
     sizes = {"vocabulary": 1000, "context": 128, "width": width, "depth": 4, "heads": 4}
     ids, labels = torch.randint(1000, (2, batch, 128), device=device)
@@ -129,6 +158,7 @@ def training(device: torch.device) -> Iterator[Result]:
     batch = 4 if device.type == "cpu" else 64
     for name, baseline, task, rounds in (
         ("ResNet-18", "torchvision", resnet_task(device, batch), 24),
+        ("Swin-T", "torchvision", swin_task(device, batch // 2), 12),
         ("a small GPT", "hand-written PyTorch", gpt_task(device, batch), 40),
     ):
         steps = Pair(training_step(task.ours(), task), training_step(task.theirs(), task))

@@ -17,17 +17,19 @@ from tests.operators.spatial_support import (
 )
 
 FAMILY = {"max_pool": nn.MaxPool2d, "avg_pool": nn.AvgPool2d, "max_pool1d": nn.MaxPool1d, "avg_pool1d": nn.AvgPool1d}
+FAMILY |= {"max_pool3d": nn.MaxPool3d, "avg_pool3d": nn.AvgPool3d}
 
 
 @pytest.mark.parametrize("alias", FAMILY)
 def test_random_arguments_agree_with_pytorch(alias, device):
     """The same calls are refused, and the others have the same shapes, outputs and gradients."""
-    rng, count, accepted = random.Random(alias), 1 if alias.endswith("1d") else 2, 0
+    rng, count, accepted = random.Random(alias), {"1d": 1, "3d": 3}.get(alias[-2:], 2), 0
+    tries = 120 if count == 3 else 70  # the more axes, the likelier that one is refused
 
     def pick(*choices):
         return rng.choice(choices) if count == 1 else tuple(rng.choices(choices, k=count))
 
-    for _ in range(70):
+    for _ in range(tries):
         args = {"kernel_size": pick(1, 2, 3, 4, 5), "padding": pick(0, 0, 1, 2), "ceil_mode": rng.random() < 0.6}
         args |= {"stride": pick(1, 2, 3, 5)} if rng.random() < 0.7 else {}
         args |= {"count_include_pad": rng.random() < 0.5} if alias.startswith("avg") else {}
@@ -45,7 +47,7 @@ def test_random_arguments_agree_with_pytorch(alias, device):
             assert_same(model, theirs, x)
             torch.testing.assert_close(Registry.builtins()[alias].reference(model[0])(x), theirs(x))
             assert_inferred_backwards(source, shape, expected)
-    assert 15 <= accepted < 70
+    assert 15 <= accepted < tries
 
 
 def test_a_stride_of_zero_is_the_kernel_size_on_that_axis():

@@ -25,6 +25,7 @@ h, gate = adaln_zero(tokens, global_avg_pool(top)); broadcast_mul(h, gate)
     "signal": (
         """
 conv1d(6, 3, causal=True); deconv1d(4, 4, stride=2, causal=True); max_pool1d(2); avg_pool1d(3, stride=1, padding=1)
+skip = upsample1d(2); upsample1d(mode="linear"); resize1d(like=skip)
 layer_norm(affine=False); rms_norm(affine=False); transpose(1, 2)
 conv1d(5, 3, padding="same", channels_last=True); layer_norm(); rms_norm(); rms_norm(zero_centered=True); l2_norm()
 """,
@@ -32,7 +33,10 @@ conv1d(5, 3, padding="same", channels_last=True); layer_norm(); rms_norm(); rms_
         [(2, 3, 6), (3, 3, 11)],
     ),
     "volume": (
-        'conv3d(2, 2, padding="same", spectral_norm=True)',
+        """
+conv3d(2, 2, padding="same", spectral_norm=True); deconv3d(2, policy="up2"); max_pool3d(2); upsample3d(); avg_pool3d(2)
+resize3d(like=x); adaptive_avg_pool3d(3); adaptive_max_pool3d(2)
+""",
         ("B", 1, 3, 4, "W"),
         [(2, 1, 3, 4, 5), (3, 1, 3, 4, 6)],
     ),

@@ -87,6 +87,42 @@ attention(2, relative_position_bias=True, spatial_shape=(2, 2))
         assert_close(run_onnx(tmp_path / "model.onnx", x := torch.randn(shape)), model(x), rtol=1e-4, atol=1e-5)
 
 
+def test_onnx_has_the_adaptive_pools_that_its_exporter_lacks(tmp_path):
+    source = """
+volume = concat(flatten(adaptive_max_pool3d(x, (1, 2, 3))), flatten(adaptive_avg_pool3d(x, (1, 2, 3))))
+image = mean(x, 2)
+signal = mean(image, 2)
+concat(volume, flatten(adaptive_max_pool(image, 3)), flatten(adaptive_max_pool1d(signal, 4)))
+"""
+    model = network(source, ("B", 2, 2, 5, "W"))
+    to_onnx(model, tmp_path / "model.onnx")
+    for width in range(1, 12):
+        assert_close(run_onnx(tmp_path / "model.onnx", x := torch.randn(2, 2, 2, 5, width)), model(x))
+
+
+def test_onnx_takes_attention_masks_and_states(tmp_path):
+    source = """
+h = transformer_block(sinusoidal_pos(x), 2, attn_mask=allowed)
+y, h, c = lstm(h, 3, mask=mask, h0=z, return_state=True)
+concat(h, c)
+"""
+    shapes = {"x": ("B", 5, 4), "allowed": ("B", 5, 5), "mask": ("B", 5), "z": ("B", 3)}
+    model = network(source, shapes, input_dtype={"allowed": "bool", "mask": "bool"}).eval()
+    to_onnx(model, tmp_path / "model.onnx")
+    allowed = torch.ones(6, 5, 5, dtype=torch.bool).tril(-1)  # the first query sees nothing
+    mask = torch.arange(5) < torch.arange(6)[:, None]
+    given = (torch.randn(6, 5, 4), allowed, mask, torch.randn(6, 3))
+    assert_close(run_onnx(tmp_path / "model.onnx", *given), model(*given), rtol=1e-4, atol=1e-4)
+
+
+def test_swin_decides_at_each_size_whether_to_shift(tmp_path):
+    model = scramble(network("shifted_window_attention(2, 3, shift_size=1)", ("B", "H", 5, 4))).eval()
+    to_onnx(model, tmp_path / "model.onnx")
+    for height in (1, 3, 4, 9):
+        x = torch.randn(2, height, 5, 4)
+        assert_close(run_onnx(tmp_path / "model.onnx", x), model(x), rtol=1e-4, atol=1e-4)
+
+
 def test_the_solver_for_onnx_is_pytorchs():
     from hndl.torch.exporters.decompositions import _solve_triangular
 
