@@ -196,6 +196,9 @@ def attention_advice(s: NodeView, override: str = "head_dim") -> Iterator[Advice
         yield from rank_advice(s)
     yield from mask_advice(s)
     if s.failed and "attn_mask" in s.inputs and s.rank("attn_mask") == 2:
-        yield Advice("attn_mask has a value for each query and key; a padding mask [B, T] goes in mask=")
+        yield Advice(
+            "attn_mask has a batch axis, then a value for each query and key; a padding mask [B, T] goes in mask=, "
+            "and in self-attention causal=True hides later tokens"
+        )
     if s.failed and "mask" in s.inputs and (s.rank("mask") or 0) > 2 and s.alias in _WITH_ATTN_MASK:
         yield Advice("mask= marks the real tokens; one with a value for each query and key goes in attn_mask=")

@@ -38,6 +38,6 @@ class AdaptiveMaxPool1d(nn.AdaptiveMaxPool1d):
     def __init__(self, output_size: int) -> None:
         super().__init__(output_size)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         # PyTorch's own adaptive_max_pool1d fixes the length of an exported model.
         return F.adaptive_max_pool2d(x.unsqueeze(2), (1, self.output_size)).squeeze(2)

@@ -31,7 +31,7 @@ def _step(
     hints={
         "LSTM": "here it is called lstm; the batch comes first, and it returns its state only with return_state=True",
         "LSTMCell": "for one step, give lstm a sequence [B, 1, D], with h0=, c0= and return_state=True",
-        ",": "for the final state too, write y, h, c = lstm(..., return_state=True)",
+        ",": "for the final state too, write y, h, c = lstm(..., return_state=True), with no inner parentheses",
         **dict.fromkeys(("hx=", "initial_state="), "pass the two states as h0= and c0=, with the batch first"),
     },
 )

@@ -231,7 +231,7 @@ def test_ipython_completes_a_cell_without_the_extension(tmp_path):
 
     with new_notebook(tmp_path) as notebook:
         notebook.ok("%reload_ext hndl\nmax_python = 1")
-        assert completed(IMAGE + "max_p") == [IMAGE + "max_pool", IMAGE + "max_pool1d"]
+        assert completed(IMAGE + "max_p") == [IMAGE + "max_pool", IMAGE + "max_pool1d", IMAGE + "max_pool3d"]
         assert completed(IMAGE + 'conv(8, policy="d') == [IMAGE + 'conv(8, policy="down2']
         assert completed(IMAGE + "prin") == [IMAGE + "prin"]
         assert completed("max_p") == ["max_python"]
