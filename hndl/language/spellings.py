@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..errors import HNDLError
 from ..operator.checks import OPTIONS
 from ..operator.declaration import Operator
+from ..shapes import same
 from .binding import Passed
 from .sizes import FreeSize, Shape, common_source
 from .tensors import Value, is_sequence, is_tensor
@@ -19,6 +20,8 @@ def in_plain_form(operator: Operator, passed: list[Passed]) -> list[Passed]:
         passed = _with_equation_last(passed)
     elif "sizes" in operator.args and operator.args["sizes"].type is dict:
         passed = _with_gathered_sizes(operator, passed)
+    elif operator.category == "spatial" and operator.is_function:
+        passed = _with_like_for_sizes(passed)
     return _with_free_sizes_as_text(operator, passed) if operator.is_function else passed
 
 
@@ -46,6 +49,20 @@ def _with_gathered_sizes(operator: Operator, passed: list[Passed]) -> list[Passe
     if not loose:
         return passed
     return [*(item for item in passed if item.keyword in own), Passed("sizes", loose)]
+
+
+def _with_like_for_sizes(passed: list[Passed]) -> list[Passed]:
+    """`resize(*skip.shape[2:])`, where some of those sizes are free, is `resize(like=skip)`."""
+    others = [item for item in passed if item.keyword or is_tensor(item.value)]
+    sizes = [part for item in passed if not item.keyword and not is_tensor(item.value) for part in _parts(item.value)]
+    free = next((size for size in sizes if isinstance(size, FreeSize)), None)
+    if free is None:
+        return passed
+    _, source, shape = free.axes[0]
+    wanted = [size.size if isinstance(size, FreeSize) else size for size in sizes]
+    if len(wanted) != len(shape[2:]) or not all(map(same, wanted, shape[2:])):
+        return passed
+    return [*others, Passed("like", source)]
 
 
 def _with_free_sizes_as_text(operator: Operator, passed: list[Passed]) -> list[Passed]:

@@ -102,8 +102,8 @@ class Operator:
     @cached_property
     def is_function(self) -> bool:
         """Whether it is a built-in with no state and no mode, which a hand-written `forward` would just call."""
-        takes_free_sizes = any(arg.free for arg in self.args.values())
-        return self.builtin and (takes_free_sizes or self.category in ("shape", "arithmetic"))
+        reads_sizes = any(port.name == "like" for port in self.pattern.inputs)
+        return self.builtin and (reads_sizes or self.category in ("shape", "arithmetic"))
 
     @cached_property
     def injected(self) -> tuple[str, ...]:
@@ -163,7 +163,8 @@ class Operator:
         first = self.pattern.outputs[0]
         if number := self.output_count(args):
             return {f"{first.name}{index}": first for index in range(number)}
-        return {port.name: port for port in self.pattern.outputs if not port.optional or args[self.output_counters[0]]}
+        switched_on = any(args.get(name) for name in self.output_counters)  # a pickled plan may lack the switch
+        return {port.name: port for port in self.pattern.outputs if not port.optional or switched_on}
 
     def objection(self, args: Mapping[str, Any]) -> Diagnostic | None:
         """What the `validate` hook finds wrong, if anything. Text after a `; ` in its message becomes the help."""

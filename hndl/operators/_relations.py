@@ -165,6 +165,15 @@ def image(s: NodeView, port: str = "x") -> None:
         s.warn("E_CONSTRAINT", message, _permute(s, port))
 
 
+def channels_last_image(s: NodeView) -> None:
+    """For a relation that reads `[B, H, W, C]`, and so has `[B, ..., D]` in its pattern, as `linear` does."""
+    if s.rank("x") not in (None, 4):
+        message = f"{s.alias} reads an image with its channels last, [B, H, W, C], but gets {s.show('x')}"
+        s.error("E_CONSTRAINT", message, help="reshape(height, width, channels) lays tokens out as an image")
+    s.rank("x", 4)
+    s.rank("out", 4)
+
+
 def image_advice(s: NodeView, port: str = "x") -> Iterator[Advice]:
     """Advice for a failed operator that reads `[B, C, H, W]`."""
     if not s.failed:
@@ -222,6 +231,16 @@ def twin_advice(s: NodeView, twins: Mapping[int, str], port: str = "x") -> Itera
     if s.failed and twins.get(rank, s.alias) != s.alias:
         layout = {3: "a signal [B, C, L]", 4: "an image [B, C, H, W]", 5: "a volume [B, C, D, H, W]"}[rank]
         yield Advice(f"for {layout}, use {twins[rank]}")
+
+
+def family_advice(s: NodeView) -> Iterator[Advice]:
+    """For a failed member of a family that is named like `conv1d`, `conv` and `conv3d`, and given another's input."""
+    family = s.alias.removesuffix("1d").removesuffix("3d")
+    yield from twin_advice(s, {3: f"{family}1d", 4: family, 5: f"{family}3d"})
+    if s.alias == family:
+        yield from image_advice(s)
+    elif s.alias.endswith("1d"):
+        yield from signal_advice(s)
 
 
 def divisor_advice(s: NodeView, name: str, *sizes: object) -> Iterator[Advice]:

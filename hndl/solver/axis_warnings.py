@@ -100,8 +100,9 @@ def _output_marks(node: NodeState, marks: dict[Fact | None, _Mark]) -> Iterator[
     assert call.operator
     patterns = port_patterns(call.operator, tuple(call.inputs), call.outputs)
     given = node.first_input
-    # A checkpoint's pattern names no axes, but one that reads ids keeps their length as its tokens.
-    reads_ids = call.operator.traced and given.get(DTYPE) == "int64"
+    # The patterns of a checkpoint and an embedding name no tokens, but they keep the length of their ids as those.
+    takes_ids = call.operator.traced or call.operator.pattern.inputs[0].dtype == "int64"
+    reads_ids = takes_ids and given.get(DTYPE) == "int64"
     for port in call.outputs:
         head = patterns[port].head
         tensor = node.ports[port]

@@ -31,7 +31,9 @@ def _has_standard_names(node: NodeState) -> bool:
 
 
 def _producer(node: NodeState) -> NodeState | None:
-    return node.first_input.producer if node.call.inputs else None
+    """The node whose first result this one reads. A later result, such as a final state, holds no tokens."""
+    source = node.first_input.producer if node.call.inputs else None
+    return source if source and source.port_of(node.first_input) == source.call.outputs[0] else None
 
 
 def _keeps_tokens_apart(node: NodeState) -> bool:

@@ -61,5 +61,7 @@ def _symbol(node: NodeState, port: str, rank: int, axis: int) -> str | None:
     pattern = port_patterns(call.operator, tuple(call.inputs), call.outputs)[port]
     if axis < len(pattern.head):
         return pattern.head[axis].symbol
+    if rank == 2 and pattern.dtype == "int64":  # a row of ids
+        return "T"
     tail = pattern.tail or ()
     return tail[axis - rank].symbol if rank - axis <= len(tail) else None

@@ -45,6 +45,13 @@ def test_a_later_builtin_cannot_pass_for_a_users_operator_in_a_saved_plan(alias)
     assert REGISTRY[alias].identity == f"hndl.{alias}"
 
 
+@pytest.mark.parametrize("alias", [alias for alias in ALIASES if REGISTRY[alias].is_function])
+def test_an_operator_that_share_passes_over_has_no_state(alias):
+    for plan in plans(alias):
+        model = build(plan, "meta")
+        assert [model[node.id].state_dict() for node in plan.nodes if node.op == alias][0] == {}
+
+
 def test_the_released_operators_keep_their_references():
     """A new built-in may go without one."""
     surface = Path(__file__).parents[1] / "formats" / "release-1" / "surface.txt"

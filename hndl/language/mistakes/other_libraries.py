@@ -32,10 +32,6 @@ _LOOK_ALIKES = {
     "softmin": "it equals scale(-1), then softmax()",
     **dict.fromkeys(("rnn", "simplernn"), "the recurrent layers are gru and lstm"),
     **dict.fromkeys(("hardshrink", "localresponsenorm"), "no built-in operator does this; " + _CUSTOM),
-    **dict.fromkeys(
-        ("globalmaxpool", "globalmaxpool2d", "globalmaxpooling2d", "adaptivemaxpool", "adaptivemaxpool2d"),
-        "use max_pool; a window as large as the image, then flatten(), gives each channel's maximum",
-    ),
 }
 """Other libraries' layers that have no operator here, and what comes nearest."""
 _NEEDLESS = {
@@ -64,8 +60,8 @@ _MASKS = {
     ),
     **dict.fromkeys(
         ("attn_mask", "src_mask", "tgt_mask", "memory_mask"),
-        "there is no [T, T] mask: mask= takes [B, T], nonzero at real tokens, and in self-attention causal=True hides "
-        "later ones",
+        "this layer takes only mask=, which is [B, T] and nonzero at real tokens; attention, cross_attention and "
+        "transformer_block also take attn_mask=, with a value for each query and key",
     ),
     "lengths": "pass mask= instead: [B, T], nonzero at real tokens",
 }
