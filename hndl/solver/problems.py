@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,10 +52,17 @@ def node_problem(node: NodeState, failure: Failure, store: Store) -> Problem:
         notes += (f"this call runs the module of {owner} again",)
     span = node.span_of(marked.key) if marked else node.span
     diagnostic = Diagnostic(failure.code, failure.message, span, notes=notes, help=failure.help, node=node.call.id)
-    problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice], clashes=failure.clashes)
+    problem = Problem(diagnostic, [(node.call, advice) for advice in failure.advice])
+    problem.clashes = failure.clashes or _clashing_axes(node, failure)
     problem.last_resort = _last_resort(node, failure)
     _gather(problem, node, failure.facts, store)
     return problem
+
+
+def _clashing_axes(node: NodeState, failure: Failure) -> int:
+    """For a relation's own error about two inputs: on how many axes it names the sizes of both."""
+    axes = Counter(fact.key for fact in failure.facts if fact.holder in node.inputs and isinstance(fact.key, int))
+    return sum(1 for times in axes.values() if times > 1)
 
 
 def _worth_a_note(node: NodeState, facts: tuple[Fact, ...]) -> list[Fact]:

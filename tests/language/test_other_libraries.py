@@ -52,7 +52,7 @@ def test_a_rewrite_computes_what_pytorch_does(source):
         ("o, (h, c) = lstm(8)", TOKENS, ["o = lstm(8)"]),
         ("reshape(B, -1)", IMAGE, ["flatten()"]),
         ("reshape(x, x.size(0), 3, -1)", IMAGE, ["reshape(x, 3, -1)"]),
-        ("x.unsqueeze(1)", ("B", 1), []),
+        ("x.unsqueeze(1)", ("B", 1), ["unsqueeze(x, 1)"]),
         ("x.view(2, -1)", IMAGE, []),
         ("nn.AdaptiveMaxPool2d(1)", IMAGE, ["adaptive_max_pool(1)"]),
         ("GlobalMaxPooling2D()", IMAGE, ["global_max_pool()"]),

@@ -24,8 +24,8 @@ def refine(h): h + conv(kernel_size=1)
 def decode(z, style):
     h = refine(z * style[:, :, None, None], name="first")
     return deconv(h, 3, policy="up2")
-mean, scale = encode(name="encoder")
-decode(mean * scale, linear(label, 2), name="decoder")
+mu, sigma = encode(name="encoder")
+decode(mu * sigma, linear(label, 2), name="decoder")
 """
 
 
@@ -149,13 +149,13 @@ def autoencoder(device):
 def test_named_blocks_run_alone_with_the_same_weights(autoencoder, device):
     x = torch.randn(2, 3, 8, 6, device=device)
     label = torch.randn(2, 5, device=device)
-    mean, scale = autoencoder["encoder"](x)
+    mu, sigma = autoencoder["encoder"](x)
     style = autoencoder[autoencoder.plan.nodes[5].id](label)
     decoder = autoencoder["decoder"]
-    torch.testing.assert_close(decoder(mean * scale, style), autoencoder(x, label))
-    torch.testing.assert_close(decoder(style=style, z=mean), decoder(mean, style))
+    torch.testing.assert_close(decoder(mu * sigma, style), autoencoder(x, label))
+    torch.testing.assert_close(decoder(style=style, z=mu), decoder(mu, style))
     assert set(decoder.parameters()) < set(autoencoder.parameters())
-    assert decoder["decoder_first"](mean).shape == mean.shape
+    assert decoder["decoder_first"](mu).shape == mu.shape
     assert raised(decoder, x, style).code == "E_RUNTIME"
 
 
