@@ -8,6 +8,9 @@ from typing import Any, TypeAlias
 
 from .graph import Graph
 
+EXAMPLE_BATCH = 7
+"""The batch size at which the user's code is run. Another axis is unlikely to have it by chance."""
+
 Example: TypeAlias = tuple[tuple[int, ...], str]
 """The shape and the dtype of a tensor."""
 

@@ -147,6 +147,8 @@ class _Candidates:
             required = [port for port in operator.pattern.inputs if not port.optional]
             takes_tensor = only_tensors and len(earlier) < len(required)
             needs_tensor = takes_tensor and len(required) > 1  # a lone input is the current tensor by default
+        if operator.takes_operands and len(earlier) == 1:  # as in div(1, h)
+            takes_tensor = True
         with_a_value = OpenCall(call.name, [*earlier, WrittenArgument(None, "")])
         takes_value = unsure or self.scope.parameters(with_a_value, operator)[-1] is not None
 

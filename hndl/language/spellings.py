@@ -14,7 +14,7 @@ from .tensors import Value, is_sequence, is_tensor
 def in_plain_form(operator: Operator, passed: list[Passed]) -> list[Passed]:
     if not operator.builtin:
         return passed
-    if "number_first" in operator.args:
+    if operator.takes_operands:
         passed = _with_named_operands(passed)
     elif operator.positional[:1] == ("equation",):
         passed = _with_equation_last(passed)

@@ -63,7 +63,7 @@ def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], 
     if not any(is_tensor(item.value) and not item.keyword for item in own) and not _names_every_input(code, own):
         own.insert(0, Passed(None, builder.take_current(code.name, site.call)))
     tensors, values = _by_slot(code, own)
-    layout, has_failed = _layout(builder, code, values, tensors)
+    layout, failure = _layout(builder, code, values, tensors)
     paths = _paths(layout)
     if not paths:
         message = f"{code.name} returns no tensor that has the batch as its first axis"
@@ -82,7 +82,8 @@ def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], 
     if is_tensor(results) and results.vague:
         return results
     builder.graph.calls[-1].written = ("values",) if values else ()  # the rest is not the user's writing
-    if has_failed and is_tensor(results):
+    if failure and is_tensor(results):
+        builder.report(replace(failure.diagnostics[0], span=site.call), unless_others=True)
         return Tensor(results.ref, builder, vague=True)
     return _filled(layout, dict(zip(paths, results if isinstance(results, tuple) else [results])))
 
@@ -115,21 +116,21 @@ def _by_slot(code: SuppliedCode, passed: Sequence[Passed]) -> tuple[dict[str, Pa
 
 def _layout(
     builder: GraphBuilder, code: SuppliedCode, values: Mapping[str, Value], tensors: Mapping[str, Passed]
-) -> tuple[Value, bool]:
+) -> tuple[Value, HNDLError | None]:
     """Whether it returns one tensor or several must be known now. Where it cannot be run yet, one is assumed.
 
-    The flag says that it failed on these shapes. The solver then reports that, with the reasons for the sizes.
+    With it comes the error, if it failed on these shapes. The solver will word that with the shapes in it.
     """
     refs = [item.value.ref for item in tensors.values()]
     failure = None
     for examples in () if None in refs else builder.solver().examples(refs):
         try:
-            return code.layout(values, dict(zip(tensors, examples))), False
+            return code.layout(values, dict(zip(tensors, examples))), None
         except HNDLError as error:
             failure = failure or error
     if failure and failure.code != "E_CONSTRAINT":
         raise failure
-    return (), failure is not None
+    return (), failure
 
 
 def _paths(layout: Value) -> list[tuple[int | str, ...]]:

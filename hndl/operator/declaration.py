@@ -100,6 +100,11 @@ class Operator:
         return tuple(name for name in self.args if name != "input_count")
 
     @cached_property
+    def takes_operands(self) -> bool:
+        """Whether it is a built-in such as `div`, which takes two tensors, or a tensor and a number in either order."""
+        return self.builtin and "number_first" in self.args
+
+    @cached_property
     def is_function(self) -> bool:
         """Whether it is a built-in with no state and no mode, which a hand-written `forward` would just call."""
         reads_sizes = any(port.name == "like" for port in self.pattern.inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import traceback
@@ -16,16 +17,15 @@ from torch import nn
 
 from ..deferral import before_slow_work, is_deferring, is_typing
 from ..errors import HNDLError
-from ..isolation.modes import FakeTensors
 from ..isolation.randomness import own_randomness
 from ..isolation.silence import warnings_ignored
 from ..supplied import Example, Path, SuppliedCode
 from ..text import shorten
-from ..tracing.meta import CPU, META, meta_copy
+from ..tracing.meta import CPU, META, Insulated, meta_copy
 
 _LIBRARY_FOLDERS = (FilePath(torch.__file__).parent, FilePath(__file__).parents[1])
 _MOST_REMEMBERED = 64
-_NEEDS_VALUES = ("meta", "data-dependent", "DataDependent", "DynamicOutputShape", "fake", "numpy")
+_NEEDS_VALUES = ("meta", "data-dependent", "numpy")
 
 
 class Trace(NamedTuple):
@@ -107,7 +107,7 @@ class UserCode(SuppliedCode):
             try:
                 return self._run(values, inputs, has_values=False)
             except _Raised as raised:
-                if not any(word in repr(raised.error) for word in _NEEDS_VALUES):
+                if not any(word in repr(raised.error).lower() for word in _NEEDS_VALUES):
                     raise self._failure(raised) from None
             try:
                 return self._run(values, inputs, has_values=True)
@@ -115,12 +115,10 @@ class UserCode(SuppliedCode):
                 raise self._failure(raised) from None
 
     def _run(self, values: Mapping[str, Any], inputs: Mapping[str, Example], has_values: bool) -> Trace:
-        """A function may close over real tensors, which mix with fake ones but not with those on the meta device."""
-        is_fake = self.kind == "function" and not has_values
-        device = CPU if has_values or is_fake else META
+        device = CPU if has_values else META
         runnable = None
         try:
-            with FakeTensors(allow_non_fake_inputs=True) if is_fake else device:
+            with device, Insulated(device) if self.kind == "function" else contextlib.nullcontext():
                 runnable = self._runnable(values, inputs, device)
                 tensors = {
                     slot: torch.ones(shape, dtype=getattr(torch, dtype), device=device)

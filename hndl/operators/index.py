@@ -100,7 +100,8 @@ def _pick(s: NodeView, axis: int, position: Any) -> None:
 def _from_the_end(s: NodeView, bound: Any) -> bool:
     if isinstance(bound, int):
         return bound < 0
-    if decide(bound, "<=", -1):
+    if decide(bound, "<=", 0):
+        s.require(-bound, ">=", 1, f"the position {bound} must not be 0, which would count from the start")
         return True
     s.require(bound, ">=", 0, f"the position {bound} must not be negative")
     return False

@@ -99,7 +99,8 @@ class Rearrange(nn.Module):
     the last varies fastest. `1` or `()` is an axis of size 1, and `...` stands for all the axes that are not named.
 
     To split an axis, give all but one of its names as keywords, unless the layers after it fix them. A free size can
-    be read from a tensor: `h=x.shape[2]`. Or pass `like`: each axis of the result that holds such a name is then as long as the same axis of `like`.
+    be read from a tensor: `h=x.shape[2]`. Or pass `like`: each axis of the result that holds such a name is
+    then as long as the same axis of `like`.
 
     Other axes may go into the batch, as in `"b t d -> (b t) d"`, and come out again. The layers in between take each
     row for an example, so `batch_norm` and `drop_path` work over the rows.

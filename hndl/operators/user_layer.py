@@ -12,9 +12,10 @@ from ..errors import HNDLError
 from ..operator import Advice, Arg, Capabilities, NodeView, operator
 from ..operator.construction import Construction, FromCaller
 from ..registry import Registry
-from ..shapes import Dim, Undecidable
+from ..shapes import Undecidable, evaluate, names_in
+from ..supplied import EXAMPLE_BATCH
 from ..text import listing
-from ._user_code import UserCode, called_with
+from ._user_code import Trace, UserCode, called_with
 
 _MEANINGS = {"module": "an nn.Module", "class": "a module class", "function": "a function"}
 
@@ -29,24 +30,21 @@ def _code(registry: Registry, layer: str, kind: str) -> UserCode:
 
 def _relation(s: NodeView) -> None:
     code = _code(s.registry, s.args["layer"], s.args["kind"])
-    s.same(s.inputs[0], 0, s.outputs[0], 0)
+    s.share_batch(s.inputs[0], *s.outputs)
     _check_dtype(s, code)
     shapes = [s.shape(port) or (None,) for port in s.inputs]
     dtypes = [s.dtype(port) or "" for port in s.inputs]
     sizes = [size for shape in shapes for size in shape]
     if not all(dtypes) or any(size is None for size in sizes):
         return
-    if any(isinstance(size, Dim) for size in sizes):
+    if names_in(*(size for shape in shapes for size in shape[1:])):
         raise Undecidable("it must be run")  # so the solver tries it at sample sizes
 
-    try:
-        trace = code.trace(s.args["values"], dict(zip(s.args["slots"], zip(shapes, dtypes))))
-    except HNDLError as error:
-        if error.code != "E_CONSTRAINT":
-            raise
-        first = error.diagnostics[0]
-        message = f"{code.name} cannot take {listing([s.show(port) for port in s.inputs])}: {first.message}"
-        raise HNDLError(first.code, message, notes=first.notes, help=first.help) from None
+    trace = _trace(s, code, EXAMPLE_BATCH)
+    if any(size % EXAMPLE_BATCH == 0 for shape, _ in trace.tensors.values() for size in shape[1:]):
+        others = _trace(s, code, EXAMPLE_BATCH + 1).tensors
+        if [shape[1:] for shape, _ in others.values()] != [shape[1:] for shape, _ in trace.tensors.values()]:
+            raise Undecidable("a further axis follows the batch")
     results = {".".join(map(str, path)): example for path, example in trace.tensors.items()}
     for port, path in zip(s.outputs, s.args["results"] or [""]):
         if path not in results:
@@ -54,12 +52,28 @@ def _relation(s: NodeView) -> None:
             s.error("E_OUTPUT_ARITY", f"{code.name} does not return the one tensor that was expected", help=remedy)
         shape, dtype = results[path]
         s.rank(port, len(shape))
-        for axis, size in enumerate(shape):
+        for axis, size in enumerate(shape[1:], 1):
             s.axis(port, axis, size, rule=f"what {code.name} returns")
         s.dtype(port, dtype)
     if trace.has_hidden_parameters:
         message = f"{code.name} uses parameters that the model will not hold, so they would not be trained or saved"
         s.warn("E_BINDING", message, Advice("pass the module itself, or call it under torch.no_grad()"))
+
+
+def _trace(s: NodeView, code: UserCode, batch: int) -> Trace:
+    """Run it with this size for the batch, which is the only size that may still be free."""
+    inputs = {}
+    for slot, port in zip(s.args["slots"], s.inputs):
+        first, *others = s.shape(port) or ()
+        inputs[slot] = ((evaluate(first, dict.fromkeys(names_in(first), batch)), *others), s.dtype(port) or "")
+    try:
+        return code.trace(s.args["values"], inputs)
+    except HNDLError as error:
+        if error.code != "E_CONSTRAINT":
+            raise
+        problem = error.diagnostics[0]
+        message = f"{code.name} cannot take {listing([s.show(port) for port in s.inputs])}: {problem.message}"
+        raise HNDLError(problem.code, message, notes=problem.notes, help=problem.help) from None
 
 
 def _check_dtype(s: NodeView, code: UserCode) -> None:

@@ -10,13 +10,11 @@ from ..graph import Graph, Ref
 from ..limits import Limits
 from ..registry import Registry
 from ..shapes import Size, evaluate, names_in
-from ..supplied import Example
+from ..supplied import EXAMPLE_BATCH, Example
 from .facts import DTYPE, RANK, Tensor
 from .problems import Problem
 from .propagation import Propagator
 
-_BATCH = 7
-"""A size that another axis is unlikely to have by chance."""
 _LENGTHS = (224, 64, 12, 4096)
 
 
@@ -55,7 +53,7 @@ class GrowingSolver:
         batch = names_in(*(shape[0] for shape in shapes))
         others = [name for name in names_in(*sizes) if name not in batch]
         for length in _LENGTHS if others else _LENGTHS[:1]:
-            wanted = dict.fromkeys(batch, _BATCH) | dict.fromkeys(others, length)
+            wanted = dict.fromkeys(batch, EXAMPLE_BATCH) | dict.fromkeys(others, length)
             values = {name: store.conditions.nearest(name, size) for name, size in wanted.items()}
             yield [(tuple(evaluate(size, values) for size in shape), dtype) for shape, dtype in zip(shapes, dtypes)]
 

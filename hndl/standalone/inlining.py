@@ -158,6 +158,8 @@ class _Evaluator(ast.NodeTransformer):
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.Starred) and self._is_static(node.value):
             return [_constant(item) for item in self._value(node.value)]
+        if isinstance(node, ast.Subscript) and self._is_a_stored_index(node):
+            return ast.Subscript(self.visit(node.value), _index(self._value(node.slice)), ast.Load())
         if isinstance(node, ast.expr) and not isinstance(node, ast.Constant | ast.Slice) and self._is_static(node):
             if not any(isinstance(part, ast.Slice) for part in getattr(node, "elts", ())):
                 return _constant(self._value(node))
@@ -168,6 +170,10 @@ class _Evaluator(ast.NodeTransformer):
         elif not isinstance(node, _ALLOWED):
             raise _Dynamic
         return self.generic_visit(node)
+
+    def _is_a_stored_index(self, node: ast.Subscript) -> bool:
+        """As in `x[self.key]`."""
+        return isinstance(node.slice, ast.Attribute) and self._is_static(node.slice) and not self._is_static(node.value)
 
     def _name(self, node: ast.Name) -> ast.expr:
         if node.id in self.tensors:
@@ -181,6 +187,15 @@ class _Evaluator(ast.NodeTransformer):
             raise _Dynamic
         self.imports[node.id] = binding
         return node
+
+
+def _index(value: object) -> ast.expr:
+    if isinstance(value, tuple):
+        return ast.Tuple(list(map(_index, value)), ast.Load())
+    if isinstance(value, slice):
+        bounds = (value.start, value.stop, value.step)
+        return ast.Slice(*(None if bound is None else _constant(bound) for bound in bounds))
+    return ast.Constant(...) if value is ... else _constant(value)
 
 
 def _constant(value: object) -> ast.expr:

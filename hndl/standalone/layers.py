@@ -75,6 +75,8 @@ def layers_of(
     """One layer for each node's recipe. `modules` has a module for each distinct one, on the meta device."""
     forms = {}
     for recipe, module in modules.items():
+        if isinstance(module, UserLayer):
+            bundle.expect(module)
         if recipe in constructions:
             forms[recipe] = Form(module, code=_written(constructions[recipe], bundle, host))
         else:

@@ -13,7 +13,7 @@ from torch import nn
 from ..isolation.silence import warnings_ignored
 from ..operator.declaration import Operator
 from ..tracing.macs import FastMacCounter, MacCounter
-from ..tracing.meta import META
+from ..tracing.meta import META, Insulated
 from .freezing import in_eval_mode
 from .runtime.codegen import in_port_order
 from .state.inventory import Recipe, specimen
@@ -61,6 +61,7 @@ def _run_on_meta(recipe: Recipe, shapes: Shapes) -> Measurement:
         recipe.keeping_random_state(),
         _eval_mode(module, operator),
         warnings_ignored(),
+        Insulated(META) if recipe.holds_users_code else contextlib.nullcontext(),
         counter,
     ):
         result = module(*arguments)

@@ -12,6 +12,7 @@ from torch import nn
 from torch._ops import OpOverload
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..isolation.modes import DispatchMode, FakeTensors
 
@@ -87,6 +88,34 @@ def without_values(fake: bool) -> Iterator[None]:
             modes.enter_context(FakeTensors(allow_non_fake_inputs=True))
         modes.enter_context(META)
         yield
+
+
+class Insulated(DispatchMode):
+    """Gives each operation copies on `device` of the tensors from before, so that it cannot write to those.
+
+    A function may close over tensors and modules, which no one can list beforehand.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+        self._own: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        """By its id: a tensor, which is held so that the id stays its own, and what stands for it."""
+
+    def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(torch.Tensor, self._stand_in, (args, kwargs or {}))
+        result = func(*args, **kwargs)
+        for made in tree_leaves(result):
+            if isinstance(made, torch.Tensor):
+                self._own.setdefault(id(made), (made, made))
+        return result
+
+    def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_meta:
+            return tensor
+        if id(tensor) not in self._own:
+            self._own[id(tensor)] = (tensor, tensor.to(self._device, copy=True))
+        return self._own[id(tensor)][1]
 
 
 class RealMasks(DispatchMode):

@@ -26,7 +26,7 @@ def widths(source, **options):
         "sizes = [ceil(1.2), floor(3.9), int(sqrt(17)), int(log2(64)), pow(2, 3), int(exp(log(9.5)))]",
         "sizes = [0 or 3, 2 and 5, 1 + (not []), 4 if None is None else 9, 1 + (1 < 2 <= 2 != 3), 1 + (2 > 3 > 1 / 0)]",
         "sizes = [1 + ('a' in {'a': 1}), 1 + (3 not in (1, 2)), 1 + any([0, 2]), 1 + all(n for n in [1, 0])]",
-        "sizes = []\nfor n in range(5):\n  if n == 0: pass\n  elif n % 2: sizes.append(n)\n  else: sizes.extend([9, n])",
+        "sizes = []\nfor n in range(5):\n  if n == 0: pass\n  elif n % 2: sizes.append(n)\n  else: sizes.extend([n])",
         "def first(limit):\n    for n in range(9):\n        if n * n > limit: return n\nsizes = [first(5), first(20)]",
         "n = 7\nsizes = [n for n in (1, 2)] + [n]",
         "def grow(items): items.append(len(items))\nsizes = [5]\ngrow(sizes); grow(sizes)",

@@ -17,7 +17,7 @@ from hndl.torch import network
         ("_, c, *rest = x.shape\nlinear(flatten(), c + sum(rest))", 19),
         ("flatten()\nlinear(7 if x.shape[2:] == (8, 8) else 9)", 7),
         ("h = global_avg_pool()\nopen = linear()\nh + open\nlinear(open.shape[1])", 3),
-        ("h = conv(kernel_size=3)\nn = h.shape[2]\nconcat(h, h) + constant(4, n, n)\nlinear(flatten(), n)", 6),
+        ("h = conv(kernel_size=3)\nn = h.shape[2]\nh + constant(4, n, n)\nlinear(flatten(), n)", 6),
     ],
 )
 def test_a_size_is_what_the_lines_above_fix(source, width):

@@ -35,7 +35,7 @@ for _ in range(2){:|}
     "branches": (
         """a = conv(8, 3, {policy="same3"|policy="smae3"|polciy="same3"})
 b = conv({!8|16}, 3{!, padding=1|})
-top = {a + b|torch.add(a, b)}
+top = {a + b|a ＋ b}
 max_pool(2)
 up = {!upsample(2)|identity()}
 {concat|Concatenate|conact}({top|tpo}, up)

@@ -6,7 +6,8 @@ from support.helpers import raised, refusal
 from torch import nn
 
 from hndl import ResolvedPlan, ops, resolve, resolve_callable
-from hndl.torch import build, copy_weights, materialize, network, parameter_counts, probe
+from hndl.notebook import probe
+from hndl.torch import build, copy_weights, materialize, network, parameter_counts
 
 PAIR = {"a": ("B", 4), "b": ("B", 4)}
 TOWERS = """
