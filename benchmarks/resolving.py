@@ -39,6 +39,11 @@ def skips_of(nodes: int) -> str:
     return "\n".join(lines)
 
 
+def reads_of(nodes: int) -> str:
+    """Each layer is sized by the shape of the sum before it."""
+    return "h = x\n" + "h = h + linear()\nh = linear(h.shape[1] + 1)\n" * (nodes // 3)
+
+
 def from_scratch(source: str) -> ResolvedPlan:
     parse_line_cached.cache_clear()  # type: ignore[attr-defined]
     memo.cache.clear()
@@ -75,7 +80,7 @@ def _timed_run_after_run(pair: Pair, rounds: int) -> tuple[float, tuple[float, f
 
 
 def scaling(device: torch.device) -> Iterator[Result]:
-    for name, write in (("a chain", chain_of), ("dense skips", skips_of)):
+    for name, write in (("a chain", chain_of), ("dense skips", skips_of), ("reading sizes", reads_of)):
         pair = Pair(*(functools.partial(from_scratch, write(nodes)) for nodes in (4200, 420)))
         yield Result(f"4,200 nodes, {name}: time", "420 nodes", 12, *_timed_run_after_run(pair, 7))
         yield Result(f"4,200 nodes, {name}: memory", "420 nodes", 12, *weighed(pair, python_peak))

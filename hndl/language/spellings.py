@@ -15,7 +15,7 @@ def in_plain_form(operator: Operator, passed: list[Passed]) -> list[Passed]:
     if not operator.builtin:
         return passed
     if operator.takes_operands:
-        passed = _with_named_operands(passed)
+        passed = _with_named_operands(operator, passed)
     elif operator.positional[:1] == ("equation",):
         passed = _with_equation_last(passed)
     elif "sizes" in operator.args and operator.args["sizes"].type is dict:
@@ -25,14 +25,15 @@ def in_plain_form(operator: Operator, passed: list[Passed]) -> list[Passed]:
     return _with_free_sizes_as_text(operator, passed) if operator.is_function else passed
 
 
-def _with_named_operands(passed: list[Passed]) -> list[Passed]:
+def _with_named_operands(operator: Operator, passed: list[Passed]) -> list[Passed]:
     """`div(a, b)` and `div(1, h)`."""
     if len(passed) < 2 or passed[0].keyword or passed[1].keyword or not is_tensor(passed[1].value):
         return passed
     left, right, *rest = passed
     if is_tensor(left.value):
         return [left, right._replace(keyword="b"), *rest]
-    return [right, left._replace(keyword="number"), Passed("number_first", True), *rest]
+    order = [] if operator.capabilities.symbol in "+*" else [Passed("number_first", True)]  # the others do not commute
+    return [right, left._replace(keyword="number"), *order, *rest]
 
 
 def _with_equation_last(passed: list[Passed]) -> list[Passed]:

@@ -23,12 +23,12 @@ from ..tracing.meta import META, meta_copy
 from .memory import allocating
 from .model import Model
 from .runtime.recompute import Recompute, stretches
-from .state.devices import DeviceLike, check_seed
+from .state.devices import DeviceLike, check_seed, choose_device
 from .state.initialization import initialized, refresh_estimates, replaces_weights
 from .state.inventory import inventory_of
 from .state.options import apply_arrangement, arrange
 from .state.survey import Survey
-from .state.users_modules import borrowed_modules, check_borrowed, device_for, modules_in_use
+from .state.users_modules import beside_users_modules, borrowed_modules, check_borrowed, check_places, modules_in_use
 
 
 def build(
@@ -66,7 +66,8 @@ def build(
         plan = replace(plan, registry=supply(constants, plan.registry)[1])
     if limits is not None:
         plan = replace(plan, limits=Limits.of(limits))
-    target = device_for(plan, device)
+    target = choose_device(beside_users_modules(plan, device))
+    check_places(plan, target)
     seed = check_seed(initialization_seed)
     repeated = stretches(plan, recompute)
     check_borrowed(plan, check_on_meta(plan, target))

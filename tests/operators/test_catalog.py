@@ -107,7 +107,7 @@ def test_placement_on_fake_cuda(alias, monkeypatch):
     if alias == "lstm":  # PyTorch would hand the fake tensors to the real cuDNN
         monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
     cuda = torch.device("cuda:0")
-    monkeypatch.setattr("hndl.torch.state.users_modules.choose_device", torch.device)
+    monkeypatch.setattr("hndl.torch.building.choose_device", torch.device)
     for plan in plans(alias):
         real = example_inputs(plan)
         build(plan, "meta")

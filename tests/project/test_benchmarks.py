@@ -64,6 +64,11 @@ def test_graphs_have_the_size_that_is_reported(write):
     assert len(resolving.from_scratch(source).nodes) == calls == 42
 
 
+def test_the_graph_that_reads_sizes_has_the_size_that_is_reported():
+    plan = resolving.from_scratch(resolving.reads_of(42))
+    assert (len(plan.nodes), plan.output_shape) == (42, ("B", 8 + 14))
+
+
 def test_the_peak_is_of_tensors_that_are_alive_together():
     def work():
         for _ in range(3):

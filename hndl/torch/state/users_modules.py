@@ -18,7 +18,7 @@ from ...solver import Node
 from ...supplying import supply
 from ...tracing.meta import META
 from .construct import node_error
-from .devices import DeviceLike, choose_device
+from .devices import DeviceLike
 from .inventory import inventory_of
 from .survey import Survey
 
@@ -48,22 +48,27 @@ def modules_in_use(plan: ResolvedPlan) -> dict[str, nn.Module]:
     return found
 
 
-def device_for(plan: ResolvedPlan, wanted: DeviceLike) -> torch.device:
-    """The user's modules are never moved. Unless a device is named, the rest is built where they are."""
+def _places(plan: ResolvedPlan) -> dict[str, torch.device]:
     places = {}
     for node_id, module in modules_in_use(plan).items():
         for tensor in itertools.islice(itertools.chain(module.parameters(), module.buffers()), 1):
             places[node_id] = tensor.device
-    if places and wanted in (None, "auto"):
-        wanted = next(iter(places.values()))
-    target = choose_device(wanted)
-    for node_id, place in places.items():
+    return places
+
+
+def beside_users_modules(plan: ResolvedPlan, wanted: DeviceLike) -> DeviceLike:
+    """Unless a device is named, the rest is built where the user's modules are."""
+    return next(iter(_places(plan).values()), wanted) if wanted in (None, "auto") else wanted
+
+
+def check_places(plan: ResolvedPlan, target: torch.device) -> None:
+    """The user's modules are never moved."""
+    for node_id, place in _places(plan).items():
         if place != target and target != META:
             node = plan[node_id]
             name = plan._borrowed[node_id].model if node_id in plan._borrowed else node.op
             message = f"{name} is on {place}, but the model is to be built on {target}"
             raise node_error(node, "E_RUNTIME", message, f'move it first, with {name}.to("{target}")')
-    return target
 
 
 def check_borrowed(plan: ResolvedPlan, survey: Survey) -> None:
