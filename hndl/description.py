@@ -143,6 +143,8 @@ class BlockInfo:
     line: int | None = None
     auto_named: bool = False
     """Whether `name` is just a running number. Several such calls in a row that are alike are shown as a loop."""
+    shares: str = ""
+    """The name of the earlier call whose modules it runs again."""
 
 
 @dataclass(frozen=True, kw_only=True)

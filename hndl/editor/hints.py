@@ -38,7 +38,9 @@ def hints(document: Document) -> tuple[Hint, ...]:
 
     calls: dict[Span, list[Node]] = {}
     for node in analysis.nodes:
-        if node.inferred and (call := node.span):
+        # A node of an imported block has the place of the block's call, whose arguments are not the node's.
+        is_imported = any(group.kind == "block" and group.line == node.line for group in node.groups)
+        if node.inferred and not is_imported and (call := node.span):
             calls.setdefault(call, []).append(node)
     for span in sorted(calls, key=_end):
         if inferred := inferred_arguments(document, calls[span]):
@@ -62,7 +64,7 @@ def first_to_last(texts: Iterable[str], separator: str = " … ") -> str:
 def inferred_arguments(document: Document, nodes: list[Node]) -> list[str]:
     """`name=value` for the nodes of one call, which a loop or a block may have made several times."""
     nodes = [node for node in nodes if node.identity]  # a wrong call has no arguments
-    if len({node.identity for node in nodes}) != 1:  # the call is of an imported block, or of a variable
+    if len({node.identity for node in nodes}) != 1:  # the call is of a variable
         return []
     operator = operator_of(nodes[0], document.registry)
     found = []

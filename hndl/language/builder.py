@@ -14,9 +14,10 @@ from ..operator.declaration import Operator
 from ..registry import Registry, load_builtin
 from ..supplied import SuppliedNetwork
 from ..values import FrozenDict
-from .binding import Binding, Passed
+from .binding import Binding
 from .inlining import NetworkCopy
 from .mistakes.other_libraries import operator_meant
+from .passed import Passed
 from .scopes import ScopedGraph
 from .sharing import check_same_arguments, check_same_operator, find_shared, sharing_options, takes_share
 from .sizes import Shape, SizesSoFar

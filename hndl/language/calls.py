@@ -12,7 +12,6 @@ from ..supplied import Supplied
 from ..text import listing, shorten
 from . import syntax_tree as s
 from . import tensor_syntax
-from .binding import Passed
 from .blocks import Binder, Block, Use
 from .builder import GraphBuilder
 from .expressions import Environment
@@ -22,6 +21,7 @@ from .mistakes.foreign_calls import batch_written, foreign_call, without_batch
 from .mistakes.other_libraries import words_for
 from .operations import OperationEvaluator
 from .options import initializer
+from .passed import Passed
 from .sequences import call_method, frozen
 from .sizes import FreeSize
 from .source import Source

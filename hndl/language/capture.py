@@ -22,10 +22,10 @@ from ..operator.declaration import Operator
 from ..registry import Registry
 from ..text import did_you_mean, listing
 from . import tensor_syntax
-from .binding import Passed
 from .builder import GraphBuilder
 from .finishing import finish
 from .options import initializer
+from .passed import Passed
 from .sharing import takes_share
 from .sizes import Shape, SizesSoFar, Unreadable
 from .supplied_calls import call_supplied

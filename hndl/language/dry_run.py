@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from . import syntax_tree as s
-from .binding import Passed
 from .blocks import Block
 from .builder import GraphBuilder
 from .imports import Importer, Library
+from .passed import Passed
 from .source import Source
 from .tensors import Value
 

@@ -10,12 +10,12 @@ from ..errors import HNDLError
 from ..limits import Limits
 from ..text import did_you_mean
 from . import syntax_tree as s
-from .binding import Passed
 from .blocks import Block
 from .builder import GraphBuilder
 from .expressions import Environment
 from .interpreter import Interpreter, Watch
 from .parsing import parse
+from .passed import Passed
 from .source import Source, read_file
 from .tensors import UNKNOWN, Value
 

@@ -13,7 +13,7 @@ from ..errors import MAX_PROBLEMS, Diagnostic, HNDLError, Span
 from ..graph import BlockPorts, Call, Graph, Group, Site, whereabouts
 from ..limits import Limits
 from ..values import FrozenDict
-from .binding import Passed
+from .passed import Passed
 from .sharing import SharedBlock, find_shared
 from .tensors import UNKNOWN, Value, describe, is_sequence, is_tensor
 

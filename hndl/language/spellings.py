@@ -6,7 +6,7 @@ from ..errors import HNDLError
 from ..operator.checks import OPTIONS
 from ..operator.declaration import Operator
 from ..shapes import same
-from .binding import Passed
+from .passed import Passed
 from .sizes import FreeSize, Shape, common_source
 from .tensors import Value, is_sequence, is_tensor
 

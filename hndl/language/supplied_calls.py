@@ -10,8 +10,8 @@ from ..graph import Site
 from ..supplied import Supplied, SuppliedCode, SuppliedNetwork
 from ..text import count, listing
 from ..values import FrozenDict
-from .binding import Passed
 from .builder import GraphBuilder
+from .passed import Passed
 from .sequences import frozen
 from .sizes import FreeSize
 from .tensors import UNKNOWN, Tensor, Value, contents, describe, is_tensor

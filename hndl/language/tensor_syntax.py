@@ -6,8 +6,8 @@ import numbers
 
 from ..errors import HNDLError
 from ..graph import Site
-from .binding import Passed
 from .builder import GraphBuilder
+from .passed import Passed
 from .sequences import check_slice
 from .sizes import FreeSize, common_source
 from .tensors import Tensor, Value, describe, holds_tensor, is_sequence, is_tensor

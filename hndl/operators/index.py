@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -193,7 +194,7 @@ def at_sizes(key: tuple[Any, ...], like: torch.Tensor) -> tuple[Any, ...]:
         Example("long[:, : short.shape[1]] + short", {"long": ("B", 64, 4), "short": ("B", "T", 4)}),
     ],
     category="shape",
-    capabilities=STANDARD,
+    capabilities=replace(STANDARD, symbol="[]"),
     reference=_reference,
     hints=dict.fromkeys(("narrow", "select", "Cropping2D"), "take a slice, as in h[:, :, 2:-2]"),
 )

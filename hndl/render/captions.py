@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..description import NodeInfo
+from ..description import BlockInfo, NodeInfo
 from ..text import shorten
 from .outline import Leaf, Section
 
@@ -24,7 +24,10 @@ def operation_caption(node: NodeInfo, *, starred: bool = True) -> str:
 
 
 def name_caption(leaf: Leaf) -> str:
-    """The node's name, unless it says nothing new."""
+    """The node's name, unless it says nothing new. Outside a block, one that runs another's module has that name."""
+    owners = [argument.value for argument in leaf.node.arguments if argument.name == "share"]
+    if owners and leaf.node.auto_named and not leaf.block_name:
+        return "= " + _local_name(owners[0].strip('"'), "")
     if leaf.node.auto_named:
         return ""
     name = _local_name(leaf.node.id, leaf.block_name)
@@ -34,7 +37,10 @@ def name_caption(leaf: Leaf) -> str:
 def section_caption(section: Section) -> str:
     if section.repeats is not None:
         return f"×{section.repeats:,}"
-    return _local_name(section.name, section.block_name)
+    name = _local_name(section.name, section.block_name)
+    if isinstance(section.part, BlockInfo) and section.part.shares:
+        return f"{name} = {_local_name(section.part.shares, section.block_name)}"
+    return name
 
 
 def _local_name(name: str, block_name: str) -> str:

@@ -23,7 +23,7 @@ _FEWEST_CALLS = 3
 """This many equal calls of a block in a row are shown as a loop."""
 _CONTEXT = 3
 """The rows that stay on each side of a node with a diagnostic."""
-_NOT_COMPARED = ("policy", "init", "tie")
+_NOT_COMPARED = ("policy", "init", "tie", "share")
 """Passes may differ in these and still be alike. A tie, for one, names a node of its own pass."""
 
 Item: TypeAlias = "Leaf | Section"
@@ -67,7 +67,9 @@ class Section:
 
     @property
     def title(self) -> str:
-        label = self.part.label if isinstance(self.part, LoopInfo) else f"{self.part.label}()"
+        label = self.part.label
+        if isinstance(self.part, BlockInfo):
+            label += f'(share="{self.part.shares}")' if self.part.shares else "()"
         return printable(shorten(" ".join(label.split()), 48))
 
     @property

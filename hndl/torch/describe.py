@@ -87,7 +87,7 @@ def describe(
     described = [describer.describe(index, cost) for index, cost in enumerate(measured.rows)]
     return Description(
         inputs=tuple(TensorInfo(port.name, port.shape, port.dtype) for port in network.inputs),
-        body=_nest(network.nodes, described, range(len(described)), depth=0),
+        body=_nest(network.nodes, described, range(len(described)), 0, _shared_blocks(network.nodes)),
         outputs=tuple(TensorInfo(port.name, port.shape, port.dtype, port.ref) for port in network.outputs),
         dtype=network.dtype,
         weight_dtype=dtype_text(built.dtype) if built else None,
@@ -204,8 +204,10 @@ class _NodeDescriber:
 
 
 def _symbol(node: Node, operator: Operator | None) -> str:
-    """The sign of a joint, with its number if it has one, as in `* 0.5` or `1 -`."""
+    """The sign of a joint, with its number if it has one, as in `* 0.5`, `1 -` or `[:, 0]`."""
     sign = operator.capabilities.symbol if operator else ""
+    if sign == "[]" and "key" in node.args:
+        return f"[{node.args['key']}]"
     if not sign or "number" not in node.written:
         return sign
     number = node.args["number"]
@@ -261,7 +263,9 @@ def _options(node: Node) -> Iterator[ArgumentInfo]:
             yield ArgumentInfo(name, literal(value), "written")
 
 
-def _nest(nodes: Sequence[Node], described: Sequence[NodeInfo], span: Sequence[int], depth: int) -> tuple[Part, ...]:
+def _nest(
+    nodes: Sequence[Node], described: Sequence[NodeInfo], span: Sequence[int], depth: int, shared: Mapping[int, str]
+) -> tuple[Part, ...]:
     """Put the nodes at the positions `span` into the loops and blocks that they were called in, from `depth` down."""
 
     def group_key(index: int) -> int | None:
@@ -280,14 +284,32 @@ def _nest(nodes: Sequence[Node], described: Sequence[NodeInfo], span: Sequence[i
         group = nodes[members[0]].groups[depth]
         if group.kind == "loop":
             passes = [list(one_pass) for _, one_pass in itertools.groupby(members, pass_number)]
-            nested = tuple(_nest(nodes, described, one_pass, depth + 1) for one_pass in passes)
+            nested = tuple(_nest(nodes, described, one_pass, depth + 1, shared) for one_pass in passes)
             parts.append(LoopInfo(label=group.label, passes=nested, repeats=group.repeats, line=group.line))
         else:
-            parts.append(_block(group, _nest(nodes, described, members, depth + 1)))
+            parts.append(_block(group, _nest(nodes, described, members, depth + 1, shared), shared.get(key, "")))
     return tuple(parts)
 
 
-def _block(group: Group, body: tuple[Part, ...]) -> BlockInfo:
+def _shared_blocks(nodes: Sequence[Node]) -> dict[int, str]:
+    """For each outermost block that runs the modules of another call of it, by its key: that call's name."""
+    owners = {node.options.share for node in nodes} - {None}
+    groups_of = {node.id: node.groups for node in nodes if node.id in owners}
+    shared = {}
+    for node in nodes:
+        if not node.options.share:
+            continue
+        theirs = {group.label: group for group in reversed(groups_of[node.options.share]) if group not in node.groups}
+        for group in node.groups:
+            if group.kind == "block" and group.label in theirs:
+                shared[group.key] = theirs[group.label].name
+                break
+    return shared
+
+
+def _block(group: Group, body: tuple[Part, ...], shares: str) -> BlockInfo:
     # A call without `name=` is numbered after its block, as in `bottleneck_3`.
     auto_named = re.search(rf"(^|_){re.escape(group.label)}_\d+$", group.name) is not None
-    return BlockInfo(label=group.label, name=group.name, body=body, line=group.line, auto_named=auto_named)
+    return BlockInfo(
+        label=group.label, name=group.name, body=body, line=group.line, auto_named=auto_named, shares=shares
+    )

@@ -69,7 +69,7 @@ def stored(change=None):
     return {**bundle, MIME_TYPE: {"version": 1, "network": json.dumps(found)}}
 
 
-@pytest.mark.parametrize("name", ["output-1-with-header.ipynb", SAMPLE.name])
+@pytest.mark.parametrize("name", ["output-1-with-joints.ipynb", "output-1-with-header.ipynb", SAMPLE.name])
 def test_each_stored_sample_opens(sample, name):
     shutil.copy(SAMPLE.with_name(name), sample.folder / f"copy-of-{name}")
     sample.read(f"copy-of-{name}")

@@ -286,3 +286,22 @@ def test_only_an_unknown_name_in_a_file_has_that_note():
 def test_a_hover_shows_the_value_that_the_name_has_there(body, title):
     card = ask("hover", f"%%hndl -i B,4 --use w\n{body}", w=5)["card"]
     assert (card and card["title"]) == title
+
+
+def test_hints_for_the_new_forms():
+    cell = """%%hndl -i B,T,8
+from gallery.mobilenet_v2 import *
+_, T, D = x.shape
+skips = []
+for n in (4, D):
+    if n != D:
+        skips.append(linear(n))
+concat(x[:, -1], skips.pop()[:, 0]) * 2
+"""
+    hints = answer({"kind": "analyze", "before": cell}, {})["hints"]
+    assert {hint["line"]: hint["value"] for hint in hints} == {
+        3: "(B, T, 8)",
+        6: "True … False",
+        7: "[B, T, 4]",
+        8: "[B, 12]",
+    }

@@ -225,3 +225,18 @@ def test_after_a_mistake_no_display_claims_the_rank_that_linear_assumes(mistake)
 def test_a_failed_checkpoint_lists_no_revision_but_a_failed_layer_its_open_sizes(tmp_path):
     bundle = analyze(f'pretrained("{tmp_path / "absent"}")\nlinear(3)', X)._repr_mimebundle_()
     assert all("in_features" in str(form) and "revision" not in str(form) for form in bundle.values())
+
+
+def test_arithmetic_is_drawn_as_joints_and_a_shared_block_names_its_owner():
+    source = """
+def tower(h): linear(4)[:, :3]
+left = tower(a, name="enc")
+linear(1 - left * 0.5 + tower(b, share="enc"), 3, name="fc"); linear(share="fc")
+"""
+    plan = resolve(source, {"a": ("B", 4), "b": ("B", 4)})
+    lines = [line.strip() for line in plan.to_mermaid().split("\n")]
+    joints = [line.partition('(("')[2].removesuffix('"))') for line in lines if '(("' in line]
+    index = "#91;#58;#44; #58;3#93;"
+    assert joints == [index, "× 0.5", "1 #8722;", index, "#43;"]
+    assert 'tower(share="enc")' in str(plan) and "tower_0 = enc" in plan.to_graphviz().source
+    assert "linear = fc" in plan.to_graphviz().source

@@ -87,7 +87,9 @@ function readSteps(data: Stored): Network["steps"] {
 
 /** A kind is what nodes share that differ only in their name and place. */
 function readKinds(data: Stored, figures: number) {
-  const operators = list(row({ name: text, colour, summary: text, isJoint: (value) => value === true }))(data.operators);
+  const operators = list(row({ name: text, colour, summary: text, isJoint: (value) => value === true }))(
+    data.operators,
+  );
   const settings = list(row({ name: text, value: text, origin: text }))(data.arguments);
   const complete = checked<unknown[]>((value) => array(value).length >= figures);
   const cost: Reader<Cost> = (value) => complete(value).slice(0, figures).map(maybe(whole));

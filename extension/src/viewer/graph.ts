@@ -66,7 +66,9 @@ export class Graph {
       detail,
       unfolds,
       nodes: closed || 1,
-      width: classes.includes("joint") ? Math.max(BOX_HEIGHT, text + 14) : Math.max(44, text + 20 + (unfolds ? CONTROL_WIDTH : 0)),
+      width: classes.includes("joint")
+        ? Math.max(BOX_HEIGHT, text + 14)
+        : Math.max(44, text + 20 + (unfolds ? CONTROL_WIDTH : 0)),
     };
     this.boxes.set(key, box);
     return box;
