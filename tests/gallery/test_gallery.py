@@ -1,4 +1,4 @@
-"""The gallery's architectures are those of torchvision and transformers."""
+"""The gallery's listing, and its architectures against those of torchvision and transformers."""
 
 import collections
 import re
@@ -132,7 +132,7 @@ def tensors_by_kind(model):
     return found
 
 
-@pytest.mark.parametrize("name", gallery.names())
+@pytest.mark.parametrize("name", REFERENCES)
 def test_parameters_and_macs(name):
     if name in ("alexnet", "vgg16", "gpt2", "llama3_1b"):
         need_torch("2.6", "running this reference on the meta device")
@@ -146,10 +146,22 @@ def test_parameters_and_macs(name):
     angles = sum(sum(flops.values()) for path, flops in counter.get_flop_counts().items() if "rotary_emb" in path)
     assert profile.parameters == sum(parameter.numel() for parameter in theirs.parameters())
     assert 2 * profile.macs == counter.get_total_flops() - angles
-    assert f"/{name}.hndl) | {profile.parameters:,} |" in (ROOT / "docs/gallery.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", gallery.names())
+def test_the_manual_has_its_parameter_count(name):
+    plan = resolve(gallery.source(name))
+    free = {size: 32 for port in plan.inputs for size in port.shape[1:] if isinstance(size, str)}
+    row = f"/{name}.hndl) | {plan.profile(**free).parameters:,} |"
+    assert row in (ROOT / "docs/gallery.md").read_text(encoding="utf-8")
+
+
+def test_each_has_a_reference():
+    here = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests/gallery").glob("test_*.py"))
+    assert [name for name in gallery.names() if f'"{name}"' not in here] == []
+
+
+@pytest.mark.parametrize("name", REFERENCES)
 @torch.no_grad()
 def test_outputs_with_the_same_weights(name):
     make, constants, side = REFERENCES[name]
@@ -186,7 +198,7 @@ def test_outputs_with_the_same_weights(name):
 
 def test_the_magic_lists_them_and_makes_a_cell_that_runs(notebook):
     listed = notebook.ok("%hndl gallery").shown
-    assert re.findall(r"^\| `(\w+)` \| .+ \| .+ \d{4}, \".+\" \|$", listed, re.MULTILINE) == list(REFERENCES)
+    assert re.findall(r"^\| `(\w+)` \| .+ \| .+ \d{4}, \".+\" \|$", listed, re.MULTILINE) == list(gallery.names())
     notebook.ok("%hndl gallery lenet5")
     cell = notebook.shell.rl_next_input
     assert cell.startswith("%%hndl -i B,1,32,32 -o B,10\n# LeNet-5")

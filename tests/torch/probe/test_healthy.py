@@ -197,27 +197,54 @@ GALLERY = {
     "alexnet": ({"hidden": 256}, 96),
     "bert_base": ({**TOKENS, "heads": 4}, None),
     "convnext_tiny": ({"width": 16}, 32),
+    "ddpm_unet": ({"widths": (16, 32, 32, 32), "groups": 4}, None),
+    "densenet121": ({"growth": 4}, 64),
+    "efficientnet_b0": ({}, 64),
     "gpt2": ({**TOKENS, "heads": 4}, None),
     "lenet5": ({}, 32),
     "llama3_1b": ({**TOKENS, "hidden": 128, "heads": 4, "kv_heads": 2}, None),
     "mobilenet_v2": ({"expansion": 2}, 64),
     "resnet18": ({"width": 16}, 64),
     "resnet50": ({"stages": ((8, 3, 1), (16, 4, 2), (32, 6, 2), (64, 3, 2))}, 64),
+    "seq2seq_attention": ({**TOKENS, "heads": 4}, None),
+    "siamese_text": (TOKENS, None),
+    "swin_t": ({"width": 12, "window": 2}, 64),
     "unet": ({"width": 8}, 32),
+    "vae": ({}, None),
     "vgg16": ({"stages": ((16, 2), (16, 2), (32, 3), (32, 3), (32, 3)), "hidden": 128}, 32),
     "vit_b_16": ({"width": 64, "heads": 4}, 64),
 }
 
 
+def batch_and_loss(name):
+    """For the networks that do not label an image."""
+    mask = torch.arange(17) < torch.arange(9, 17)[:, None]
+    if name == "bert_base":
+        batch = (IDS, torch.zeros_like(IDS), mask.long())
+        return batch, lambda out: F.mse_loss(out["pooled"], X[:8]) + out["tokens"][:, 1].square().mean()
+    if name == "seq2seq_attention":
+        return (IDS.flip(0), mask, IDS[:, :-1], mask[:, :-1]), next_token
+    if name == "siamese_text":
+        return (IDS, mask, IDS.flip(0), mask), lambda out: F.mse_loss(out, (Y[:8] % 2).float())
+    if name == "ddpm_unet":
+        noise = torch.randn(4, 3, 32, 32)
+        return (F.interpolate(IMAGES[:4], 32) + noise, 100 * Y[:4]), lambda out: F.mse_loss(out, noise)
+    if name == "vae":
+        pixels = F.interpolate(IMAGES, 28).flatten(1)
+
+        def negative_elbo(out):
+            divergence = (out["mu"].square() + out["logvar"].exp() - 1 - out["logvar"]).sum() / 2
+            return (F.binary_cross_entropy(out["image"], pixels, reduction="sum") + divergence) / len(pixels)
+
+        return pixels, negative_elbo
+    return IDS[:, :-1], next_token
+
+
 def from_gallery(name, source):
     """The model, a batch and a loss."""
     constants, side = GALLERY[name]
-    if name == "bert_base":
-        batch = (IDS, torch.zeros_like(IDS), (torch.arange(17) < torch.arange(9, 17)[:, None]).long())
-        model = network(source, constants=constants)
-        return model, batch, lambda out: F.mse_loss(out["pooled"], X[:8]) + out["tokens"][:, 1].square().mean()
     if side is None:
-        return network(source, constants=constants), IDS[:, :-1], next_token
+        return network(source, constants=constants), *batch_and_loss(name)
     images = F.interpolate(IMAGES[:4], side, mode="bilinear").expand(-1, 1 if name in ("lenet5", "unet") else 3, -1, -1)
     labels = images[:, 0].round().long() if name == "unet" else Y[:4]
     model = network(source, ("B", *images.shape[1:]), constants=constants)
