@@ -15,24 +15,10 @@ from torch.nn import functional as F
 from hndl import gallery
 from hndl.torch import network
 
+from .ddpm import UNet
 from .measuring import Pair, Result, Work, tensor_peak, timed, weighed
 
 CHECKPOINT = "timm/resnet18.a1_in1k"
-SWIN_T = """
-def block(h, width, shift):
-    h = add(h, shifted_window_attention(layer_norm(h), width // 32, 7, shift_size=shift))
-    return add(h, feed_forward(layer_norm(h), 4 * width))
-
-def stage(h, width, pairs):
-    for _ in range(pairs):
-        block(width, 0); block(width, 3)
-
-conv(96, 4, stride=4); permute(2, 3, 1); layer_norm()
-stage(96, 1)
-for width, pairs in ((192, 1), (384, 3), (768, 1)):
-    patch_merging(); stage(width, pairs)
-layer_norm(); permute(3, 1, 2); global_avg_pool(); linear(1000)
-"""
 
 
 def tiny_layers(device: torch.device) -> Pair:
@@ -92,35 +78,46 @@ class GPT(nn.Module):
         return F.linear(self.norm(self.blocks(x)), self.embed.weight)
 
 
+def cross_entropy(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return F.cross_entropy(logits.flatten(0, -2), labels.flatten())
+
+
 class Task(NamedTuple):
     """Two makers of the same model, and a batch to train it on."""
 
     ours: Callable[[], nn.Module]
     theirs: Callable[[], nn.Module]
-    x: torch.Tensor
-    labels: torch.Tensor
+    inputs: tuple[torch.Tensor, ...]
+    targets: torch.Tensor
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = cross_entropy
 
 
 def resnet_task(device: torch.device, batch: int, side: int = 224) -> Task:
     return Task(
         lambda: network(gallery.source("resnet18"), ("B", 3, side, side), device=device),
         lambda: torchvision.models.resnet18().to(device),
-        torch.randn(batch, 3, side, side, device=device),
+        (torch.randn(batch, 3, side, side, device=device),),
         torch.randint(1000, (batch,), device=device),
     )
 
 
-def swin_task(device: torch.device, batch: int) -> Task:
-    def theirs() -> nn.Module:
-        # `swin_t`, but without stochastic depth.
-        sizes = {"patch_size": [4, 4], "embed_dim": 96, "depths": [2, 2, 6, 2], "num_heads": [3, 6, 12, 24]}
-        return torchvision.models.SwinTransformer(**sizes, window_size=[7, 7], stochastic_depth_prob=0).to(device)
-
+def swin_task(device: torch.device, batch: int, side: int = 224) -> Task:
     return Task(
-        lambda: network(SWIN_T, ("B", 3, 224, 224), device=device),
-        theirs,
-        torch.randn(batch, 3, 224, 224, device=device),
+        lambda: network(gallery.source("swin_t"), ("B", 3, side, side), device=device),
+        lambda: torchvision.models.swin_t().to(device),
+        (torch.randn(batch, 3, side, side, device=device),),
         torch.randint(1000, (batch,), device=device),
+    )
+
+
+def ddpm_task(device: torch.device, batch: int, widths: tuple[int, ...] = (128, 256, 256, 256)) -> Task:
+    images, noise = torch.randn(2, batch, 3, 32, 32, device=device)
+    return Task(
+        lambda: network(gallery.source("ddpm_unet"), constants={"widths": widths}, device=device),
+        lambda: UNet(widths).to(device),
+        (images, torch.randint(1000, (batch,), device=device)),
+        noise,
+        F.mse_loss,
     )
 
 
@@ -130,7 +127,7 @@ def gpt_task(device: torch.device, batch: int, width: int = 256) -> Task:
     return Task(
         lambda: network(gallery.source("gpt2"), constants=sizes | {"drop": 0.0}, device=device),
         lambda: GPT(**sizes).to(device),
-        ids,
+        (ids,),
         labels,
     )
 
@@ -140,7 +137,7 @@ def training_step(model: nn.Module, task: Task) -> Work:
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(task.x).flatten(0, -2), task.labels.flatten())
+        loss = task.loss(model(*task.inputs), task.targets)
         loss.backward()
         optimizer.step()
         return loss.detach()
@@ -159,6 +156,7 @@ def training(device: torch.device) -> Iterator[Result]:
     for name, baseline, task, rounds in (
         ("ResNet-18", "torchvision", resnet_task(device, batch), 24),
         ("Swin-T", "torchvision", swin_task(device, batch // 2), 12),
+        ("DDPM's U-Net", "hand-written PyTorch", ddpm_task(device, batch), 12),
         ("a small GPT", "hand-written PyTorch", gpt_task(device, batch), 40),
     ):
         steps = Pair(training_step(task.ours(), task), training_step(task.theirs(), task))

@@ -27,7 +27,14 @@ def test_a_loaded_checkpoint_and_its_librarys_give_the_same_result():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: running.resnet_task(CPU, 4, side=32), lambda: running.gpt_task(CPU, 2, width=16)]
+    "make",
+    [
+        lambda: running.resnet_task(CPU, 4, side=32),
+        lambda: running.swin_task(CPU, 2, side=32),
+        lambda: running.ddpm_task(CPU, 2, widths=(32, 64, 32)),
+        lambda: running.gpt_task(CPU, 2, width=16),
+    ],
+    ids=["resnet", "swin", "ddpm", "gpt"],
 )
 def test_training_steps(make):
     task = make()
@@ -36,9 +43,15 @@ def test_training_steps(make):
     state.pop("nodes.n_head.weight" if isinstance(theirs, running.GPT) else "", None)  # tied
     for key in [key for key in state if "q_proj" in key]:
         state[key] = torch.cat([state[key], *(state.pop(key.replace("q_proj", f"{part}_proj")) for part in "kv")])
-    theirs.load_state_dict(dict(zip(theirs.state_dict(), state.values(), strict=True)))
+    keys = [key for key in theirs.state_dict() if not key.endswith("relative_position_index")]  # which is not learned
+    theirs.load_state_dict(dict(zip(keys, state.values(), strict=True)), strict=False)
     steps = Pair(running.training_step(ours, task), running.training_step(theirs, task))
-    first, second = ([step() for step in steps] for _ in range(2))
+
+    def loss_of(step):
+        torch.manual_seed(0)  # so that both sides drop the same values
+        return step()
+
+    first, second = ([loss_of(step) for step in steps] for _ in range(2))
     torch.testing.assert_close(*first)
     torch.testing.assert_close(*second, rtol=1e-3, atol=0)
     assert second[0] < first[0]
