@@ -167,7 +167,8 @@ class SelfAttention(Projected):
     def forward(
         self, x: torch.Tensor, mask: torch.Tensor | None = None, attn_mask: torch.Tensor | None = None
     ) -> torch.Tensor:
-        x = without_padding(x, mask)
+        # Each projection would keep its own copy of a transposed input for the backward pass.
+        x = without_padding(x, mask).contiguous()
         q, k, v = self.project(x, x)
         real = None if mask is None else mask != 0
         # Counting real tokens only gives each the position that it would have without the padding.

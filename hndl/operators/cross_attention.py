@@ -98,7 +98,8 @@ class CrossAttention(Projected):
         mask: torch.Tensor | None = None,
         attn_mask: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        q, k, v = self.project(x, without_padding(context, mask))
+        # The keys and the values would each keep a copy of a transposed context for the backward pass.
+        q, k, v = self.project(x, without_padding(context, mask).contiguous())
         visible = filled = None
         if mask is not None and attn_mask is not None:
             visible = (mask != 0)[:, None, None, :]

@@ -203,3 +203,19 @@ def test_bad_arguments(arguments, text):
 )
 def test_bad_networks(source, shape, code, text):
     checks.assert_refused(source, shape, code, text)
+
+
+@pytest.mark.parametrize("source", ["attention(2)", "cross_attention(x, x, 2)"])
+def test_a_transposed_input_keeps_no_copy_for_each_projection(source):
+    """The pixels of an image arrive like this."""
+    module = built(source)["n0"]
+    queries = [torch.randn(2, 7, 16)] if source.startswith("cross") else []
+
+    def kept_for_backward(tokens):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor), lambda _: None):
+            module(*queries, tokens)
+        return len({tensor.untyped_storage().data_ptr() for tensor in kept})
+
+    tokens = torch.randn(2, 16, 7).transpose(1, 2)
+    assert kept_for_backward(tokens) == kept_for_backward(tokens.contiguous())
