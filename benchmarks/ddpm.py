@@ -61,6 +61,8 @@ class Block(nn.Module):
 
 
 class UNet(nn.Module):
+    frequencies: torch.Tensor
+
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
         channels = widths[0]

@@ -87,6 +87,20 @@ def test_ddpms_outputs_with_the_same_weights(declared, size):
     assert_same(ours.eval()(*inputs), theirs.eval()(*inputs).sample)
 
 
+def test_ddpms_imported_blocks_are_its_middle():
+    source = """
+from gallery.ddpm_unet import attend, residual
+time = silu(t)
+residual(x, time, 8, groups=2); h = attend(groups=2)
+residual(h, time, 8, groups=2)
+"""
+    ours = network(source, {"x": ("B", 8, 3, 5), "t": ("B", 32)}, device="cpu").eval()
+    theirs = shake(ddpm((8, 8, 8, 8), groups=2).mid_block).eval()
+    inputs = (torch.randn(2, 8, 3, 5), torch.randn(2, 32))
+    fill(ours, weights(*layers_in_order_of_use(theirs, *inputs)))
+    assert_same(ours(*inputs), theirs(*inputs))
+
+
 def test_ddpm_attends_at_16_by_16_and_in_the_middle():
     plan = resolve(gallery.source("ddpm_unet"))
     pixels = [node.output_shapes["out"][1] for node in plan.nodes if node.id.endswith("_attn")]

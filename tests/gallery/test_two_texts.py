@@ -115,6 +115,19 @@ def test_the_transformer_whole_and_in_halves(lengths):
     assert_same(ours["decoder"](target, target_mask, memory, source_mask)[target_mask], wanted)
 
 
+def test_imported_blocks_follow_the_width_of_their_input():
+    source = """
+from gallery.seq2seq_attention import decoder_layer, with_positions
+decoder_layer(with_positions(x, mask, name="positions"), mask, memory, mask, heads=2, name="layer")
+"""
+    shapes = {"x": ("B", "T", 6), "mask": ("B", "T"), "memory": ("B", "T", 6)}
+    ours = network(source, shapes, input_dtype={"mask": "bool"}, device="cpu").eval()
+    theirs = Transformer(VOCABULARY, width=6, depth=1, heads=2)
+    ids, mask = padded((4, 4))
+    assert_same(ours["positions"](theirs.embed(ids), mask), theirs.with_positions(ids))
+    assert parameter_count(ours) == parameter_count(theirs.layers.decoder)
+
+
 def test_the_transformers_dropout():
     ours = network(gallery.source("seq2seq_attention"), device="meta")
     with torch.device("meta"):
