@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .graph import Graph
 
@@ -16,6 +16,21 @@ Example: TypeAlias = tuple[tuple[int, ...], str]
 
 Path: TypeAlias = tuple[int | str, ...]
 """The positions and keys that lead to a tensor inside a result."""
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A result that no node can give: a tensor whose first axis is not the batch, or something that is no tensor."""
+
+    what: str
+
+
+class Behaviour(NamedTuple):
+    """What must be known of the user's code to add its node."""
+
+    layout: Any
+    """What it returns, in lists and dicts: the `Path` of each tensor that is batch first, `None`, or an `Unusable`."""
+    changes_inputs: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +49,8 @@ class SuppliedCode(Supplied):
     parameters: tuple[str, ...]
     """All that a call may pass, as a `def` would write them."""
 
-    def layout(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Any:
-        """What it returns, with the `Path` of each tensor that keeps the batch first, and `None` for all else.
-
-        Both arguments are by keyword, or by the position written as a string. Containers become lists and dicts.
-        """
+    def behaviour(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Behaviour:
+        """Both arguments are by keyword, or by position as a string. `"1.0"` is the first item of argument 1."""
         raise NotImplementedError
 
 

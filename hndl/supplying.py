@@ -11,6 +11,8 @@ from .plan.to_graph import graph_of
 from .registry import Registry, with_supplied
 from .supplied import Supplied, SuppliedNetwork
 
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
 
 def supply(constants: Any, registry: Registry) -> tuple[Any, Registry]:
     """The constants with a `Supplied` for each that is no plain value, and a registry that has those too."""
@@ -41,8 +43,11 @@ def plain_constants(constants: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plan_of_model(value: object) -> ResolvedPlan | None:
     """`Model` itself is in a later layer. A module that merely wraps one is traced like any other."""
-    plan = vars(value).get("plan") if callable(value) and hasattr(value, "_guard") else None
-    return plan if isinstance(plan, ResolvedPlan) else None
+    if not callable(value) or not hasattr(value, "_guard"):
+        return None
+    plan = vars(value).get("plan")
+    has_hooks = any(vars(value).get(name) for name in _HOOKS)  # which run only if the model itself is called
+    return plan if isinstance(plan, ResolvedPlan) and not has_hooks else None
 
 
 def _network(name: str, plan: ResolvedPlan, value: Any) -> Supplied:

@@ -12,7 +12,7 @@ from ..supplied import Supplied
 from ..values import FrozenDict
 from .sequences import MAX_ITEMS, joined, too_many_items
 from .sizes import FreeSize, calculate_free
-from .tensors import Value, describe, is_sequence
+from .tensors import Value, describe, is_sequence, refuse_dropped
 
 MAX_INTEGER = 2**63
 _DEEPEST = 16
@@ -40,6 +40,7 @@ def calculate(left: Value, symbol: str, right: Value) -> Value:
         if (result := joined(left, symbol, right)) is not None:
             return bounded_container(result) if is_sequence(result) else result
         for value in (left, right):
+            refuse_dropped(value)
             if not is_number(value) and not isinstance(value, FreeSize):
                 raise _not_a_number(value, symbol)
         return calculate_free(left, symbol, right)

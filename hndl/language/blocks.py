@@ -73,8 +73,10 @@ class Binder:
         names = list(block.parameters)
         if not names or block.parameters[names[0]] is not REQUIRED or names[0] in keywords:
             return None
-        if positional and (positional[0] is UNKNOWN or holds_tensor(positional[0])):
+        if positional and holds_tensor(positional[0]):
             return None
+        if positional and positional[0] is UNKNOWN:  # it may be either, so take the reading that fits
+            return Use.TENSOR if _misfit(block, len(positional), keywords) else None
         first = names[0]
         use = self._use(block, first)
         if use is Use.TENSOR or (first in _TENSOR_NAMES and use not in (Use.VALUE, Use.CALCULATED)):
@@ -106,6 +108,8 @@ class Binder:
             form = f"its parameters are {listing(names)}" if names else "it has no parameters"
             if implicit:
                 form += f"; {names[0]} gets the current tensor, unless you write {names[0]}=..."
+            elif names and positional and holds_tensor(positional[0]) and len(positional) < len(names):
+                form += f"; the first tensor that you pass goes to {names[0]}, in place of the current one"
             raise HNDLError("E_ARGUMENT", f"{block.name} {problem}", help=form)
         return block.parameters | dict(zip(names, positional)) | keywords
 

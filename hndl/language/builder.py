@@ -183,6 +183,11 @@ class GraphBuilder(ScopedGraph):
             return None
         return shared.next_owner(alias)
 
+    def earlier_call(self, name: Value) -> Call | None:
+        """The node that `share=name` would run again."""
+        ids = [f"{prefix}{name}" for prefix in self._prefixes()] if isinstance(name, str) else []
+        return next((self.calls[node_id] for node_id in ids if node_id in self.calls), None)
+
     def _named_owner(self, operator: Operator, alias: str, name: Value) -> Call:
         owner = self.calls[find_shared(name, self._prefixes(), self.calls, self._block_calls, "layer")]
         check_same_operator(operator, alias, owner)
@@ -234,7 +239,7 @@ class GraphBuilder(ScopedGraph):
             tensors = {**tensors, input_ports[0]: self._implicit_input(alias, written, site)}
         options = binding.options
         inherited = self._scopes[-1].trainable
-        if owner:
+        if owner and not operator.is_function:  # a function has no module, and takes only the owner's arguments
             options = sharing_options(owner)
         elif options.trainable is None and inherited is not None:
             options = options._replace(trainable=inherited)

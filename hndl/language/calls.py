@@ -26,7 +26,7 @@ from .sequences import call_method, frozen
 from .sizes import FreeSize
 from .source import Source
 from .supplied_calls import call_supplied
-from .tensors import UNKNOWN, Uncalled, Value, describe, holds_tensor, is_sequence, is_tensor, may_be_anything
+from .tensors import UNKNOWN, Dropped, Uncalled, Value, describe, holds_tensor, is_sequence, is_tensor, may_be_anything
 
 _LIST_METHODS = ("append", "extend", "pop")
 
@@ -77,9 +77,13 @@ class CallEvaluator(OperationEvaluator):
         if name == "reshape" and (batch := _written_batch(passed)) is not None:
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *batch_written(node, self.text, batch))
+        if name == "reshape" and _folds_the_batch(passed):
+            self.builder.lose_current()
+            remedy = 'fold an axis into the batch with rearrange, as in rearrange("b t d -> (b t) d")'
+            return self.fail("E_ARGUMENT", "reshape leaves the batch axis out, and never changes it", node, remedy)
         if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed):
             return self._function(name, passed, node)
-        passed = [self._for_a_layer(item, node) for item in passed]
+        passed = [self._for_a_layer(item, node, callee) for item in passed]
         if name in INITIALIZERS and not isinstance(callee, Supplied):
             return self._initializer(name, passed, node)
 
@@ -119,10 +123,12 @@ class CallEvaluator(OperationEvaluator):
                 remedy = f"to pass an operator, leave its brackets off, as in {name}=relu; {remedy}"
         self.fail("E_OPERATOR", f"{name} is {describe(value)}, so it cannot be called", node, remedy)
 
-    def _for_a_layer(self, item: Passed, call: s.Call) -> Passed:
+    def _for_a_layer(self, item: Passed, call: s.Call, callee: Value) -> Passed:
         """An operator takes no other as an argument, and must not see later changes to a list."""
-        if not is_sequence(item.value) and not isinstance(item.value, Uncalled | Block | Supplied):
+        if not is_sequence(item.value) and not isinstance(item.value, Uncalled | Block | Supplied | Dropped):
             return item
+        if isinstance(callee, Supplied) and isinstance(item.value, Supplied):
+            return item  # it is most likely meant as an argument, so "call it" would be the wrong remedy
         node = call.arguments[item.positions[0]][1] if item.positions else call
         return item._replace(value=self.attempt(node, frozen, self.uncalled(item.value, node)))
 
@@ -329,6 +335,12 @@ def _written_batch(passed: list[Passed]) -> int | None:
     if first and first.positions and isinstance(first.value, FreeSize) and first.value.is_batch:
         return first.positions[0]
     return None
+
+
+def _folds_the_batch(passed: list[Passed]) -> bool:
+    """As in `reshape(B * T, D)`."""
+    first = next((item.value for item in passed if not is_tensor(item.value)), None)
+    return isinstance(first, FreeSize) and first.uses_batch
 
 
 def _holds_a_mistake(value: Value) -> bool:

@@ -81,6 +81,9 @@ class _Recorder(GraphBuilder):
 
     def arithmetic(self, left: Value, symbol: str, right: Value) -> Value:
         self._check_active(symbol, left, right)
+        if type(left) is bool or type(right) is bool:
+            message = f"{symbol} gets a bool; here h == 0 is one bool for the whole tensor, and not a mask"
+            raise HNDLError("E_CAPTURE", message, help="pass the mask in as an input; for a setting, write int(flag)")
         return tensor_syntax.arithmetic(self, left, symbol, right, Site(_caller()))
 
     def index(self, tensor: Tensor, key: Value) -> Value:

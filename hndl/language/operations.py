@@ -201,12 +201,24 @@ class OperationEvaluator(Evaluator):
         return self.fail("E_ARGUMENT", message, node, f"take the batch whole: {shorten(better)}", better)
 
     def _attribute(self, node: s.Attribute) -> Value:
+        if node.name.name not in ("shape", "ndim", "T", "mT") and self._may_have_entries(node.value):
+            better = f'{self.text(node.value)}["{node.name.name}"]'
+            message = "named results are read by key, and not as attributes"
+            self.builder.lose_current()
+            return self.fail("E_SYNTAX", message, node, f"write {shorten(better, 80)}", better)
         if node.name.name not in ("shape", "ndim"):
             return self.fail("E_SYNTAX", *foreign_attribute(node, self.text))
         shape = self._shape(node, node)
         if shape is UNKNOWN:
             return UNKNOWN
         return self.attempt(node, len if node.name.name == "ndim" else tuple, shape)
+
+    def _may_have_entries(self, node: s.Node) -> bool:
+        """Whether this is a variable that holds a mapping, or a call of the user's code. It is not evaluated."""
+        name = node.callee if isinstance(node, s.Call) else node
+        if not isinstance(name, s.Name) or not (owner := self.environment.owner(name.name)):
+            return False
+        return isinstance(owner.values.get(name.name), dict if name is node else Supplied)
 
     def _shape(self, node: s.Attribute, whole: s.Node) -> Value:
         tensor = self.uncalled(self.non_text(node.value), node.value)

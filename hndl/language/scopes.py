@@ -14,8 +14,9 @@ from ..graph import BlockPorts, Call, Graph, Group, Site, whereabouts
 from ..limits import Limits
 from ..values import FrozenDict
 from .passed import Passed
+from .sequences import MAX_ITEMS
 from .sharing import SharedBlock, find_shared
-from .tensors import UNKNOWN, Value, describe, is_sequence, is_tensor
+from .tensors import UNKNOWN, Value, contents, describe, is_sequence, is_tensor
 
 _LONGEST_NAME = 200
 
@@ -48,11 +49,11 @@ class BlockCall(NamedTuple):
                 inputs.update({f"{name}{index}": item.ref for index, item in enumerate(value) if is_tensor(item)})
             elif is_tensor(value):
                 inputs[name] = value.ref
-        results = result if is_sequence(result) else [result]
+        results = itertools.islice(contents(result), MAX_ITEMS)
         outputs = [item.ref for item in results if is_tensor(item) and item.ref]
-        if outputs and len(outputs) == len(results):
+        if outputs:
             known = FrozenDict({name: ref for name, ref in inputs.items() if ref})
-            self.graph.blocks[self.name] = BlockPorts(known, tuple(outputs), is_sequence(result))
+            self.graph.blocks[self.name] = BlockPorts(known, tuple(outputs), not is_tensor(result))
 
 
 class ScopedGraph:

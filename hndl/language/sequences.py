@@ -10,7 +10,7 @@ from ..errors import HNDLError
 from ..text import count
 from ..values import FrozenDict, Initializer
 from .sizes import FreeSize
-from .tensors import Value, contents, describe, is_sequence, is_tensor
+from .tensors import Value, contents, describe, is_sequence, is_tensor, refuse_dropped
 
 MAX_ITEMS = 10_000
 _DEEPEST = 16
@@ -28,6 +28,7 @@ def too_many_items() -> HNDLError:
 
 def frozen(value: Value) -> Value:
     """A value with tuples for its lists, as a layer keeps it. One that holds too much, or itself, is refused."""
+    refuse_dropped(value)
     if not is_sequence(value):
         return value
     if any(True for _ in itertools.islice(contents(value), MAX_ITEMS + len(value) + 1, None)):
@@ -36,6 +37,7 @@ def frozen(value: Value) -> Value:
 
 
 def _frozen(value: Value, depth: int) -> Value:
+    refuse_dropped(value)
     if not is_sequence(value):
         return value
     if not depth:
@@ -64,6 +66,7 @@ def _check_length(length: int) -> None:
 
 def item_at(value: Value, position: Value) -> Value:
     """`value[position]`, for anything but a tensor."""
+    refuse_dropped(value)
     if isinstance(value, dict) and isinstance(position, str) and position in value:
         return value[position]
     if not is_sequence(value):
@@ -109,6 +112,7 @@ def call_method(items: Value, name: str, arguments: list[Value]) -> Value:
 
 
 def truth(value: Value) -> bool:
+    refuse_dropped(value)
     if is_tensor(value):
         raise _tests_a_tensor()
     return bool(value)

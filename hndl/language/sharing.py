@@ -32,7 +32,9 @@ def find_shared(name: Value, prefixes: Iterable[str], wanted: Iterable[str], oth
         remedy = f"call the same {other} again, with share={describe(name)}"
         raise HNDLError("E_BINDING", f"share names the {other} {name}, but this call is of a {kind}", help=remedy)
     remedy = did_you_mean(name, wanted, f"{kind}s")
-    if not remedy.startswith("did"):
+    if any(f"{candidate}0" in wanted for candidate in candidates):
+        remedy = f"a name in a loop gets the number of its pass, so write share={describe(f'{name}0')}"
+    elif not remedy.startswith("did"):
         remedy = f"write name={describe(name)} on the first call"
     raise HNDLError("E_NAME", f"share names {name}, but no {kind} above has that name", help=remedy)
 

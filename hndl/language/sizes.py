@@ -76,6 +76,10 @@ class FreeSize(Described):
     def is_batch(self) -> bool:
         return same(self.size, self.axes[0].shape[0])
 
+    @property
+    def uses_batch(self) -> bool:
+        return any(same(axis.size, axis.shape[0]) for axis in self.axes)
+
     def refuse_test(self, *_: object) -> NoReturn:
         message = f"{self.size} is free, so it cannot be tested: the same layers must suit every size"
         raise HNDLError("E_ARGUMENT", message, help="give the axis a fixed size, or decide by a constant")

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from ..errors import HNDLError
 from ..graph import Site
-from ..supplied import Supplied, SuppliedCode, SuppliedNetwork
+from ..supplied import Behaviour, Supplied, SuppliedCode, SuppliedNetwork, Unusable
 from ..text import count, listing
 from ..values import FrozenDict
 from .builder import GraphBuilder
 from .passed import Passed
 from .sequences import frozen
 from .sizes import FreeSize
-from .tensors import UNKNOWN, Tensor, Value, contents, describe, is_tensor
+from .tensors import UNKNOWN, Dropped, Tensor, Value, contents, describe, holds_tensor, is_tensor
 
 _OPTIONS = ("name", "trainable", "init", "tie", "share")
 _BLOCK_OPTIONS = ("name", "trainable", "share")
@@ -60,10 +60,13 @@ def _call_network(builder: GraphBuilder, network: SuppliedNetwork, passed: list[
 def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], site: Site) -> Value:
     options = [item for item in passed if item.keyword in _OPTIONS]
     own = [item for item in passed if item.keyword not in _OPTIONS]
-    if not any(is_tensor(item.value) and not item.keyword for item in own) and not _names_every_input(code, own):
+    if not any(holds_tensor(item.value) and not item.keyword for item in own) and not _names_every_input(code, own):
         own.insert(0, Passed(None, builder.take_current(code.name, site.call)))
     tensors, values = _by_slot(code, own)
-    layout, failure = _layout(builder, code, values, tensors)
+    share = next((item.value for item in options if item.keyword == "share"), None)
+    if code.kind == "class" and not values and (owner := builder.earlier_call(share)):
+        values = dict(owner.args.get("values", {}))
+    (layout, changes_inputs), failure = _behaviour(builder, code, values, tensors)
     paths = _paths(layout)
     if not paths:
         message = f"{code.name} returns no tensor that has the batch as its first axis"
@@ -75,6 +78,7 @@ def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], 
         "values": values,
         "slots": tuple(tensors),
         "results": tuple(".".join(map(str, path)) for path in paths if path),
+        "copies_inputs": changes_inputs,
     }
     inputs = [item._replace(keyword=None) for item in tensors.values()]
     plain = [*inputs, *(Passed(name, value) for name, value in arguments.items()), *options]
@@ -85,7 +89,8 @@ def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], 
     if failure and is_tensor(results):
         builder.report(replace(failure.diagnostics[0], span=site.call), unless_others=True)
         return Tensor(results.ref, builder, vague=True)
-    return _filled(layout, dict(zip(paths, results if isinstance(results, tuple) else [results])))
+    by_path = dict(zip(paths, results if isinstance(results, tuple) else [results]))
+    return _filled(layout, by_path, code.name)
 
 
 def _names_every_input(code: SuppliedCode, passed: Sequence[Passed]) -> bool:
@@ -98,25 +103,31 @@ def _by_slot(code: SuppliedCode, passed: Sequence[Passed]) -> tuple[dict[str, Pa
     tensors: dict[str, Passed] = {}
     values: dict[str, Value] = {}
     for position, item in enumerate(passed):
-        holder = tensors if is_tensor(item.value) else values
-        slot = item.keyword or str(len(holder) if code.kind == "class" else position)
+        if code.kind == "class":
+            position = sum(holds_tensor(other.value) == holds_tensor(item.value) for other in passed[:position])
+        slot = item.keyword or str(position)
         if is_tensor(item.value):
             tensors[slot] = item
+            continue
+        if holds_tensor(item.value) and all(map(is_tensor, item.value)):
+            tensors.update({f"{slot}.{index}": item._replace(value=part) for index, part in enumerate(item.value)})
             continue
         values[slot] = frozen(item.value)
         for part in contents(values[slot]):
             if is_tensor(part):
-                message = f"{code.name} gets {describe(item.value)}, but takes each tensor by itself"
-                raise HNDLError("E_BINDING", message, help=f"unpack them, as in {code.name}(*tensors)")
+                message = f"{code.name} gets tensors that are nested, or mixed with other values"
+                raise HNDLError("E_BINDING", message, help="pass each by itself, or in a tuple of nothing but tensors")
             if not isinstance(part, int | float | str | tuple | dict | None):
-                remedy = "let it read the size from its input" if isinstance(part, FreeSize) else "pass plain values"
+                remedy = "pass plain values; bind anything else in Python first, as with functools.partial"
+                if isinstance(part, FreeSize):
+                    remedy = "let it read the size from its input"
                 raise HNDLError("E_ARGUMENT", f"{code.name} cannot be passed {describe(part)}", help=remedy)
     return tensors, values
 
 
-def _layout(
+def _behaviour(
     builder: GraphBuilder, code: SuppliedCode, values: Mapping[str, Value], tensors: Mapping[str, Passed]
-) -> tuple[Value, HNDLError | None]:
+) -> tuple[Behaviour, HNDLError | None]:
     """Whether it returns one tensor or several must be known now. Where it cannot be run yet, one is assumed.
 
     With it comes the error, if it failed on these shapes. The solver will word that with the shapes in it.
@@ -125,23 +136,25 @@ def _layout(
     failure = None
     for examples in () if None in refs else builder.solver().examples(refs):
         try:
-            return code.layout(values, dict(zip(tensors, examples))), None
+            return code.behaviour(values, dict(zip(tensors, examples))), None
         except HNDLError as error:
             failure = failure or error
     if failure and failure.code != "E_CONSTRAINT":
         raise failure
-    return (), failure
+    return Behaviour(layout=()), failure
 
 
 def _paths(layout: Value) -> list[tuple[int | str, ...]]:
     if isinstance(layout, list | dict):
         return [path for part in (layout.values() if isinstance(layout, dict) else layout) for path in _paths(part)]
-    return [] if layout is None else [layout]
+    return [layout] if isinstance(layout, tuple) else []
 
 
-def _filled(layout: Value, tensors: Mapping[tuple[int | str, ...], Tensor]) -> Value:
+def _filled(layout: Value, tensors: Mapping[tuple[int | str, ...], Tensor], name: str) -> Value:
     if isinstance(layout, list):
-        return tuple(_filled(part, tensors) for part in layout)
+        return tuple(_filled(part, tensors, name) for part in layout)
     if isinstance(layout, dict):
-        return FrozenDict({key: _filled(part, tensors) for key, part in layout.items()})
+        return FrozenDict({key: _filled(part, tensors, name) for key, part in layout.items()})
+    if isinstance(layout, Unusable):
+        return Dropped(name, layout.what)
     return None if layout is None else tensors[layout]

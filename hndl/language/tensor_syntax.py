@@ -10,7 +10,7 @@ from .builder import GraphBuilder
 from .passed import Passed
 from .sequences import check_slice
 from .sizes import FreeSize, common_source
-from .tensors import Tensor, Value, describe, holds_tensor, is_sequence, is_tensor
+from .tensors import Tensor, Value, describe, holds_tensor, is_sequence, is_tensor, refuse_dropped
 
 _ALIASES = {"+": "plus", "-": "minus", "*": "times", "/": "div", "**": "pow", "@": "broadcast_matmul"}
 
@@ -22,6 +22,7 @@ def arithmetic(builder: GraphBuilder, left: Value, symbol: str, right: Value, si
     for value in (left, right):
         if is_tensor(value):
             continue
+        refuse_dropped(value)
         if symbol == "@":
             message = f"@ multiplies two tensors, but gets {describe(value)}"
             raise HNDLError("E_ARGUMENT", message, help="multiply by a number with *")

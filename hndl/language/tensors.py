@@ -50,6 +50,24 @@ class Uncalled(Described):
         return f"the operator {self.name}"
 
 
+@dataclass(frozen=True)
+class Dropped(Described):
+    """A result of the user's code that cannot be passed on. As `None` it would silently switch off an option."""
+
+    code: str
+    what: str
+
+    @property
+    def description(self) -> str:
+        return f"{self.what} from {self.code}"
+
+
+def refuse_dropped(value: object) -> None:
+    if isinstance(value, Dropped):
+        message = f"{value.description} cannot be used: only tensors with the batch first pass between layers"
+        raise HNDLError("E_BINDING", message, help=f"wrap {value.code} in a module that returns it batch first")
+
+
 class PythonSyntax(Protocol):
     """What the owner of a tensor does for Python's own operators. Only the Python front end's tensors meet those."""
 

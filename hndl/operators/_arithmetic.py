@@ -17,6 +17,9 @@ from ._elementwise import broadcast, broadcast_advice, called, shortcut_advice
 from ._free_sizes import formula, solved, worked_out
 from ._numbers import LARGEST, must_fit
 
+_EXACT_INTEGERS = 2**53
+"""The number is kept as a float, which holds every integer below this."""
+
 RULE = (
     "Two tensors have the same number of axes. On each axis the sizes are equal, or one is 1 and stretches. "
     "A size that is left open is taken to equal the other."
@@ -77,7 +80,16 @@ def _relation(s: NodeView, takes_integers: bool) -> None:
     if isinstance(s.args["number"], str):
         solved(s, formula(s.args["number"]))
     elif has_number and (dtype := s.dtype("a")):
-        must_fit(s, "number", dtype)
+        _check_number(s, dtype)
+
+
+def _check_number(s: NodeView, dtype: str) -> None:
+    if dtype in FLOAT_DTYPES and called(s) in ("*", "/"):
+        return  # PyTorch scales in float32, so a float16 tensor can be divided by 100000
+    must_fit(s, "number", dtype)
+    if dtype not in FLOAT_DTYPES and abs(s.args["number"]) >= _EXACT_INTEGERS:
+        message = f"{called(s)} cannot calculate exactly with a number of 2**53 or more"
+        s.error("E_ARGUMENT", message, because=["number"], help="use a smaller number, or a function of your own")
 
 
 def advice(s: NodeView) -> Iterator[Advice]:
@@ -85,6 +97,10 @@ def advice(s: NodeView) -> Iterator[Advice]:
         return
     operands = [port for port in ("a", "b") if port in s.inputs]
     ranks = [s.rank(port) or 0 for port in operands]
+    for port in operands:
+        if s.rank(port) == min(ranks) + 1 and same(s.axis(port, 1), 1):
+            text = f"drop the 1 from {s.show(port)} with squeeze(1); sizes that you write leave the batch out"
+            yield Advice(text, insert="squeeze(1)", port=port, likely=True)
     if len(operands) == 2:
         yield from shortcut_advice(s) or broadcast_advice(s)
     if all(ranks) and max(ranks) - min(ranks) == 1 and min(ranks) > 2:
@@ -143,6 +159,6 @@ class Arithmetic(nn.Module):
     def __init__(self, number: float | str, number_first: bool) -> None:
         super().__init__()
         # A whole number is kept as an int, so that it leaves a tensor of integers one.
-        is_whole = isinstance(number, float) and number.is_integer() and abs(number) < 2**53
+        is_whole = isinstance(number, float) and number.is_integer() and abs(number) < _EXACT_INTEGERS
         self.number = int(number) if is_whole else formula(number)
         self.number_first = number_first

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import traceback
 import weakref
@@ -13,15 +12,15 @@ from pathlib import Path as FilePath
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from ..deferral import before_slow_work, is_deferring, is_typing
 from ..errors import HNDLError
 from ..isolation.randomness import own_randomness
 from ..isolation.silence import warnings_ignored
-from ..supplied import Example, Path, SuppliedCode
+from ..supplied import Behaviour, Example, Path, SuppliedCode, Unusable
 from ..text import shorten
-from ..tracing.meta import CPU, META, Insulated, meta_copy
+from ..tracing.meta import CPU, META, Insulated, full_copy, meta_copy
 
 _LIBRARY_FOLDERS = (FilePath(torch.__file__).parent, FilePath(__file__).parents[1])
 _MOST_REMEMBERED = 64
@@ -29,7 +28,7 @@ _NEEDS_VALUES = ("meta", "data-dependent", "numpy")
 
 
 class Trace(NamedTuple):
-    layout: Any
+    behaviour: Behaviour
     tensors: dict[Path, Example]
     has_hidden_parameters: bool
     """Whether a function's result depends on parameters, which no model would then hold."""
@@ -40,9 +39,13 @@ _while_typing: weakref.WeakKeyDictionary[Any, dict[Hashable, Trace | HNDLError]]
 
 
 def called_with(function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
-    """Call a function with arguments that are given by keyword, or by their position written as a string."""
-    positional = [given[str(index)] for index in range(len(given)) if str(index) in given]
-    return function(*positional, **{key: value for key, value in given.items() if not key.isdigit()})
+    """Call a function. A key is a keyword or a position, and `"1.0"` and `"1.1"` are the items of a tuple."""
+    arguments: dict[str, Any] = {}
+    for key, value in given.items():
+        slot, is_item, _ = key.partition(".")
+        arguments[slot] = (*arguments.get(slot, ()), value) if is_item else value
+    positional = [arguments[str(index)] for index in range(len(arguments)) if str(index) in arguments]
+    return function(*positional, **{key: value for key, value in arguments.items() if not key.isdigit()})
 
 
 def supplied_code(name: str, code: Any) -> UserCode | None:
@@ -74,8 +77,8 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
 class UserCode(SuppliedCode):
     _traces: dict[Hashable, Trace | HNDLError] = field(default_factory=dict, repr=False)
 
-    def layout(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Any:
-        return self.trace(values, inputs).layout
+    def behaviour(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Behaviour:
+        return self.trace(values, inputs).behaviour
 
     def trace(self, values: Mapping[str, Any], inputs: Mapping[str, Example]) -> Trace:
         traces, state = self._cache()
@@ -117,29 +120,38 @@ class UserCode(SuppliedCode):
     def _run(self, values: Mapping[str, Any], inputs: Mapping[str, Example], has_values: bool) -> Trace:
         device = CPU if has_values else META
         runnable = None
+        is_function = self.kind == "function"
         try:
-            with device, Insulated(device) if self.kind == "function" else contextlib.nullcontext():
+            with device:
                 runnable = self._runnable(values, inputs, device)
+            with Insulated(device) if is_function or not has_values else contextlib.nullcontext():
                 tensors = {
                     slot: torch.ones(shape, dtype=getattr(torch, dtype), device=device)
                     for slot, (shape, dtype) in inputs.items()
                 }
-                with torch.set_grad_enabled(self.kind == "function"):
+                versions = [tensor._version for tensor in tensors.values()]
+                with torch.set_grad_enabled(is_function):
                     result = called_with(runnable, tensors if self.kind == "class" else {**values, **tensors})
+        except _Unfit as unfit:
+            raise HNDLError.of(unfit.diagnostics) from None
         except Exception as error:
             raise _Raised(error, runnable) from None
         found: dict[Path, torch.Tensor] = {}
         first_shape, _ = next(iter(inputs.values()))
         layout = _layout(result, (), first_shape[0], found)
         examples = {path: (tuple(tensor.shape), _name(tensor.dtype)) for path, tensor in found.items()}
-        return Trace(layout, examples, self.kind == "function" and any(t.requires_grad for t in found.values()))
+        changes_inputs = versions != [tensor._version for tensor in tensors.values()] or _drops_in_place(runnable)
+        has_hidden_parameters = is_function and any(tensor.requires_grad for tensor in found.values())
+        return Trace(Behaviour(layout, changes_inputs), examples, has_hidden_parameters)
 
     def _runnable(self, values: Mapping[str, Any], inputs: Mapping[str, Example], device: torch.device) -> Any:
         if self.kind == "function":
             return self.code
         if self.kind == "module":
-            return (meta_copy(self.code) if device == META else copy.deepcopy(self.code).to(device)).eval()
+            _check_fit(self.name, self.code)
+            return (meta_copy(self.code) if device == META else full_copy(self.code).to(device)).eval()
         module = called_with(self.code, values)
+        _check_fit(self.name, module)
         floating = [dtype for _, dtype in inputs.values() if getattr(torch, dtype).is_floating_point]
         return (module.to(getattr(torch, floating[0])) if floating else module).eval()
 
@@ -166,6 +178,27 @@ class _Raised(Exception):
         self.runnable = runnable
 
 
+class _Unfit(HNDLError):
+    """A kind of module that cannot be a layer."""
+
+
+def _check_fit(name: str, module: nn.Module) -> None:
+    for part in module.modules():
+        is_exported = isinstance(part, fx.GraphModule) and "eval" in vars(part)  # which torch.export makes raise
+        if is_exported or isinstance(part, torch.jit.ScriptModule):
+            message = f"{name} comes from TorchScript or torch.export, so it cannot be copied and traced"
+            raise _Unfit("E_ARGUMENT", message, help="pass the module that it was made from")
+    if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        remedy = "pass an instance that has run once, or use the class that takes its input's size"
+        raise _Unfit("E_ARGUMENT", f"{name} is lazy, so the sizes of its weights are not known yet", help=remedy)
+
+
+def _drops_in_place(runnable: Any) -> bool:
+    """Dropout does nothing in eval mode, so the trace cannot see this."""
+    parts = runnable.modules() if isinstance(runnable, nn.Module) else ()
+    return any(isinstance(part, nn.modules.dropout._DropoutNd) and part.inplace for part in parts)
+
+
 def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -173,7 +206,8 @@ def _name(dtype: torch.dtype) -> str:
 def _layout(result: Any, path: Path, batch: int, found: dict[Path, torch.Tensor]) -> Any:
     if isinstance(result, torch.Tensor):
         if not result.dim() or result.shape[0] != batch:
-            return None
+            sizes = ["B" if size == batch else str(size) for size in result.shape]
+            return Unusable(f"the tensor [{', '.join(sizes)}]")
         found[path] = result
         return path
     if isinstance(result, Mapping):
@@ -181,7 +215,7 @@ def _layout(result: Any, path: Path, batch: int, found: dict[Path, torch.Tensor]
         return {key: _layout(result[key], (*path, key), batch, found) for key in keys}
     if isinstance(result, tuple | list):
         return [_layout(part, (*path, index), batch, found) for index, part in enumerate(result)]
-    return None
+    return None if result is None else Unusable(f"the {type(result).__name__}")
 
 
 def _whereabouts(error: Exception, runnable: Any) -> tuple[str, ...]:

@@ -20,10 +20,10 @@ from ._arithmetic import RULE, advice, of_two_tensors
     capabilities=STANDARD,
     advice=advice,
     reference=lambda module: lambda a, b: torch.where(a > b, a, b),
-    hints={"*": "for a number, write clamp(min=...)"},
+    hints={"*": "for a number, write clamp(number, 1e9)"},
 )
 class Maximum(nn.Module):
-    """`out = torch.maximum(a, b)`, value by value. `clamp(min=0)` does the same with a number."""
+    """`out = torch.maximum(a, b)`, value by value. `clamp(0, 1e9)` does the same with a number."""
 
     def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return torch.maximum(a, b)

@@ -20,10 +20,10 @@ from ._arithmetic import RULE, advice, of_two_tensors
     capabilities=STANDARD,
     advice=advice,
     reference=lambda module: lambda a, b: torch.where(a < b, a, b),
-    hints={"*": "for a number, write clamp(max=...)"},
+    hints={"*": "for a number, write clamp(-1e9, number)"},
 )
 class Minimum(nn.Module):
-    """`out = torch.minimum(a, b)`, value by value. `clamp(max=0)` does the same with a number."""
+    """`out = torch.minimum(a, b)`, value by value. `clamp(-1e9, 0)` does the same with a number."""
 
     def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return torch.minimum(a, b)

@@ -55,6 +55,9 @@ def _relation(s: NodeView) -> None:
         for axis, size in enumerate(shape[1:], 1):
             s.axis(port, axis, size, rule=f"what {code.name} returns")
         s.dtype(port, dtype)
+    if trace.behaviour.changes_inputs and not s.args["copies_inputs"]:
+        remedy = "turn inplace off, or write the sizes of its input on the layers above it so that it gets a copy"
+        s.error("E_BINDING", f"{code.name} changes its input in place, which other layers may read", help=remedy)
     if trace.has_hidden_parameters:
         message = f"{code.name} uses parameters that the model will not hold, so they would not be trained or saved"
         s.warn("E_BINDING", message, Advice("pass the module itself, or call it under torch.no_grad()"))
@@ -93,7 +96,13 @@ class UserCall(nn.Module):
     parameter_root = "module"
 
     def __init__(
-        self, code: Any, values: Mapping[str, Any], slots: tuple[str, ...], results: tuple[str, ...], dtype: torch.dtype
+        self,
+        code: Any,
+        values: Mapping[str, Any],
+        slots: tuple[str, ...],
+        results: tuple[str, ...],
+        dtype: torch.dtype,
+        copies_inputs: bool,
     ) -> None:
         super().__init__()
         is_class = isinstance(code, type)
@@ -101,9 +110,12 @@ class UserCall(nn.Module):
         self.values = {} if is_class else dict(values)
         self.slots = slots
         self.results = results
+        self.copies_inputs = copies_inputs
         self.is_plain = not self.values and all(slot.isdigit() for slot in slots)
 
     def forward(self, *tensors: torch.Tensor) -> Any:
+        if self.copies_inputs:
+            tensors = tuple(tensor.clone() for tensor in tensors)
         if self.is_plain:
             result = self.module(*tensors)
         else:
@@ -133,6 +145,7 @@ class UserCall(nn.Module):
         "values": Arg(dict, {}, positional=False, help="Its other arguments, by keyword or position."),
         "slots": Arg("strs", positional=False, help="The keyword or position of each tensor."),
         "results": Arg("strs", (), positional=False, help="Where the tensors are, if it returns more than one."),
+        "copies_inputs": Arg(bool, False, positional=False, help="Whether it works in place, and so gets copies."),
     },
     outputs_from="results",
     traced=True,
@@ -149,16 +162,17 @@ class UserLayer(UserCall):
         values: Mapping[str, Any],
         slots: tuple[str, ...],
         results: tuple[str, ...],
+        copies_inputs: bool,
         *,
         registry: Registry,
         compute_dtype: torch.dtype,
     ) -> None:
         code = _code(registry, layer, kind).code
-        super().__init__(code, values, slots, results, compute_dtype)
+        super().__init__(code, values, slots, results, compute_dtype, copies_inputs)
         self.layer = layer
         self.kind = kind
         self.cls = code if kind == "class" else None
-        self.arguments = (dict(values), slots, results, compute_dtype)
+        self.arguments = (dict(values), slots, results, compute_dtype, copies_inputs)
 
     @property
     def code(self) -> Any:

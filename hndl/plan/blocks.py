@@ -39,6 +39,8 @@ def block_plan(plan: ResolvedPlan, name: str) -> BlockPlan | None:
 
 
 def _cut_out(plan: ResolvedPlan, name: str, nodes: Sequence[Node]) -> BlockPlan:
+    if len({group.key for node in nodes for group in node.groups if group.name == name}) > 1:
+        raise HNDLError("E_NAME", f"two calls of blocks are called {name}", help="give one of them another name")
     ports = plan._blocks.get(name) or _ports_by_wiring(plan, nodes)
     inputs = _named_inputs(name, ports, nodes)
     tensors = _tensors(plan)

@@ -73,6 +73,7 @@ def layers_of(
     host: Host,
 ) -> list[Layer]:
     """One layer for each node's recipe. `modules` has a module for each distinct one, on the meta device."""
+    across_ranks = _shared_across_ranks(recipes)
     forms = {}
     for recipe, module in modules.items():
         if isinstance(module, UserLayer):
@@ -80,7 +81,7 @@ def layers_of(
         if recipe in constructions:
             forms[recipe] = Form(module, code=_written(constructions[recipe], bundle, host))
         else:
-            forms[recipe] = _form(recipe, module, bundle)
+            forms[recipe] = _form(recipe, module, bundle, has_one_rank=recipe not in across_ranks)
 
     # Classes are copied only now that it is known which of their parts the network uses.
     by_class: dict[str, list[Form]] = {}
@@ -101,7 +102,18 @@ def layers_of(
     return [Layer(recipe.node, recipe.operator, forms[recipe]) for recipe in recipes]
 
 
-def _form(recipe: Recipe, module: nn.Module, bundle: Bundle) -> Form:
+def _shared_across_ranks(recipes: Sequence[Recipe]) -> set[Recipe]:
+    """One of PyTorch's classes, such as `BatchNorm2d`, would not take the inputs of all the calls."""
+
+    def ranks(recipe: Recipe) -> list[int]:
+        return [len(shape) for shape in recipe.node.input_shapes.values()]
+
+    by_id = {recipe.node.id: recipe for recipe in recipes}
+    pairs = [(by_id[recipe.node.options.share], recipe) for recipe in recipes if recipe.node.options.share]
+    return {recipe for pair in pairs if ranks(pair[0]) != ranks(pair[1]) for recipe in pair}
+
+
+def _form(recipe: Recipe, module: nn.Module, bundle: Bundle, has_one_rank: bool) -> Form:
     """The shortest form that fits. One with neither code nor an expression is left for a class."""
     node = recipe.node
     operator = recipe.operator
@@ -112,7 +124,7 @@ def _form(recipe: Recipe, module: nn.Module, bundle: Bundle) -> Form:
     def construct_again() -> nn.Module:
         return construct(node, operator, META, "float32", recipe.registry)
 
-    if layer := torch_nn_form(node, operator.module, construct_again):
+    if has_one_rank and (layer := torch_nn_form(node, operator.module, construct_again)):
         return Form(module, code=layer.write(bundle))
     connected = [port in node.inputs for port in operator.input_ports(node.args)]
     if expression := inlined(module, connected):

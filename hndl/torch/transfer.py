@@ -18,6 +18,7 @@ from ..text import count, listing
 from ..values import FrozenDict
 from .model import Model, module_of
 from .pairing import align_layers
+from .state.users_modules import modules_in_use
 from .wrappers import inside_wrappers
 
 _MOST_LISTED = 12
@@ -94,6 +95,8 @@ def copy_weights(model: nn.Module, previous: nn.Module) -> Copied:
     before = {node.id: _tensors(previous, node) for node in previous.plan.nodes}
     state = [(node, name, tensor) for node in model.plan.nodes for name, tensor in _tensors(model, node).items()]
 
+    users_tensors = {id(tensor) for module in modules_in_use(model.plan).values() for tensor in _state(module).values()}
+
     kept: list[str] = []
     fresh: dict[str, str] = {}
     receivers: dict[str, str] = {}
@@ -110,6 +113,8 @@ def copy_weights(model: nn.Module, previous: nn.Module) -> Copied:
         used.add(id(old))
         if old is None or old.is_meta or old_id is None:
             fresh[label] = "new"
+        elif id(tensor) in users_tensors and old is not tensor:
+            fresh[label] = "your own module, which is left as it is"
         elif change := _change(previous.plan[old_id], node, operator_of(node, model.plan.registry), name):
             fresh[label] = change
         elif old.shape != tensor.shape:
@@ -135,7 +140,11 @@ def copy_weights(model: nn.Module, previous: nn.Module) -> Copied:
 
 
 def _tensors(model: Model, node: Node) -> dict[str, torch.Tensor]:
-    state = module_of(model, node).state_dict(keep_vars=True)
+    return _state(module_of(model, node))
+
+
+def _state(module: nn.Module) -> dict[str, torch.Tensor]:
+    state = module.state_dict(keep_vars=True)
     return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -18,6 +18,8 @@ from ..isolation.modes import DispatchMode, FakeTensors
 
 META = torch.device("meta")
 CPU = torch.device("cpu")
+
+Copied = TypeVar("Copied", nn.Module, dict[str, nn.Module])
 
 
 def meta_copy(model: nn.Module) -> nn.Module:
@@ -38,11 +40,19 @@ def meta_copy(model: nn.Module) -> nn.Module:
 
 def _shallow_copy(module: nn.Module) -> nn.Module:
     """A module with the same attributes, but its own containers for parameters, children, hooks and the like."""
-    copied = type(module).__new__(type(module))
+    copied = object.__new__(type(module))  # fx.GraphModule's own __new__ makes a class without `forward`
     for name, value in vars(module).items():
         is_container = isinstance(value, dict | set | list)
         vars(copied)[name] = copy.copy(value) if is_container else value
     return copied
+
+
+def full_copy(value: Copied) -> Copied:
+    """`copy.deepcopy` of a module or a dict of modules. It would refuse the weight that `weight_norm` computes."""
+    roots = value.values() if isinstance(value, dict) else [value]
+    attributes = [item for root in roots for module in root.modules() for item in vars(module).values()]
+    computed = [item for item in attributes if isinstance(item, torch.Tensor) and not item.is_leaf]
+    return copy.deepcopy(value, {id(tensor): tensor.detach().clone() for tensor in computed})
 
 
 def to_meta(model: nn.Module) -> nn.Module:
@@ -93,7 +103,8 @@ def without_values(fake: bool) -> Iterator[None]:
 class Insulated(DispatchMode):
     """Gives each operation copies on `device` of the tensors from before, so that it cannot write to those.
 
-    A function may close over tensors and modules, which no one can list beforehand.
+    A function may close over tensors and modules, which no one can list beforehand. What it makes from nothing, such as
+    a table of positions, stays real until it meets another tensor, because it may keep that in a cache.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -103,7 +114,11 @@ class Insulated(DispatchMode):
         """By its id: a tensor, which is held so that the id stays its own, and what stands for it."""
 
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, self._stand_in, (args, kwargs or {}))
+        kwargs = kwargs or {}
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        is_literal = func is torch.ops.aten.lift_fresh.default
+        if not is_literal and not all(map(self._is_new_and_real, tensors)):
+            args, kwargs = tree_map_only(torch.Tensor, self._stand_in, (args, kwargs))
         result = func(*args, **kwargs)
         for made in tree_leaves(result):
             if isinstance(made, torch.Tensor):
@@ -115,7 +130,11 @@ class Insulated(DispatchMode):
             return tensor
         if id(tensor) not in self._own:
             self._own[id(tensor)] = (tensor, tensor.to(self._device, copy=True))
-        return self._own[id(tensor)][1]
+        stand_in = self._own[id(tensor)][1]
+        return stand_in.to(META) if self._device == META else stand_in
+
+    def _is_new_and_real(self, tensor: torch.Tensor) -> bool:
+        return not tensor.is_meta and id(tensor) in self._own and self._own[id(tensor)][1] is tensor
 
 
 class RealMasks(DispatchMode):

@@ -55,8 +55,8 @@ def test_an_instance_is_used_and_left_as_it_was(device):
 
 def test_a_class_is_constructed_at_each_call_with_the_plain_values():
     source = 'h = Gated(x.shape[1], name="a")\nGated(h, x, 4, gain=3.0, name="b"); Gated(share="a")'
-    assert refusal(source, constants={"Gated": Gated}).code == "E_ARGUMENT"
-    model = network(source.replace('(share="a")', '(4, share="a")'), ("B", 4), constants={"Gated": Gated}).eval()
+    assert refusal(source.replace('(share="a")', '(8, share="a")'), constants={"Gated": Gated}).code == "E_ARGUMENT"
+    model = network(source, ("B", 4), constants={"Gated": Gated}).eval()
     x = torch.randn(3, 4)
     assert model["a"] is not model["b"] and model["b"].gain == 3
     torch.testing.assert_close(model(x), model["a"](model["b"](model["a"](x), x)))
@@ -125,7 +125,7 @@ def test_a_function_that_hides_parameters_warns_and_they_stay_as_they_were():
         ("Gated()", "E_ARGUMENT", ["cannot be constructed", "width"]),
         ("gated", "E_NAME", ["call it: gated()"]),
         ("total()", "E_CONSTRAINT", ["batch"]),
-        ("gated([x, x])", "E_BINDING", ["*tensors"]),
+        ("gated([x, 1])", "E_BINDING", ["mixed with other values"]),
         ("half()", "E_DTYPE", ["half.to(torch.float32)"]),
     ],
 )

@@ -120,6 +120,7 @@ class Surplus:
         """Give the values that are left over the keywords that come next, if they suit them."""
         extra = range(dropped + self._room, len(self.values))
         args = {key: arg for key, arg in self.operator.args.items() if not arg.positional and not arg.inferable}
+        args.pop("input_count", None)  # the call's tensors decide it
         if extra and (self._collides or len(extra) > min(len(args), _MOST_NAMED)):
             return None
         words = []

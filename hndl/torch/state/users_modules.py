@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +15,7 @@ from ...plan import ResolvedPlan
 from ...registry import USER_LAYER
 from ...solver import Node
 from ...supplying import supply
-from ...tracing.meta import META
+from ...tracing.meta import META, full_copy
 from .construct import node_error
 from .devices import DeviceLike
 from .inventory import inventory_of
@@ -109,4 +108,4 @@ def copies_of(constants: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     if not isinstance(constants, Mapping):
         return constants
     modules = {name: value for name, value in constants.items() if isinstance(value, nn.Module)}
-    return {**constants, **copy.deepcopy(modules)}
+    return {**constants, **full_copy(modules)}
