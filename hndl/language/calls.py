@@ -81,7 +81,7 @@ class CallEvaluator(OperationEvaluator):
             self.builder.lose_current()
             remedy = 'fold an axis into the batch with rearrange, as in rearrange("b t d -> (b t) d")'
             return self.fail("E_ARGUMENT", "reshape leaves the batch axis out, and never changes it", node, remedy)
-        if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed):
+        if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed, node):
             return self._function(name, passed, node)
         passed = [self._for_a_layer(item, node, callee) for item in passed]
         if name in INITIALIZERS and not isinstance(callee, Supplied):
@@ -143,10 +143,12 @@ class CallEvaluator(OperationEvaluator):
         self.spend(sum(len(value) for value in arguments if is_sequence(value)) // 4)
         return self.attempt(node, call_method, items, method.name.name, arguments)
 
-    def _is_function(self, name: str, passed: list[Passed]) -> bool:
+    def _is_function(self, name: str, passed: list[Passed], node: s.Call) -> bool:
         registry = self.builder.registry
         if name not in registry:
             return True
+        if name == "sum" and len(node.arguments) == 1 and _lists_axes(node.arguments[0][1]):
+            return False
         positional, keywords = _split(passed)
         return not registry.is_custom(name) and is_for_function(name, positional, bool(keywords))
 
@@ -341,6 +343,13 @@ def _folds_the_batch(passed: list[Passed]) -> bool:
     """As in `reshape(B * T, D)`."""
     first = next((item.value for item in passed if not is_tensor(item.value)), None)
     return isinstance(first, FreeSize) and first.uses_batch
+
+
+def _lists_axes(node: s.Node) -> bool:
+    """`sum((2, 3))` is the layer, as `mean((2, 3))` is: nobody adds written numbers that way."""
+    if not isinstance(node, s.Tuple | s.List) or not node.items:
+        return False
+    return all(isinstance(item.operand if isinstance(item, s.Unary) else item, s.Literal) for item in node.items)
 
 
 def _holds_a_mistake(value: Value) -> bool:

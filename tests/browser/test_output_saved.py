@@ -83,7 +83,7 @@ def test_each_stored_sample_opens(sample, name):
     expect(first).to_contain_text("flatten (line 8) gives the width 512 = 8 × 8 × 8")
     wrong.locator(f"{BOXES}.hndl-failed").click()
     expect(wrong.get_by_role("region", name="Details")).to_contain_text("E_CONSTRAINT max_pool has a window of 2")
-    expect(tied.locator("tr", has_text="mul")).to_contain_text("← n2.out0, n2.out1")
+    expect(tied.locator("tr", has_text=re.compile("mul|times"))).to_contain_text("← n2.out0, n2.out1")
     tied.locator("tr", has_text="linear").click()
     expect(tied).to_contain_text("weight [50, 8] tied to embed.weight")
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from hndl import Registry, analyze, resolve
+from hndl import Registry, analyze
 from hndl.notebook import probe
 from hndl.testing import example_inputs
 from hndl.torch import build, network
@@ -33,10 +33,11 @@ def test_any_rank_gives_a_diagnostic_or_the_planned_shape(alias):
                 shapes = {name: at_rank(s, rank, random.Random(seed)) for name, s in example.input_shape.items()}
             else:
                 shapes = at_rank(example.input_shape, rank, random.Random(seed))
-            if errors := analyze(example.source, shapes, input_dtype=example.input_dtype).errors:
+            analysis = analyze(example.source, shapes, input_dtype=example.input_dtype)
+            if errors := analysis.errors:
                 assert all(error.code not in ("E_REGISTRY", "E_INTERNAL") for error in errors), (shapes, errors)
                 continue
-            plan = resolve(example.source, shapes, input_dtype=example.input_dtype)
+            plan = analysis.plan  # `resolve` would warn where the new rank fixes a free axis
             inputs = example_inputs(plan)
             sizes = {name: n for port in plan.inputs for name, n in zip(port.shape, inputs[port.name].shape)}
             free = {name: n for name, n in sizes.items() if isinstance(name, str)}

@@ -119,7 +119,7 @@ def test_costing_a_built_in_layer_draws_no_random_numbers(registry):
     state = torch.get_rng_state()
     for operator in (registry[alias] for alias in registry if not registry[alias].traced):
         for example in operator.examples:
-            for cache in (inventory._recent, inventory.planned_inventory, macs.measure):
+            for cache in (inventory._recent, inventory._remembered_inventory, macs._remembered):
                 cache.cache_clear()
             str(resolve(example.source, example.input_shape, example.output_shape, input_dtype=example.input_dtype))
             assert torch.equal(state, torch.get_rng_state()), example.source

@@ -65,7 +65,11 @@ def test_every_operator(alias, registry, path):
     cast = draw.choice([torch.float32, torch.float64])
     loaded = round_trip(model.to(torch.bfloat16).to(cast), path)  # which rounds the computed buffers too
     given = {k: x.to(cast) if x.dtype == getattr(torch, dtype) else x for k, x in example_inputs(plan).items()}
-    assert_close(loaded.eval()(**given), model.eval()(**given), rtol=0, atol=0)
+    outputs = []
+    for each in (loaded, model):
+        torch.manual_seed(0)  # for randn_like
+        outputs.append(each.eval()(**given))
+    assert_close(*outputs, rtol=0, atol=0)
 
 
 def test_ties_dtypes_and_modes_that_were_changed_by_hand(path):

@@ -63,7 +63,9 @@ def _arguments(node: Node, operator: Operator) -> list[str]:
     words = []
     for name, value in node.args.items():
         if name not in inferred and value != operator.defaults.get(name, _NO_DEFAULT):
-            words.append(f"{name}={operator.args[name].show(value)}")
+            arg = operator.args[name]
+            text = literal(value) if arg.free else arg.show(value)  # a formula such as like[1] needs its quotes
+            words.append(f"{name}={text}")
     return words
 
 
