@@ -10,6 +10,7 @@ from ..language.functions import FUNCTIONS
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
 from ..plan.traits import is_named, is_numbered
+from ..registry import RESERVED
 from ..values import literal
 from .choices import value_items
 from .cursor import Cursor, OpenCall, WrittenArgument, locate
@@ -199,10 +200,15 @@ class _Candidates:
                 yield Item(name, "block", variable.detail, needs_arguments=len(required) > 1)
         aliases = [alias for alias in self.registry if alias not in self.scope]
         if self.cursor.word:
-            aliases.sort(key=len)  # the plain operator has the shortest name of its family: conv before conv1d
+            aliases.sort(key=self._rank)
         for alias in aliases:
             operator = self.registry[alias]
             yield Item(alias, "operator", operator.summary, _needs_arguments(operator))
+
+    def _rank(self, alias: str) -> tuple[bool, bool, int]:
+        """Tab after `max` keeps giving `max_pool` as operators are added. Then `conv` comes before `conv1d`."""
+        is_newer = alias not in RESERVED and not self.registry.is_custom(alias)
+        return alias != self.cursor.word, is_newer, len(alias)
 
     def _operator_keywords(self, call: OpenCall, operator: Operator) -> Iterator[Item]:
         given = set(self.scope.parameters(call, operator)[:-1])

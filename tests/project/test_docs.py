@@ -59,7 +59,8 @@ def test_links():
     broken = []
     for page in (*PAGES, *(ROOT / "docs/operators").glob("*.md"), *(ROOT / "notebooks").glob("*.ipynb")):
         text = re.sub(r"`[^`\n]*\]\([^`\n]*`", "", BLOCK.sub("", page.read_text(encoding="utf-8")))
-        for link in re.findall(r"\]\(([\w./#-]+)\)", text) + re.findall(r'src(?:set)?="([\w./-]+)"', text):
+        # A quote before the bracket is code, as in model["decoder"](z).
+        for link in re.findall(r'(?<!")\]\(([\w./#-]+)\)', text) + re.findall(r'src(?:set)?="([\w./-]+)"', text):
             path, _, anchor = link.partition("#")
             target = page.parent / path if path else page
             titles = (
