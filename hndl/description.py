@@ -33,7 +33,10 @@ from .graph import Ref
 from .shapes import Shape
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
-"""The fields of `Cost` that add up over nodes."""
+"""The fields of `Cost` that add up over nodes, in their order there."""
+
+figures_of = operator.attrgetter(*FIGURES)
+_NOTHING = (0,) * len(FIGURES)
 
 Origin: TypeAlias = Literal["written", "inferred", "open", "default"]
 Status: TypeAlias = Literal["resolved", "open", "warned", "failed"]
@@ -58,12 +61,8 @@ class Cost:
 
 def total(costs: Iterable[Cost]) -> Cost:
     """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
-    costs = list(costs)
-    sums: dict[str, int | None] = {}
-    for figure in FIGURES:
-        values = list(map(operator.attrgetter(figure), costs))
-        sums[figure] = None if None in values else sum(values)
-    return Cost("total", **sums)
+    columns = zip(_NOTHING, *map(figures_of, costs))
+    return Cost("total", *[None if None in column else sum(column) for column in columns])
 
 
 class TensorInfo(NamedTuple):
@@ -102,7 +101,7 @@ class ReasonInfo(NamedTuple):
     """The positions in `Description.reasons` of the earlier steps that it follows from."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # not frozen, which would make each several times slower to create
 class NodeInfo:
     """One call of a layer or a function."""
 

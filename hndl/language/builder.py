@@ -117,7 +117,7 @@ class GraphBuilder(ScopedGraph):
         try:
             plain = in_plain_form(operator, passed)
             owner = self._owner_in_block(operator, alias)
-            named = next((item for item in plain if item.keyword == "share" and item.value is not None), None)
+            named = _share_among(plain)
             if named and not owner and takes_share(operator):
                 place = written.value if (written := named.place(site)) else place
                 owner = self._named_owner(operator, alias, named.value)
@@ -315,6 +315,13 @@ class GraphBuilder(ScopedGraph):
                 self.report(replace(problem, node=call.id))
         self.current = Tensor(Ref(call.id, "out"), self, vague=True)
         return self.current
+
+
+def _share_among(passed: list[Passed]) -> Passed | None:
+    for item in passed:
+        if item.keyword == "share" and item.value is not None:
+            return item
+    return None
 
 
 def _only_item(passed: list[Passed]) -> Tensor | None:

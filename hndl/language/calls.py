@@ -26,9 +26,21 @@ from .sequences import call_method, frozen
 from .sizes import FreeSize
 from .source import Source
 from .supplied_calls import call_supplied
-from .tensors import UNKNOWN, Dropped, Uncalled, Value, describe, holds_tensor, is_sequence, is_tensor, may_be_anything
+from .tensors import (
+    UNKNOWN,
+    Dropped,
+    Tensor,
+    Uncalled,
+    Value,
+    describe,
+    holds_tensor,
+    is_sequence,
+    is_tensor,
+    may_be_anything,
+)
 
 _LIST_METHODS = ("append", "extend", "pop")
+_PLAIN_TYPES = frozenset({Tensor, int, float, bool, str})
 
 
 class Returned(Exception):
@@ -52,9 +64,9 @@ class CallEvaluator(OperationEvaluator):
         calls_before = self.calls_made
         statement = self.statement_span
         self.statement_span = None
-        if isinstance(node.callee, s.Attribute) and node.callee.name.name in _LIST_METHODS:
+        if type(node.callee) is s.Attribute and node.callee.name.name in _LIST_METHODS:
             return self._list_method(node, node.callee)
-        if isinstance(node.callee, s.Attribute | s.Call | s.Literal):
+        if type(node.callee) in (s.Attribute, s.Call, s.Literal):
             return self._foreign_call(node)
         name, is_variable, callee = self._callee(node.callee)
         if name == "reshape" and (refusal := without_batch(node, self.text, self.environment.owner)):
@@ -83,7 +95,9 @@ class CallEvaluator(OperationEvaluator):
             return self.fail("E_ARGUMENT", "reshape leaves the batch axis out, and never changes it", node, remedy)
         if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed, node):
             return self._function(name, passed, node)
-        passed = [self._for_a_layer(item, node, callee) for item in passed]
+        passed = [
+            item if type(item.value) in _PLAIN_TYPES else self._for_a_layer(item, node, callee) for item in passed
+        ]
         if name in INITIALIZERS and not isinstance(callee, Supplied):
             return self._initializer(name, passed, node)
 

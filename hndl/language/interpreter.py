@@ -78,8 +78,9 @@ class Interpreter(Assigner):
     def _value_of(self, statement: s.Node, expression: s.Node | None) -> Value:
         calls_before = self.calls_made
         value = self.evaluate(expression) if expression else None
-        has_only_appended = value is None and self.calls_made > calls_before  # as in skips.append(relu())
-        self.tell_watch(statement, self.builder.current if has_only_appended else value)
+        if self._watch:
+            has_only_appended = value is None and self.calls_made > calls_before  # as in skips.append(relu())
+            self.tell_watch(statement, self.builder.current if has_only_appended else value)
         return value
 
     def tell_watch(self, statement: s.Node, value: Value) -> None:

@@ -8,6 +8,7 @@ from ..errors import MAX_PROBLEMS, Diagnostic
 from ..graph import Contract, Graph
 from ..limits import Limits
 from ..registry import Registry
+from ..stack_room import with_stack_room
 from ..text import did_you_mean
 from .blocks import Block
 from .builder import GraphBuilder
@@ -42,7 +43,7 @@ def lower(
 
     if any(statement.body for statement in statements):  # only a loop or a block can run away
         interpreter.when_long = count_first
-    interpreter.run(statements)
+    with_stack_room(interpreter.run, statements)
     builder.graph.definitions = _definitions(interpreter)
 
     _warn_of_axes_named_like_constants(interpreter)

@@ -49,7 +49,7 @@ class BlockCall(NamedTuple):
                 inputs.update({f"{name}{index}": item.ref for index, item in enumerate(value) if is_tensor(item)})
             elif is_tensor(value):
                 inputs[name] = value.ref
-        results = itertools.islice(contents(result), MAX_ITEMS)
+        results = [result] if is_tensor(result) else itertools.islice(contents(result), MAX_ITEMS)
         outputs = [item.ref for item in results if is_tensor(item) and item.ref]
         if outputs:
             known = FrozenDict({name: ref for name, ref in inputs.items() if ref})
@@ -121,28 +121,27 @@ class ScopedGraph:
         if len(self.calls) >= self.limits.max_nodes:
             raise self.limits.exceeded("max_nodes", "the network has too many nodes", site.call)
         node_id = f"{self._scopes[-1].prefix}n{len(self.calls)}"
-        span = site.call
-        for item in passed:
-            if item.keyword == "name":
-                place = item.place(site)
-                span = place.value if place else site.call
-                node_id = self._full_name(item.value, span) or node_id
+        named = next((item for item in passed if item.keyword == "name"), None)
+        if named and _is_name(named.value):
+            node_id = self._full_name(named.value)
+        elif named:
+            self._refuse_name(named.value, _place_of(named, site))
 
         if other := self.calls.get(node_id):
             note = f"the first is {other.alias} on line {other.site.call.line if other.site else '?'}"
             remedy = "give one of them another name"
+            span = _place_of(named, site)
             self.report(Diagnostic("E_NAME", f"two nodes are called {node_id}", span, notes=(note,), help=remedy))
             return f"{node_id}#{len(self.calls)}"
         return node_id
 
-    def _full_name(self, name: Value, span: Span) -> str | None:
-        """A written name with its block's prefix and the numbers of its loops' passes."""
-        if name is None or name is UNKNOWN:
-            return None
-        if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME or not f"_{name}".isidentifier():
+    def _refuse_name(self, name: Value, span: Span) -> None:
+        if name is not None and name is not UNKNOWN:
             remedy = 'use letters, digits and _, as in name="stem"'
             self.report(Diagnostic("E_NAME", f"{describe(name)} cannot be a name", span, help=remedy))
-            return None
+
+    def _full_name(self, name: str) -> str:
+        """A written name with its block's prefix and the numbers of its loops' passes."""
         scope = self._scopes[-1]
         name = unicodedata.normalize("NFKC", name)
         for number in scope.passes:
@@ -180,8 +179,10 @@ class ScopedGraph:
         """Prefix the ids inside with `name`, or else with `label` and a count."""
         outer = self._scopes[-1]
         shared = None if outer.shared else self._shared_block(share, span, trainable)
-        prefix = self._full_name(name, span)
-        if prefix is None:
+        if _is_name(name):
+            prefix = self._full_name(name)
+        else:
+            self._refuse_name(name, span)
             number = outer.unnamed_calls.get(label, 0)
             outer.unnamed_calls[label] = number + 1
             prefix = f"{outer.prefix}{label}_{number}"
@@ -211,3 +212,12 @@ class ScopedGraph:
                 raise HNDLError("E_TRAINABILITY", message, help="move it there")
             return SharedBlock(name, [self.graph.calls[index] for index in self._block_calls[name]])
         return None
+
+
+def _is_name(name: Value) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and f"_{name}".isidentifier()
+
+
+def _place_of(item: Passed | None, site: Site) -> Span:
+    place = item.place(site) if item else None
+    return place.value if place else site.call

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Literal, NamedTuple
 
-from ..description import Cost
+from ..description import FIGURES, Cost, figures_of
 from . import numbers
 
 TEXT_COLUMNS = ("Name", "Operation", "Arguments", "Output")
@@ -40,10 +40,15 @@ _WRITERS = {"exact": numbers.exact, "rounded": numbers.rounded, "bytes": numbers
 
 def figure_cells(cost: Cost) -> tuple[str, ...]:
     """A row's cells under `FIGURE_COLUMNS`."""
-    return tuple([_cell(column, getattr(cost, column.figure), cost.parameters) for column in FIGURE_COLUMNS])
+    return _cells(figures_of(cost))
 
 
 @functools.lru_cache(maxsize=4096)
+def _cells(figures: tuple[int | None, ...]) -> tuple[str, ...]:
+    by_name = dict(zip(FIGURES, figures))
+    return tuple(_cell(column, by_name[column.figure], by_name["parameters"]) for column in FIGURE_COLUMNS)
+
+
 def _cell(column: Column, value: int | None, parameters: int | None) -> str:
     if column.format == "training":
         return numbers.training(parameters, value)

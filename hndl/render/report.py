@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -74,14 +75,18 @@ class Report:
         self.outline = Outline(description.body, find_repeats=not whole)
         if not whole:
             self.outline.fold_to_fit({diagnostic.node for diagnostic in description.diagnostics}, most_rows)
-        self.tensors: dict[Ref | None, TensorInfo] = {Ref(None, port.name): port for port in description.inputs}
-        """Every tensor, in the order in which they are made."""
-        for node in description.nodes:
-            for output in node.outputs:
-                self.tensors[Ref(node.id, output.name)] = output
         # Equal nodes share these texts, which keeps a table of thousands of rows quick.
         self._shape_texts: dict[tuple[TensorInfo, ...], str] = {}
         self._argument_texts: dict[tuple[ArgumentInfo, ...], tuple[ArgumentText, ...]] = {}
+
+    @functools.cached_property
+    def tensors(self) -> dict[Ref | None, TensorInfo]:
+        """Every tensor, in the order in which they are made."""
+        tensors: dict[Ref | None, TensorInfo] = {Ref(None, port.name): port for port in self.description.inputs}
+        for node in self.description.nodes:
+            for output in node.outputs:
+                tensors[Ref(node.id, output.name)] = output
+        return tensors
 
     def cost(self, entry: Leaf | Section | Gap) -> Cost:
         if isinstance(entry, Leaf):

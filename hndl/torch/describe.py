@@ -309,7 +309,8 @@ def _shared_blocks(nodes: Sequence[Node]) -> dict[int, str]:
 
 def _block(group: Group, body: tuple[Part, ...], shares: str) -> BlockInfo:
     # A call without `name=` is numbered after its block, as in `bottleneck_3`.
-    auto_named = re.search(rf"(^|_){re.escape(group.label)}_\d+$", group.name) is not None
+    stem, _, number = group.name.rpartition("_")
+    auto_named = number.isdigit() and f"_{stem}".endswith(f"_{group.label}")
     return BlockInfo(
         label=group.label, name=group.name, body=body, line=group.line, auto_named=auto_named, shares=shares
     )

@@ -137,6 +137,16 @@ class Insulated(DispatchMode):
         return not tensor.is_meta and id(tensor) in self._own and self._own[id(tensor)][1] is tensor
 
 
+class Uninitialized(TorchFunctionMode):
+    """Skips the functions of `nn.init`. On the meta device they change nothing, but take most of a layer's time."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
 class RealMasks(DispatchMode):
     """Lets a real boolean mask index a fake tensor, by turning it into the positions that it picks."""
 

@@ -18,7 +18,7 @@ from ...operator.declaration import Operator
 from ...plan.to_graph import operator_of
 from ...registry import USER_LAYER, Registry, without_supplied
 from ...solver import Node
-from ...tracing.meta import META, meta_copy
+from ...tracing.meta import META, Uninitialized, meta_copy
 from ...values import FrozenDict
 from .construct import cast, construct
 from .slots import slots_of
@@ -147,7 +147,7 @@ class Recipe:
         return self.ready(self.construct())
 
     def construct(self) -> nn.Module:
-        with self.keeping_random_state():
+        with Uninitialized() if self.is_pure else own_randomness():
             return construct(self.node, self.operator, META, self.dtype, self.registry)
 
     def ready(self, module: nn.Module) -> nn.Module:

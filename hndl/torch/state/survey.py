@@ -35,11 +35,16 @@ class Survey:
     def of(cls, network: Network, registry: Registry) -> Survey:
         inventories = {}
         faults = {}
+        # The solver gives equal nodes the very same mappings, and ids are quicker to hash than those.
+        known: dict[tuple[str, int, int, int], Inventory] = {}
         for node in network.nodes:
             if node.status != "resolved":
                 continue
+            key = (node.identity, id(node.args), id(node.input_shapes), id(node.output_shapes))
             try:
-                inventories[node.id] = planned_inventory(Recipe.of(node, network.dtype, registry))
+                if key not in known:
+                    known[key] = planned_inventory(Recipe.of(node, network.dtype, registry))
+                inventories[node.id] = known[key]
             except Exception as error:  # a constructor may be the user's code; the other nodes can still be shown
                 faults[node.id] = error
         return cls(inventories, arrange(network.nodes, inventories, registry), faults)
