@@ -64,7 +64,7 @@ def _in_new_process(script: str) -> tuple[float, int]:
     return float(seconds), int(resident) * (1 if sys.platform == "darwin" else 1024)
 
 
-def _cold(load: Load, rounds: int = 5) -> Iterator[Result]:
+def _cold(load: Load, rounds: int = 11) -> Iterator[Result]:
     scripts = [_first_result(script, load) for script in (load.ours, load.theirs)]
     _, *runs = [[_in_new_process(script) for script in scripts] for _ in range(rounds + 1)]  # the first warms up
     for index, (work, unit) in enumerate([(f"{load.name}, new process", "s"), ("Its peak memory", "B")]):
