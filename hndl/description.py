@@ -33,7 +33,7 @@ from .graph import Ref
 from .shapes import Shape
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
-"""The fields of `Cost` that add up over nodes, in their order there."""
+"""The fields of `Cost` that add up over nodes."""
 
 figures_of = operator.attrgetter(*FIGURES)
 _NOTHING = (0,) * len(FIGURES)
@@ -62,7 +62,8 @@ class Cost:
 def total(costs: Iterable[Cost]) -> Cost:
     """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
     columns = zip(_NOTHING, *map(figures_of, costs))
-    return Cost("total", *[None if None in column else sum(column) for column in columns])
+    sums = {figure: None if None in column else sum(column) for figure, column in zip(FIGURES, columns)}
+    return Cost("total", **sums)
 
 
 class TensorInfo(NamedTuple):

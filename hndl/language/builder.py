@@ -23,9 +23,8 @@ from .sharing import check_same_arguments, check_same_operator, find_shared, sha
 from .sizes import Shape, SizesSoFar
 from .source import Source
 from .spellings import in_plain_form
-from .tensors import UNKNOWN, Tensor, Value, holds_tensor, is_sequence, is_tensor
+from .tensors import PLAIN_TYPES, UNKNOWN, Tensor, Value, holds_tensor, is_sequence, is_tensor
 
-_CACHEABLE_TYPES = {Tensor, int, float, bool, str}
 _MOST_CACHED_BINDINGS = 512
 
 
@@ -205,7 +204,7 @@ class GraphBuilder(ScopedGraph):
         tensors: list[Tensor] = []
         for keyword, value, positions, _, _ in passed:
             key.append(positions)
-            if type(value) not in _CACHEABLE_TYPES:
+            if type(value) not in PLAIN_TYPES:
                 binding = Binding(operator, passed, site, self.source, self.limits)
                 return binding, binding.tensors
             if type(value) is Tensor:

@@ -17,7 +17,7 @@ from .builder import GraphBuilder
 from .expressions import Environment
 from .functions import FUNCTIONS, call_function, is_for_function
 from .mistakes.floats import Calculation
-from .mistakes.foreign_calls import batch_written, foreign_call, without_batch
+from .mistakes.foreign_calls import ForeignCall, batch_written, foreign_call, without_batch
 from .mistakes.other_libraries import words_for
 from .operations import OperationEvaluator
 from .options import initializer
@@ -27,9 +27,9 @@ from .sizes import FreeSize
 from .source import Source
 from .supplied_calls import call_supplied
 from .tensors import (
+    PLAIN_TYPES,
     UNKNOWN,
     Dropped,
-    Tensor,
     Uncalled,
     Value,
     describe,
@@ -40,7 +40,6 @@ from .tensors import (
 )
 
 _LIST_METHODS = ("append", "extend", "pop")
-_PLAIN_TYPES = frozenset({Tensor, int, float, bool, str})
 
 
 class Returned(Exception):
@@ -86,18 +85,12 @@ class CallEvaluator(OperationEvaluator):
 
         if isinstance(callee, Block):
             return self._expand(callee, passed, node)
-        if name == "reshape" and (batch := _written_batch(passed)) is not None:
+        if name == "reshape" and (refusal := self._batch_among_sizes(passed, node)):
             self.builder.lose_current()
-            return self.fail("E_ARGUMENT", *batch_written(node, self.text, batch))
-        if name == "reshape" and _folds_the_batch(passed):
-            self.builder.lose_current()
-            remedy = 'fold an axis into the batch with rearrange, as in rearrange("b t d -> (b t) d")'
-            return self.fail("E_ARGUMENT", "reshape leaves the batch axis out, and never changes it", node, remedy)
+            return self.fail("E_ARGUMENT", *refusal)
         if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed, node):
             return self._function(name, passed, node)
-        passed = [
-            item if type(item.value) in _PLAIN_TYPES else self._for_a_layer(item, node, callee) for item in passed
-        ]
+        passed = [item if type(item.value) in PLAIN_TYPES else self._for_a_layer(item, node, callee) for item in passed]
         if name in INITIALIZERS and not isinstance(callee, Supplied):
             return self._initializer(name, passed, node)
 
@@ -128,6 +121,18 @@ class CallEvaluator(OperationEvaluator):
         else:
             return node.name, False, None
         return (value.name if isinstance(value, Uncalled) else name), True, value
+
+    def _batch_among_sizes(self, passed: list[Passed], node: s.Call) -> ForeignCall | None:
+        """`reshape(B, T, 4, 8)` or `reshape(B * T, D)`, as after `B, T, D = h.shape`."""
+        first = next((item for item in passed if not is_tensor(item.value)), None)
+        if first is None or not isinstance(first.value, FreeSize):
+            return None
+        if first.positions and first.value.is_batch:
+            return batch_written(node, self.text, first.positions[0])
+        if first.value.uses_batch:
+            remedy = 'fold an axis into the batch with rearrange, as in rearrange("b t d -> (b t) d")'
+            return ForeignCall("reshape leaves the batch axis out, and never changes it", node, remedy)
+        return None
 
     def _not_callable(self, name: str, value: Value, node: s.Node) -> None:
         remedy = "pass an operator or a block, without brackets, as in act=relu"
@@ -343,20 +348,6 @@ class CallEvaluator(OperationEvaluator):
         if wanted:
             positional = [self.builder.take_current(block.name, span), *positional]
         return self._binder.bind(block, positional, keywords, implicit=bool(wanted))
-
-
-def _written_batch(passed: list[Passed]) -> int | None:
-    """Which argument is the batch size, if the first of the sizes is, as after `B, T, D = h.shape`."""
-    first = next((item for item in passed if not is_tensor(item.value)), None)
-    if first and first.positions and isinstance(first.value, FreeSize) and first.value.is_batch:
-        return first.positions[0]
-    return None
-
-
-def _folds_the_batch(passed: list[Passed]) -> bool:
-    """As in `reshape(B * T, D)`."""
-    first = next((item.value for item in passed if not is_tensor(item.value)), None)
-    return isinstance(first, FreeSize) and first.uses_batch
 
 
 def _lists_axes(node: s.Node) -> bool:

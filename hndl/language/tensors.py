@@ -150,6 +150,10 @@ class Tensor:
         raise HNDLError("E_OUTPUT_ARITY", "this is one tensor, not a tuple", help="assign it to a single name")
 
 
+PLAIN_TYPES = frozenset({Tensor, int, float, bool, str})
+"""The types of the values that hold no others and never change. Nearly every argument has one."""
+
+
 def _no_data() -> HNDLError:
     return HNDLError(
         "E_CAPTURE",

@@ -139,7 +139,7 @@ class Recipe:
         return bool(self.registry.supplied)
 
     def keeping_random_state(self) -> contextlib.AbstractContextManager[object]:
-        """For making or running the module on the meta device, where a pure operator draws no random numbers."""
+        """For running the module on the meta device, where a pure operator draws no random numbers."""
         return contextlib.nullcontext() if self.is_pure else own_randomness()
 
     def on_meta(self) -> nn.Module:
