@@ -4,6 +4,7 @@ It is the only place in HNDL that registers forward hooks.
 
 - `recorder`: the calls of submodules, in order, with their paths, nesting, inputs and outputs.
 - `functions`: the calls of PyTorch's functions.
+- `flow`, `flow_recorder` and `places`: both together, with the tensors between them and the user's source lines.
 - `taps`: hooks that stay on a model, to return the outputs of chosen submodules.
 - `tree`: the submodules in the order in which they run, with their parameters and MACs.
 - `macs`, `strides` and `dependencies`: multiply-accumulates, the strides of feature maps, and the weights that a
