@@ -24,7 +24,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -33,7 +33,7 @@ from .graph import Ref
 from .shapes import Shape
 
 FIGURES = ("parameters", "trainable_parameters", "macs", "parameter_bytes", "activation_bytes")
-"""The fields of `Cost` that add up over nodes."""
+"""The fields of `Cost` that add up over nodes, in their order there."""
 
 figures_of = operator.attrgetter(*FIGURES)
 _NOTHING = (0,) * len(FIGURES)
@@ -62,8 +62,8 @@ class Cost:
 def total(costs: Iterable[Cost]) -> Cost:
     """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
     columns = zip(_NOTHING, *map(figures_of, costs))
-    sums = {figure: None if None in column else sum(column) for figure, column in zip(FIGURES, columns)}
-    return Cost("total", **sums)
+    sums = [None if None in column else sum(column) for column in columns]
+    return Cost("total", *sums)
 
 
 class TensorInfo(NamedTuple):
@@ -198,7 +198,7 @@ class Description:
     @functools.cached_property
     def cost(self) -> Cost:
         """The total over all nodes."""
-        return total(node.cost for node in self.nodes)
+        return total([node.cost for node in self.nodes])
 
     def status(self, node: NodeInfo) -> Status:
         """A node's own status, unless a diagnostic names it."""
@@ -217,10 +217,12 @@ class Description:
         return found
 
 
-def nodes_in(parts: Iterable[Part]) -> Iterator[NodeInfo]:
+def nodes_in(parts: Iterable[Part]) -> list[NodeInfo]:
     """The nodes among these parts, and inside them at any depth."""
+    nodes = []
     for part in parts:
         if isinstance(part, NodeInfo):
-            yield part
+            nodes.append(part)
         else:
-            yield from nodes_in(part.body)
+            nodes += nodes_in(part.body)
+    return nodes

@@ -5,6 +5,7 @@ The viewer in the browser opens with this folding too, and then lets the reader 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Leaf:
         return str(self.first)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Section:
     """A loop, or a call of a block. It stands for `count` nodes from the position `first`."""
 
@@ -56,8 +57,6 @@ class Section:
     block_name: str
     count: int = 0
     children: list[Item] = field(default_factory=list)
-    period: int | None = None
-    """The number of nodes in a pass, if it is a loop whose passes are all alike."""
     hidden: bool = False
     closed: bool = False
 
@@ -79,6 +78,13 @@ class Section:
     @property
     def repeats(self) -> int | None:
         return self.part.repeats if isinstance(self.part, LoopInfo) else None
+
+    @functools.cached_property
+    def period(self) -> int | None:
+        """The number of nodes in a pass, if it is a loop whose passes are all alike."""
+        if isinstance(self.part, BlockInfo) or not _are_alike(self.part.passes):
+            return None
+        return len(nodes_in(self.part.passes[0]))
 
     @property
     def later_passes(self) -> list[Item]:
@@ -141,8 +147,6 @@ class Outline:
         else:
             for one_pass in part.passes:
                 section.children += self._items(one_pass, depth + 1, block_name, regroup=regroup)
-            if _are_alike(part.passes):
-                section.period = len(list(nodes_in(part.passes[0])))
         section.count = len(self.leaves) - section.first
         return section
 
@@ -190,7 +194,7 @@ class Outline:
 
 
 def _as_they_are(parts: Sequence[Part]) -> Iterator[tuple[Part, bool]]:
-    return ((part, False) for part in parts)
+    return zip(parts, itertools.repeat(False))
 
 
 def _with_repeats(parts: Sequence[Part]) -> Iterator[tuple[Part, bool]]:

@@ -91,7 +91,7 @@ class Report:
     def cost(self, entry: Leaf | Section | Gap) -> Cost:
         if isinstance(entry, Leaf):
             return entry.node.cost
-        return total(leaf.node.cost for leaf in self.outline.leaves_of(entry))
+        return total([leaf.node.cost for leaf in self.outline.leaves_of(entry)])
 
     def tensor_text(self, tensor: TensorInfo) -> str:
         """A shape, with the dtype if that is not the network's usual one."""
@@ -100,12 +100,13 @@ class Report:
         return f"{shown_shape(tensor.shape)} {tensor.dtype}"
 
     def output_text(self, node: NodeInfo) -> str:
-        if node.outputs not in self._shape_texts:
+        text = self._shape_texts.get(node.outputs)
+        if text is None:
             texts = [self.tensor_text(output) for output in node.outputs]
             if len(texts) > _MOST_LISTED:
                 texts[_MOST_LISTED - 1 :] = [f"and {len(texts) - _MOST_LISTED + 1} more"]
-            self._shape_texts[node.outputs] = ", ".join(texts)
-        return self._shape_texts[node.outputs]
+            text = self._shape_texts[node.outputs] = ", ".join(texts)
+        return text
 
     def input_shapes(self, node: NodeInfo) -> list[Shape | None]:
         return [self.tensors[ref].shape if ref else None for ref in node.inputs.values()]
@@ -231,10 +232,12 @@ class Report:
 
     def _arguments(self, node: NodeInfo) -> tuple[ArgumentText, ...]:
         """Those that the config spells out or leaves open, and then the inferred ones."""
-        if node.arguments not in self._argument_texts:
+        texts = self._argument_texts.get(node.arguments)
+        if texts is None:
             shown = []
             for name, value, origin in node.arguments:
                 if origin != "default":
                     shown.append(ArgumentText(f"{name}={shorten(printable(value), 72)}", origin == "inferred"))
-            self._argument_texts[node.arguments] = tuple(sorted(shown, key=lambda argument: argument.inferred))
-        return self._argument_texts[node.arguments]
+            shown.sort(key=lambda argument: argument.inferred)
+            texts = self._argument_texts[node.arguments] = tuple(shown)
+        return texts

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 from ..description import TensorInfo
 from ..text import printable
-from .columns import TEXT_COLUMNS, TITLES, figure_cells
+from .columns import FIGURE_COLUMNS, TEXT_COLUMNS, TITLES, figure_cells
 from .report import ArgumentText, Fold, Report, Row
 from .text_table import aligned
 
 _ARGUMENTS_WIDTH = 44
+_NO_FIGURES = ("",) * len(FIGURE_COLUMNS)
 _MARKS = {"failed": " ✗", "warned": " !"}
 
 Line = tuple[str, ...]
@@ -60,17 +61,13 @@ def _lines(row: Row) -> list[Line]:
         first = row.operation
         more = []
     indent = "  " * row.depth
-    figures = figure_cells(row.cost) if row.cost else ()
+    figures = figure_cells(row.cost) if row.cost else _NO_FIGURES
     cells = (indent + row.name, indent + operation, first, row.shape, *figures)
-    return [_padded(cells), *map(_under_arguments, more)]
+    return [cells, *map(_under_arguments, more)]
 
 
 def _under_arguments(text: str) -> Line:
-    return _padded(("", "", text))
-
-
-def _padded(cells: Line) -> Line:
-    return cells + ("",) * (len(TITLES) - len(cells))
+    return ("", "", text, "", *_NO_FIGURES)
 
 
 @functools.lru_cache(maxsize=1024)

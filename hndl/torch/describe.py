@@ -128,6 +128,16 @@ def _count_different(nodes: Sequence[Node]) -> int:
     return len({(node.op, node.args, node.input_shapes) for node in nodes})
 
 
+class _SharedPart(NamedTuple):
+    """The fields of `NodeInfo` that equal nodes have in common."""
+
+    outputs: tuple[TensorInfo, ...]
+    arguments: tuple[ArgumentInfo, ...]
+    category: str
+    symbol: str
+    summary: str
+
+
 class _NodeDescriber:
     """Describes the nodes of one network. Equal nodes share the work, so that thousands of them stay quick."""
 
@@ -141,35 +151,44 @@ class _NodeDescriber:
         self.reasons = SizeReasons(network) if details else None
         names = {(node.identity, node.op) for node in network.nodes}
         self._operators = {name: with_identity(network.registry, *name) for name in names}
-        self._arguments: dict[Hashable, tuple[ArgumentInfo, ...]] = {}
+        self._shared_parts: dict[Hashable, _SharedPart] = {}
 
     def describe(self, index: int, cost: Cost) -> NodeInfo:
         node = self._network.nodes[index]
-        operator = self._operators[node.identity, node.op]
-        outputs = [TensorInfo(port, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items()]
+        shared = self._shared_part(node)
         return NodeInfo(
             id=node.id,
             op=node.op,
             inputs=node.inputs,
-            outputs=tuple(outputs),
-            arguments=self._cached_arguments(node, operator),
+            outputs=shared.outputs,
+            arguments=shared.arguments,
             cost=cost,
             parameters=self._parameters(node) if self._details else (),
             status=node.status,
-            category=operator.category if operator else "",
-            symbol=_symbol(node, operator),
-            summary=operator.summary if operator else "",
+            category=shared.category,
+            symbol=shared.symbol,
+            summary=shared.summary,
             line=node.line,
             auto_named=bool(_AUTOMATIC_ID.search(node.id)),
             reasons=self.reasons.explain(index, node) if self.reasons else {},
         )
 
-    def _cached_arguments(self, node: Node, operator: Operator | None) -> tuple[ArgumentInfo, ...]:
-        # The solver gives equal nodes the very same `args`. Comparing by value would take `1` for `True`.
-        key = (id(node.args), node.op, node.written, node.inferred, node.policy, node.options)
-        if key not in self._arguments:
-            self._arguments[key] = (*_arguments(node, operator), *self._remarks(node, operator), *_options(node))
-        return self._arguments[key]
+    def _shared_part(self, node: Node) -> _SharedPart:
+        # The solver gives equal nodes the very same mappings. Comparing by value would take `1` for `True`.
+        solved = (id(node.args), id(node.output_shapes), id(node.output_dtypes))
+        key = (solved, node.op, node.written, node.inferred, node.policy, node.options)
+        if known := self._shared_parts.get(key):
+            return known
+        operator = self._operators[node.identity, node.op]
+        outputs = [TensorInfo(port, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items()]
+        part = self._shared_parts[key] = _SharedPart(
+            outputs=tuple(outputs),
+            arguments=(*_arguments(node, operator), *self._remarks(node, operator), *_options(node)),
+            category=operator.category if operator else "",
+            symbol=_symbol(node, operator),
+            summary=operator.summary if operator else "",
+        )
+        return part
 
     def _remarks(self, node: Node, operator: Operator | None) -> Iterator[ArgumentInfo]:
         checkpoint = operator.capabilities.checkpoint if operator else None
@@ -294,6 +313,8 @@ def _nest(
 def _shared_blocks(nodes: Sequence[Node]) -> dict[int, str]:
     """For each outermost block that runs the modules of another call of it, by its key: that call's name."""
     owners = {node.options.share for node in nodes} - {None}
+    if not owners:
+        return {}
     groups_of = {node.id: node.groups for node in nodes if node.id in owners}
     shared = {}
     for node in nodes:
