@@ -62,8 +62,14 @@ class Cost:
 def total(costs: Iterable[Cost]) -> Cost:
     """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
     columns = zip(_NOTHING, *map(figures_of, costs))
-    sums = [None if None in column else sum(column) for column in columns]
-    return Cost("total", *sums)
+    return Cost("total", *map(_sum_if_known, columns))
+
+
+def _sum_if_known(figures: Iterable[int]) -> int | None:
+    try:
+        return sum(figures)
+    except TypeError:  # one is `None`, which takes longer to look for than the sum does
+        return None
 
 
 class TensorInfo(NamedTuple):
@@ -102,6 +108,18 @@ class ReasonInfo(NamedTuple):
     """The positions in `Description.reasons` of the earlier steps that it follows from."""
 
 
+class SourceLine(NamedTuple):
+    """A line of Python code."""
+
+    file: str
+    """A short name, such as `models/net.py`, or `In[3]` for a notebook's cell."""
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
 @dataclass(slots=True, kw_only=True)  # not frozen, which would make each several times slower to create
 class NodeInfo:
     """One call of a layer or a function."""
@@ -125,6 +143,8 @@ class NodeInfo:
     """What the operation does, in a sentence."""
     line: int | None = None
     """Its line in `Description.source`, counted from 1."""
+    place: SourceLine | None = None
+    """For a call in a traced module, the code that made it."""
     auto_named: bool = False
     """Whether its id is just a running number, which the diagram leaves out."""
     reasons: Mapping[str, int] = field(default_factory=dict)
@@ -141,6 +161,7 @@ class BlockInfo:
     """The name of this call. The diagram leaves it off the front of the names inside."""
     body: tuple[Part, ...]
     line: int | None = None
+    place: SourceLine | None = None
     auto_named: bool = False
     """Whether `name` is just a running number. Several such calls in a row that are alike are shown as a loop."""
     shares: str = ""

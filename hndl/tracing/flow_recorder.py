@@ -83,6 +83,10 @@ class FlowRecorder(FunctionWatcher):
     def on_operation(self, operation: Operation, call: FunctionCall) -> None:
         """Called before each operation runs. One that returns no tensor may not be recorded after all."""
 
+    def perform(self, operation: Operation, call: FunctionCall) -> Any:
+        """Run an operation. A subclass may get the result in another way."""
+        return call.run()
+
     def on_enter(self, scope: Scope) -> None:
         """Called when a module call starts."""
 
@@ -154,7 +158,7 @@ class FlowRecorder(FunctionWatcher):
         versions = [_version(tensor) for tensor in tensors]
         macs_before = self._counter.macs if self._counter else 0
         try:
-            result = call.run()
+            result = self.perform(operation, call)
         except Exception as error:
             operation.error = error
             self._append(operation)
@@ -219,6 +223,10 @@ class FlowRecorder(FunctionWatcher):
         if write.layout == _layout(tensor) and isinstance(write.operation.result, Value):
             return write.operation.result  # it is the written tensor under another name
         return self._new(tensor, "operation", producer=write.operation, before_write=seen.value)
+
+    def let_stand_for(self, stand_in: torch.Tensor, value: Value) -> None:
+        """Give a tensor the value of another one, until it is written to."""
+        self._seen[id(stand_in)] = _Seen(weakref.ref(stand_in), _version(stand_in), value)
 
     def _lookup(self, tensor: torch.Tensor) -> _Seen | None:
         seen = self._seen.get(id(tensor))
