@@ -32,7 +32,7 @@ RATIOS = {
     )
 }
 IN_CHROMIUM = ("display", "editor")
-SCRIPTS = ("limits", "browse", "published", *IN_CHROMIUM)
+SCRIPTS = ("limits", "browse", "published", "weights", *IN_CHROMIUM)
 _HERE = Path(__file__).parent
 _ROW = "{:41}{:30}{:>10}{:>10}{:>14}  {}"
 

@@ -35,6 +35,7 @@ CODES = (
     "E_STATE_VERSION",
     "E_RESOURCE",
     "E_RUNTIME",
+    "E_WEIGHTS",
 )
 
 MAX_PROBLEMS = 25

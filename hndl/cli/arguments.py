@@ -86,6 +86,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     export.add_argument("--to", metavar="PATH", help="the file to write, instead of standard output; onnx needs one")
     export.add_argument("--class-name", metavar="NAME", help="for python: the class's name (Model)")
     export.add_argument("--seed", metavar="N", help="for onnx: makes a config's random weights repeatable")
+    export.add_argument("--weights", metavar="SOURCE", help="for onnx: a file, a folder or an hf:// name to load")
 
     for parser in (check, show, export):
         group = parser.add_argument_group("the magic's flags, which win over a file's '# hndl:' line")

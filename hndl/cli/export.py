@@ -7,16 +7,19 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from ..atomic_write import path_of, replacing
 from ..errors import HNDLError
-from ..language.flags import header_flags
+from ..language.flags import Flags, header_flags
 from ..language.source import Source
 from ..plan import ResolvedPlan
 from ..render import to_svg
 from ..render.graphviz_runner import LayoutError
+from ..text import printable
 from ..torch import build, to_onnx
 from ..torch.describe import describe
+from ..torch.weights.flag import load_flagged, place
 from .arguments import misuse
 from .files import Opened, open_file
 from .settings import Settings
@@ -52,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     if opened.plan is None:
         return 1
     if options.format == "onnx":
-        _write_onnx(opened, opened.plan, settings, options.to)
+        _write_onnx(opened, opened.plan, settings, options)
         return 0
     text = TEXT_FORMATS[options.format](opened.plan, options)
     _write_text(text.rstrip("\n") + "\n", options.to)
@@ -71,7 +74,7 @@ def _write_text(text: str, path: str | None) -> None:
 
 
 def _check(options: argparse.Namespace) -> None:
-    for name, format in (("class_name", "python"), ("seed", "onnx")):
+    for name, format in (("class_name", "python"), ("seed", "onnx"), ("weights", "onnx")):
         if getattr(options, name) is not None and options.format != format:
             raise misuse(f"--{name.replace('_', '-')} is only for the format {format}", "leave it out")
     if options.format == "onnx" and options.to is None:
@@ -81,16 +84,26 @@ def _check(options: argparse.Namespace) -> None:
             raise misuse(f"--to would replace {options.file}, which is being exported", "choose another path")
 
 
-def _write_onnx(opened: Opened, plan: ResolvedPlan, settings: Settings, path: str) -> None:
-    model = opened.model
+def _write_onnx(opened: Opened, plan: ResolvedPlan, settings: Settings, options: argparse.Namespace) -> None:
     seed = settings.flags.seed
-    if model is None:
-        if seed is None:
-            seed = header_flags(Source(plan.source or "", plan.limits)).seed
-        model = build(plan, "cpu", initialization_seed=seed)
-    elif seed is not None:
-        raise misuse("a saved model has its weights already", "leave out --seed")
-    to_onnx(model, path)
-    if opened.model is None and any(parameter.requires_grad for parameter in model.parameters()):
-        remedy = "to export trained ones, name a file written by hndl.torch.save"
-        print(f"note: {path} has untrained weights; {remedy}", file=sys.stderr)
+    if opened.model is not None:
+        if seed is not None or options.weights is not None:
+            flag = "--weights" if seed is None else "--seed"
+            raise misuse("a saved model has its weights already", f"leave out {flag}")
+        to_onnx(opened.model, options.to)
+        return
+
+    header = header_flags(Source(plan.source or "", plan.limits))
+    model = build(plan, "cpu", initialization_seed=header.seed if seed is None else seed)
+    remarks = []
+    if options.weights:
+        remarks = load_flagged(model, Flags(weights=options.weights), str).summary()
+    elif header.weights:
+        config = Path(options.file).expanduser()
+        remarks = load_flagged(model, header, lambda written: place(written, config)).summary()
+    elif any(parameter.requires_grad for parameter in model.parameters()):
+        remedy = "to export trained ones, name a file written by hndl.torch.save, or add --weights"
+        remarks = [f"{options.to} has untrained weights; {remedy}"]
+    to_onnx(model, options.to)
+    for remark in remarks:
+        print(f"note: {printable(remark)}", file=sys.stderr)

@@ -41,6 +41,9 @@ def _items(document: Document, lead: str, word: str) -> Iterable[Item]:
         return [Item(name, "value") for name in _CHOICES[flag]]
     if flag == "--registry" and follows_flag:
         return [Item(name, "constant") for name, value in _variables(document) if type(value) is Registry]
+    if flag == "--weights" and follows_flag:
+        holders = [name for name, value in _variables(document) if _may_hold_weights(value)]
+        return [Item(name, "constant") for name in holders]
     if flag == "--use":
         constants = {name: value for name, value in _variables(document) if is_constant(value)}
         return [Item(name, "constant", document.show(value)) for name, value in constants.items()]
@@ -58,6 +61,11 @@ def _variables(document: Document) -> list[tuple[str, Any]]:
 def _is_array(value: object) -> bool:
     """By the class's name, since asking a stranger for its `shape` could run its code."""
     return type(value).__name__ in ("Tensor", "ndarray")
+
+
+def _may_hold_weights(value: object) -> bool:
+    """A module, a state dict or a path, by the names of its classes."""
+    return any(cls.__name__ in ("Module", "OrderedDict", "Path") for cls in type(value).__mro__)
 
 
 def _flags(document: Document, given: list[str]) -> Iterator[Item]:

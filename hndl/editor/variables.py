@@ -35,8 +35,9 @@ def read_magic(line: str, number: int, namespace: Mapping[str, object]) -> Magic
             constants[name] = variable(name, "--use", namespace)
     with _blaming(line, number, r"--registry[\s=]*(\S+)"):
         registry = chosen_registry(flags, namespace)
-    if flags.keep_weights and not flags.name:
-        raise HNDLError("E_ARGUMENT", "--keep-weights needs a model's name", flags.span, help="write it after %%hndl")
+    for flag, given in (("--weights", flags.weights), ("--keep-weights", flags.keep_weights)):
+        if given and not flags.name:
+            raise HNDLError("E_ARGUMENT", f"{flag} needs a model's name", flags.span, help="write it after %%hndl")
     return MagicLine(flags, constants, registry)
 
 

@@ -28,6 +28,7 @@ FLAGS = {
     "--seed": FlagHelp("N", "Repeatable weights."),
     "--registry": FlagHelp("VAR", "A variable that holds custom operators or providers."),
     "--use": FlagHelp("VAR ...", "Variables to pass in: constants, or modules and functions to call."),
+    "--weights": FlagHelp("SOURCE", "Load trained weights from a variable, a path or an `hf://` name."),
     "--keep-weights": FlagHelp("", "Copy what still fits from the previous model."),
     "--quiet": FlagHelp("", "Show only errors and warnings."),
 }

@@ -16,9 +16,9 @@ from .source import Source
 
 USAGE = (
     "%%hndl [NAME] -i SHAPE [-o SHAPE] [--dtype D] [--device D] [--seed N]\n"
-    "       [--registry VAR] [--use VAR ...] [--keep-weights] [--quiet]"
+    "       [--registry VAR] [--use VAR ...] [--weights SOURCE] [--keep-weights] [--quiet]"
 )
-_VALUED = ("--input", "--output", "--dtype", "--device", "--seed", "--registry", "--use")
+_VALUED = ("--input", "--output", "--dtype", "--device", "--seed", "--registry", "--use", "--weights")
 _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
 # -i or -o, which their value may touch; or a word after one or two hyphens, or after a dash that an editor put there.
@@ -46,6 +46,8 @@ class Flags:
     keep_weights: bool = False
     quiet: bool = False
     span: Span | None = None
+    weights: str | None = None
+    """As it was written, since quotes say that it is no variable."""
 
 
 def header_start(line: str) -> int | None:
@@ -190,6 +192,8 @@ def _read(flags: Flags, flag: str, value: str, lookup: Lookup | None) -> None:
         if not re.fullmatch(r"[0-9]{1,19}", value):
             raise _refuse(f"--seed takes a whole number, not {shorten(value)}", "write --seed 0")
         flags.seed = int(value)
+    elif flag == "--weights":
+        flags.weights = _weights_source(value)
     elif flag == "--dtype":
         flags.dtype = dtype_name(_word(flag, value), COMPUTE_DTYPES, flag)
     else:
@@ -201,6 +205,14 @@ def _word(flag: str, value: str) -> str:
     if not re.fullmatch(r"[\w.:]+", word):
         raise _refuse(f"{flag} takes one word, not {shorten(value)}", "the model's name comes before the flags")
     return word
+
+
+def _weights_source(value: str) -> str:
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+    if not is_quoted and re.search(r"[(\[{$\"']", value):
+        remedy = "assign it to a variable and name that, or put quotes around a path"
+        raise _refuse(f"--weights takes a variable, a path or an hf:// name, not {shorten(value)}", remedy)
+    return value
 
 
 def _port(shapes: dict[str, Any], dtypes: dict[str, str], default: str, value: str, lookup: Lookup | None) -> None:

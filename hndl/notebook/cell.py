@@ -23,6 +23,7 @@ from ..torch.model import built_state
 from ..torch.state.survey import Survey
 from ..torch.wrappers import inside_wrappers
 from .origins import remember_flags
+from .weights import load_in_cell
 
 _EXAMPLE = "%%hndl model -i B,1,28,28 -o B,10\nconv(16, 3); relu()\nflatten(); linear()"
 
@@ -66,10 +67,12 @@ def run_cell(line: str, body: str, namespace: dict[str, object]) -> None:
     if flags.name:
         try:
             model = _build(analysis.plan, body, flags)
+            header = header_flags(Source("\n" + body, analysis.plan.limits))
+            remarks = load_in_cell(model, flags if flags.weights else header, namespace)
         except HNDLError as error:
             raise _failure(analysis, error.diagnostics, flags, namespace) from None
         if flags.keep_weights:
-            remarks = _keep_weights(model, flags.name, namespace)
+            remarks += _keep_weights(model, flags.name, namespace)
         namespace[flags.name] = model
 
     if not flags.quiet:

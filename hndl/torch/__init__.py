@@ -13,6 +13,7 @@ from .preprocessing import preprocess
 from .storage.load import load
 from .storage.save import save
 from .transfer import copy_weights
+from .weights.load import load_weights
 
 __all__ = [
     "Model",
@@ -21,6 +22,7 @@ __all__ = [
     "copy_weights",
     "export",
     "load",
+    "load_weights",
     "materialize",
     "network",
     "network_file",

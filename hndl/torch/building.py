@@ -29,6 +29,7 @@ from .state.inventory import inventory_of
 from .state.options import apply_arrangement, arrange
 from .state.survey import Survey
 from .state.users_modules import beside_users_modules, borrowed_modules, check_borrowed, check_places, modules_in_use
+from .weights.flag import load_from_header
 
 
 def build(
@@ -127,7 +128,8 @@ def network(
     >>> model(torch.zeros(5, 40)).shape
     torch.Size([5, 7])
 
-    A `# hndl:` header's `--device` and `--seed` apply where those arguments are not passed.
+    A `# hndl:` header's `--device` and `--seed` apply where those arguments are not passed, and its
+    `--weights` are loaded.
     """
     plan = resolve(
         source,
@@ -139,12 +141,15 @@ def network(
         registry=registry,
         limits=limits,
     )
-    header = header_flags(Source(source, plan.limits))
+    config = Source(source, plan.limits)
+    header = header_flags(config)
     if device is None:
         device = header.device
     if initialization_seed is None:
         initialization_seed = header.seed
-    return build(plan, device, initialization_seed=initialization_seed, recompute=recompute)
+    model = build(plan, device, initialization_seed=initialization_seed, recompute=recompute)
+    load_from_header(model, header, config.path)
+    return model
 
 
 def network_file(

@@ -103,5 +103,6 @@ def test_a_flag_is_not_offered_twice_nor_where_it_has_no_effect():
     assert offered("%%hndl --seed 1 -i B,4 --quiet --dtype float32 --device cpu --keep-weights --|") == [
         "--registry",
         "--use",
+        "--weights",
     ]
-    assert offered("# hndl: -i B,4 -|", file=True) == ["-i", "-o", "--dtype", "--device", "--seed"]
+    assert offered("# hndl: -i B,4 -|", file=True) == ["-i", "-o", "--dtype", "--device", "--seed", "--weights"]

@@ -156,7 +156,7 @@ def _candidates(contents: Contents, wanted: Collection[str], file: str) -> list[
     if len(by_plain_name) < len(wanted):  # a part of the module is itself called `module`, beside its namesake
         by_plain_name = {name: name for name in wanted}
     candidates = []
-    for path, mapping in _state_dicts(contents):
+    for path, mapping in state_dicts(contents):
         plain = {name: unwrapped_name(name) for name in mapping if isinstance(name, str)}
         if len(set(plain.values())) < len(plain):  # as when `module.` marks a second copy
             plain = {name: name for name in plain}
@@ -186,7 +186,7 @@ def _holds_weights(name: str, value: object) -> bool:
     return isinstance(value, torch.Tensor) and name.rpartition(".")[2] != "n_averaged"
 
 
-def _state_dicts(contents: Contents) -> Iterator[tuple[KeyPath, Mapping[Any, Any]]]:
+def state_dicts(contents: Contents) -> Iterator[tuple[KeyPath, Mapping[Any, Any]]]:
     """The mappings that have tensors under names, outermost first. An optimizer's state has numbers as keys."""
     containers: list[tuple[KeyPath, Any]] = [((), contents)]
     for path, container in containers:

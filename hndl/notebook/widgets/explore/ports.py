@@ -89,6 +89,7 @@ class Ports:
             "--seed": self.flags.seed,
             "--registry": self._registry,
             "--use": " ".join(use) or None,
+            "--weights": self.flags.weights,
         }
         switches = {"--keep-weights": self.flags.keep_weights, "--quiet": self.flags.quiet}
         words = [self.shape_flags()]
