@@ -158,21 +158,24 @@ class Report:
             yield Row("input", f"i{index}", port.name, "input", self.tensor_text(port))
         yield from self._rows_inside(None)
 
-    def _rows_inside(self, parent: Section | None) -> Iterator[Row | Fold]:
+    def _rows_inside(self, parent: Section | None) -> list[Row | Fold]:
+        rows: list[Row | Fold] = []
         for entry in self.outline.inside(parent):
             if isinstance(entry, Leaf):
-                yield self.node_row(entry, entry.depth)
+                rows.append(self.node_row(entry, entry.depth))
             elif isinstance(entry, Section):
-                yield from self._section_rows(entry)
+                rows += self._section_rows(entry)
             elif parent and entry.are_later_passes:
                 passes = count((parent.repeats or 1) - 1, "more pass", "more passes")
-                yield Fold(parent.key, f"and {passes} like this", self.outline.leaves_of(entry), entry.depth)
+                rows.append(Fold(parent.key, f"and {passes} like this", self.outline.leaves_of(entry), entry.depth))
             else:
                 title = count(entry.count, "more node")
-                yield Row("gap", entry.key, "", title, self._last_output(entry), self.cost(entry), depth=entry.depth)
+                shape = self._last_output(entry)
+                rows.append(Row("gap", entry.key, "", title, shape, self.cost(entry), depth=entry.depth))
+        return rows
 
-    def _section_rows(self, section: Section) -> Iterator[Row | Fold]:
-        yield Row(
+    def _section_rows(self, section: Section) -> list[Row | Fold]:
+        heading = Row(
             kind="section",
             key=section.key,
             name=section.name,
@@ -184,9 +187,8 @@ class Report:
         )
         if section.closed:
             text = f"{count(section.count, 'node')} inside"
-            yield Fold(section.key, text, self.outline.leaves_of(section), section.depth + 1)
-        else:
-            yield from self._rows_inside(section)
+            return [heading, Fold(section.key, text, self.outline.leaves_of(section), section.depth + 1)]
+        return [heading, *self._rows_inside(section)]
 
     def _last_output(self, entry: Section | Gap) -> str:
         return self.output_text(self.description.nodes[entry.first + entry.count - 1])
