@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from typing import Any
 
 TIMEOUT = 5.0
@@ -22,6 +25,26 @@ graph.layout(prog="dot")
 sys.stdout.buffer.write(graph.draw(format="json0"))
 """
 
+# The same calls on pygraphviz's compiled module alone, whose folder is the argument. Importing the package takes longer
+# than most layouts. The module is not public, so `_BUNDLED` is still tried if this fails.
+_BARE = """
+import posix, sys
+sys.path.append(sys.argv[1])
+import _graphviz as gv
+graph = gv.agread(sys.stdin.buffer, None)
+context = gv.gvContextWithBuiltins()
+if gv.gvLayout(context, graph, b"dot"):
+    sys.exit(1)
+gv.gvRender(context, graph, b"dot")  # with no file, this stores the positions in the graph
+gv.gvFreeLayout(context, graph)
+if gv.gvLayout(context, graph, b"nop2"):  # this keeps them, and trims the margins
+    sys.exit(1)
+status, layout = gv.gvRenderData(context, graph, b"json0")
+sys.stdout.buffer.write(layout)
+sys.stdout.buffer.flush()
+posix._exit(status)  # an orderly exit would add a tenth to the time
+"""
+
 
 class LayoutError(Exception):
     """Why there is no diagram, as a sentence for the reader."""
@@ -29,10 +52,7 @@ class LayoutError(Exception):
 
 def lay_out(dot: str) -> dict[str, Any]:
     """Graphviz's positions for a graph: by `dot` if it is on the PATH and works, else by pygraphviz's own copy."""
-    commands: list[tuple[str, ...]] = [(sys.executable, "-c", _BUNDLED)]
-    if program := shutil.which("dot"):
-        commands.insert(0, (program, "-Tjson0"))
-    for command in commands:
+    for command in _commands():
         try:
             return _run(command, dot)
         except subprocess.TimeoutExpired:
@@ -40,6 +60,24 @@ def lay_out(dot: str) -> dict[str, Any]:
         except (OSError, subprocess.CalledProcessError, ValueError):
             continue
     raise LayoutError("Graphviz could not lay out the diagram. Install it with: pip install 'pygraphviz>=2'")
+
+
+def _commands() -> Iterator[tuple[str, ...]]:
+    """The ways to run Graphviz, the quickest first."""
+    if program := shutil.which("dot"):
+        yield program, "-Tjson0"
+    # On Windows, only the package can tell the compiled module where its libraries are.
+    if os.name == "posix" and (folder := _pygraphviz_folder()):
+        yield sys.executable, "-I", "-S", "-c", _BARE, folder  # with neither the working folder nor site-packages
+    yield sys.executable, "-c", _BUNDLED
+
+
+def _pygraphviz_folder() -> str | None:
+    """Where the package is installed, without importing it or looking in the working folder."""
+    spec = PathFinder.find_spec("pygraphviz", [entry for entry in sys.path if entry])
+    if spec is None or not spec.submodule_search_locations:
+        return None
+    return spec.submodule_search_locations[0]
 
 
 @functools.lru_cache(maxsize=32)
