@@ -29,6 +29,7 @@ CODES = (
     "E_INITIALIZATION",
     "E_TRAINABILITY",
     "E_CAPTURE",
+    "E_CONVERSION",
     "E_REGISTRY",
     "E_SCHEMA",
     "E_INTEGRITY",

@@ -41,8 +41,13 @@ def _additive(attn_mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """What a bool or float `attn_mask` adds to the scores, `[B, heads or 1, T, S]`."""
     if isinstance(attn_mask, torch.fx.Proxy):  # its dtype and rank are known only when the traced graph runs
         return attn_mask.tracer.create_proxy("call_function", _additive, (attn_mask, dtype), {})
-    if attn_mask.ndim == 3:
-        attn_mask = attn_mask.unsqueeze(1)
+    return as_offsets(attn_mask.unsqueeze(1) if attn_mask.ndim == 3 else attn_mask, dtype)
+
+
+def as_offsets(attn_mask: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A float mask as it is, and a bool one as 0 where it is True and minus infinity elsewhere."""
+    if isinstance(attn_mask, torch.fx.Proxy):
+        return attn_mask.tracer.create_proxy("call_function", as_offsets, (attn_mask, dtype), {})
     if attn_mask.dtype == torch.bool:
         return torch.zeros_like(attn_mask, dtype=dtype).masked_fill(~attn_mask, -torch.inf)
     return attn_mask.to(dtype)

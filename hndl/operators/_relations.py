@@ -13,6 +13,10 @@ from ..text import listing
 ADD_AN_AXIS = "unsqueeze(1) makes one number for each example, [B], into one feature, [B, 1]"
 
 
+ROWS_FIRST = "rows first"
+"""The role of an image's height once `permute` has made it axis 1, by putting the channels last."""
+
+
 def chosen_axis(s: NodeView, port: str, name: str, batch: bool = False) -> int | None:
     """The axis that the argument `name` picks, counted from the front; `None` while that needs an unknown rank."""
     axis = s.args[name]
@@ -149,7 +153,7 @@ def looks_channels_last(s: NodeView, port: str = "x") -> bool:
         return True
     large = all(not isinstance(size, int) or size >= 8 for size in shape[1:3])
     ends_in_colours = isinstance(shape[3], int) and shape[3] in (1, 3, 4)
-    is_as_declared = s.role(port, 1) == s.role(port, 3) == "input"
+    is_as_declared = s.role(port, 1) in ("input", ROWS_FIRST) and s.role(port, 3) == "input"
     return large and ends_in_colours and is_as_declared
 
 

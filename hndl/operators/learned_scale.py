@@ -7,16 +7,23 @@ import torch
 from torch import nn
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
-from ._relations import fixed_axis
+from ._relations import chosen_axis, fixed_axis
 
 
 def _relation(s: NodeView) -> None:
-    if s.args["per_channel"]:
-        fixed_axis(s, "x", 1, "gamma", "per_channel takes axis 1 for the channels: move them there, or fix its size")
+    if s.args["per_channel"] and (axis := chosen_axis(s, "x", "axis")):
+        remedy = f"per_channel takes axis {axis} for the channels: choose another with axis=, or fix its size"
+        fixed_axis(s, "x", axis, "gamma", remedy)
+
+
+def _validate(args: Mapping[str, Any]) -> None:
+    if args["axis"] != 1 and not args["per_channel"]:
+        raise ValueError("axis has no effect on a single number; add per_channel=True, or remove it")
 
 
 def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
-    return lambda x: (x.movedim(1, -1) @ module.gamma.expand(x.shape[1]).diag()).movedim(-1, 1)
+    axis = module.axis
+    return lambda x: (x.movedim(axis, -1) @ module.gamma.expand(x.shape[axis]).diag()).movedim(-1, axis)
 
 
 @operator(
@@ -24,7 +31,8 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
     summary="Multiply by one learned number, or by one for each channel.",
     shape="x[B, ...] -> out[B, ...]",
     relation=_relation,
-    shape_text="With `per_channel`, axis 1 is a fixed size.",
+    shape_text="With `per_channel`, the size of `axis` is fixed.",
+    validate=_validate,
     args={
         "init_value": Arg(
             float,
@@ -35,13 +43,15 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
             known_as=("init_values",),
             help="The first value of `gamma`.",
         ),
-        "per_channel": Arg(bool, False, positional=False, help="Learn a number for each channel, which is axis 1."),
+        "per_channel": Arg(bool, False, positional=False, help="Learn a number for each channel."),
+        "axis": Arg(int, 1, positional=False, known_as=("dim",), help="The channels' axis; -1 is a token's features."),
     },
     examples=[
         Example(
             "linear(32); relu(); linear()\nadd(x, learned_scale())", ("B", 8), note="The block starts as the identity."
         ),
         Example("learned_scale(per_channel=True, init_value=0.1)", ("B", 4, "H", "W"), note="ConvNeXt's layer scale."),
+        Example("learned_scale(per_channel=True, axis=-1, init_value=0.1)", ("B", "T", 8), note="The same on tokens."),
     ],
     category="core",
     capabilities=STANDARD,
@@ -51,16 +61,17 @@ def _reference(module: LearnedScale) -> Callable[..., torch.Tensor]:
     },
 )
 class LearnedScale(nn.Module):
-    """`out = gamma * x`, with `gamma` of shape `[1]`, or `[C]` along axis 1 with `per_channel`. It starts at 0 by
+    """`out = gamma * x`, with `gamma` of shape `[1]`, or `[C]` along `axis` with `per_channel`. It starts at 0 by
     default, which switches a branch off.
     """
 
-    def __init__(self, init_value: float, per_channel: bool, *, input_shapes: Mapping[str, Any]) -> None:
+    def __init__(self, init_value: float, per_channel: bool, *, axis: int = 1, input_shapes: Mapping[str, Any]) -> None:
         super().__init__()
+        self.axis = axis
         shape = input_shapes["x"]
-        self.gamma = nn.Parameter(torch.full((shape[1] if per_channel else 1,), init_value))
-        later_axes = len(shape) - 2 if per_channel else 0
-        self.spread = [-1] + [1] * later_axes  # the shape in which gamma broadcasts along axis 1
+        self.gamma = nn.Parameter(torch.full((shape[axis] if per_channel else 1,), init_value))
+        later_axes = len(shape) - 1 - axis % len(shape) if per_channel else 0
+        self.spread = [-1] + [1] * later_axes  # the shape in which gamma broadcasts along its axis
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.gamma.view(self.spread) * x

@@ -7,15 +7,20 @@ from torch import nn
 from torch.nn import functional as F
 
 from ..operator import STANDARD, Advice, Arg, Example, NodeView, operator
+from ._relations import ROWS_FIRST
 from ._spectral import SPECTRAL_NORM, apply_spectral_norm
 
 
 def _relation(s: NodeView) -> None:
-    if s.rank("x") == 4 and "in_features" not in s.written and s.role("x", 3) != "channels":
+    if s.rank("x") == 4 and "in_features" not in s.written and not _has_channels_last(s):
         message = f"linear would act on only the last axis of the image {s.show('x')}"
         s.error("E_CONSTRAINT", message)
     if s.rank("x") is None and s.settled():
         s.rank("x", 2)
+
+
+def _has_channels_last(s: NodeView) -> bool:
+    return s.role("x", 3) == "channels" or s.role("x", 1) == ROWS_FIRST
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:

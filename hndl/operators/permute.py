@@ -8,7 +8,7 @@ from torch import nn
 
 from ..operator import STANDARD, Arg, Example, NodeView, operator
 from ..shapes.text import MAX_RANK
-from ._relations import needs_an_axis
+from ._relations import ROWS_FIRST, needs_an_axis
 
 
 def _order(dims: tuple[int, ...]) -> tuple[int, ...]:
@@ -48,6 +48,8 @@ def _relation(s: NodeView) -> None:
         s.error("E_CONSTRAINT", message, because=["dims"], help=f"list each axis from 1 to {rank - 1} once")
     s.rank("x", len(order) + 1)
     s.rank("out", len(order) + 1)
+    if order == (2, 3, 1) and s.axis("out", 1) is None:
+        s.axis("out", 1, s.axis("x", 2), because=[("x", 2)], role=ROWS_FIRST)
     for axis, source in enumerate(order, 1):
         s.same("x", source, "out", axis)
 

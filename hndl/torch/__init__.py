@@ -3,6 +3,7 @@
 from pathlib import Path as _Path
 
 from .building import build, network, network_file, network_from_callable
+from .convert.conversion import Conversion, from_module
 from .costs import Profile
 from .counting import parameter_counts
 from .exporters.export import export
@@ -16,11 +17,13 @@ from .transfer import copy_weights
 from .weights.load import load_weights
 
 __all__ = [
+    "Conversion",
     "Model",
     "Profile",
     "build",
     "copy_weights",
     "export",
+    "from_module",
     "load",
     "load_weights",
     "materialize",

@@ -29,13 +29,18 @@ def meta_copy(model: nn.Module) -> nn.Module:
     >>> meta_copy(layer).weight.is_meta, layer.weight.is_meta
     (True, False)
     """
+    return to_meta(shallow_copy(model))
+
+
+def shallow_copy(model: nn.Module) -> nn.Module:
+    """New modules that hold the same tensors."""
     # Not deepcopy, which would copy the weights and fail on an attribute such as a lock.
     copies = {module: _shallow_copy(module) for module in model.modules()}
     for module, copied in copies.items():
         for name, child in module._modules.items():
             if child is not None:
                 copied._modules[name] = copies[child]
-    return to_meta(copies[model])
+    return copies[model]
 
 
 def _shallow_copy(module: nn.Module) -> nn.Module:

@@ -1,0 +1,178 @@
+"""Group steps into blocks, by the module calls that they came from.
+
+Calls of one class with the same layers and wiring become one `def`. The others are written out where they stand.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...tracing.flow import Scope
+from .loops import with_loops
+from .naming import Names, identifier, name_blocks, stem_and_number
+from .observing import is_pytorch_class
+from .parameters import make_block, outline
+from .program import Block, Body, Program, Statement
+from .steps import KEPT, Network, Step, Wire, common_scope
+
+_DEEPEST = 6
+"""The language allows 8 levels of blocks and loops."""
+
+
+@dataclass(eq=False)
+class _Call:
+    """The steps of one module call, as far as they stand together."""
+
+    scope: Scope
+    parts: list[_Call | Step] = field(default_factory=list)
+    end: int = 0
+    """The position of the first step after it."""
+    height: int = 0
+    statements: list[Statement] = field(default_factory=list)
+    """What stands for it in the call around it: one call of a block, or all of its own statements."""
+
+
+def flat_program(network: Network) -> Program:
+    """With no blocks or loops."""
+    statements = _named(list(map(_statement, network.steps)), "")
+    return Program([], Body(network.inputs, statements, list(network.outputs.values())))
+
+
+def structured_program(network: Network, root: Scope, names: Names) -> Program:
+    top, calls = _call_tree(network.steps, root)
+    last_use = _last_uses(network)
+    written_out = set(_between_sharers(network.steps))
+    repeats = collections.Counter(type(call.scope.module) for call in calls)
+    blocks: list[Block] = []
+    depths: dict[object, int] = collections.defaultdict(int)
+
+    by_height = collections.defaultdict(list)
+    for call in calls:
+        by_height[call.height].append(call)
+    for _, level in sorted(by_height.items()):
+        alike: dict[Hashable, list[tuple[_Call, Body]]] = collections.defaultdict(list)
+        for call in level:
+            call.statements = _own_statements(call)
+            if len(call.statements) > 1 or isinstance(call.statements[0].callee, Block):
+                body = _body(call, last_use)
+                if call.scope not in written_out and _depth(body, depths) <= _DEEPEST:
+                    alike[type(call.scope.module), outline(body)].append((call, body))
+        for group in alike.values():
+            first, body = group[0]
+            kind = type(first.scope.module)
+            if not _is_worth_a_block(first, body, len(group), repeats[kind]):
+                continue
+            block, arguments = make_block(kind, first.scope.path, [body for _, body in group], names)
+            blocks.append(block)
+            depths[block] = _depth(body, depths)
+            for (call, body), values in zip(group, arguments):
+                call.statements = [Statement(block, body.inputs, body.outputs, values, call.scope.path)]
+
+    statements = _named(with_loops(_own_statements(top), last_use), "")
+    name_blocks(blocks, names)
+    return Program(blocks, Body(network.inputs, statements, list(network.outputs.values())))
+
+
+def _statement(step: Step) -> Statement:
+    return Statement(step.op, step.inputs, step.outputs, step.arguments, step.path, step)
+
+
+def _call_tree(steps: Sequence[Step], root: Scope) -> tuple[_Call, list[_Call]]:
+    top = _Call(root)
+    calls = []
+    open_calls = [top]
+    for position, step in enumerate(steps):
+        lineage = list(step.scope.lineage())[::-1]
+        while len(open_calls) > len(lineage) or open_calls[-1].scope is not lineage[len(open_calls) - 1]:
+            open_calls.pop()
+        for scope in lineage[len(open_calls) :]:
+            call = _Call(scope)
+            open_calls[-1].parts.append(call)
+            open_calls.append(call)
+            calls.append(call)
+        open_calls[-1].parts.append(step)
+        for height, call in enumerate(reversed(open_calls)):
+            call.end = position + 1
+            call.height = max(call.height, height)
+    return top, calls
+
+
+def _last_uses(network: Network) -> dict[Wire, int]:
+    """The position of the last step that takes each wire or reads its shape."""
+    found = {
+        wire: position for position, step in enumerate(network.steps) for wire in (*step.inputs, *step.read_wires())
+    }
+    return found | dict.fromkeys(network.outputs.values(), len(network.steps))
+
+
+def _between_sharers(steps: Sequence[Step]) -> Iterator[Scope]:
+    """`share` and `tie` name a node, so the two must stand in one body."""
+    for step in steps:
+        for owner in step.linked_steps():
+            around_both = set(common_scope(step.scope, owner.scope).lineage())
+            yield from (scope for each in (step, owner) for scope in each.scope.lineage() if scope not in around_both)
+
+
+def _own_statements(call: _Call) -> list[Statement]:
+    statements = [
+        statement
+        for part in call.parts
+        for statement in (part.statements if isinstance(part, _Call) else [_statement(part)])
+    ]
+    if len(statements) == 1 and statements[0].path and call.scope.parent and statements[0].loop is None:
+        return [replace(statements[0], path=call.scope.path)]  # the shorter name says the same
+    return statements
+
+
+def _body(call: _Call, last_use: dict[Wire, int]) -> Body:
+    made = [wire for statement in call.statements for wire in statement.outputs]
+    inside = set(made)
+    inputs = dict.fromkeys(wire for statement in call.statements for wire in statement.inputs if wire not in inside)
+    outputs = [wire for wire in made if last_use.get(wire, -1) >= call.end]
+    statements = _named(with_loops(call.statements, last_use), call.scope.path)
+    return Body(list(inputs), statements, outputs)
+
+
+def _depth(body: Body, depths: dict[object, int]) -> int:
+    return 1 + max(depths[statement.callee] + bool(statement.loop) for statement in body.statements)
+
+
+def _is_worth_a_block(call: _Call, body: Body, calls: int, calls_of_class: int) -> bool:
+    statements = body.statements
+    has_loop = any(statement.loop for statement in statements)
+    if len(statements) < 2:
+        return False
+    if calls == 1:
+        return calls_of_class > 1 and len(statements) > 3 and not is_pytorch_class(call.scope.module) and not has_loop
+    has_blocks = any(isinstance(statement.callee, Block) for statement in statements)
+    return not is_pytorch_class(call.scope.module) or len(statements) > 2 or has_blocks
+
+
+def _named(statements: Sequence[Statement], prefix: str) -> list[Statement]:
+    """Name each layer and block after its path inside the module at `prefix`."""
+    taken: set[str] = set()
+    named = []
+    for statement in statements:
+        name = _name_of(statement, prefix) if statement.path or (statement.step and statement.step.weights) else ""
+        if statement.step and statement.step.owner:
+            name = ""
+        wanted = name
+        while name and name in taken:
+            name = f"{wanted}_{len(taken)}" if name == wanted else f"{name}_"
+        taken.add(name)
+        named.append(replace(statement, name=name))
+    return named
+
+
+def _name_of(statement: Statement, prefix: str) -> str:
+    path = statement.path
+    if prefix and f"{path}.".startswith(f"{prefix}."):
+        path = path[len(prefix) + 1 :]
+    if not path or path.isdigit():
+        what = statement.callee if isinstance(statement.callee, str) else "block"
+        path = f"{'layer' if what == KEPT else what}{path}"
+    name = identifier(path)
+    stem, number = stem_and_number(name)
+    return f"{name}_" if stem == "n" and number is not None else name  # the automatic ids are n0, n1 and so on

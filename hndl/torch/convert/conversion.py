@@ -1,0 +1,167 @@
+"""`from_module`: write a config, check it, and keep whatever differs, until nothing does."""
+
+from __future__ import annotations
+
+import collections
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...api import analyze
+from ...errors import HNDLError
+from ...text import listing, printable
+from ...tracing.meta import CPU
+from ..example_inputs import check_module, read_inputs
+from ..model import Model, module_of
+from ..wrappers import inside_wrappers
+from .checking import build_empty, fill, first_difference
+from .drafts import LIMITS, STYLES, Draft, draft
+from .keeping import Keeping
+from .observing import is_pytorch_class
+from .obstacles import obstacles
+from .runs import Runs
+from .steps import Failure
+from .subject import Subject, state_of
+
+_COMMENT_WIDTH = 110
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion:
+    """What `from_module` gives. It prints as its source."""
+
+    source: str
+    """The config, with its `# hndl:` header."""
+    model: Model = field(repr=False)
+    """Built from `source`, with copies of the module's weights, on its device and in its mode."""
+    kept: dict[str, nn.Module]
+    """The module's own parts that the config calls as they are, by the names to pass as `constants`."""
+    reasons: dict[str, str]
+    """Why each of those is kept."""
+    unused: tuple[str, ...] = ()
+    """The paths of the parameters that no result depends on. The model does not have them."""
+
+    def __repr__(self) -> str:
+        return self.source.rstrip("\n")
+
+
+def from_module(module: nn.Module, *inputs: Any, **keywords: Any) -> Conversion:
+    """Write a config that computes what a module does, and build it with the module's weights.
+
+    >>> net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 10))
+    >>> from_module(net, ("B", 3, 8, 8))
+    # hndl: -i input=B,3,8,8
+    conv(8, 3, name="conv0"); relu(); flatten()
+    linear(10, name="linear3")
+
+    The result is checked against the module, at two batch sizes and in both modes. The module is left as it was.
+
+    Args:
+        module: Any module with its weights. A wrapper such as DDP or `torch.compile` is taken off.
+        inputs: Its arguments: tensors or shapes, each with the batch first. Other values are passed on as they are.
+        keywords: Its keyword arguments, likewise.
+    """
+    module = inside_wrappers(check_module(module, "from_module"))
+    subject = Subject(module, read_inputs(module, inputs, keywords))
+    runs = Runs(subject)
+    keeping = Keeping(runs)
+    keeping.add(obstacles(runs))
+    while True:  # each round keeps more, and `add` raises when nothing more can be kept
+        outcome = _checked_draft(subject, runs, keeping.names())
+        if isinstance(outcome, list):
+            keeping.add(outcome)
+        else:
+            return _conversion(outcome, subject, keeping)
+
+
+def _checked_draft(subject: Subject, runs: Runs, kept: Mapping[str, str]) -> Draft | list[Failure]:
+    copy = subject.copy()
+    constants = {name: copy.get_submodule(path) for path, name in kept.items()}
+    for style in STYLES:
+        candidate = draft(subject, runs, kept, style)
+        if isinstance(candidate, list):
+            return candidate
+        analysis = candidate.analysis(constants)
+        problem = candidate.problem(analysis)
+        if problem is None and analysis.plan:
+            break
+    else:
+        assert problem
+        return [problem]
+    try:
+        model = build_empty(analysis.plan, CPU)
+    except HNDLError as error:
+        return [candidate.blame(analysis, error)]
+    fill(model, candidate.network.steps, state_of(copy))
+    difference = first_difference(model, candidate.network, subject, runs)
+    return list(_with_its_likes(difference, runs)) if difference else candidate
+
+
+def _with_its_likes(failure: Failure, runs: Runs) -> Iterator[Failure]:
+    """Other calls that run the same code would each fail in a round of their own."""
+
+    def code(scope: Any) -> object:
+        return type(scope.module), [(operation.name, operation.place) for operation in scope.operations()]
+
+    failed = code(failure.scope)
+    alike = [scope for scope in runs.large.flow.scopes if type(scope.module) is type(failure.scope.module)]
+    yield failure
+    if not is_pytorch_class(failure.scope.module):
+        yield from (
+            failure._replace(scope=scope) for scope in alike if scope is not failure.scope and code(scope) == failed
+        )
+
+
+def _conversion(checked: Draft, subject: Subject, keeping: Keeping) -> Conversion:
+    steps = checked.network.steps
+    called = {step.called.path for step in steps if step.called}
+    paths = {name: path for path, name in keeping.names().items() if path in called}
+    kept = {name: subject.module.get_submodule(path) for name, path in paths.items()}
+    reasons = {name: keeping.reasons[path] for name, path in paths.items()}
+    unused = _unused_parameters(subject, checked, kept)
+    source = "\n".join([f"# hndl: {checked.flags}", *_comments(reasons, unused), checked.body])
+
+    plan_dtype = subject.dtype if subject.dtype in (torch.float16, torch.bfloat16) else torch.float32
+    analysis = analyze(source, constants=kept, limits=LIMITS)
+    if analysis.plan is None:
+        raise HNDLError.of(analysis.diagnostics)
+    model = build_empty(analysis.plan, subject.device)
+    if subject.dtype != plan_dtype:
+        model.to(subject.dtype)
+    fill(model, steps, subject.state)
+    _copy_flags(model, checked, subject)
+    return Conversion(source, model, kept, reasons, unused)
+
+
+def _copy_flags(model: Model, checked: Draft, subject: Subject) -> None:
+    """Give each layer the mode and the `requires_grad` of its original. The kept modules have theirs."""
+    model.training = model.nodes.training = subject.module.training
+    for node, step in zip(model.plan.nodes, checked.network.steps):
+        layer = module_of(model, node)
+        if step.called:
+            layer.training = subject.module.get_submodule(step.called.path).training
+            continue
+        layer.train(subject.module.get_submodule(step.scope.path).training)
+        for name, parameter in layer.named_parameters():
+            parameter.requires_grad_(not subject.is_frozen(step.weights[name].path))
+
+
+def _unused_parameters(subject: Subject, checked: Draft, kept: Mapping[str, nn.Module]) -> tuple[str, ...]:
+    used = {id(subject.state[weight.path]) for step in checked.network.steps for weight in step.weights.values()}
+    used.update(id(parameter) for module in kept.values() for parameter in module.parameters())
+    return tuple(path for path, parameter in subject.module.named_parameters() if id(parameter) not in used)
+
+
+def _comments(reasons: Mapping[str, str], unused: tuple[str, ...]) -> Iterator[str]:
+    by_reason = collections.defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason].append(name)
+    sentences = [f"Kept in PyTorch: {listing(names, most=3)}, since {reason}." for reason, names in by_reason.items()]
+    if unused:
+        sentences.append(f"Left out, since no result depends on them: {listing(unused, most=4)}.")
+    for sentence in sentences:
+        yield from textwrap.wrap(printable(sentence), _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")

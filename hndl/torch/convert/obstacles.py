@@ -1,0 +1,131 @@
+"""Find the module calls that do something which no list of layers can, whatever their operations are."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+
+from ...text import count, listing
+from ...tracing.flow import Operation, Scope, Value
+from .observing import Kind, Run, operands_of
+from .runs import Runs, varying_operations
+from .steps import Failure
+from .views import COPIES, VIEWS
+
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+
+
+def obstacles(runs: Runs) -> Iterator[Failure]:
+    """Each names a call of the translated run."""
+    for scope in runs.large.flow.scopes:
+        if any(vars(scope.module).get(name) for name in _BACKWARD_HOOKS):
+            yield Failure(scope, "has a backward hook")
+        yield from _differences_in_batch(scope, runs)
+        yield from _differences_in_mode(scope, runs)
+
+    from_eval = {theirs: ours for ours, theirs in runs.scopes_in_eval.items()}
+    for run in (runs.large, runs.eval):
+        for failure in _side_effects(run):
+            if run is runs.large:
+                yield failure
+            else:
+                scope = next(from_eval[scope] for scope in failure.scope.lineage() if scope in from_eval)
+                yield failure._replace(scope=scope)
+
+
+def _side_effects(run: Run) -> Iterator[Failure]:
+    for scope in run.draws_outside_pytorch:
+        yield Failure(scope, "draws random numbers outside PyTorch")
+    for scope in run.replaces_buffers:
+        yield Failure(scope, "changes its own buffers as it runs")
+    for operation in run.flow.operations:
+        kind = max((run.kinds[value] for value in operands_of(operation)), default=Kind.FIXED)
+        if not operation.outputs and kind != Kind.FIXED:
+            what = "a random draw" if kind == Kind.RANDOM else "a tensor's values"
+            yield Failure(operation.scope, f"lets Python decide on {what}", operation)
+        if operation.has_custom_backward and kind != Kind.FIXED:
+            yield Failure(operation.scope, "calls an autograd function, which has its own backward pass", operation)
+        if operation.in_place and (written := _written_state(operation)):
+            yield Failure(operation.scope, f"changes {written.name.rpartition('.')[2]} as it runs", operation)
+
+
+def _written_state(operation: Operation) -> Value | None:
+    """The parameter or buffer that an operation in place writes to. A batch norm's are part of the layer."""
+    if operation.name in ("batch_norm", "instance_norm"):
+        return None
+    value = operation.argument(1, "weight") if operation.name == "embedding" else operation.inputs[0]
+    while value.producer and (value.producer.in_place or value.producer.name in (*VIEWS, "data", "getitem", "detach")):
+        value = value.producer.inputs[0]
+    is_state = value.source in ("parameter", "buffer", "attribute")
+    return value if is_state and not value.name.endswith("num_batches_tracked") else None
+
+
+def _differences_in_batch(scope: Scope, runs: Runs) -> Iterator[Failure]:
+    other = runs.scopes_in_small.get(scope)
+    if other is None:
+        return  # the call around it differs
+    reason = "does other things at another batch size, or on its next call"
+    if _children(scope, runs.large) != _children(other, runs.small):
+        yield Failure(scope, reason)
+    for operation in varying_operations(scope, runs.large):
+        like = runs.operations_in_small.get(operation)
+        if like is None or _floats(operation) != _floats(like):
+            yield Failure(scope, reason, operation)
+
+
+def _floats(operation: Operation) -> list[float]:
+    return [item for item in (*operation.args, *operation.kwargs.values()) if isinstance(item, float) and item == item]
+
+
+def _differences_in_mode(scope: Scope, runs: Runs) -> Iterator[Failure]:
+    """Comparing values would miss a branch that happens to change nothing in the example, as a `clamp` may."""
+    other = runs.scopes_in_eval.get(scope)
+    if other is None:
+        return
+    if len(scope.outputs) != len(other.outputs):
+        yield Failure(
+            scope, f"returns {count(len(scope.outputs), 'tensor')} in training, and {len(other.outputs)} in eval mode"
+        )
+        return
+    training = _work(scope, runs.large)
+    evaluating = _work(other, runs.eval)
+    if _draws(scope, runs.large):
+        training &= evaluating  # the rest is what it does with its draws
+    for mode, extra in (("training", training - evaluating), ("eval mode", evaluating - training)):
+        if extra:
+            yield Failure(scope, f"runs {listing(list(extra), most=3)} only in {mode}")
+
+
+def _work(scope: Scope, run: Run) -> collections.Counter[str]:
+    """What a call does to its data. Dropout may be called in one mode only, as may what merely rearranges."""
+    names = [
+        operation.name.removeprefix("i") if operation.in_place and operation.name != "instance_norm" else operation.name
+        for operation in varying_operations(scope, run)
+        if _is_on_data(operation, run) and operation.name not in (*VIEWS, *COPIES) and "dropout" not in operation.name
+    ]
+    return collections.Counter(names + [path for path in _children(scope, run, leaving_out_dropout=True)])
+
+
+def _children(scope: Scope, run: Run, leaving_out_dropout: bool = False) -> list[str]:
+    """The paths of the calls inside it that work on data."""
+    found = []
+    for child in scope.steps:
+        if not isinstance(child, Scope):
+            continue
+        if leaving_out_dropout and _only_drops(child, run):
+            continue
+        if any(run.kinds[value] == Kind.DATA for value in child.outputs):
+            found.append(child.path)
+    return found
+
+
+def _only_drops(scope: Scope, run: Run) -> bool:
+    return _draws(scope, run) or all("dropout" in operation.name for operation in scope.operations())
+
+
+def _draws(scope: Scope, run: Run) -> bool:
+    return any(run.kinds[value] == Kind.RANDOM for each in varying_operations(scope, run) for value in each.outputs)
+
+
+def _is_on_data(operation: Operation, run: Run) -> bool:
+    return any(run.kinds[value] == Kind.DATA for value in operation.outputs)

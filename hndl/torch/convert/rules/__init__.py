@@ -1,0 +1,13 @@
+"""How each of PyTorch's functions is written in a config. A rule gets the translator and one recorded operation.
+
+A rule need not refuse every unusual argument: each step's result is compared with the recorded one afterwards.
+"""
+
+from ..translator import Rule
+from . import arithmetic, attention, indexing, layers, moving, normalization, products, randomness, recurrence
+
+RULES: dict[str, Rule] = {
+    name: rule
+    for family in (arithmetic, attention, indexing, layers, moving, normalization, products, randomness, recurrence)
+    for name, rule in family.RULES.items()
+}

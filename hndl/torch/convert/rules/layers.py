@@ -1,0 +1,271 @@
+"""Convolutions, pooling, resizing, embeddings and activations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from ....tracing.flow import Operation, Value
+from ..steps import Axis, Dimension, Several, Unsayable, Weight, Wire
+from ..traced_sizes import TracedSize
+from ..translator import Rule, Translator
+from .operands import along_axis, one_or_each, required_weight, short_axis, tensor_of, weight_of
+
+_SUFFIXES = {3: "1d", 4: "", 5: "3d"}
+_SPATIAL_LETTERS = {3: "t", 4: "hw", 5: "zhw"}
+
+
+def _spatial(wire: Wire) -> dict[int, str]:
+    return dict(enumerate(_SPATIAL_LETTERS[wire.rank], 2))
+
+
+def _image(t: Translator, operation: Operation, spatial_axes: int) -> Wire:
+    x = t.image(tensor_of(operation), operation)
+    if x.rank != spatial_axes + 2:
+        raise Unsayable(f"calls {operation.name} on a tensor with no channel axis")
+    return x
+
+
+def with_bias(t: Translator, wire: Wire, bias: Value | None, axis: int) -> Wire:
+    """Add a bias that is not simply a parameter, and so is no part of the layer."""
+    if bias is None or weight_of(bias) or t.number(bias) == 0:
+        return wire
+    return t.emit("+", [wire, along_axis(t, bias, wire, axis)])
+
+
+def _convolution(t: Translator, operation: Operation) -> None:
+    kernel = operation.argument(1, "weight")
+    bias = operation.argument(2, "bias")
+    weights = {"weight": required_weight(t, kernel, operation)}
+    if bias_weight := weight_of(bias):
+        weights["bias"] = bias_weight
+    x = _image(t, operation, len(kernel.shape) - 2)
+    shape = operation.result.shape
+    is_transposed = "transpose" in operation.name
+    groups = int(operation.argument(6, "groups", 1))
+    arguments = {
+        "out_channels": shape[1],
+        "kernel_size": one_or_each(kernel.shape[2:]),
+        "stride": one_or_each(operation.argument(3, "stride", 1)),
+        "padding": one_or_each(operation.argument(4, "padding", 0)),
+        "dilation": one_or_each(operation.argument(7 if is_transposed else 5, "dilation", 1)),
+        "groups": groups,
+        "bias": "bias" in weights,
+    }
+    if is_transposed:
+        arguments["output_padding"] = one_or_each(operation.argument(5, "output_padding", 0))
+    sets = {1: "c"} | {axis: letter for axis, letter in _spatial(x).items() if arguments["stride"] != 1}
+    if groups == x.shape[1] > 1:
+        arguments["groups"] = "depthwise"
+        arguments["out_channels"] = None
+        if shape[1] == groups:
+            del sets[1]
+        else:
+            arguments["out_channels"] = shape[1]
+    op = ("deconv" if is_transposed else "conv") + _SUFFIXES[x.rank]
+    wire = t.emit(op, [x], arguments, shape=shape, sets=sets, weights=weights)
+    t.give(with_bias(t, wire, bias, 1), operation.result)
+
+
+def _pool(t: Translator, operation: Operation) -> None:
+    kind, _, rest = operation.name.partition("_pool")
+    x = _image(t, operation, int(rest[0]))
+    written = operation.argument(1, "kernel_size")
+    kernel = one_or_each(written)
+    stride = one_or_each(operation.argument(2, "stride") or kernel)
+    padding = one_or_each(operation.argument(3, "padding", 0))
+    sizes = written if isinstance(written, tuple | list) else [written]
+    if (
+        all(isinstance(size, TracedSize) for size in sizes)
+        and set(operation.outputs[0].shape[2:]) == {1}
+        and not padding
+    ):
+        t.finish(operation, f"adaptive_{kind}_pool{_SUFFIXES[x.rank]}", [x], {"output_size": 1}, sets=_spatial(x))
+        return
+    arguments = {"kernel_size": kernel, "stride": 0 if stride == kernel else stride, "padding": padding}
+    if kind == "max":
+        arguments["ceil_mode"] = bool(operation.argument(5, "ceil_mode", False))
+        if one_or_each(operation.argument(4, "dilation", 1)) != 1:
+            raise Unsayable("pools with a dilation")
+    else:
+        arguments["ceil_mode"] = bool(operation.argument(4, "ceil_mode", False))
+        arguments["count_include_pad"] = bool(operation.argument(5, "count_include_pad", True)) or not (
+            padding or arguments["ceil_mode"]
+        )
+    sets = _spatial(x) if stride != 1 else {}
+    t.finish(operation, f"{kind}_pool{_SUFFIXES[x.rank]}", [x], arguments, sets=sets)
+
+
+def _adaptive_pool(t: Translator, operation: Operation) -> None:
+    name, _, rest = operation.name.partition("_pool")
+    x = _image(t, operation, int(rest[0]))
+    size = one_or_each(operation.outputs[0].shape[2:])
+    t.finish(operation, f"{name}_pool{_SUFFIXES[x.rank]}", [x], {"output_size": size}, sets=_spatial(x))
+
+
+def _interpolate(t: Translator, operation: Operation) -> None:
+    source = tensor_of(operation)
+    result = operation.result
+    if result.shape == source.shape and not t.has_batch(source):
+        t.give(t.view(source), result)
+        return
+    x = t.image(source, operation)
+    mode = operation.argument(3, "mode", "nearest")
+    align_corners = bool(operation.argument(4, "align_corners"))
+    if mode not in ("nearest", "linear", "bilinear", "bicubic", "trilinear") or operation.argument(6, "antialias"):
+        raise Unsayable("resizes by a method that no operator has")
+    size = operation.argument(1, "size")
+    is_multiple = all(new % old == 0 for old, new in zip(x.shape[2:], result.shape[2:]))
+    if is_multiple and (size is None or align_corners):
+        factors = one_or_each([new // old for old, new in zip(x.shape[2:], result.shape[2:])])
+        arguments = {"scale_factor": factors, "mode": mode, "align_corners": align_corners}
+        t.finish(operation, f"upsample{_SUFFIXES[x.rank]}", [x], arguments, sets=_spatial(x))
+        return
+    if align_corners:
+        raise Unsayable("resizes with align_corners by a factor that is not whole")
+    sizes = [t.size(each) for each in (size if isinstance(size, tuple | list) else result.shape[2:])]
+    names = {3: ["length"], 4: ["height", "width"], 5: ["depth", "height", "width"]}[x.rank]
+    spatial = [
+        each.wire.dimensions[each.index] if isinstance(each, Axis) else Dimension(letter)
+        for each, letter in zip(sizes, _spatial(x).values())
+    ]
+    arguments = {**dict(zip(names, sizes)), "mode": mode}
+    t.finish(operation, f"resize{_SUFFIXES[x.rank]}", [x], arguments, dimensions=[*x.dimensions[:2], *spatial])
+
+
+def _pad(t: Translator, operation: Operation) -> None:
+    x = tensor_of(operation)
+    amounts = list(operation.argument(1, "pad"))
+    while amounts and not any(amounts[-2:]):
+        del amounts[-2:]
+    if not amounts:
+        t.give(t.view(x), operation.result)
+        return
+    mode = operation.argument(2, "mode", "constant")
+    if mode == "circular" or t.batch_axis(x) >= len(t.shape(x)) - len(amounts) // 2:
+        raise Unsayable("pads in a circle" if mode == "circular" else "pads an axis in front of the batch")
+    value = t.finite(float(operation.argument(3, "value") or 0))
+    # Amounts that follow from a size mostly pass through `max` or `ceil`, which a traced size cannot follow.
+    padding = Several(tuple(int(amount) for amount in amounts))
+    t.finish(operation, "pad", [t.wire(x)], {"padding": padding, "value": value, "mode": mode})
+
+
+def embed(t: Translator, ids: Value, table: tuple[int, int], weight: Weight, padding_idx: Any = None) -> Wire:
+    wire = t.cast(t.wire(ids), torch.int64)
+    arguments = {
+        "num_embeddings": table[0],
+        "dim": table[1],
+        "padding_idx": "none" if padding_idx is None else padding_idx,
+    }
+    return t.emit(
+        "embedding",
+        [wire],
+        arguments,
+        shape=(*wire.shape, table[1]),
+        dtype=torch.float32,
+        dimensions=[*wire.dimensions, Dimension("d")],
+        weights={"weight": weight},
+    )
+
+
+def _embedding(t: Translator, operation: Operation) -> None:
+    has_options = operation.argument(3, "max_norm") or operation.argument(5, "scale_grad_by_freq")
+    if operation.function is not F.embedding or has_options or operation.argument(6, "sparse"):
+        raise Unsayable("calls embedding with options that the operator lacks")
+    table = operation.argument(1, "weight")
+    weight = required_weight(t, table, operation)
+    wire = embed(t, operation.argument(0, "input"), table.shape, weight, operation.argument(2, "padding_idx"))
+    t.give(wire, operation.result)
+
+
+def _elementwise(op: str, settings: Mapping[str, Any] | None = None) -> Rule:
+    """`settings` has the default of each further argument, in PyTorch's order and under its name."""
+
+    def rule(t: Translator, operation: Operation) -> None:
+        arguments = {
+            name: type(default)(operation.argument(position, name, default))
+            for position, (name, default) in enumerate((settings or {}).items(), 1)
+        }
+        t.finish(operation, op, [t.cast(t.wire(tensor_of(operation)), operation.result.dtype)], arguments)
+
+    return rule
+
+
+def _clamp(t: Translator, operation: Operation) -> None:
+    if operation.name == "hardtanh":
+        bounds = [operation.argument(1, "min_val", -1), operation.argument(2, "max_val", 1)]
+    elif operation.name == "clamp_max":
+        bounds = [None, operation.argument(1, "max")]
+    else:
+        bounds = [operation.argument(1, "min"), operation.argument(2, "max")]
+    clamp(t, operation, tensor_of(operation), *bounds)
+
+
+def clamp(t: Translator, operation: Operation, x: Value, lowest: Any, highest: Any) -> None:
+    low = t.number(-torch.inf if lowest is None else lowest)
+    high = t.number(torch.inf if highest is None else highest)
+    if not isinstance(low, int | float) or not isinstance(high, int | float) or not x.dtype.is_floating_point:
+        raise Unsayable("clamps integers, or between tensors")
+    if (low, high) == (0, 6):
+        t.finish(operation, "relu6", [t.wire(x)])
+    else:
+        t.finish(operation, "clamp", [t.wire(x)], {"min": low, "max": high})
+
+
+def _prelu(t: Translator, operation: Operation) -> None:
+    slopes = operation.argument(1, "weight")
+    weights = {"weight": required_weight(t, slopes, operation)}
+    x = t.image(tensor_of(operation), operation)
+    t.finish(operation, "prelu", [x], {"per_channel": slopes.shape not in ((), (1,))}, weights=weights)
+
+
+def _along_an_axis(t: Translator, operation: Operation) -> None:
+    x = tensor_of(operation)
+    dim = operation.argument(1, "dim", operation.kwargs.get("axis", -1 if operation.name == "glu" else None))
+    if dim is None:
+        dim = 0 if len(x.shape) in (0, 1, 3) else 1  # PyTorch's old default
+    wire = t.cast(t.wire(x), operation.result.dtype)
+    axis = t.axis(x, dim, operation)
+    t.finish(operation, operation.name, [wire], {"dim": -1 if axis == wire.rank - 1 else short_axis(wire, axis)})
+
+
+def _shuffle_pixels(t: Translator, operation: Operation) -> None:
+    name = "upscale_factor" if operation.name == "pixel_shuffle" else "downscale_factor"
+    t.finish(operation, operation.name, [_image(t, operation, 2)], {name: int(operation.argument(1, name))})
+
+
+def _grid_sample(t: Translator, operation: Operation) -> None:
+    arguments = {
+        "mode": operation.argument(2, "mode", "bilinear"),
+        "padding_mode": operation.argument(3, "padding_mode", "zeros"),
+        "align_corners": bool(operation.argument(4, "align_corners")),
+    }
+    inputs = [t.image(value, operation) for value in operation.inputs]
+    t.finish(operation, "grid_sample", inputs, arguments, sets={2: "h", 3: "w"})
+
+
+_PLAIN = ("relu", "relu6", "selu", "silu", "mish", "sigmoid", "tanh", "hardsigmoid", "hardswish")
+_MATHS = ("exp", "log", "sqrt", "rsqrt", "abs", "sin", "cos")
+
+RULES: dict[str, Rule] = {
+    **{f"conv{axes}d": _convolution for axes in "123"},
+    **{f"conv_transpose{axes}d": _convolution for axes in "123"},
+    **{f"{kind}_pool{axes}d": _pool for kind in ("avg", "max") for axes in "123"},
+    **{f"adaptive_{kind}_pool{axes}d": _adaptive_pool for kind in ("avg", "max") for axes in "123"},
+    **{name: _elementwise(name) for name in (*_PLAIN, *_MATHS)},
+    **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max", "hardtanh"), _clamp),
+    **dict.fromkeys(("softmax", "log_softmax", "cumsum", "glu"), _along_an_axis),
+    **dict.fromkeys(("pixel_shuffle", "pixel_unshuffle"), _shuffle_pixels),
+    "gelu": _elementwise("gelu", {"approximate": "none"}),
+    "elu": _elementwise("elu", {"alpha": 1.0}),
+    "leaky_relu": _elementwise("leaky_relu", {"negative_slope": 0.01}),
+    "softplus": _elementwise("softplus", {"beta": 1.0, "threshold": 20.0}),
+    "prelu": _prelu,
+    "interpolate": _interpolate,
+    "pad": _pad,
+    "embedding": _embedding,
+    "grid_sample": _grid_sample,
+}

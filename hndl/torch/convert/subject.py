@@ -1,0 +1,130 @@
+"""The module that is being converted: copies of it that can be run freely, and inputs for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ...errors import HNDLError
+from ...shapes import format_shape
+from ...text import listing
+from ...tracing.meta import CPU, replace_tensors, shallow_copy
+from ..example_inputs import ExampleInputs, ExampleTensor, map_examples
+
+SMALL_BATCH = 2
+LARGE_BATCH = 3
+"""The run at this size is the one that is translated."""
+
+_NUDGE = 0.05
+
+
+class Inputs(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Subject:
+    def __init__(self, module: nn.Module, examples: ExampleInputs) -> None:
+        _check_module(module)
+        self.module = module
+        self.dtype = _dtype_of(module, examples)
+        self.device = next((tensor.device for tensor in self.state.values()), CPU)
+        self._sizes = examples.sizes
+        self._generator = torch.Generator().manual_seed(0)
+        self._template = replace_tensors(shallow_copy(module), self._for_checks)
+        self._template.requires_grad_(False)
+        self._inputs = Inputs(*map_examples((examples.args, dict(examples.kwargs)), self._larger_batch))
+
+    @functools.cached_property
+    def state(self) -> dict[str, torch.Tensor]:
+        return state_of(self.module)
+
+    def is_frozen(self, path: str) -> bool:
+        return not self.state[path].requires_grad
+
+    def copy(self) -> nn.Module:
+        """A float32 copy on the CPU, with buffers of its own. All copies start alike."""
+        copy = shallow_copy(self._template)
+        return replace_tensors(copy, lambda tensor: tensor if isinstance(tensor, nn.Parameter) else tensor.clone())
+
+    def inputs(self, batch: int) -> Inputs:
+        """New tensors each time, since a module may write to its input."""
+        return Inputs(*_mapped(tuple(self._inputs), lambda tensor: tensor[:batch].clone()))
+
+    def _for_checks(self, tensor: torch.Tensor) -> torch.Tensor:
+        dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+        copy = tensor.detach().to(CPU, dtype, copy=True)
+        if isinstance(tensor, nn.Parameter) and copy.is_floating_point() and is_uniform(copy):
+            # A gain that starts at 0 would hide all that comes before it, and a bias of 0 that it is missing.
+            copy += _NUDGE * torch.randn(copy.shape, generator=self._generator, device=CPU)
+        return copy
+
+    def _larger_batch(self, example: ExampleTensor) -> torch.Tensor:
+        """The user's first examples. They must differ from each other, or a network could mix them unnoticed."""
+        sizes = example.sized(self._sizes)
+        if not sizes or 0 in sizes or not isinstance(example.shape[0], str) or example.shape[0] in example.shape[1:]:
+            message = f"an input has the shape {format_shape(example.shape)}, but in a config each has the batch first"
+            remedy = "give all inputs one first size, or wrap the module in one that makes this tensor itself"
+            raise HNDLError("E_CONVERSION", message, help=remedy)
+        dtype = example.dtype if example.dtype and not example.dtype.is_floating_point else torch.float32
+        shape = (LARGE_BATCH, *sizes[1:])
+        tensor = example.given
+        if tensor is None or tensor.is_meta or is_uniform(tensor):
+            if dtype == torch.float32:
+                return torch.randn(shape, generator=self._generator, device=CPU)
+            return torch.randint(2, shape, generator=self._generator, device=CPU).to(dtype)
+        given = tensor.detach()[:LARGE_BATCH].to(CPU, dtype)
+        rolled = [given[:1].roll(shift) for shift in range(1, LARGE_BATCH - len(given) + 1)]
+        return torch.cat([given, *rolled])
+
+
+def state_of(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Its parameters and buffers, under each of their paths."""
+    return dict((*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)))
+
+
+def is_uniform(tensor: torch.Tensor) -> bool:
+    """Whether it has one value throughout."""
+    if not tensor.numel():
+        return False
+    first = tensor[(0,) * tensor.dim()]
+    return bool(first == tensor[(-1,) * tensor.dim()]) and bool((tensor == first).all())
+
+
+def _mapped(holder: Any, change: Any) -> Any:
+    if isinstance(holder, torch.Tensor):
+        return change(holder)
+    if type(holder) in (tuple, list):
+        return type(holder)(_mapped(item, change) for item in holder)
+    if isinstance(holder, Mapping):
+        return {key: _mapped(item, change) for key, item in holder.items()}
+    return holder
+
+
+def _check_module(module: nn.Module) -> None:
+    name = type(module).__name__
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        message = f"{name} has TorchScript in it, whose operations cannot be watched"
+        raise HNDLError("E_CONVERSION", message, help="pass the module that it was made from")
+    tensors = state_of(module).values()
+    if any(map(nn.parameter.is_lazy, tensors)):
+        message = f"{name} is lazy, so the sizes of its weights are not known yet"
+        raise HNDLError("E_CONVERSION", message, help="run it once, and then convert it")
+    if any(tensor.is_meta for tensor in tensors):
+        message = f"{name} is on the meta device, but a conversion is checked on the module's values"
+        remedy = "make it on the CPU or a GPU, with fewer layers if it is large; trace() needs no values"
+        raise HNDLError("E_CONVERSION", message, help=remedy)
+
+
+def _dtype_of(module: nn.Module, examples: ExampleInputs) -> torch.dtype:
+    dtypes = {tensor.dtype for tensor in module.parameters() if tensor.is_floating_point()}
+    dtypes = dtypes or {each.dtype for each in examples.tensors if each.dtype and each.dtype.is_floating_point}
+    if len(dtypes) > 1:
+        names = listing(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes))
+        message = f"{type(module).__name__} mixes {names}, but a config has one dtype"
+        raise HNDLError("E_CONVERSION", message, help="convert it first, with .float()")
+    return dtypes.pop() if dtypes else torch.float32
