@@ -164,6 +164,8 @@ class BlockInfo:
     place: SourceLine | None = None
     auto_named: bool = False
     """Whether `name` is just a running number. Several such calls in a row that are alike are shown as a loop."""
+    folded: bool = False
+    """Whether it starts closed even where there is room."""
     shares: str = ""
     """The name of the earlier call whose modules it runs again."""
 
@@ -187,7 +189,7 @@ class LoopInfo:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Description:
-    """All that a display shows of a network. One with no inputs has only its remarks and diagnostics to show."""
+    """All that a display shows of a network. One with no inputs or nodes has only its remarks and diagnostics to show."""
 
     inputs: tuple[TensorInfo, ...] = ()
     body: tuple[Part, ...] = ()
@@ -210,6 +212,10 @@ class Description:
     """Sentences to show under the header."""
     reasons: tuple[ReasonInfo, ...] = ()
     source: str = ""
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.inputs or self.body)
 
     @functools.cached_property
     def nodes(self) -> tuple[NodeInfo, ...]:

@@ -46,7 +46,7 @@ def section_caption(section: Section) -> str:
 def _local_name(name: str, block_name: str) -> str:
     """A name without that of the block around it, which is the title of the block's frame."""
     if block_name:
-        name = name.removeprefix(f"{block_name}_")
+        name = name.removeprefix(f"{block_name}_").removeprefix(f"{block_name.partition('#')[0]}.")
     if len(name) <= 2 * _NAME_END + 1:
         return name
     return f"{name[:_NAME_END]}…{name[-_NAME_END:]}"  # long names mostly differ at their ends

@@ -13,6 +13,8 @@ from ..description import FIGURES, Cost, figures_of
 from . import numbers
 
 TEXT_COLUMNS = ("Name", "Operation", "Arguments", "Output")
+SOURCE_COLUMN = "Source"
+"""It comes last, and only for a traced module."""
 
 
 class Column(NamedTuple):

@@ -65,7 +65,7 @@ def write_html(report: Report) -> str:
     description = report.description
     messages = "".join(map(_diagnostic, description.diagnostics))
     remarks = "".join(f'<div class="hndl-remark">{text(remark)}</div>' for remark in description.remarks)
-    if not description.inputs:
+    if not description.has_network:
         return wrap(messages + remarks)
     diagram = Diagram(report, starred=True)
     table, fold_rules = _table(report)

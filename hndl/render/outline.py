@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..description import BlockInfo, LoopInfo, NodeInfo, Part, nodes_in
+from ..description import BlockInfo, LoopInfo, NodeInfo, Part, SourceLine, nodes_in
 from ..text import printable, shorten
 
 COMFORTABLE_ROWS = 60
@@ -67,13 +67,21 @@ class Section:
     @property
     def title(self) -> str:
         label = self.part.label
-        if isinstance(self.part, BlockInfo):
+        if isinstance(self.part, BlockInfo) and label:
             label += f'(share="{self.part.shares}")' if self.part.shares else "()"
         return printable(shorten(" ".join(label.split()), 48))
 
     @property
     def name(self) -> str:
         return self.part.name if isinstance(self.part, BlockInfo) else ""
+
+    @property
+    def starts_folded(self) -> bool:
+        return isinstance(self.part, BlockInfo) and self.part.folded
+
+    @property
+    def place(self) -> SourceLine | None:
+        return self.part.place if isinstance(self.part, BlockInfo) else None
 
     @property
     def repeats(self) -> int | None:
@@ -158,6 +166,7 @@ class Outline:
             return marks_before[item.first + item.count] > marks_before[item.first]
 
         for section in self.sections:
+            section.closed = section.starts_folded and not is_marked(section)
             later = section.later_passes
             if section.count > _SHORT_LOOP and not any(map(is_marked, later)):
                 for item in later:

@@ -43,7 +43,7 @@ class _Kind(NamedTuple):
 def write_data(report: Report) -> dict[str, Any]:
     """`network` is JSON text, because a notebook gives each nested value a line of its own, at four times the size."""
     description = report.description
-    if description.inputs and len(description.nodes) <= MOST_NODES:
+    if description.has_network and len(description.nodes) <= MOST_NODES:
         text = json.dumps(_Writer(report).network(), ensure_ascii=False, separators=(",", ":"))
         encoded = text.encode(errors="replace")  # a lone surrogate could not be saved
         if len(encoded) <= MOST_BYTES:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ..description import ArgumentInfo, Cost, Description, NodeInfo, Status, TensorInfo, total
+from ..description import ArgumentInfo, Cost, Description, NodeInfo, SourceLine, Status, TensorInfo, total
 from ..graph import Ref
 from ..shapes import Shape, shown_shape
 from ..text import count, printable, shorten
@@ -39,6 +39,7 @@ class Row(NamedTuple):
     colour: str = "grey"
     repeats: str = ""
     hint: str = ""
+    place: SourceLine | None = None
 
 
 class Fold(NamedTuple):
@@ -153,6 +154,11 @@ class Report:
             return f"* inferred. {self.note}"
         return self.note
 
+    @functools.cached_property
+    def has_places(self) -> bool:
+        """Whether the table gets a last column for lines of Python."""
+        return any(node.place for node in self.description.nodes)
+
     def rows(self) -> Iterator[Row | Fold]:
         for index, port in enumerate(self.description.inputs):
             yield Row("input", f"i{index}", port.name, "input", self.tensor_text(port))
@@ -184,6 +190,7 @@ class Report:
             cost=self.cost(section),
             depth=section.depth,
             repeats="" if section.repeats is None else f"×{section.repeats:,}",
+            place=section.place,
         )
         if section.closed:
             text = f"{count(section.count, 'node')} inside"
@@ -208,6 +215,7 @@ class Report:
             status=status,
             colour="red" if status == "failed" else colour_of(node.category),
             hint=self._hint(node),
+            place=node.place,
         )
 
     def _hint(self, node: NodeInfo) -> str:
@@ -216,16 +224,20 @@ class Report:
             return ""
         inputs = ", ".join(map(shown_shape, self.input_shapes(node)[:_MOST_LISTED]))
         flow = f"{inputs} → {self.output_text(node)}"
+        if node.place:
+            return printable(f"{flow}\n{node.place.text}")
         return f"line {node.line}: {flow}" if node.line else flow
 
     def _sources(self, leaf: Leaf) -> list[ArgumentText]:
         """Where the inputs come from, unless it is just the row above."""
         refs = list(leaf.node.inputs.values())
+        if not any(refs):
+            return []
         if leaf.first:
             above = Ref(self.description.nodes[leaf.first - 1].id, "out")
         else:
             above = Ref(None, self.description.inputs[-1].name)
-        if refs == [above] or not any(refs):
+        if refs == [above]:
             return []
         names = [str(ref or "?") for ref in refs]
         if len(names) > _MOST_LISTED:

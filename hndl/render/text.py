@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 
-from ..description import TensorInfo
-from ..text import printable
-from .columns import FIGURE_COLUMNS, TEXT_COLUMNS, TITLES, figure_cells
+from ..description import SourceLine, TensorInfo
+from ..text import display_width, printable, shorten
+from .columns import FIGURE_COLUMNS, SOURCE_COLUMN, TEXT_COLUMNS, TITLES, figure_cells
 from .report import ArgumentText, Fold, Report, Row
 from .text_table import aligned
 
 _ARGUMENTS_WIDTH = 44
+_CODE_WIDTH = 72
 _NO_FIGURES = ("",) * len(FIGURE_COLUMNS)
 _MARKS = {"failed": " ✗", "warned": " !"}
 
@@ -21,7 +22,7 @@ Line = tuple[str, ...]
 def write_text(report: Report) -> str:
     description = report.description
     parts = []
-    if description.inputs:
+    if description.has_network:
         parts += [_header(report), _table(report)]
     if description.remarks:
         parts.append(printable("\n".join(description.remarks)))
@@ -45,10 +46,26 @@ def _header(report: Report) -> str:
 
 def _table(report: Report) -> str:
     lines: list[Line] = [TITLES]
+    places: dict[int, SourceLine] = {}
     for row in report.rows():
+        if isinstance(row, Row) and row.place:
+            places[len(lines) + 1] = row.place  # the headings' rule comes before it
         lines += [_under_arguments(row.text)] if isinstance(row, Fold) else _lines(row)
     table = aligned(lines, text_columns=len(TEXT_COLUMNS))
+    if places:
+        table = _with_places(table.split("\n"), places)
     return f"{table}\n{report.legend}".rstrip()
+
+
+def _with_places(lines: list[str], places: dict[int, SourceLine]) -> str:
+    """Add a last column, with the line of Python of each row that has one."""
+    texts = {place: printable(f"{place}  {shorten(place.text, _CODE_WIDTH)}") for place in set(places.values())}
+    cells = {0: SOURCE_COLUMN, 1: "─" * len(SOURCE_COLUMN)} | {index: texts[place] for index, place in places.items()}
+    width = len(lines[1])
+    for index, cell in cells.items():
+        padding = " " * (width - display_width(lines[index]))
+        lines[index] = f"{lines[index]}{padding}  {cell}".rstrip()
+    return "\n".join(lines)
 
 
 def _lines(row: Row) -> list[Line]:

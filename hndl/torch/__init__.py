@@ -13,6 +13,7 @@ from .model import Model
 from .preprocessing import preprocess
 from .storage.load import load
 from .storage.save import save
+from .traces import Trace, trace
 from .transfer import copy_weights
 from .weights.load import load_weights
 
@@ -20,6 +21,7 @@ __all__ = [
     "Conversion",
     "Model",
     "Profile",
+    "Trace",
     "build",
     "copy_weights",
     "export",
@@ -34,6 +36,7 @@ __all__ = [
     "preprocess",
     "save",
     "to_onnx",
+    "trace",
 ]
 
 # Released pickles name modules that have moved since.

@@ -25,7 +25,7 @@ _READS_CONTENTS = frozenset(
 )
 """The calls that hand a tensor's contents to Python. Others that return no tensor only ask for its shape or type."""
 
-_METADATA = frozenset(
+METADATA = frozenset(
     ["shape", "size", "dim", "ndim", "dtype", "device", "numel", "len", "is_floating_point", "requires_grad"]
 )
 """The commonest of those others, which are passed on at once."""
@@ -140,7 +140,7 @@ class FlowRecorder(FunctionWatcher):
 
     def handle(self, call: FunctionCall) -> object:
         name = call.name
-        if name in _METADATA:
+        if name in METADATA:
             return call.run()
         operation = Operation(
             name=name,

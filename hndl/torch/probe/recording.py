@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import random
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-import numpy
 import torch
 from torch import nn
 
 from ...description import NodeInfo
 from ...errors import HNDLError
+from ...isolation.python_generators import python_generators_kept
 from ...isolation.randomness import own_randomness
 from ...tracing.recorder import ModuleCall, Recorder
 from ...tracing.tensors import map_tensors
@@ -104,7 +101,12 @@ class Recording:
 
 
 def record(subject: Subject, batch: object, loss: Loss | None) -> Recording:
-    with _generators_kept(), torch.inference_mode(False), torch.set_grad_enabled(loss is not None):
+    with (
+        own_randomness(),
+        python_generators_kept(),
+        torch.inference_mode(False),
+        torch.set_grad_enabled(loss is not None),
+    ):
         inputs = named_inputs(subject, batch)
         twin = subject.copy()
         graph = Wiring(twin)
@@ -251,14 +253,3 @@ def _read_gradients(
         if step.trains:
             own_norms = [norms[parameter] for parameter in step.module.parameters() if parameter.requires_grad]
             recording.amend(step.at, parameter_gradient=math.hypot(*own_norms))
-
-
-@contextlib.contextmanager
-def _generators_kept() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(own_randomness())
-        # Another thread may be beside a cell that draws, and rewinding would make that cell's draws repeat.
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(numpy.random.set_state, numpy.random.get_state())
-        yield

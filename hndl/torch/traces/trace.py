@@ -1,0 +1,159 @@
+"""`trace`, and the `Trace` that it gives."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from ...description import Description, NodeInfo, TensorInfo, total
+from ...errors import Diagnostic, HNDLError
+from ...plan.network import Printer
+from ...render import to_bundle, to_graphviz, to_mermaid, to_text
+from ...shapes import Shape
+from ...text import did_you_mean
+from ...values import FrozenDict, brief
+from ..costs import Profile
+from ..example_inputs import ExampleInputs, check_module, read_inputs, weight_dtype
+from ..state.construct import dtype_text
+from .constructions import Constructions
+from .describing import Describer
+from .diagnosing import diagnostics_of, remarks_on
+from .rows import Rows
+from .runs import run_at_several_sizes
+from .scaling import Scaling
+
+if TYPE_CHECKING:
+    import graphviz
+
+
+def trace(module: nn.Module, /, *inputs: object, **keywords: object) -> Trace:
+    """Run a copy of any module without values, and show its layers, shapes and costs, or why it fails.
+
+    >>> net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Flatten(), nn.Linear(288, 10))
+    >>> result = trace(net, ("B", 3, 8, 8))
+    >>> result.output_shape, result.profile().parameters
+    (('B', 10), 3114)
+    >>> trace(net, ("B", 3, 10, 10)).diagnostics[0].message
+    'layer 2 (Linear) takes 288 features, but gets 512'
+
+    Args:
+        module: It runs in its present mode, and is left as it was. If it fails, that is in `diagnostics`.
+        inputs: The arguments of its `forward`. In place of a tensor may stand a shape, such as `("B", 3, 224, 224)` or
+            `"B,128:int64"`.
+        keywords: Its keyword arguments. Here a tuple is a shape only if it starts with a name.
+    """
+    module = check_module(module, "trace")
+    return Trace(module, read_inputs(module, inputs, keywords))
+
+
+class Trace:
+    """What one call of a module does. `print(trace)` lists every node, and a notebook shows it as it does a cell."""
+
+    def __init__(self, module: nn.Module, examples: ExampleInputs) -> None:
+        self._module = module
+        self._examples = examples
+        runs = run_at_several_sizes(module, examples)
+        run = runs.main
+        scaling = Scaling(runs, examples.batch)
+        self._describer = Describer(run, Rows(run.flow), scaling, Constructions(run.flow.root.module))
+        self._sizes = {name: size for name, size in run.sizes.items() if name != examples.batch}
+        if scaling.batch:
+            self._sizes = {scaling.batch: 1, **self._sizes}
+        first_weight = next(module.parameters(), None)
+        self._description = Description(
+            inputs=self._describer.inputs,
+            body=self._describer.body,
+            outputs=self._describer.outputs,
+            name=type(run.flow.root.module).__name__,
+            dtype=dtype_text(weight_dtype(module)),
+            device=None if first_weight is None else str(first_weight.device),
+            sizes=self._sizes,
+            diagnostics=diagnostics_of(module, examples, runs, self._describer),
+            remarks=remarks_on(examples, runs, self._describer),
+        )
+
+    @property
+    def nodes(self) -> tuple[NodeInfo, ...]:
+        """A node for each call of a layer or a function, in order, and then for each part that did not run."""
+        return self._description.nodes
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """Why the module failed, if it did, and any warnings."""
+        return self._description.diagnostics
+
+    @property
+    def input_shape(self) -> Shape | Mapping[str, Shape | None] | None:
+        """The input's shape, or a mapping by name when there are several."""
+        return _shapes(self._description.inputs)
+
+    @property
+    def output_shape(self) -> Shape | Mapping[str, Shape | None] | None:
+        """The output's shape, or a mapping by name when there are several. It is `None` if the module failed."""
+        return _shapes(self._description.outputs)
+
+    def __getitem__(self, node_id: str) -> NodeInfo:
+        by_id = {node.id: node for node in self.nodes}
+        if node_id not in by_id:
+            remedy = did_you_mean(str(node_id), by_id, "nodes")
+            raise HNDLError("E_NAME", f"the trace has no node {node_id!r}", help=remedy)
+        return by_id[node_id]
+
+    __iter__ = None
+
+    def profile(self, /, **sizes: int) -> Profile:
+        """Parameters, MACs and bytes, by node and in total. `B` is 1 unless given.
+
+        Another size for an axis other than the batch traces the module again.
+        """
+        for name, size in sizes.items():
+            if name not in self._sizes:
+                remedy = did_you_mean(name, self._sizes, "free axes")
+                raise HNDLError("E_ARGUMENT", f"{name} is not a free axis of this trace", help=remedy)
+            if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
+                raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(size)}", help="a size is a positive integer")
+        batch = self._describer.scaling.batch
+        wanted = self._sizes | {name: int(size) for name, size in sizes.items()}
+        changed = {name: size for name, size in wanted.items() if name != batch and size != self._sizes[name]}
+        measured = self
+        if changed:
+            measured = Trace(self._module, replace(self._examples, sizes={**self._examples.sizes, **changed}))
+            if measured.output_shape is None and self.output_shape is not None:
+                raise HNDLError.of(measured.diagnostics)
+        rows = measured._describer.costs(wanted[batch] if batch else 1)
+        return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(wanted))
+
+    def to_graphviz(self) -> graphviz.Digraph:
+        """The diagram as a `graphviz.Digraph`."""
+        return to_graphviz(self._description)
+
+    def to_mermaid(self) -> str:
+        """The diagram as a Mermaid flowchart."""
+        return to_mermaid(self._description)
+
+    def __str__(self) -> str:
+        return to_text(self._description, whole=True)
+
+    def __repr__(self) -> str:
+        return to_text(self._description)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, Any]:
+        return to_bundle(self._description, shown=self)
+
+    def _repr_pretty_(self, printer: Printer, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def description_of(traced: Trace) -> Description:
+    """What the displays draw of a trace."""
+    return traced._description
+
+
+def _shapes(ports: tuple[TensorInfo, ...]) -> Shape | Mapping[str, Shape | None] | None:
+    if len(ports) == 1:
+        return ports[0].shape
+    return FrozenDict({port.name: port.shape for port in ports})
