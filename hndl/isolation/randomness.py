@@ -156,6 +156,8 @@ class _Drawing(DispatchMode):
         if types or torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
             return func(*args, **kwargs)
         device = _device_of(args, kwargs)
+        if device.type == "meta" and func is aten.uniform_.default:
+            return args[0]  # most layers start with this, and PyTorch's meta kernel takes long to change nothing
         if device.type == "meta" or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
             return func(*args, **kwargs)
         if overload := _overload_with_generator(func):

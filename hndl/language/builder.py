@@ -202,17 +202,17 @@ class GraphBuilder(ScopedGraph):
             return binding, binding.tensors
         key: list[Hashable] = [operator]
         tensors: list[Tensor] = []
-        for keyword, value, positions, _, _ in passed:
-            key.append(positions)
+        for item in passed:
+            value = item.value
             if type(value) not in PLAIN_TYPES:
                 binding = Binding(operator, passed, site, self.source, self.limits)
                 return binding, binding.tensors
             if type(value) is Tensor:
                 if value not in tensors:
                     tensors.append(value)
-                key += (keyword, tensors.index(value))
+                key += (item.positions, item.keyword, tensors.index(value))
             else:
-                key += (keyword, repr(value))  # as text, because 1 equals True and 0.0 equals -0.0
+                key += (item.positions, item.keyword, repr(value))  # as text, since 1 equals True and 0.0 equals -0.0
 
         if cached := self._bindings.get(tuple(key)):
             site.positions = cached.positions
@@ -261,8 +261,11 @@ class GraphBuilder(ScopedGraph):
         self._add(call)
         if options.tie:
             self.ties.append((call, self._prefixes()))
-        results = [Tensor(Ref(call.id, port), self) for port in output_ports]
-        result = tuple(results) if returns_tuple else results[0]
+        result: Tensor | tuple[Tensor, ...]
+        if returns_tuple:
+            result = tuple([Tensor(Ref(call.id, port), self) for port in output_ports])
+        else:
+            result = Tensor(Ref(call.id, output_ports[0]), self)
         self.produced(result, alias, site.call)
         return result
 

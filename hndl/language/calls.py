@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ..errors import Diagnostic, HNDLError, Span
 from ..operator.checks import INITIALIZERS
@@ -90,7 +90,9 @@ class CallEvaluator(OperationEvaluator):
             return self.fail("E_ARGUMENT", *refusal)
         if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed, node):
             return self._function(name, passed, node)
-        passed = [item if type(item.value) in PLAIN_TYPES else self._for_a_layer(item, node, callee) for item in passed]
+        for index, item in enumerate(passed):
+            if type(item.value) not in PLAIN_TYPES:
+                passed[index] = self._for_a_layer(item, node, callee)
         if name in INITIALIZERS and not isinstance(callee, Supplied):
             return self._initializer(name, passed, node)
 
@@ -149,7 +151,7 @@ class CallEvaluator(OperationEvaluator):
         if isinstance(callee, Supplied) and isinstance(item.value, Supplied):
             return item  # it is most likely meant as an argument, so "call it" would be the wrong remedy
         node = call.arguments[item.positions[0]][1] if item.positions else call
-        return item._replace(value=self.attempt(node, frozen, self.uncalled(item.value, node)))
+        return replace(item, value=self.attempt(node, frozen, self.uncalled(item.value, node)))
 
     def _list_method(self, node: s.Call, method: s.Attribute) -> Value:
         items = self.non_text(method.value)
@@ -290,7 +292,7 @@ class CallEvaluator(OperationEvaluator):
         values = self.attempt(node, self._bind_parameters, block, positional, keywords, span)
         if trainable is UNKNOWN:
             trainable = None
-        elif not isinstance(trainable, bool | None):
+        elif trainable is not None and type(trainable) is not bool:
             message = "a block takes only trainable=True or False"
             values = self.fail("E_TRAINABILITY", message, node, "put a mapping on a layer inside it")
         if values is UNKNOWN:
@@ -307,25 +309,26 @@ class CallEvaluator(OperationEvaluator):
         return builder.current if result is None else result
 
     def _run_body(self, block: Block, values: dict[str, Value], span: Span) -> Value:
+        environment = Environment(dict(values), block.environment, block.local)
         block.running = True
         try:
-            with self.inside(Environment(dict(values), block.environment, block.local), block.source, span):
-                self.execute_all(block.body)
+            self.execute_inside(block.body, environment, block.source, span)
         except Returned as returned:
             return returned.value
         finally:
             block.running = False
         return None
 
-    @contextlib.contextmanager
-    def inside(self, environment: Environment, source: Source, span: Span) -> Iterator[None]:
-        """Run other lines for a while. If they are in another file, `span` stands for them in the config."""
+    def execute_inside(
+        self, statements: Iterable[s.Statement], environment: Environment, source: Source, span: Span
+    ) -> None:
+        """Run other lines with their own names. If they are in another file, `span` stands for them in the config."""
         outer = (self.environment, self.source, self.base, self.import_site, self.builder.origin)
         self.environment = environment
         self.source = source
         self.import_site = None if source is self.builder.source else span
         try:
-            yield
+            self.execute_all(statements)
         finally:
             self.environment, self.source, self.base, self.import_site, self.builder.origin = outer
             self.statement_span = None
@@ -363,6 +366,11 @@ def _holds_a_mistake(value: Value) -> bool:
 
 def _split(passed: list[Passed]) -> tuple[list[Value], dict[str, Value]]:
     """The values by position, and those by keyword."""
-    positional = [item.value for item in passed if not item.keyword]
-    keywords = {item.keyword: item.value for item in passed if item.keyword}
+    positional = []
+    keywords = {}
+    for item in passed:
+        if item.keyword:
+            keywords[item.keyword] = item.value
+        else:
+            positional.append(item.value)
     return positional, keywords

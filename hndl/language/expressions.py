@@ -22,6 +22,7 @@ from .source import Source
 from .tensors import UNKNOWN, Uncalled, Value, describe, is_sequence, is_tensor, may_be_anything
 
 _SPELLINGS = {"true": "True", "false": "False", "none": "None", "null": "None"}
+_NUMBER = int | float
 _LONG = 4000
 """The number of steps after which `when_long` is called."""
 
@@ -126,7 +127,7 @@ class Evaluator:
         if type(node) is s.Call:
             return self.call(node)
         if type(node) is s.Literal:
-            if isinstance(node.value, int | float) and node.value > MAX_INTEGER:
+            if isinstance(node.value, _NUMBER) and node.value > MAX_INTEGER:
                 return self.attempt(node, bounded, node.value)
             return node.value
         match node:

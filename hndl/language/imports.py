@@ -239,8 +239,7 @@ class Importer(Interpreter):
         self.steps_left += len(source.text)
         self._importing.append(source)
         try:
-            with self.inside(module, source, span):
-                self.execute_all(statements)
+            self.execute_inside(statements, module, source, span)
         finally:
             self._importing.pop()
         return module

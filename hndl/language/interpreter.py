@@ -98,14 +98,16 @@ class Interpreter(Assigner):
     def _acts(self, node: s.Node, added_nodes: bool) -> bool:
         """Whether an expression is of use as a statement, with its value dropped."""
         if isinstance(node, s.Call):
-            name = node.callee.name if isinstance(node.callee, s.Name) else ""
-            is_function = (name in FUNCTIONS or name == "range") and not self.environment.owner(name)
-            return added_nodes or not is_function
+            return added_nodes or not self._calls_a_function(node)
         if isinstance(node, s.Tuple):  # "linear(8), relu()," as pasted from nn.Sequential means just what it seems to
             return all(isinstance(item, s.Call) for item in node.items)
         if isinstance(node, s.Conditional | s.Logical | s.Comprehension):
             return any(isinstance(part, s.Call) or self._acts(part, added_nodes) for part in s.parts_of(node) if part)
         return added_nodes and isinstance(node, s.Binary | s.Unary | s.Index)
+
+    def _calls_a_function(self, node: s.Call) -> bool:
+        name = node.callee.name if isinstance(node.callee, s.Name) else ""
+        return (name in FUNCTIONS or name == "range") and not self.environment.owner(name)
 
     def _no_effect(self, node: s.Node, value: Value) -> None:
         if isinstance(value, str):

@@ -19,7 +19,7 @@ from .sequences import call_method, check_slice, compare, item_at, truth
 from .sites import TextSite
 from .sizes import Shape
 from .source import Source
-from .tensors import UNKNOWN, Uncalled, Value, is_sequence, is_tensor, may_be_anything
+from .tensors import PLAIN_TYPES, UNKNOWN, Uncalled, Value, is_sequence, is_tensor, may_be_anything
 
 
 class OperationEvaluator(Evaluator):
@@ -47,8 +47,11 @@ class OperationEvaluator(Evaluator):
     def site(self, call: s.Call, statement: Span | None = None) -> Site:
         """Where a call stands. No fix may edit another file, nor a call whose arguments are unpacked."""
         span = self.span(call)
-        if self.import_site or any(isinstance(value, s.Starred) for _, value in call.arguments):
+        if self.import_site:
             return Site(span)
+        for _, value in call.arguments:
+            if type(value) is s.Starred:
+                return Site(span)
         return TextSite(span, statement, self.source, self.base, call)
 
     def operate(self, node: s.Node) -> Value:
@@ -115,7 +118,7 @@ class OperationEvaluator(Evaluator):
 
     def uncalled(self, value: Value, node: s.Node) -> Value:
         """Refuse an operator or a block where its result is needed. Any other value is passed through."""
-        if not isinstance(value, Uncalled | Block | Supplied):
+        if type(value) in PLAIN_TYPES or not isinstance(value, Uncalled | Block | Supplied):
             return value
         self.builder.lose_current()
         kind = {Block: "a block", Uncalled: "an operator"}.get(type(value), "a layer")
@@ -151,6 +154,8 @@ class OperationEvaluator(Evaluator):
         return self.add_node(node, [node.operand, node], tensor_syntax.arithmetic, value, "*", -1)
 
     def _binary(self, node: s.Binary, left: Value, symbol: str, right: Value) -> Value:
+        if type(left) is int and type(right) is int:  # the common kind skips the checks
+            return self.attempt(node, calculate, left, symbol, right)
         if may_be_anything(left) or may_be_anything(right):
             return self._skipped() if is_tensor(left) or is_tensor(right) else UNKNOWN
         if is_tensor(left) or is_tensor(right):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..graph import Site, Written
 from .mistakes.floats import Calculation
 from .tensors import Value
 
 
-class Passed(NamedTuple):
+@dataclass(slots=True)  # never changed, but a frozen one or a named tuple would be slower to create
+class Passed:
     """One thing between a call's parentheses."""
 
     keyword: str | None

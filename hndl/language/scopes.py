@@ -45,10 +45,10 @@ class BlockCall(NamedTuple):
         """Note what it takes and gives, so that `model[name]` can run it alone."""
         inputs = {}
         for name, value in arguments.items():
-            if is_sequence(value):
-                inputs.update({f"{name}{index}": item.ref for index, item in enumerate(value) if is_tensor(item)})
-            elif is_tensor(value):
+            if is_tensor(value):
                 inputs[name] = value.ref
+            elif is_sequence(value):
+                inputs.update({f"{name}{index}": item.ref for index, item in enumerate(value) if is_tensor(item)})
         results = [result] if is_tensor(result) else itertools.islice(contents(result), MAX_ITEMS)
         outputs = [item.ref for item in results if is_tensor(item) and item.ref]
         if outputs:
@@ -120,12 +120,13 @@ class ScopedGraph:
         """The id of the next node: its `name=`, or else a running number."""
         if len(self.calls) >= self.limits.max_nodes:
             raise self.limits.exceeded("max_nodes", "the network has too many nodes", site.call)
-        node_id = f"{self._scopes[-1].prefix}n{len(self.calls)}"
-        named = next((item for item in passed if item.keyword == "name"), None)
+        named = _name_among(passed)
         if named and _is_name(named.value):
             node_id = self._full_name(named.value)
-        elif named:
-            self._refuse_name(named.value, _place_of(named, site))
+        else:
+            node_id = f"{self._scopes[-1].prefix}n{len(self.calls)}"
+            if named:
+                self._refuse_name(named.value, _place_of(named, site))
 
         if other := self.calls.get(node_id):
             note = f"the first is {other.alias} on line {other.site.call.line if other.site else '?'}"
@@ -212,6 +213,13 @@ class ScopedGraph:
                 raise HNDLError("E_TRAINABILITY", message, help="move it there")
             return SharedBlock(name, [self.graph.calls[index] for index in self._block_calls[name]])
         return None
+
+
+def _name_among(passed: list[Passed]) -> Passed | None:
+    for item in passed:
+        if item.keyword == "name":
+            return item
+    return None
 
 
 def _is_name(name: Value) -> bool:

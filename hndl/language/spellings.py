@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..errors import HNDLError
 from ..operator.checks import OPTIONS
 from ..operator.declaration import Operator
@@ -31,15 +33,15 @@ def _with_named_operands(operator: Operator, passed: list[Passed]) -> list[Passe
         return passed
     left, right, *rest = passed
     if is_tensor(left.value):
-        return [left, right._replace(keyword="b"), *rest]
+        return [left, replace(right, keyword="b"), *rest]
     order = [] if operator.capabilities.symbol in "+*" else [Passed("number_first", True)]  # the others do not commute
-    return [right, left._replace(keyword="number"), *order, *rest]
+    return [right, replace(left, keyword="number"), *order, *rest]
 
 
 def _with_equation_last(passed: list[Passed]) -> list[Passed]:
     """PyTorch's `einsum(equation, a, b)`."""
     if passed and not passed[0].keyword and isinstance(passed[0].value, str):
-        return [*passed[1:], passed[0]._replace(keyword="equation")]
+        return [*passed[1:], replace(passed[0], keyword="equation")]
     return passed
 
 
@@ -68,7 +70,7 @@ def _with_like_for_sizes(passed: list[Passed]) -> list[Passed]:
 
 def _with_free_sizes_as_text(operator: Operator, passed: list[Passed]) -> list[Passed]:
     """A free size becomes a formula over the axes of one more input, `like`."""
-    passed = [item._replace(value=tuple(item.value)) if isinstance(item.value, Shape) else item for item in passed]
+    passed = [replace(item, value=tuple(item.value)) if isinstance(item.value, Shape) else item for item in passed]
     if not any(arg.free for arg in operator.args.values()):
         return passed
     sizes = [part for item in passed for part in _parts(item.value) if isinstance(part, FreeSize)]
@@ -88,7 +90,7 @@ def _with_free_sizes_as_text(operator: Operator, passed: list[Passed]) -> list[P
             return {key: texts.get(id(part), part) for key, part in value.items()}
         return texts.get(id(value), value)
 
-    return [*(item._replace(value=written(item.value)) for item in passed), Passed("like", source)]
+    return [*(replace(item, value=written(item.value)) for item in passed), Passed("like", source)]
 
 
 def _parts(value: Value) -> list[Value]:

@@ -80,7 +80,7 @@ def _call_code(builder: GraphBuilder, code: SuppliedCode, passed: list[Passed], 
         "results": tuple(".".join(map(str, path)) for path in paths if path),
         "copies_inputs": changes_inputs,
     }
-    inputs = [item._replace(keyword=None) for item in tensors.values()]
+    inputs = [replace(item, keyword=None) for item in tensors.values()]
     plain = [*inputs, *(Passed(name, value) for name, value in arguments.items()), *options]
     results = builder.call_builtin("user_layer", plain, site, alias=code.name)
     if is_tensor(results) and results.vague:
@@ -110,7 +110,7 @@ def _by_slot(code: SuppliedCode, passed: Sequence[Passed]) -> tuple[dict[str, Pa
             tensors[slot] = item
             continue
         if holds_tensor(item.value) and all(map(is_tensor, item.value)):
-            tensors.update({f"{slot}.{index}": item._replace(value=part) for index, part in enumerate(item.value)})
+            tensors.update({f"{slot}.{index}": replace(item, value=part) for index, part in enumerate(item.value)})
             continue
         values[slot] = frozen(item.value)
         for part in contents(values[slot]):

@@ -97,6 +97,9 @@ class NodeView(Protocol):
         `because` and `rule` (such as `"6 × 6 × 24"`) feed explanations. `role` marks the size, wherever it is copied.
         """
 
+    def is_written(self, port: str, index: int) -> bool:
+        """Whether an axis has a size that was written as some node's argument, and only copied since."""
+
     def role(self, port: str, index: int) -> str:
         """The mark on an axis: what `axis(role=)` set, or `"input"` for a size straight from an input shape."""
 

@@ -185,10 +185,10 @@ def _spread(s: NodeView, axis: int, kernel: Kernel) -> None:
 
 def _in_then_out(s: NodeView, channels: object) -> tuple[str, Advice] | None:
     """A warning and its advice for `conv(3, 16)` on 3 channels, which was probably meant as PyTorch's (in, out)."""
-    kernel = kernels(s.args)[0]
     made = s.args["out_channels"]
     if s.by_position != ("out_channels", "kernel_size") or not same(channels, made) or s.args.get("causal"):
         return None
+    kernel = kernels(s.args)[0]
     is_small = kernel.size < 6 or (kernel.size % 2 == 1 and kernel.size < 13)
     cuts_patches = kernel.size in (kernel.stride, 2 * kernel.stride)
     is_oblong = len(set(per_axis(s.args["kernel_size"], 1))) > 1

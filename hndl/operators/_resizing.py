@@ -42,7 +42,7 @@ def resize_relation(s: NodeView) -> None:
         elif value is not None:
             message = f"{s.alias} has {name}={value}, but its output must be {s.show('out')}"
             s.require(size, "==", value, message, because=[name, ("out", axis)])
-            s.axis("out", axis, value, because=[name])
+            s.axis("out", axis, value, because=[name], role="pixels")  # so that it is not taken for a layer's width
         elif not (free := names_in(size)):
             s.arg(name, size, because=[("out", axis)])
         elif "like" in s.inputs:

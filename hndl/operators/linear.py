@@ -20,7 +20,8 @@ def _relation(s: NodeView) -> None:
 
 
 def _has_channels_last(s: NodeView) -> bool:
-    return s.role("x", 3) == "channels" or s.role("x", 1) == ROWS_FIRST
+    """A width that the config wrote on a layer is a number of features, never of pixels."""
+    return s.role("x", 3) == "channels" or s.role("x", 1) == ROWS_FIRST or s.is_written("x", 3)
 
 
 def _advice(s: NodeView) -> Iterator[Advice]:
@@ -44,7 +45,7 @@ def _reference(module: Linear) -> Callable[..., torch.Tensor]:
     summary="Apply a learned affine map to the last axis.",
     shape="x[B, ..., D_in] -> out[B, ..., D_out]",
     relation=_relation,
-    shape_text="An input with 4 axes needs `in_features`, unless `permute` has put its channels last.",
+    shape_text="An input with 4 axes needs `in_features`, unless its channels can be seen to be last.",
     args={
         "out_features": Arg(
             int, inferable=True, dim="D_out", min=1, known_as=("units", "features"), help="Width of the output."
@@ -74,7 +75,8 @@ class Linear(nn.Linear):
     """`out = x @ weight.T + bias`, with `weight` of shape `[out_features, in_features]`.
 
     An input with 4 axes is refused, because it is nearly always an image that was meant to be flattened. To
-    map its last axis, write `in_features`, or move an image's channels there with `permute(2, 3, 1)`.
+    map its last axis, write `in_features`. That is not needed after `permute(2, 3, 1)`, or where the last axis has the
+    width that was written on an earlier layer.
 
     With `equalized`, the weight is multiplied by `1 / sqrt(in_features)` on each call and the bias starts at zero.
     """

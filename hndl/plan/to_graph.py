@@ -46,7 +46,7 @@ def padding_ports(node: Node, registry: Registry) -> tuple[str, ...]:
 
 def sizes_of(shape: Any) -> Any:
     """A public shape with its free sizes as `Dim`s."""
-    return shape and tuple(parse_size(size) if isinstance(size, str) else size for size in shape)
+    return shape and tuple([parse_size(size) if isinstance(size, str) else size for size in shape])
 
 
 def derived(node: Node, operator: Operator) -> list[str]:

@@ -234,9 +234,10 @@ def _roots(assembly: Assembly) -> tuple[str, ...]:
 def settle(assembly: Assembly, device: torch.device, name: str) -> None:
     """Move a module that has just been loaded to `device`."""
     model = assembly.model
-    for path, parameter in model.named_parameters(remove_duplicate=False):
-        if without_adapter(path) in assembly.absent:  # the output does not use it, but it should hold nothing random
-            parameter.detach().zero_()
+    if assembly.absent:  # the output uses none of these, but they should hold nothing random
+        for path, parameter in model.named_parameters(remove_duplicate=False):
+            if without_adapter(path) in assembly.absent:
+                parameter.detach().zero_()
     if device.type == "cuda":
         tensors = [*model.parameters(), *model.buffers()]
         with bar_class(f"Loading {name}")(total=sum(tensor.nbytes for tensor in tensors)) as bar:

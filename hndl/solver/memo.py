@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..graph import Call
 from ..shapes import Dim
 from .facts import DTYPE, Fact, Key, NodeState, Tensor, Value
 from .findings import Findings
@@ -56,9 +57,12 @@ class CachedVisit:
             holder.facts[key] = Fact(holder, key, value, "derived", node, causes, rule, role)
             if not port:
                 node.args[str(key)] = value
+        touched = []
         for port, memo_key in self.touched.items():
-            ports[port].memo_key = memo_key
-        return [ports[port] for port in self.touched]
+            tensor = ports[port]
+            tensor.memo_key = memo_key
+            touched.append(tensor)
+        return touched
 
 
 cache: dict[Hashable, CachedVisit] = {}
@@ -80,12 +84,11 @@ def key_of(node: NodeState, store: Store) -> Hashable | None:
         if ports[port].facts or ports[port].bounds:
             return None
 
-    # The arguments are compared as text, because 0.0 equals -0.0 and 1 equals True.
     key = [
         operator,
         store.dtype,
         store.limits.max_dimension,
-        repr(call.args),
+        _arguments_as_text(call, store),
         call.written,
         call.by_position,
         call.policy,
@@ -97,6 +100,14 @@ def key_of(node: NodeState, store: Store) -> Hashable | None:
             return None
         key += (port, tensor.memo_key or _describe(tensor))
     return tuple(key)
+
+
+def _arguments_as_text(call: Call, store: Store) -> str:
+    """The arguments are compared as text, because 0.0 equals -0.0 and 1 equals True. Equal calls share their `args`."""
+    text = store.argument_texts.get(id(call.args))
+    if text is None:
+        text = store.argument_texts[id(call.args)] = repr(call.args)
+    return text
 
 
 def _describe(tensor: Tensor) -> str:

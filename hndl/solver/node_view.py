@@ -147,6 +147,10 @@ class View:
             return ""
         return "input" if fact.origin.kind == "input" else fact.mark
 
+    def is_written(self, port: str, index: int) -> bool:
+        fact = self.fact((port, index))
+        return fact is not None and fact.origin.kind == "written"
+
     def _copy(self, port: str, key: Key | None, other: str, other_key: Key | None) -> None:
         """Make two facts equal, in whichever direction is known."""
         if key is None or other_key is None:

@@ -45,6 +45,8 @@ class Store:
         """A heap of the nodes that asked to run again once nothing else can be deduced: their rounds and indices."""
         self.cacheable = True
         """Whether the current visit has done nothing but add facts, and so can be replayed for an equal node."""
+        self.argument_texts: dict[int, str] = {}
+        """By the `id` of a call's `args`, which the graph holds: their text, which `memo.py` keeps here."""
 
     def write(self, fact: Fact) -> None:
         """Add a fact. Raises `Mismatch` if it contradicts an earlier one, and `Failure` if it is impossible."""

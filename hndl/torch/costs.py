@@ -69,10 +69,11 @@ def profile(
         runs = macs and node.id in survey.inventories
         # Equal nodes are measured once, unless another node has shown the size of a further axis in between.
         key = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known_sizes))
-        if key not in measured:
+        figures = measured.get(key)
+        if figures is None:
             counted = _count_macs(node, network.dtype, network.registry, known_sizes) if runs else None
-            measured[key] = (counted, _output_bytes(node, known_sizes))
-        node_macs, activation_bytes = measured[key]
+            figures = measured[key] = (counted, _output_bytes(node, known_sizes))
+        node_macs, activation_bytes = figures
         row = Cost(
             id=node.id,
             parameters=weights.parameters,

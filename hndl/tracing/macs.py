@@ -28,6 +28,7 @@ _FUSED_PRODUCTS = ("_trilinear", "_cdist", "_euclidean_dist", "rnn", "attention"
 
 _PYTORCH_NAMESPACES = ("aten", "prim", "prims")
 _SHAPE_KEEPING = {aten.relu.default, aten.gelu.default, aten.silu.default}
+_ELEMENTWISE_PAIRS = {aten.add.Tensor, aten.mul.Tensor}
 
 
 class MacCounter(DispatchMode):
@@ -73,27 +74,43 @@ def _may_hide_products(func: OpOverload) -> bool:
 class FastMacCounter(MacCounter):
     """For a module in eval mode on the meta device, whose inputs are known to fit it.
 
-    PyTorch works out the shapes of convolutions, batch norms and common activations in Python, which takes longer than
-    all the rest of a layer. This class does it instead, without checking their arguments.
+    PyTorch works out the shapes of convolutions, linear layers, batch norms, sums and common activations in Python,
+    which takes longer than all the rest of a layer. This class does it instead, without checking their arguments.
     """
 
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if func in _SHAPE_KEEPING and _is_plain_meta(args[0]):
-            return args[0].new_empty(args[0].shape)
+            return _empty(args[0], args[0].shape)
+        if func in _ELEMENTWISE_PAIRS and _are_plain_meta(args) and args[0].shape == args[1].shape:
+            return _empty(args[0], args[0].shape)
+        if func is aten.addmm.default and _are_plain_meta(args[:2]) and args[2].dtype == args[1].dtype:
+            _bias, x, weight = args
+            self.macs += x.shape[0] * weight.numel()
+            return _empty(x, (x.shape[0], weight.shape[1]))
         if func is aten.native_batch_norm.default and _is_plain_meta(args[0]):
             x = args[0]
-            return x.new_empty(x.shape), x.new_empty(0), x.new_empty(0)  # eval mode saves no mean and variance
+            return _empty(x, x.shape), _empty(x, (0,)), _empty(x, (0,))  # eval mode saves no mean and variance
         if func is aten.convolution.default and args[0].is_meta:
             x, weight, _bias, stride, padding, dilation, transposed, *_ = args
             if not transposed:
                 sizes = _convolved_sizes(x, weight, stride=stride, padding=padding, dilation=dilation)
                 self.macs += x.shape[0] * math.prod(sizes) * weight.numel()
-                return x.new_empty(x.shape[0], weight.shape[0], *sizes)
+                return _empty(x, (x.shape[0], weight.shape[0], *sizes))
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
 def _is_plain_meta(x: torch.Tensor) -> bool:
     return x.is_meta and x.is_floating_point() and x.is_contiguous()
+
+
+def _are_plain_meta(operands: Sequence[object]) -> bool:
+    """Whether they are all such tensors, and of one dtype. An operand may also be a number."""
+    tensors = [operand for operand in operands if isinstance(operand, torch.Tensor) and _is_plain_meta(operand)]
+    return len(tensors) == len(operands) and len({tensor.dtype for tensor in tensors}) == 1
+
+
+def _empty(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return torch.empty(shape, dtype=like.dtype, device="meta")  # in a third of the time of `new_empty`
 
 
 def _convolved_sizes(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -40,10 +40,10 @@ def absent_before_loading(model: Any, header: Mapping[str, Sequence[int]]) -> Ab
         return {}
 
 
-def absent_of(model: nn.Module, missing: Iterable[str], mismatched: Iterable[Any]) -> Absent:
+def absent_of(model: nn.Module, missing: Collection[str], mismatched: Iterable[Any]) -> Absent:
     """Integer buffers hold positions and masks, which transformers computes."""
-    learnt = {name for name, tensor in model.state_dict(keep_vars=True).items() if tensor.is_floating_point()}
-    absent = {name: "" for name in sorted(missing) if name in learnt}
+    state = model.state_dict(keep_vars=True) if missing else {}
+    absent = {name: "" for name in sorted(missing) if name in state and state[name].is_floating_point()}
     return absent | {name: misshapen(stored, wanted) for name, stored, wanted in sorted(mismatched)}
 
 

@@ -9,7 +9,10 @@ import collections
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from torch import nn
+
 from ...tracing.flow import Scope
+from .calls import is_looped
 from .loops import with_loops
 from .naming import Names, identifier, name_blocks, stem_and_number
 from .observing import is_pytorch_class
@@ -141,13 +144,18 @@ def _depth(body: Body, depths: dict[object, int]) -> int:
 
 def _is_worth_a_block(call: _Call, body: Body, calls: int, calls_of_class: int) -> bool:
     statements = body.statements
-    has_loop = any(statement.loop for statement in statements)
+    loops = any(map(is_looped, statements))
     if len(statements) < 2:
         return False
-    if calls == 1:
-        return calls_of_class > 1 and len(statements) > 3 and not is_pytorch_class(call.scope.module) and not has_loop
+    if not is_pytorch_class(call.scope.module):
+        return calls > 1 or (calls_of_class > 1 and len(statements) > 3 and not loops)
+    if not isinstance(call.scope.module, nn.Sequential):
+        return calls > 1
+    # An `nn.Sequential` inside a block of the user's is just how that block lists its layers.
+    outer = call.scope.parent
+    is_part_of_a_block = outer and outer.parent and not is_pytorch_class(outer.module)
     has_blocks = any(isinstance(statement.callee, Block) for statement in statements)
-    return not is_pytorch_class(call.scope.module) or len(statements) > 2 or has_blocks
+    return calls > 1 and (loops or not is_part_of_a_block) and (len(statements) > 2 or has_blocks)
 
 
 def _named(statements: Sequence[Statement], prefix: str) -> list[Statement]:

@@ -18,6 +18,7 @@ from .checking import culprit
 from .idioms import IDIOMS, Rewriter, grow_concatenations
 from .inference import infer
 from .naming import Names
+from .ordering import order_steps
 from .runs import Runs
 from .sharing import link_shared_weights, mark_frozen
 from .steps import UNSAID, Failure, Network, Wire
@@ -28,11 +29,17 @@ from .writing import write
 
 @dataclass(frozen=True)
 class Style:
-    writes_every_width: bool
-    has_blocks: bool
+    omits_in_features: bool = True
+    omits_widths: bool = True
+    has_blocks: bool = True
 
 
-STYLES = (Style(False, True), Style(True, True), Style(True, False))
+STYLES = (
+    Style(),
+    Style(omits_in_features=False),
+    Style(omits_in_features=False, omits_widths=False),
+    Style(omits_in_features=False, omits_widths=False, has_blocks=False),
+)
 """From the best to the plainest. The next is tried if one does not resolve."""
 
 
@@ -81,7 +88,8 @@ def draft(subject: Subject, runs: Runs, kept: Mapping[str, str], style: Style) -
     if failures := list(link_shared_weights(network, subject)):
         return failures
     mark_frozen(network, subject)
-    infer(network, is_cautious=style.writes_every_width)
+    order_steps(network)
+    infer(network, omits_widths=style.omits_widths, omits_in_features=style.omits_in_features)
 
     names = Names([*kept.values(), *(wire.name for wire in network.inputs), *network.outputs])
     program = structured_program(network, runs.large.flow.root, names) if style.has_blocks else flat_program(network)

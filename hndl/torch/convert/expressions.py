@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from .program import Variable
 from .steps import Axis, Formula, KeptName, Pattern, Several, Slice, Wire
 
+WIDTH = 116
 PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2, "@": 2, "**": 4}
 NEGATION = 3
 ATOM = 5
@@ -67,3 +69,26 @@ def pattern_text(pattern: Pattern) -> str:
         return " ".join(f"({axis})" if " " in axis else axis for axis in axes)
 
     return f'"{side(pattern.left)} -> {side(pattern.right)}"'
+
+
+def wrapped(line: str) -> str:
+    """A line that is too long, broken after the commas of its outermost brackets."""
+    if len(line) <= WIDTH:
+        return line
+    indent = " " * (len(line) - len(line.lstrip()) + 8)
+    depth = 0
+    breaks: dict[int, list[int]] = {}
+    for token in re.finditer(r'"(?:\\.|[^"])*"|[][(){}]|, ', line):
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        elif token[0] == ", " and depth:
+            breaks.setdefault(depth, []).append(token.end())
+    lines = [""]
+    ends = [*breaks.get(min(breaks, default=0), []), len(line)]
+    for start, end in zip([0, *ends], ends):
+        if lines[-1].strip() and len(lines[-1]) + end - start > WIDTH:
+            lines.append(indent)
+        lines[-1] += line[start:end]
+    return "\n".join(each.rstrip() for each in lines)

@@ -26,19 +26,18 @@ from .steps import (
 WIDTHS = ("out_channels", "out_features")
 
 _ELEMENTWISE = (*(sign for sign in INFIX if sign != "@"), "maximum", "minimum", "where")
-_MOVING_AXES = ("permute", "transpose", "rearrange", "reshape", "concat", "pad", "repeat", "stack", INDEX, KEPT)
 
 
-def infer(network: Network, *, is_cautious: bool) -> None:
-    """`is_cautious` writes every width, for when the solver does not find those that were left out."""
+def infer(network: Network, *, omits_widths: bool, omits_in_features: bool) -> None:
+    """The flags are turned off when the solver does not find what was left out."""
     for step in network.steps:
         for first, second in _equal_dimensions(step):
             first.join(second)
-    _state_channels_last(network, is_cautious)
-    if not is_cautious:
+    _state_in_features(network, omits_in_features)
+    if omits_widths:
         _omit_widths(network)
     _read_nearby(network)
-    if not is_cautious:
+    if omits_widths:
         _omit_parameter_shapes(network)
 
 
@@ -63,7 +62,7 @@ def _omit_widths(network: Network) -> None:
         name = next((name for name in WIDTHS if step.arguments.get(name)), None)
         if name is None or step in shared or step.linked_steps():
             continue
-        width = step.output.dimensions[-1 if step.op == "linear" else 1]
+        width = _width_of(step)
         if width.leader is not width and width not in needed and step.arguments.get("groups") != "depthwise":
             step.arguments[name] = None
             width.is_open = True
@@ -76,25 +75,26 @@ def _needed_early(network: Network) -> Iterator[Dimension]:
         if takes_any_width and step.op != "attention":
             continue
         carried = {dimension for wire in step.outputs for dimension in wire.dimensions}
-        for wire in step.inputs:
+        for wire in step.operands:
             if step.op == "concat":
                 yield wire.dimensions[step.arguments["axis"]]
-            elif step.op not in ("parameter", "constant", "buffer"):
+            else:
                 yield from (each for each in wire.dimensions if each not in carried or step.op == KEPT)
 
 
-def _state_channels_last(network: Network, is_cautious: bool) -> None:
-    """On four axes `linear` wants `in_features`, unless it can see that `permute` has put the channels last."""
-    permuted: set[Wire] = set()
+def _state_in_features(network: Network, omits: bool) -> None:
+    """On four axes `linear` wants `in_features`, unless the last has a width that is written on some layer."""
+    written = set()
     for step in network.steps:
         first = step.inputs[0]
-        if step.op == "linear" and first.rank == 4 and (is_cautious or first not in permuted):
+        if step.op == "linear" and first.rank == 4 and not (omits and first.dimensions[3].leader in written):
             step.arguments["in_features"] = Axis(first, 3)
-        if step.op == "permute" and step.arguments["dims"] == Several((2, 3, 1)):
-            permuted.add(step.output)
-        elif step.op not in _MOVING_AXES and first in permuted and step.output.dimensions[:2] == first.dimensions[:2]:
-            if all(wire in permuted or wire.shape[1] == 1 for wire in step.inputs):
-                permuted.update(wire for wire in step.outputs if wire.rank == 4)
+        if any(step.arguments.get(name) for name in WIDTHS):
+            written.add(_width_of(step))
+
+
+def _width_of(step: Step) -> Dimension:
+    return step.output.dimensions[-1 if step.op == "linear" else 1]
 
 
 def _read_nearby(network: Network) -> None:
@@ -149,6 +149,7 @@ def _omit_parameter_shapes(network: Network) -> None:
         if step.op != "parameter" or len(readers[step.output]) != 1 or step.linked_steps():
             continue
         [reader] = readers[step.output]
-        partner = step.inputs[0]
-        if reader and reader.op in ("+", "*") and partner in reader.inputs and partner.shape == step.output.shape:
+        partners = [wire for wire in reader.inputs if wire is not step.output] if reader else []
+        follows = all(isinstance(size, Axis) for size in step.arguments["shape"].items)
+        if reader and reader.op in ("+", "*") and follows and [wire.shape for wire in partners] == [step.output.shape]:
             step.arguments["shape"] = Several(())

@@ -11,8 +11,10 @@ from .naming import stem_and_number
 from .program import PASSES, Block, Loop, Statement
 from .steps import Axis, Wire, leaves_of
 
-_MOST_NAMED_CALLS = 4
-"""Up to this many calls such as `layer1` and `layer2`, with different arguments, keep a line and a name each."""
+_MOST_SINGLE_CALLS = 4
+"""Up to this many calls with different sizes keep a line and a name each."""
+
+_PER_PASS = ("drop_prob", "p", "module")
 
 
 def with_loops(statements: Sequence[Statement], last_use: Mapping[Wire, int]) -> list[Statement]:
@@ -68,11 +70,20 @@ def _looped(run: Sequence[Statement]) -> Iterator[Statement]:
     is_in_a_list = stem_and_number(run[0].path)[0].endswith(".") or run[0].path.isdigit()
     groups = [list(group) for _, group in itertools.groupby(run, key=lambda statement: statement.arguments)]
     has_few_changes = len(groups) <= max(1, len(run) // 2)
-    if has_few_changes or (not is_in_a_list and len(run) <= _MOST_NAMED_CALLS):
+    is_short = len(run) <= _MOST_SINGLE_CALLS and not (is_in_a_list and _differ_in_rates_only(run))
+    if has_few_changes or is_short:
         # One call from a list is a loop too, so that a stage of one block is like a stage of several.
         yield from (_loop(group) if is_in_a_list or len(group) > 1 else group[0] for group in groups)
     else:
         yield _loop(run)
+
+
+def _differ_in_rates_only(run: Sequence[Statement]) -> bool:
+    """Or in a module that is kept."""
+    block = run[0].callee
+    assert isinstance(block, Block)
+    others = [parameter.name for parameter in block.parameters if parameter.role not in _PER_PASS]
+    return all(statement.arguments[name] == run[0].arguments[name] for statement in run for name in others)
 
 
 def _loop(passes: Sequence[Statement]) -> Statement:

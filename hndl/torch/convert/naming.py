@@ -22,7 +22,7 @@ def identifier(text: str) -> str:
 
 
 def snake_case(class_name: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\dd)(?=[A-Z])", "_", class_name)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=[A-Z][a-z])", "_", class_name)
     return identifier(words.lower())
 
 

@@ -24,7 +24,8 @@ _NAMES = {
     "key": "cut",
     "init": "start",
     "number": "factor",
-    "padding": "padding",
+    "dim": "width",
+    "num_embeddings": "entries",
     PASSES: "depth",
 }
 _AXIS_NAMES = {"h": "rows", "w": "columns", "t": "length", "c": "channels", "d": "features"}
@@ -161,7 +162,8 @@ def _default(role: str, values: Sequence[Any]) -> Any:
     for usual in (1,) if role in ("stride", "dilation", "groups") else (0, False):
         if usual in values:
             return values[values.index(usual)]
-    return value if calls > len(values) / 2 else ...
+    is_a_setting = role == "kernel_size" or isinstance(value, bool | str)
+    return value if is_a_setting and calls > len(values) / 2 else ...
 
 
 def _ratio(values: Sequence[Any], bases: Sequence[Any]) -> Fraction | None:
@@ -206,7 +208,8 @@ def _from_parameters(role: str, values: tuple[Any, ...], parameters: dict[tuple[
     for (_, *others), parameter in parameters.items():
         variable = Variable(parameter.name)
         are_widths = role in WIDTHS and parameter.role in WIDTHS
-        if tuple(others) == values and (parameter.role == role or are_widths or isinstance(values[0], Axis)):
+        is_no_chance = isinstance(values[0], Axis) or len(set(values) - {0, 1, None}) > 1
+        if tuple(others) == values and (parameter.role == role or are_widths or is_no_chance):
             return variable
         if are_widths and (ratio := _ratio(values, others)):
             return _times(ratio, variable)

@@ -67,18 +67,28 @@ class Runs:
         return axes[0]
 
     def table(self, value: Value) -> torch.Tensor:
-        """The contents of a fixed value. If it has a batch axis, that is cut down to size 1."""
+        """The contents of a fixed value. If it has a batch axis, that is cut down to the rows that repeat."""
         table = self.large.tables.get(value)
         axis = self.batch_axis(value)
         earlier = self.small.tables.get(self.in_small[value])
         if table is None or earlier is None:
             raise Unsayable("uses a kind of tensor that a config cannot hold")
-        row = table if axis is None else table.narrow(axis, 0, 1)
-        for other in (table, earlier):
-            if not torch.allclose(row.expand_as(other), other, rtol=0, atol=0, equal_nan=True):
-                name = value.name.rpartition(".")[2] or "a tensor"
-                raise Unsayable(f"uses {name}, whose values change from one call or example to the next")
-        return row
+        lengths = [None] if axis is None else [1, table.shape[axis] // LARGE_BATCH]
+        for length in lengths:
+            rows = table if axis is None or length is None else table.narrow(axis, 0, length)
+            if all(_repeats(rows, other) for other in (table, earlier)):
+                return rows
+        name = f"{value.name.rpartition('.')[2]}," if value.name else "a tensor"
+        raise Unsayable(f"uses {name} whose values change from one call or example to the next")
+
+    def rows_per_example(self, value: Value) -> int:
+        """Of a fixed value with a batch axis."""
+        return self.table(value).shape[self.batch_axis(value) or 0]
+
+
+def _repeats(rows: torch.Tensor, whole: torch.Tensor) -> bool:
+    repeated = rows.tile([large // max(small, 1) for small, large in zip(rows.shape, whole.shape)])
+    return repeated.shape == whole.shape and torch.allclose(repeated, whole, rtol=0, atol=0, equal_nan=True)
 
 
 def varying_operations(scope: Scope, run: Run) -> Iterator[Operation]:

@@ -13,6 +13,8 @@ from ...tracing.flow import Operation, Scope, Value
 
 INFIX = ("+", "-", "*", "/", "**", "@")
 INDEX = "[]"
+STATE = ("parameter", "constant", "buffer")
+"""These take nothing from their input but the batch size, so any tensor will do. `ordering` chooses it in the end."""
 KEPT = "kept"
 """The `op` of a step that calls one of the user's modules."""
 UNSAID = "?"
@@ -199,6 +201,11 @@ class Step:
     def output(self) -> Wire:
         return self.outputs[0]
 
+    @property
+    def operands(self) -> list[Wire]:
+        """The inputs whose values it takes."""
+        return [] if self.op in STATE else self.inputs
+
     def linked_steps(self) -> list[Step]:
         """The earlier steps whose weights it uses."""
         return [self.owner] if self.owner else [owner for owner, _ in self.ties.values()]
@@ -220,7 +227,7 @@ class Network:
         kept = []
         for step in sorted(self.steps, key=lambda step: step.order, reverse=True):
             if needed.intersection(step.outputs):
-                needed.update(step.inputs)
+                needed.update(step.operands)
                 kept.append(step)
         self.steps = kept[::-1]
 
@@ -229,7 +236,7 @@ class Network:
         found: dict[Wire, list[Step | None]] = {wire: [] for wire in self.inputs}
         found.update((wire, []) for step in self.steps for wire in step.outputs)
         for step in self.steps:
-            for wire in step.inputs:
+            for wire in step.operands:
                 found[wire].append(step)
         for wire in self.outputs.values():
             found[wire].append(None)

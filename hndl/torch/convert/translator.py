@@ -28,11 +28,14 @@ from .steps import (
     common_scope,
     formula,
 )
-from .subject import Subject, is_uniform
+from .subject import LARGE_BATCH, Subject, is_uniform
 from .traced_sizes import Read, TracedSize, plain, reads_in
 from .views import COPIES, VIEWS, View
 
 Rule = Callable[["Translator", Operation], None]
+
+WRITTEN_THROUGH = "written through"
+"""The name of the rule for a tensor that was changed by a write to a view of it."""
 
 
 class _Blocked(Exception):
@@ -188,8 +191,8 @@ class Translator:
         if kind == Kind.RANDOM:
             raise Unsayable("draws random numbers in a way that no operator does", producer.scope)
         if value.before_write:
-            raise Unsayable("writes into a part of a tensor", producer.scope)
-        if kind != Kind.DATA:
+            self._apply_rule(replace(producer, name=WRITTEN_THROUGH, result=value))
+        elif kind != Kind.DATA:
             self._apply_rule(producer)
         if key not in self._views:
             raise Unsayable(f"uses a result of {producer.name} that a config cannot get", producer.scope)
@@ -208,6 +211,8 @@ class Translator:
 
     def _state_view(self, value: Value) -> View:
         shape = self.shape_with_batch_first(value)
+        if value.source != "parameter" and self.has_batch(value) and self.runs.rows_per_example(value) > 1:
+            return self._folded_table(value)
         if shape[0] != self.anchor_wire().shape[0]:
             raise Unsayable("repeats a fixed tensor for parts of each example")
         wire = self._written.get((value, shape[0]))
@@ -218,6 +223,13 @@ class Translator:
         if wire.shape != shape:
             wire = self.emit("reshape", [wire], {"shape": Several(shape[1:] or (-1,))}, shape=shape)
         return View.of(wire, 0)
+
+    def _folded_table(self, value: Value) -> View:
+        """A table with a row for each window of an example, where the windows are folded into the batch."""
+        shape = (LARGE_BATCH, *self.runs.table(value).shape)
+        if self.batch_axis(value) or shape[0] * shape[1] != value.shape[0]:
+            raise Unsayable("repeats a fixed tensor for parts of each example")
+        return View.of(self.materialize(View.of(self._write_state(value, shape), 0).merged(0, 1)), 0)
 
     def wire(self, value: Value) -> Wire:
         """The value, with its batch first."""

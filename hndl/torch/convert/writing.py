@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import collections
 import itertools
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .calls import CallWriter, is_looped, loop_variable
-from .expressions import Text, value_text
+from .expressions import WIDTH, Text, value_text, wrapped
 from .naming import Names
 from .program import PASSES, Block, Body, Program, Statement
 from .steps import INDEX, INFIX, KEPT, Axis, Operand, Wire, leaves_of
 
-_WIDTH = 110
 _INDENT = "    "
-_MOST_NESTED = 6
+_MOST_NESTED = 7
+_NAMED_SIZE = 3
+"""A call with a name is about this many times as long as another."""
 _VARIABLES = ("h", "y", "z", "u", "v")
 _STARTS_A_LINE = ("conv", "deconv", "linear", "attention", "cross_attention", "embedding", "lstm", "gru")
 
@@ -29,7 +29,7 @@ def write(program: Program, outputs: Mapping[str, Wire], names: Names) -> str:
     paragraphs = [_definition(block, names) for block in program.blocks]
     inputs = {wire: wire.name for wire in program.main.inputs}
     paragraphs.append(_BodyWriter(program.main, inputs, names, outputs).lines())
-    return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
+    return "\n\n".join("\n".join(map(wrapped, lines)) for lines in paragraphs) + "\n"
 
 
 def _definition(block: Block, names: Names) -> list[str]:
@@ -59,7 +59,12 @@ class _Expression:
 
     @property
     def size(self) -> int:
-        return 1 + sum(operand.size for operand in self.operands if isinstance(operand, _Expression))
+        own = _NAMED_SIZE if self.statement.name else 1
+        return own + sum(operand.size for operand in self.operands if isinstance(operand, _Expression))
+
+    @property
+    def is_nested(self) -> bool:
+        return any(isinstance(operand, _Expression) for operand in self.operands)
 
     def variables(self) -> Iterator[Wire]:
         yield from (leaf.wire for leaf in leaves_of(self.statement.arguments) if isinstance(leaf, Axis))
@@ -131,10 +136,10 @@ class _BodyWriter:
                 continue
             text = self._text(expression).text
             target = self._target(expression)
-            is_arithmetic = statement.callee in (*INFIX, INDEX) or expression.size > 1
+            is_arithmetic = statement.callee in (*INFIX, INDEX) or expression.is_nested
             if self.is_block and self.ends_in_result and expression is self.expressions[-1] and is_arithmetic:
                 lines.append(f"return {text}")
-            elif is_open and not target and _may_join(expression) and len(lines[-1]) + len(text) < _WIDTH:
+            elif is_open and not target and _may_join(expression) and len(f"{_INDENT}{lines[-1]}; {text}") <= WIDTH:
                 lines[-1] += f"; {text}"
             else:
                 lines.append(f"{target} = {text}" if target else text)
@@ -208,14 +213,14 @@ class _BodyWriter:
             operands[0] = Text(self.texts[result])
             if self.texts[result] != self.texts[start]:
                 yield f"{self.texts[result]} = {self.texts[start]}"
-        yield from self._heading(statement)
+        yield self._heading(statement)
         yield f"{_INDENT}{target}{self.calls.text(statement, operands).text}"
 
-    def _heading(self, statement: Statement) -> list[str]:
+    def _heading(self, statement: Statement) -> str:
         assert statement.loop
         passes = value_text(statement.arguments[PASSES], self.texts.__getitem__).text
         if not statement.loop.variables:
-            return [f"for _ in range({passes}):"]
+            return f"for _ in range({passes}):"
         variables = ", ".join(loop_variable(name, statement) for name in statement.loop.variables)
         heading = f"for {variables} in {passes}:"
         return textwrap.wrap(
@@ -239,6 +244,8 @@ def _may_take_current(statement: Statement) -> bool:
 
 def _may_nest(inner: _Expression, outer: _Expression) -> bool:
     statement = inner.statement
+    if statement.name and outer.statement.callee == INDEX:
+        return False
     return _becomes_current(statement) and not is_looped(statement) and inner.size + outer.size <= _MOST_NESTED
 
 

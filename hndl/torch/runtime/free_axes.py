@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from ...errors import HNDLError
 from ...plan.network import Network
 from ...plan.to_graph import sizes_of
-from ...shapes import Dim, evaluate, names_in
+from ...shapes import Dim, evaluate, names_in, parse_size
 from ...shapes.conditions import Condition, Conditions
 from ...solver import Node
 from ...text import did_you_mean, listing
@@ -45,9 +45,9 @@ def given_size(network: Network, name: object, size: object, example: str) -> in
 
 def bind(shape: PlannedShape, actual: Sequence[int], sizes: dict[str, int]) -> None:
     """Add to `sizes` the actual size of each axis that `shape` gives as a plain name. Known sizes are kept."""
-    for size, number in zip(sizes_of(shape), actual):
-        if isinstance(size, Dim) and size.name:
-            sizes.setdefault(size.name, number)
+    for size, number in zip(shape, actual):
+        if isinstance(size, str) and size.isidentifier():
+            sizes.setdefault(size, number)
 
 
 def concrete(shape: PlannedShape | None, sizes: Mapping[str, int]) -> tuple[int, ...] | None:
@@ -55,9 +55,13 @@ def concrete(shape: PlannedShape | None, sizes: Mapping[str, int]) -> tuple[int,
     if shape is None or None in shape:
         return None
     try:
-        return tuple([size if type(size) is int else evaluate(size, sizes) for size in sizes_of(shape)])
+        return tuple([size if type(size) is int else _evaluated(str(size), sizes) for size in shape])
     except KeyError:
         return None
+
+
+def _evaluated(size: str, sizes: Mapping[str, int]) -> int:
+    return sizes[size] if size in sizes else evaluate(parse_size(size), sizes)
 
 
 def format_sizes(sizes: Mapping[str, int]) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from contextlib import AbstractContextManager
+
 import torch
 from torch import nn
 
@@ -10,7 +13,7 @@ from ...graph import whereabouts
 from ...operator.declaration import Operator
 from ...registry import Registry
 from ...solver import Node
-from ...tracing.meta import META
+from ...tracing.meta import CPU, META
 
 
 def dtype_text(dtype: torch.dtype) -> str:
@@ -48,7 +51,7 @@ def construct(node: Node, operator: Operator, device: torch.device, dtype: str, 
     """The node's module, made directly on `device`. `cast` then gives it the plan's dtype."""
     try:
         # A model that is built under inference mode could never be trained.
-        with device, torch.inference_mode(False):
+        with _default_device(device, operator), torch.inference_mode(False):
             return operator.module(**node.args, **injected(node, operator, dtype, registry))
     except HNDLError as error:
         if error.line is not None:
@@ -62,6 +65,13 @@ def construct(node: Node, operator: Operator, device: torch.device, dtype: str, 
             raise node_error(node, "E_RESOURCE", message, "make its sizes smaller") from None
         add_note(error, node, "building")
         raise
+
+
+def _default_device(device: torch.device, operator: Operator) -> AbstractContextManager[object]:
+    """Setting a default device slows every call of PyTorch. A checkpoint makes thousands, and moves its own tensors."""
+    if operator.capabilities.checkpoint and device == CPU and torch.empty(0).device == CPU:
+        return contextlib.nullcontext()
+    return device
 
 
 def cast(module: nn.Module, operator: Operator, dtype: str) -> None:

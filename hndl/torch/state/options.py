@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -196,10 +197,16 @@ def apply_arrangement(
     arrangement: Arrangement, modules: Mapping[str, nn.Module], untouched: Collection[str] = ()
 ) -> None:
     """Freeze and tie the parameters of the modules, which are given by node id, but for those that are `untouched`."""
+
+    @functools.cache
+    def parameters_of(node_id: str) -> dict[str, nn.Parameter]:
+        """One walk over a checkpoint takes a fraction of the time of looking each parameter up."""
+        return dict(modules[node_id].named_parameters(remove_duplicate=False))
+
     for (node_id, entry), trains in arrangement.trainable.items():
         if node_id in untouched or (node_id, entry) in arrangement.shared:
             continue
-        modules[node_id].get_parameter(entry.names[0]).requires_grad_(trains)
+        parameters_of(node_id)[entry.names[0]].requires_grad_(trains)
     for (node_id, entry), (owner_id, owner) in arrangement.owners.items():
         if node_id in untouched:
             continue

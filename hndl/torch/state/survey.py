@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...errors import Diagnostic, HNDLError
+from ...graph import NO_OPTIONS
 from ...plan.network import Network
 from ...registry import Registry
 from ...solver import Node
@@ -30,6 +31,7 @@ class Survey:
     arrangement: Arrangement
     faults: dict[str, Exception]
     """What the constructors of the other nodes raised."""
+    _plain_weights: dict[int, Weights] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, network: Network, registry: Registry) -> Survey:
@@ -71,6 +73,14 @@ class Survey:
         inventory = self.inventories.get(node.id)
         if inventory is None:
             return Weights(None, None, None)
+        if node.options != NO_OPTIONS or inventory.outside:
+            return self._count(node, inventory)
+        # Equal nodes have the very same inventory, and without options nothing else decides.
+        if id(inventory) not in self._plain_weights:
+            self._plain_weights[id(inventory)] = self._count(node, inventory)
+        return self._plain_weights[id(inventory)]
+
+    def _count(self, node: Node, inventory: Inventory) -> Weights:
         parameters = trainable = size = 0
         for entry in inventory.entries:
             is_tied = node.options.share or (node.id, entry) in self.arrangement.owners

@@ -16,19 +16,19 @@ def check_complete(transfer: Transfer, *, new_head: bool = False) -> None:
     """With `new_head`, the model may end in layers that the source lacks."""
     matching = transfer.matching
     source = transfer.report.source
-    if matching.doubts:
-        raise _in_doubt(transfer)
-
-    faults = transfer.faults
-    if new_head and transfer.writes:
-        head = matching.unfilled.keys() - matching.feeding
-        new = {entry.name for layer in head for entry in layer.entries.values()}
-        faults = {name: reason for name, reason in faults.items() if name not in new}
+    explained = set(matching.doubts)
+    if new_head and (transfer.writes or matching.doubts):
+        explained |= matching.unfilled.keys() - matching.feeding
+    names = {entry.name for layer in explained for entry in layer.entries.values()}
+    # A layer that is missing comes first, since it is often why others are in doubt.
+    faults = {name: reason for name, reason in transfer.faults.items() if name not in names}
     if faults:
         message = f"{source} has nothing for {count(len(faults), 'tensor')} of the model"
         notes = _at_most(with_reasons(faults))
         remedy = f"make the model match the source, or {_LENIENT}"
         raise HNDLError("E_WEIGHTS", message, notes=(*notes, *transfer.report.notes), help=remedy)
+    if matching.doubts:
+        raise _in_doubt(transfer)
     if transfer.lacking:
         message = f"the model has no place for {listing(transfer.lacking, most=4)} of {source}"
         note = "only a head may be left over, since the model would otherwise compute something else"

@@ -93,7 +93,8 @@ def _cells(row: Sequence[str]) -> str:
 
 def _layer_name(name: str) -> str:
     """A tensor's name without the end that every layer has."""
-    for end in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+    name = name.partition(".parametrizations.")[0]
+    for end in ("weight", "bias", "gamma", "beta", "running_mean", "running_var", "num_batches_tracked"):
         if name.endswith((f".{end}", f"_{end}")):
             return name[: -len(end) - 1]
     return name

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 
 from ...isolation.randomness import own_randomness
 from ...isolation.silence import warnings_ignored
@@ -95,6 +96,9 @@ def _watch(
     wiring: Wiring, layers: Sequence[Layer], one_pass: Pass, call: Call, device: torch.device, fake: bool
 ) -> None:
     copy = inert_copy(one_pass.module, device)
+    for module in copy.modules():
+        if isinstance(module, ParametrizationList):
+            _bypass(module)
     layer_of = {layer.main.name: layer.name for layer in layers}
     for name, slot in slots_of(copy).items():
         layer = layer_of.get(one_pass.name_of(name))
@@ -108,6 +112,13 @@ def _watch(
             wiring.add_input(inputs[name], position)
         with wiring:
             call.run(copy, inputs)
+
+
+def _bypass(parametrization: ParametrizationList) -> None:
+    """Let the stored tensor stand for the computed one. What is done to compute it is no use of the layer."""
+    stored = getattr(parametrization, "original" if parametrization.is_tensor else "original1", None)
+    if stored is not None:
+        vars(parametrization)["forward"] = lambda: stored
 
 
 @contextlib.contextmanager

@@ -52,7 +52,7 @@ class Cost(NamedTuple):
     skipped: int = 0
     """Source layers that are left out, but come before one that is taken."""
     holes: int = 0
-    """Likewise, going by the numbers in their names."""
+    """Those of them that are in a block with a lower number. So a shallower model takes the first blocks."""
     loose: int = 0
     """Source layers that are left out while a sibling is taken."""
     seams: int = 0
@@ -98,6 +98,21 @@ class Search:
         for index, before in enumerate(evidence.before):
             for other in members(before):
                 self.later[other] |= 1 << index
+        self.twins = self._twins()
+
+    def _twins(self) -> list[int]:
+        """For each of the source's layers, those that nothing tells it from. Only one order of them is tried."""
+        signs: list[list[tuple[int, int]]] = [[] for _ in self.later]
+        for position, options in enumerate(self.options):
+            for source, number in options.fitting.items():
+                signs[source].append((position, number))
+        groups: dict[object, int] = {}
+        traits = []
+        for source, later in enumerate(self.later):
+            place = (self.evidence.before[source], later, self.numbered[source], self.tree.siblings(source))
+            traits.append((place, tuple(signs[source]) or source))
+            groups[traits[-1]] = groups.get(traits[-1], 0) | 1 << source
+        return [groups[trait] for trait in traits]
 
     def best(self) -> Pairing:
         """Most sources line up with the model layer for layer, and a search that skips nothing finds that quickly."""
@@ -105,24 +120,28 @@ class Search:
         if found is None or found.cost.cut or found.cost.skipped or found.cost.holes:
             found = self._search(lenient=True)
         assert found
-        return found
+        pairs = [*found.rivals, *enumerate(found.sources)]
+        twins = {(place, twin) for place, source in pairs if source != NOTHING for twin in members(self.twins[source])}
+        return found._replace(rivals=found.rivals | (twins - set(enumerate(found.sources))))
 
     def _search(self, *, lenient: bool) -> Pairing | None:
         beam = [Pairing()]
-        dropped: set[tuple[int, int]] = set()
+        has_overflowed = False
         for position in range(len(self.options)):
             slack = None if lenient else self._slack(position)
             extended = [longer for pairing in beam for longer in self._extensions(pairing, position, slack)]
             if not extended:
                 return None
             beam = _promising(self._merged(_promising(extended, 4 * _BEAM), position), _BEAM)
-            # A pairing that is as good as the best cannot be ruled out just because there are many such.
-            leader = min(beam)
-            if sum(pairing.cost == leader.cost for pairing in beam) >= _BEAM:
-                dropped |= _disagreements(leader, [pairing for pairing in extended if pairing.cost == leader.cost])
+            lowest = min(pairing.cost for pairing in beam)
+            is_full = sum(pairing.cost == lowest for pairing in beam) >= _BEAM
+            has_overflowed |= is_full or sum(pairing.cost == lowest for pairing in extended) > 4 * _BEAM
         best = min(beam)
         ties = [pairing for pairing in beam if pairing.cost == best.cost]
-        return best._replace(rivals=frozenset(_disagreements(best, ties) | dropped))
+        rivals = _disagreements(best, ties)
+        if has_overflowed:  # pairings as good as the best were dropped, so nothing is ruled out
+            rivals |= {(position, source) for position, each in enumerate(self.options) for source in each.fitting}
+        return best._replace(rivals=frozenset(rivals))
 
     def _slack(self, position: int) -> int:
         """Numbers do not order parallel layers, so those that are still to come may take what is skipped now."""
@@ -152,6 +171,8 @@ class Search:
         """`feeding` are the counterparts of the layers that feed the model's."""
         if (pairing.taken | pairing.closed) >> source & 1:
             return False
+        if self.twins[source] & ~pairing.taken & ((1 << source) - 1):
+            return False
         if self.evidence.is_complete:
             return self.evidence.before[source] & pairing.taken == feeding and not self.later[source] & pairing.taken
         return not self.later[source] & feeding
@@ -173,8 +194,7 @@ class Search:
             unfilled=pairing.cost.unfilled + unfilled,
             cut=(blocks & left).bit_count(),
             skipped=(passed & left).bit_count(),
-            # In a forward pass, what has a lower number may well run later, or beside.
-            holes=(numbered_before & passed & left).bit_count(),
+            holes=(numbered_before & passed & left & self.tree.in_blocks).bit_count(),
             loose=(siblings & left).bit_count(),
             seams=pairing.cost.seams + seam,
             fewer_signs=pairing.cost.fewer_signs - signs,

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ...errors import HNDLError
+from ...pretrained.request import Refusal
 from ...pretrained.sources.source_names import SCHEME, local_path
 from ...pretrained.state_dicts.finding import TOP, state_dicts
 from ...pretrained.state_dicts.reading import Contents, read_contents
@@ -39,9 +40,20 @@ def open_source(source: object, key: str, samples: Sequence[Inputs], targets: Se
     name = os.fspath(source)
     if not name.strip():
         raise HNDLError("E_ARGUMENT", "the source of the weights is empty", help=_KINDS)
-    if name.startswith(SCHEME) or local_path(name).is_dir():
-        return open_published(name, key)
-    return _of_contents(read_contents(local_path(name)), key, name, targets)
+    try:
+        if name.startswith(SCHEME) or local_path(name).is_dir():
+            return open_published(name, key)
+        contents = read_contents(local_path(name))
+    except Refusal as refusal:
+        raise _reworded(refusal) from refusal.__cause__
+    return _of_contents(contents, key, name, targets)
+
+
+def _reworded(refusal: Refusal) -> HNDLError:
+    """A refusal's advice is an edit to a `pretrained` call. Here, only another spelling of the source can follow it."""
+    remedies = [advice.text for advice in refusal.advice if advice.arguments.keys() == {"source"}]
+    remedy = "; ".join(filter(None, [refusal.diagnostics[0].help, *remedies])) or _KINDS
+    return HNDLError(refusal.code, refusal.message, help=remedy)
 
 
 def _of_module(wrapped: nn.Module, key: str, samples: Sequence[Inputs]) -> Side:

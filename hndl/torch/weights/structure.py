@@ -42,9 +42,14 @@ def upstream(layers: Sequence[Layer]) -> list[int]:
 class Series:
     """Siblings whose names differ only in a number, as sets of layers in the order of those numbers."""
 
+    parent: Path
     items: list[int]
     is_repeated: bool
     """Whether they are blocks with the same parts."""
+
+    @property
+    def layers(self) -> int:
+        return sum(self.items)
 
 
 class Tree:
@@ -66,6 +71,7 @@ class Tree:
         self.blocks = [0] * len(layers)
         """For each layer, the smallest repeated block that it is in."""
         blocks = [item for series in self.series if series.is_repeated for item in series.items]
+        self.in_blocks = set_of(index for block in blocks for index in members(block))
         for block in sorted(blocks, key=int.bit_count, reverse=True):
             for index in members(block):
                 self.blocks[index] = block
@@ -84,7 +90,7 @@ class Tree:
             if len(paths) > 1:
                 parts = [{self.paths[index][len(path) :] for index in members(self.modules[path])} for path in paths]
                 is_repeated = all(len(first & second) > 1 for first, second in itertools.pairwise(parts))
-                yield Series([self.modules[path] for path in paths], is_repeated)
+                yield Series(paths[0][:-1], [self.modules[path] for path in paths], is_repeated)
 
     def siblings(self, index: int) -> int:
         return self.children[self.paths[index][:-1]]

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import torch
 
 from ...text import listing
+from .candidates import Candidates
 from .converting import Write, convert
 from .layers import COUNTER, SPECTRAL_U, SPECTRAL_V, Layer, fits
 from .layouts import as_named, parts_as_used
-from .matching import Matcher, Matching
+from .matching import Matching, match
 from .naming import Names
 from .report import Loaded, Origin
 from .sides import Side
@@ -33,7 +34,7 @@ class Transfer:
 def plan_transfer(model: Side, source: Side, names: Names) -> Transfer:
     targets, tied = _without_tied(model.layers)
     targets, sources = _in_one_form(targets, source)
-    matching = Matcher(targets, sources, names, has_run=source.has_run).match()
+    matching = match(Candidates(targets, sources, names, has_run=source.has_run))
 
     missing: dict[str, str] = {}
     for target, reason in matching.unfilled.items():
@@ -69,7 +70,7 @@ def plan_transfer(model: Side, source: Side, names: Names) -> Transfer:
         if entry.name not in used and purpose != COUNTER
     )
 
-    notes = [*_assumptions(source, matching), *(_about(layers, note) for note, layers in remarks.items())]
+    notes = [*_assumptions(model, source, matching), *(_about(layers, note) for note, layers in remarks.items())]
     report = Loaded(source.label, _origins(planned), missing, tuple(unused), tuple(notes))
     excused = {name for layer in matching.excused for name in _needed(layer)}
     faults = {name: reason for name, reason in missing.items() if name not in excused}
@@ -182,8 +183,13 @@ def _origins(planned: Sequence[tuple[Write, str]]) -> dict[str, Origin]:
     return origins
 
 
-def _assumptions(source: Side, matching: Matching) -> list[str]:
+def _assumptions(model: Side, source: Side, matching: Matching) -> list[str]:
     notes = []
+    if model.failure:
+        notes.append(f"The model could not be run ({model.failure}), so its layers were matched by name alone.")
+    if matching.reordered:
+        names = [layer.name for layer in matching.reordered]
+        notes.append(_about(names, "was matched by its name, but the source uses that layer earlier"))
     if source.failure:
         notes.append(f"{source.label} could not be run ({source.failure}), so it was read as a state dict.")
     fused = [origin.name for origin, _ in matching.pairs.values() if origin.rows is not None and not source.has_run]

@@ -24,6 +24,7 @@ _PRODUCTS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2)}
 _JOINS = ("cat", "stack")
 _ADDITIVE = ("add", "sub", "where", "copy", "index_put", "masked_fill", *_JOINS)
 _ORDERED = ("sub", "div", *_JOINS)
+_TURNS = ("t", "transpose", "permute")
 _SOFTMAXES = ("softmax", "safe_softmax")
 _SETTINGS = ("stride", "dilation", "eps")
 
@@ -35,6 +36,8 @@ class Weight(NamedTuple):
     is_buffer: bool
     gain: float = 1.0
     offset: float = 0.0
+    is_flipped: bool = False
+    """Whether a copy has put it in memory the other way round than it is stored."""
 
 
 @dataclass(frozen=True)
@@ -134,13 +137,15 @@ class Wiring(DispatchMode):
                 flow = replace(flow, after=flow.after | _bit(self._use(operand, Flow(), is_added=True)))
             return self._project(func, name, args, matrix, flow, output)
         if not data and len({operand.flow.weight.layer for operand in weights if operand.flow.weight}) == 1:
-            return Flow(weight=_changed(weights[0], name, args))
+            return Flow(weight=_changed(weights[0], name, args, output))
 
         is_attention = name.startswith("scaled_dot_product")
         is_added = name in _ADDITIVE or is_attention
         uses = [self._use(operand, flow, is_added=is_added) for operand in weights]
         flow = replace(flow, after=flow.after | _union([_bit(use) for use in uses]))
         for operand, use in zip(weights, uses):
+            if name == "addcmul" and args[0] is args[1]:  # x + x * weight
+                use.offset = 1.0
             use.settings = use.settings or _settings(func, args)
             if name in _JOINS:
                 use.marks.add(f"{name} {operand.position}")
@@ -178,13 +183,13 @@ class Wiring(DispatchMode):
         assert weight
         if name == "convolution":
             axis = 1
-            transposed = False
+            transposed = (matrix.stride(0) < matrix.stride(1)) != weight.is_flipped
             operation = DECONVOLUTION if args[6] else PROJECTION
             first_row = 0
         else:
             axis = -1 if position == _PRODUCTS[name][1] else -2
             summed_axis = -2 if axis == -1 else -1
-            transposed = matrix.stride(summed_axis) != 1
+            transposed = (matrix.stride(summed_axis) != 1) != weight.is_flipped
             operation = PROJECTION
             first_row = matrix.storage_offset() // max(matrix.stride(axis), 1)
 
@@ -259,9 +264,12 @@ def _one_origin(name: str, data: Sequence[Operand], passed: Sequence[Use]) -> Or
     )
 
 
-def _changed(operand: Operand, name: str, args: Sequence[Any]) -> Weight | None:
+def _changed(operand: Operand, name: str, args: Sequence[Any], output: torch.Tensor) -> Weight | None:
     """A weight after an operation with constants."""
     weight = operand.flow.weight
+    is_copy = name not in _TURNS and output.dim() > 1 and output.shape == operand.tensor.shape
+    if weight and is_copy and (output.stride(-1) == 1) != (operand.tensor.stride(-1) == 1):
+        weight = weight._replace(is_flipped=not weight.is_flipped)
     number = args[1] if len(args) == 2 else None
     if weight is None or not isinstance(number, int | float):
         return weight

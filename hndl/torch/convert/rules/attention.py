@@ -12,6 +12,7 @@ from ..steps import Unsayable, Wire
 from ..translator import Rule, Translator
 from ..views import View
 from .arithmetic import combine
+from .indexing import interleaved
 from .operands import required_weight, weight_of
 from .products import linear
 from .randomness import rate_of
@@ -65,6 +66,8 @@ def _scaled_dot_product(t: Translator, operation: Operation) -> None:
         "scale": float(operation.kwargs.get("scale") or 0),
     }
     q, k, v = (wires[value] for value in operands)
+    if operation.kwargs.get("enable_gqa") and q.rank > 3 and q.shape[-3] > k.shape[-3]:
+        k, v = (interleaved(t, wire, q.rank - 3, q.shape[-3] // wire.shape[-3]) for wire in (k, v))
     t.give(_attend(t, q, k, v, None if pattern else t.aligned(mask, result), arguments), result)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ import torch
 from ....tracing.flow import Operation, Value
 from ..observing import Kind
 from ..steps import INDEX, Axis, Dimension, Several, Size, Slice, Unsayable, Wire, formula, number_of
-from ..translator import Rule, Translator
+from ..translator import WRITTEN_THROUGH, Rule, Translator
 from ..views import View
 from .layers import embed
 from .operands import follow_shape, rest_of, short_axis, tensor_of, weight_of
@@ -201,16 +202,25 @@ def _setitem(t: Translator, operation: Operation) -> None:
     """`x[:, a:b] = y` is `x` put together again around `y`."""
     x, key, new = operation.args
     key = key if isinstance(key, tuple) else (key,)
-    if not isinstance(new, Value) or not all(part is ... or isinstance(part, slice) for part in key):
+    if x.before_write and x.producer.result is new:  # `x[:, a:b] += y` writes to the part, and then assigns it
+        x = x.before_write
+    if not all(part is ... or isinstance(part, slice) for part in key):
         raise Unsayable("writes into a part of a tensor")
     cuts = {axis: part for axis, part in enumerate(_parts(t, x, key)) if part != _WHOLE}
-    if len(cuts) != 1 or t.batch_axis(x) or 0 in cuts or len(new.shape) != len(x.shape):
+    if len(cuts) != 1 or t.batch_axis(x) or 0 in cuts:
         raise Unsayable("writes into a part of a tensor")
     [(axis, part)] = cuts.items()
     wire = t.wire(x)
-    middle = t.cast(t.wire(new), wire.dtype)
     span = range(wire.shape[axis])[slice(*(each and number_of(each) for each in (part.start, part.stop)))]
-    if part.step or middle.shape != _resized(wire.shape, {axis: len(span)}):
+    shape = _resized(wire.shape, {axis: len(span)})
+    if (number := t.number(new)) is None:
+        middle = t.wire(new)
+    else:
+        arguments = {"shape": Several(shape[1:]), "value": float(number_of(number))}
+        middle = t.emit("constant", [wire], arguments, shape=shape, dtype=torch.float32)
+        follow_shape(middle, wire, skipped=[axis])
+    middle = t.cast(middle, wire.dtype)
+    if part.step or middle.shape != shape:
         raise Unsayable("writes into a part of a tensor")
     pieces = [middle]
     if span.start:
@@ -218,6 +228,17 @@ def _setitem(t: Translator, operation: Operation) -> None:
     if after := wire.shape[axis] - span.stop:
         pieces.append(_on_one_axis(t, wire, axis, Slice(part.stop), _resized(wire.shape, {axis: after})))
     _concatenate(t, operation, pieces, axis)
+
+
+def _written_through(t: Translator, operation: Operation) -> None:
+    """A tensor after `x[:, a:b].zero_()` or the like, which is `x[:, a:b] = ...` by another way."""
+    result = operation.result
+    write = result.producer
+    part = write.inputs[0].producer
+    if part is None or part.name != "getitem" or part.inputs[0] is not result.before_write:
+        raise Unsayable("writes into a part of a tensor", write.scope)
+    new = {"zero": 0, "fill": write.argument(1, "value")}.get(write.name, write.result)
+    _setitem(t, replace(operation, args=(result.before_write, part.args[1], new)))
 
 
 def _resized(shape: Sequence[int], sizes: Mapping[int, int]) -> tuple[int, ...]:
@@ -267,12 +288,16 @@ def _repeat_interleave(t: Translator, operation: Operation) -> None:
     dim = operation.argument(2, "dim")
     if dim is None or not isinstance(count, int):
         raise Unsayable("calls repeat_interleave in a form that no operator has")
-    axis = t.axis(x, dim, operation)
-    spaced = t.materialize(View.of(t.wire(x), 0).with_new_axis(axis + 1))
-    counts = [t.size(count) if each == axis + 1 else 1 for each in range(1, spaced.rank)]
-    shape = _resized(spaced.shape, {axis + 1: int(count)})
+    t.give(interleaved(t, t.wire(x), t.axis(x, dim, operation), t.size(count)), operation.result)
+
+
+def interleaved(t: Translator, wire: Wire, axis: int, count: Size) -> Wire:
+    """Each position of an axis, `count` times in a row."""
+    spaced = t.materialize(View.of(wire, 0).with_new_axis(axis + 1))
+    counts = [count if each == axis + 1 else 1 for each in range(1, spaced.rank)]
+    shape = _resized(spaced.shape, {axis + 1: number_of(count)})
     repeated = t.emit("repeat", [spaced], {"repeats": Several(tuple(counts))}, shape=shape)
-    t.give(t.materialize(View.of(repeated, 0).merged(axis, axis + 1)), operation.result)
+    return t.materialize(View.of(repeated, 0).merged(axis, axis + 1))
 
 
 def _roll(t: Translator, operation: Operation) -> None:
@@ -299,6 +324,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("expand", "expand_as", "broadcast_to", "repeat", "tile"), _repeat),
     "getitem": _getitem,
     "setitem": _setitem,
+    WRITTEN_THROUGH: _written_through,
     "index_select": _index_select,
     "unbind": _unbind,
     "repeat_interleave": _repeat_interleave,

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....tracing.flow import Operation, Value
 from ..observing import Kind
-from ..steps import Axis, Several, Unsayable, Weight, Wire
+from ..steps import STATE, Axis, Several, Unsayable, Weight, Wire
 from ..translator import Translator
 from ..views import COPIES, RESHAPES
 
@@ -69,14 +69,13 @@ def follow_shape(wire: Wire, partner: Wire, skipped: Collection[int] = ()) -> No
     step = wire.step
     if step is None or step.op not in ("parameter", "constant") or wire.rank != partner.rank:
         return
-    if partner.step is not None and (partner.step.order > step.order or partner.step.op in ("parameter", "constant")):
+    if partner.step is not None and (partner.step.order > step.order or partner.step.op in STATE):
         return
     followed = [
         axis for axis in range(1, wire.rank) if wire.shape[axis] == partner.shape[axis] > 1 and axis not in skipped
     ]
     sizes = [Axis(partner, axis) if axis in followed else wire.shape[axis] for axis in range(1, wire.rank)]
     step.arguments["shape"] = Several(tuple(sizes))
-    step.inputs = [partner]
     wire.dimensions = tuple(
         partner.dimensions[axis] if axis in followed else own for axis, own in enumerate(wire.dimensions)
     )
@@ -94,7 +93,3 @@ def along_axis(t: Translator, value: Value, like: Wire, axis: int) -> Wire:
     wire = t.materialize(view)
     follow_shape(wire, like)
     return wire
-
-
-def has_one_value(shape: Sequence[int]) -> bool:
-    return math.prod(shape) == 1
