@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
-from html import escape
 from typing import Any
 
 from IPython import get_ipython
@@ -13,6 +11,7 @@ from IPython.display import display
 from .. import gallery
 from ..errors import HNDLError
 from .cell import CellError
+from .new_cells import insert_cell, say, with_code
 
 _HEADINGS = ("Name", "Network", "Paper")
 _USAGE = "usage: %hndl gallery [NAME]\n\ne.g.   %hndl gallery resnet18"
@@ -40,12 +39,10 @@ def show_gallery(words: str) -> None:
         place = "This cell now holds"
         metadata = {}
     else:
-        shell.set_next_input(cell)
+        metadata = insert_cell(cell)
         place = "A cell below holds"
-        # By this the JupyterLab extension knows a second copy, and takes it out.
-        metadata = {"hndl_gallery": {"source": cell, "title": cell.split("\n")[1]}}
     page = f"{place} `{name}`. Run it to see the network; start it with `%%hndl model` to build it too."
-    display({"text/html": f"<div>{_html(page)}</div>", "text/plain": page}, raw=True, metadata=metadata)
+    say([page], metadata)
 
 
 def _running_lines(shell: Any) -> list[str]:
@@ -63,10 +60,10 @@ def _index() -> dict[str, str]:
     advice = "`%hndl gallery resnet18` puts one into the cell."
     lines = [f"| {' | '.join(row)} |" for row in (_HEADINGS, (":--",) * 3, *rows)]
     headings = _html_row(f"<b>{heading}</b>" for heading in _HEADINGS)
-    body = "".join(_html_row(map(_html, row)) for row in rows)
+    body = "".join(_html_row(map(with_code, row)) for row in rows)
     return {
         "text/plain": "\n".join([*lines, "", advice, ""]),
-        "text/html": f"<table>{headings}{body}</table><div>{_html(advice)}</div>",
+        "text/html": f"<table>{headings}{body}</table><div>{with_code(advice)}</div>",
     }
 
 
@@ -74,6 +71,3 @@ def _html_row(cells: Iterable[str]) -> str:
     return "<tr>" + "".join(f'<td style="text-align:left">{cell}</td>' for cell in cells) + "</tr>"
 
 
-def _html(text: str) -> str:
-    """Text with `code` in it. Markdown would become tags that `nbconvert --sanitize-html` shows as text."""
-    return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(text))

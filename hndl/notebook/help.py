@@ -1,4 +1,4 @@
-"""`%hndl`: an overview, the catalog, one operator's page, or the checkpoint browser."""
+"""`%hndl`: an overview, the catalog or one operator's page. It passes the other commands on."""
 
 from __future__ import annotations
 
@@ -19,11 +19,15 @@ from ..spelling import closest
 from ..text import listing, shorten
 from .cell import CellError
 from .gallery import show_gallery
+from .importing import import_module
+from .show import show_module
 from .widgets import load_widget
 
 _USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
        %hndl browse [SOURCE] [--registry VAR]
        %hndl gallery [NAME]
+       %hndl show VAR -i SHAPE ...
+       %hndl import VAR [as NAME] -i SHAPE ...
        %hndl help
 
 e.g.   %hndl conv
@@ -48,8 +52,10 @@ Its first line takes these flags:
 | `%hndl conv` | Describes one, with examples |
 | `%hndl gallery` | Lists well-known networks; `%hndl gallery resnet18` puts one into a new cell |
 | `%hndl browse` | Opens a checkpoint, to pick its layers |
+| `%hndl show net -i B,3,224,224` | Shows any module of yours, or why it fails |
+| `%hndl import net -i B,3,224,224` | Writes a config for it into a new cell, and keeps its weights |
 """
-_COMMANDS = ("browse", "gallery", "help")
+_COMMANDS = ("browse", "gallery", "help", "import", "show")
 _HELP = re.compile(r"\s*(?:help|--help|-h|\?)(?!\S)")
 _BROWSE = re.compile(
     r"""
@@ -64,7 +70,7 @@ _BROWSE = re.compile(
 _CHECKPOINT = re.compile(r"""["']?(?:hf://\S+|[\w.~-]*/\S+|\S+\.(?:safetensors|pth))""")
 
 
-def show_help(line: str, namespace: Mapping[str, object]) -> None:
+def show_help(line: str, namespace: dict[str, object]) -> None:
     words = line.partition("#")[0].split()
     if asked := _HELP.match(line):
         topic = words[1:]
@@ -73,6 +79,10 @@ def show_help(line: str, namespace: Mapping[str, object]) -> None:
         return show_help(" ".join(topic), namespace)
     if words[:1] == ["gallery"]:
         return show_gallery(line.partition("gallery")[2])
+    if words[:1] == ["import"]:
+        return import_module(line, namespace)
+    if words[:1] == ["show"] and not _asks_for_an_operator(line):
+        return show_module(line, namespace)
     if asked := _BROWSE.match(line):
         return _browse(asked[1] or asked[2] or asked[3] or None, line, asked.end(), namespace)
     if len(words) == 1 and (pointer := _elsewhere(words[0])):
@@ -81,6 +91,11 @@ def show_help(line: str, namespace: Mapping[str, object]) -> None:
         _show(_page(line, namespace))
     except HNDLError as error:
         raise _usage_error(error) from None
+
+
+def _asks_for_an_operator(line: str) -> bool:
+    """A user's own operator may be called `show`."""
+    return bool(re.match(r"\s*show\s+--registry\b", line))
 
 
 def _usage_error(error: HNDLError) -> CellError:

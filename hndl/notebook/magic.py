@@ -20,9 +20,10 @@ def load_ipython_extension(shell: Any) -> None:
         """Describe a network, see its shapes and, given a NAME, build it.
 
         %%hndl [NAME] -i SHAPE [-o SHAPE] [--dtype D] [--device D] [--seed N]
-               [--registry VAR] [--use VAR ...] [--keep-weights] [--quiet]
+               [--registry VAR] [--use VAR ...] [--weights SOURCE] [--keep-weights] [--quiet]
 
         %hndl lists the operators, and %hndl conv describes one.
+        %hndl show net -i SHAPE shows any module, and %hndl import net -i SHAPE writes a config for it.
         """
         if cell is None:
             from .help import show_help

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...api import analyze
 from ...errors import HNDLError
 from ...text import listing, printable
 from ...tracing.meta import CPU
-from ..example_inputs import check_module, read_inputs
+from ..example_inputs import ExampleInputs, check_module, read_inputs
 from ..model import Model, module_of
 from ..wrappers import inside_wrappers
 from .checking import build_empty, fill, first_difference
@@ -66,9 +66,14 @@ def from_module(module: nn.Module, *inputs: Any, **keywords: Any) -> Conversion:
         keywords: Its keyword arguments, likewise.
     """
     module = inside_wrappers(check_module(module, "from_module"))
-    subject = Subject(module, read_inputs(module, inputs, keywords))
+    return convert(module, read_inputs(module, inputs, keywords))
+
+
+def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], str] = str) -> Conversion:
+    """`from_module`, where `rename` may change the names of the modules that are kept."""
+    subject = Subject(module, examples)
     runs = Runs(subject)
-    keeping = Keeping(runs)
+    keeping = Keeping(runs, rename)
     keeping.add(obstacles(runs))
     while True:  # each round keeps more, and `add` raises when nothing more can be kept
         outcome = _checked_draft(subject, runs, keeping.names())

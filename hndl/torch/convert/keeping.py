@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...errors import HNDLError
 from ...tracing.flow import Scope, Value
-from .naming import Names, snake_case
+from .naming import Names, identifier, snake_case
 from .observing import Kind, operands_of
 from .runs import Runs
 from .steps import Failure
@@ -19,9 +19,13 @@ _OPTIONS = ("name", "trainable", "init", "tie", "share")
 
 
 class Keeping:
-    """The modules that are kept so far. A module is kept for all of its calls."""
+    """The modules that are kept so far. A module is kept for all of its calls.
 
-    def __init__(self, runs: Runs) -> None:
+    `rename` gives the name to use in place of the one that follows from a module's path.
+    """
+
+    def __init__(self, runs: Runs, rename: Callable[[str], str]) -> None:
+        self._rename = rename
         self.reasons: dict[str, str] = {}
         """By path."""
         self._runs = runs
@@ -33,7 +37,8 @@ class Keeping:
         """What the config calls each, by path."""
         root = self._runs.large.flow.root
         names = Names(value.name for value in root.inputs)
-        return {path: names.variable(path or snake_case(type(root.module).__name__)) for path in self.reasons}
+        root_name = snake_case(type(root.module).__name__)
+        return {path: names.variable(self._rename(identifier(path or root_name))) for path in self.reasons}
 
     def add(self, failures: Iterable[Failure]) -> None:
         """Keep the smallest module around each failure that a config can call."""

@@ -222,10 +222,7 @@ class _BodyWriter:
         if not statement.loop.variables:
             return f"for _ in range({passes}):"
         variables = ", ".join(loop_variable(name, statement) for name in statement.loop.variables)
-        heading = f"for {variables} in {passes}:"
-        return textwrap.wrap(
-            heading, _WIDTH, subsequent_indent=2 * _INDENT, break_long_words=False, break_on_hyphens=False
-        )
+        return f"for {variables} in {passes}:"
 
 
 def _becomes_current(statement: Statement) -> bool:
