@@ -24,7 +24,8 @@ TIMM = """beit_base_patch16_224 eca_halonext26ts mobileone_s0 cait_xxs24_224 coa
     legacy_seresnet18 sequencer2d_s shvit_s1 skresnet18 starnet_s050 swiftformer_xs swin_tiny_patch4_window7_224
     swinv2_tiny_window8_256 swinv2_cr_tiny_224 tiny_vit_5m_224 tinynext_t tnt_s_legacy_patch16_224 tresnet_m
     twins_svt_small vgg11 visformer_tiny vit_tiny_patch16_224 vit_tiny_r_s16_p8_224 vit_srelpos_small_patch16_224
-    samvit_base_patch16_224 vitamin_small_224 volo_d1_224 vovnet39a legacy_xception xception41 xcit_nano_12_p8_224""".split()  # noqa: SIM905
+    samvit_base_patch16_224 vitamin_small_224 volo_d1_224 vovnet39a legacy_xception xception41
+    xcit_nano_12_p8_224""".split()  # noqa: SIM905
 """A small model from each of timm 1.0.32's files."""
 
 # These are made for inputs and depths that would not fit this benchmark's time or memory.

@@ -109,5 +109,5 @@ def _sentences(conversion: Conversion, name: str, original: str) -> Iterator[str
     yield f"`{name}` has the weights of `{original}`, and gave the same results in training and in eval mode."
     if conversion.kept:
         variables = listing([f"`{each}`" for each in conversion.kept], most=3)
-        yield f"It calls {count(len(conversion.kept), 'part')} of `{original}` unchanged, and not as a copy: {variables}."
+        yield f"It shares {count(len(conversion.kept), 'part')} with `{original}`, kept in PyTorch: {variables}."
     yield "A cell below holds its config. Change that and run it: the weights that still fit are kept."

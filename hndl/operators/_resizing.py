@@ -15,6 +15,7 @@ from ._relations import image, per_axis, stretch
 
 _SIDES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 _MODES = {1: ("nearest", "linear"), 2: MODES, 3: ("nearest", "trilinear")}
+_ALIGN_CORNERS = Arg(bool, False, positional=False, help="Keep the centres of the corner pixels in place.")
 
 
 def _mode(dimensions: int, default: str) -> Arg:
@@ -27,7 +28,7 @@ def resize_arguments(dimensions: int, mode: str) -> dict[str, Arg]:
     for side in _SIDES[dimensions]:
         text = f'{side.title()} of the output. It is inferred as "like" when it follows a free axis of that tensor.'
         args[side] = Arg(int, inferable=True, min=1, words=("like",), known_as=(f"target_{side}",), help=text)
-    return args | {"mode": _mode(dimensions, mode)}
+    return args | {"mode": _mode(dimensions, mode), "align_corners": _ALIGN_CORNERS}
 
 
 def resize_relation(s: NodeView) -> None:
@@ -54,7 +55,15 @@ def resize_relation(s: NodeView) -> None:
 
 
 def resize_reference(module: Any) -> Callable[..., torch.Tensor]:
-    return lambda x, like=None: resampled(x, module.size if like is None else like.shape[2:], module.mode)
+    def run(x: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
+        return resampled(x, module.size if like is None else like.shape[2:], module.mode, module.align_corners)
+
+    return run
+
+
+def resize_validate(args: Mapping[str, Any]) -> None:
+    if args["align_corners"] and args["mode"] == "nearest":
+        raise ValueError("align_corners means nothing when pixels are only repeated; remove it, or change the mode")
 
 
 def upsample_arguments(dimensions: int) -> dict[str, Arg]:
@@ -65,7 +74,7 @@ def upsample_arguments(dimensions: int) -> dict[str, Arg]:
             kind, 2, min=1, known_as=("scale", "factor"), help=f"A whole factor; `{resize}` gives any other size."
         ),
         "mode": _mode(dimensions, "nearest"),
-        "align_corners": Arg(bool, False, positional=False, help="Keep the centres of the corner pixels in place."),
+        "align_corners": _ALIGN_CORNERS,
     }
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..operator import STANDARD, Example, operator
 from ._relations import family_advice
-from ._resizing import resize_arguments, resize_reference, resize_relation
+from ._resizing import resize_arguments, resize_reference, resize_relation, resize_validate
 
 
 @operator(
@@ -18,6 +18,7 @@ from ._resizing import resize_arguments, resize_reference, resize_relation
     relation=resize_relation,
     shape_text="`H` is `height` and `W` is `width`.",
     args=resize_arguments(2, mode="bilinear"),
+    validate=resize_validate,
     examples=[
         Example('resize(6, 10, mode="bicubic")', ("B", 3, "H", "W"), note="Any size in, one size out."),
         Example('resize(mode="nearest")', ("B", 3, 5, 7), ("B", 3, 8, 8), "The output fixes the size."),
@@ -37,17 +38,21 @@ from ._resizing import resize_arguments, resize_reference, resize_relation
     },
 )
 class Resize(nn.Module):
-    """PyTorch's `interpolate` on `[B, C, H, W]`, without `align_corners` and without antialiasing, so a large reduction
-    skips pixels; `adaptive_avg_pool` averages them all. Only the size of `like` is read. There are no parameters.
+    """PyTorch's `interpolate` on `[B, C, H, W]`, without antialiasing, so a large reduction skips pixels;
+    `adaptive_avg_pool` averages them all. Only the size of `like` is read. There are no parameters.
     """
 
-    def __init__(self, height: Any, width: Any, mode: str) -> None:
+    align_corners = False  # for modules that were pickled without it
+
+    def __init__(self, height: Any, width: Any, mode: str, align_corners: bool) -> None:
         super().__init__()
         self.size = (height, width)
         self.mode = mode
+        self.align_corners = align_corners
 
     def forward(self, x: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
-        return F.interpolate(x, self.size if like is None else like.shape[2:], mode=self.mode)
+        size = self.size if like is None else like.shape[2:]
+        return F.interpolate(x, size, mode=self.mode, align_corners=self.align_corners or None)
 
     def extra_repr(self) -> str:
         return f"{self.size[0]}, {self.size[1]}, mode={self.mode!r}"

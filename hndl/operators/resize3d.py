@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from ..operator import STANDARD, Example, operator
 from ._relations import family_advice
-from ._resizing import resize_arguments, resize_reference, resize_relation
+from ._resizing import resize_arguments, resize_reference, resize_relation, resize_validate
 
 
 @operator(
@@ -19,6 +19,7 @@ from ._resizing import resize_arguments, resize_reference, resize_relation
     relation=resize_relation,
     shape_text="`D` is `depth`, `H` is `height` and `W` is `width`.",
     args=resize_arguments(3, mode="trilinear"),
+    validate=resize_validate,
     examples=[
         Example("resize3d(4, 6, 5)", ("B", 2, "T", 4, 7), note="Any size in, one size out."),
         Example('resize3d(mode="nearest")', ("B", 2, 3, 5, 7), ("B", 2, 4, 8, 8), "The output fixes the size."),
@@ -31,18 +32,21 @@ from ._resizing import resize_arguments, resize_reference, resize_relation
     known_as=("interpolate3d",),
 )
 class Resize3d(nn.Module):
-    """PyTorch's `interpolate` on `[B, C, D, H, W]`, without `align_corners` and without antialiasing, so a large
-    reduction skips values; `adaptive_avg_pool3d` averages them all. Only the size of `like` is read. There are no
-    parameters.
+    """PyTorch's `interpolate` on `[B, C, D, H, W]`, without antialiasing, so a large reduction skips values;
+    `adaptive_avg_pool3d` averages them all. Only the size of `like` is read. There are no parameters.
     """
 
-    def __init__(self, depth: Any, height: Any, width: Any, mode: str) -> None:
+    align_corners = False  # for modules that were pickled without it
+
+    def __init__(self, depth: Any, height: Any, width: Any, mode: str, align_corners: bool) -> None:
         super().__init__()
         self.size = (depth, height, width)
         self.mode = mode
+        self.align_corners = align_corners
 
     def forward(self, x: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
-        return F.interpolate(x, self.size if like is None else like.shape[2:], mode=self.mode)
+        size = self.size if like is None else like.shape[2:]
+        return F.interpolate(x, size, mode=self.mode, align_corners=self.align_corners or None)
 
     def extra_repr(self) -> str:
         return f"{', '.join(map(str, self.size))}, mode={self.mode!r}"

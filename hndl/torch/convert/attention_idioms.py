@@ -215,7 +215,7 @@ def _moved(tensor: torch.Tensor, step: Step, output: Wire) -> torch.Tensor:
 
 def _index_part(part: Any) -> Any:
     if isinstance(part, Slice):
-        return slice(*(bound and number_of(bound) for bound in (part.start, part.stop, part.step)))
+        return part.in_numbers()
     return part if part is None or part is ... else number_of(part)
 
 

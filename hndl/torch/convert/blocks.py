@@ -55,7 +55,7 @@ def structured_program(network: Network, root: Scope, names: Names) -> Program:
     for call in calls:
         by_height[call.height].append(call)
     for _, level in sorted(by_height.items()):
-        alike: dict[Hashable, list[tuple[_Call, Body]]] = collections.defaultdict(list)
+        alike: dict[tuple[type, Hashable], list[tuple[_Call, Body]]] = collections.defaultdict(list)
         for call in level:
             call.statements = _own_statements(call)
             if len(call.statements) > 1 or isinstance(call.statements[0].callee, Block):

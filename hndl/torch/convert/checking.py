@@ -84,7 +84,7 @@ class _Comparison:
             return Failure(culprit(self.differing, in_eval=not self.run.is_training), reason)
         expected = values_in(self.run.flow.root.result)
         if not all(
-            _is_close(sample_of(tensor), self.run.samples.get(value))
+            is_close(sample_of(tensor), self.run.samples.get(value))
             for tensor, value in zip(all_tensors(result), expected)
         ):
             return Failure(self.runs.large.flow.root, reason)
@@ -107,10 +107,10 @@ class _Comparison:
         if value not in self.run.samples or value is None:
             return True
         tensor = tensor[0] if wire.traced.batch_axis is None else tensor.movedim(0, wire.traced.batch_axis)
-        return tensor.shape == value.shape and _is_close(sample_of(tensor), self.run.samples[value])
+        return tensor.shape == value.shape and is_close(sample_of(tensor), self.run.samples[value])
 
 
-def _is_close(found: torch.Tensor, expected: torch.Tensor | None) -> bool:
+def is_close(found: torch.Tensor, expected: torch.Tensor | None) -> bool:
     if expected is None or found.shape != expected.shape:
         return False
     # A mask's minus infinity is the largest number of the dtype in a config.

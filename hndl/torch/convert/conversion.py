@@ -20,6 +20,7 @@ from ..model import Model, module_of
 from ..wrappers import inside_wrappers
 from .checking import build_empty, fill, first_difference
 from .drafts import LIMITS, STYLES, Draft, draft
+from .free_axes import runs_at_a_size_that_works, with_free_axes
 from .keeping import Keeping
 from .observing import is_pytorch_class
 from .obstacles import obstacles
@@ -54,7 +55,7 @@ def from_module(module: nn.Module, *inputs: Any, **keywords: Any) -> Conversion:
 
     >>> net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 10))
     >>> from_module(net, ("B", 3, 8, 8))
-    # hndl: -i input=B,3,8,8
+    # hndl: -i B,3,8,8
     conv(8, 3, name="conv0"); relu(); flatten()
     linear(10, name="linear3")
 
@@ -72,7 +73,7 @@ def from_module(module: nn.Module, *inputs: Any, **keywords: Any) -> Conversion:
 def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], str] = str) -> Conversion:
     """`from_module`, where `rename` may change the names of the modules that are kept."""
     subject = Subject(module, examples)
-    runs = Runs(subject)
+    runs = runs_at_a_size_that_works(subject)
     keeping = Keeping(runs, rename)
     keeping.add(obstacles(runs))
     while True:  # each round keeps more, and `add` raises when nothing more can be kept
@@ -128,7 +129,9 @@ def _conversion(checked: Draft, subject: Subject, keeping: Keeping) -> Conversio
     kept = {name: subject.module.get_submodule(path) for name, path in paths.items()}
     reasons = {name: keeping.reasons[path] for name, path in paths.items()}
     unused = _unused_parameters(subject, checked, kept)
-    source = "\n".join([f"# hndl: {checked.flags}", *_comments(reasons, unused), checked.body])
+    checked, fixed = with_free_axes(checked, subject, keeping.names())
+    comments = _comments(reasons, unused, {name: subject.sizes[name] for name in fixed})
+    source = "\n".join([f"# hndl: {checked.flags}", *comments, checked.body])
 
     plan_dtype = subject.dtype if subject.dtype in (torch.float16, torch.bfloat16) else torch.float32
     analysis = analyze(source, constants=kept, limits=LIMITS)
@@ -161,12 +164,14 @@ def _unused_parameters(subject: Subject, checked: Draft, kept: Mapping[str, nn.M
     return tuple(path for path, parameter in subject.module.named_parameters() if id(parameter) not in used)
 
 
-def _comments(reasons: Mapping[str, str], unused: tuple[str, ...]) -> Iterator[str]:
+def _comments(reasons: Mapping[str, str], unused: tuple[str, ...], fixed: Mapping[str, int]) -> Iterator[str]:
     by_reason = collections.defaultdict(list)
     for name, reason in reasons.items():
         by_reason[reason].append(name)
     sentences = [f"Kept in PyTorch: {listing(names, most=3)}, since {reason}." for reason, names in by_reason.items()]
     if unused:
         sentences.append(f"Left out, since no result depends on them: {listing(unused, most=4)}.")
+    for name, size in fixed.items():
+        sentences.append(f"{name} is fixed at {size}: the config could not be shown to hold at other sizes.")
     for sentence in sentences:
         yield from textwrap.wrap(printable(sentence), _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")

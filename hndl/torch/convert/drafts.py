@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +12,7 @@ from ...api import analyze
 from ...errors import HNDLError
 from ...plan import Analysis
 from ...text import shorten
+from ..state.construct import dtype_text
 from .attention_idioms import ATTENTION_IDIOMS
 from .blocks import flat_program, structured_program
 from .checking import culprit
@@ -21,7 +22,7 @@ from .naming import Names
 from .ordering import order_steps
 from .runs import Runs
 from .sharing import link_shared_weights, mark_frozen
-from .steps import UNSAID, Failure, Network, Wire
+from .steps import UNSAID, Failure, Network
 from .subject import Subject
 from .translation import translate
 from .writing import write
@@ -93,7 +94,7 @@ def draft(subject: Subject, runs: Runs, kept: Mapping[str, str], style: Style) -
 
     names = Names([*kept.values(), *(wire.name for wire in network.inputs), *network.outputs])
     program = structured_program(network, runs.large.flow.root, names) if style.has_blocks else flat_program(network)
-    return Draft(network, " ".join(_flags(network, subject)), write(program, network.outputs, names))
+    return Draft(network, header_flags(network, subject), write(program, network.outputs, names))
 
 
 def _check_inputs_are_used(network: Network, subject: Subject) -> None:
@@ -104,20 +105,16 @@ def _check_inputs_are_used(network: Network, subject: Subject) -> None:
             raise HNDLError("E_CONVERSION", message, help=remedy)
 
 
-def _flags(network: Network, subject: Subject) -> Iterator[str]:
-    for wire in network.inputs:
+def header_flags(network: Network, subject: Subject, free: Collection[str] = ()) -> str:
+    """An axis has its size, unless the name that the user gave it is among `free`."""
+    flags = []
+    for wire, example in zip(network.inputs, subject.examples.tensors):
         name = "" if wire.name == "x" and len(network.inputs) == 1 else f"{wire.name}="
-        yield f"-i {name}{_shape_text(wire)}"
+        sizes = [written if written in free else size for written, size in zip(example.shape, wire.shape)]
+        dtype = "" if wire.dtype == torch.float32 else f":{dtype_text(wire.dtype)}"
+        flags.append(f"-i {name}{','.join(map(str, ['B', *sizes[1:]]))}{dtype}")
     if len(network.outputs) > 1:
-        yield from (f"-o {name}" for name in network.outputs)
+        flags += [f"-o {name}" for name in network.outputs]
     if subject.dtype in (torch.float16, torch.bfloat16):
-        yield f"--dtype {dtype_text(subject.dtype)}"
-
-
-def _shape_text(wire: Wire) -> str:
-    dtype = "" if wire.dtype == torch.float32 else f":{dtype_text(wire.dtype)}"
-    return ",".join(["B", *map(str, wire.shape[1:])]) + dtype
-
-
-def dtype_text(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+        flags.append(f"--dtype {dtype_text(subject.dtype)}")
+    return " ".join(flags)

@@ -57,9 +57,14 @@ def repeatable() -> Iterator[FixedDraws]:
     numpy_state = numpy.random.get_state() if numpy else None
     before = foreign_random_state()
     try:
-        with torch.inference_mode(False), torch.enable_grad(), warnings_ignored(), own_randomness(0):
-            with FixedDraws() as draws:
-                yield draws
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            warnings_ignored(),
+            own_randomness(0),
+            FixedDraws() as draws,
+        ):
+            yield draws
     finally:
         if foreign_random_state() != before:  # otherwise leave them alone: another thread may be about to draw
             random.setstate(python_state)

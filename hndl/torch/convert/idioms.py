@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from .observing import is_pytorch_class
 from .steps import INDEX, Network, Slice, Step, Weight, Wire, common_scope
 from .subject import Subject, is_uniform
 
@@ -183,10 +184,9 @@ def _starting_values(r: Rewriter, step: Step) -> None:
         start = r.uniform_value(step.weights["weight"])
         if start is not None:
             step.arguments["init"] = start
-    elif step.op == "buffer" and step.table is not None and step.table.numel() <= _MOST_VALUES_WRITTEN:
-        if step.table.isfinite().all():
-            numbers = step.table.flatten().tolist()
-            step.arguments["values"] = tuple(number if isinstance(number, float) else int(number) for number in numbers)
+    elif step.table is not None and step.table.numel() <= _MOST_VALUES_WRITTEN and step.table.isfinite().all():
+        numbers = step.table.flatten().tolist()
+        step.arguments["values"] = tuple(number if isinstance(number, float) else int(number) for number in numbers)
 
 
 def grow_concatenations(network: Network) -> None:
@@ -212,7 +212,7 @@ def _move_to_its_source(concat: Step) -> None:
         return
     around_both = common_scope(source.scope, concat.scope)
     layers = [scope for scope in source.scope.lineage() if scope.parent is around_both]
-    if layers:
+    if layers and not is_pytorch_class(layers[0].module):  # otherwise it has been moved already
         concat.scope = layers[0]
         concat.order = (source.order[0], max(concat.order[1], source.order[1] + 1))
 

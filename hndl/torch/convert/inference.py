@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 from ...tracing.flow import Scope
 from .rules.attention import ATTEND
 from .steps import (
-    INDEX,
     INFIX,
     KEPT,
     Axis,
@@ -126,7 +126,7 @@ def _read_nearby(network: Network) -> None:
                 register(wire, scope)
                 if scope is outermost:
                     break
-        step.arguments = _simplified(map_leaves(step.arguments, lambda leaf, scope=step.scope: nearest(leaf, scope)))
+        step.arguments = _simplified(map_leaves(step.arguments, functools.partial(nearest, scope=step.scope)))
         for wire in step.outputs:
             live.add(wire)
             register(wire, step.scope)

@@ -36,7 +36,7 @@ class Keeping:
     def names(self) -> dict[str, str]:
         """What the config calls each, by path."""
         root = self._runs.large.flow.root
-        names = Names(value.name for value in root.inputs)
+        names = Names(["x", *(value.name for value in root.inputs)])
         root_name = snake_case(type(root.module).__name__)
         return {path: names.variable(self._rename(identifier(path or root_name))) for path in self.reasons}
 
@@ -90,10 +90,12 @@ class Keeping:
             if value.source == "parameter":
                 if id(state[value.name]) not in own:
                     return False
-            elif value.producer not in operations and self._runs.kind(value) != Kind.FIXED:
-                # PyTorch's `weight_norm` calculates the weight in a hook that runs just before the call.
-                if not (scope.module._forward_pre_hooks and self._runs.kind(value) == Kind.LEARNED):
-                    return False
+                continue
+            kind = self._runs.kind(value)
+            # PyTorch's `weight_norm` calculates the weight in a hook that runs just before the call.
+            comes_from_a_hook = kind == Kind.LEARNED and bool(scope.module._forward_pre_hooks)
+            if value.producer not in operations and kind != Kind.FIXED and not comes_from_a_hook:
+                return False
         return True
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ...text import count, listing
 from ...tracing.flow import Operation, Scope, Value
@@ -87,8 +87,10 @@ def _differences_in_mode(scope: Scope, runs: Runs) -> Iterator[Failure]:
             scope, f"returns {count(len(scope.outputs), 'tensor')} in training, and {len(other.outputs)} in eval mode"
         )
         return
-    training = _work(scope, runs.large)
-    evaluating = _work(other, runs.eval)
+    # What draws in training may do nothing in eval mode, or not be called at all.
+    dropping = {child.path for child in scope.steps if isinstance(child, Scope) and _only_drops(child, runs.large)}
+    training = _work(scope, runs.large, dropping)
+    evaluating = _work(other, runs.eval, dropping)
     if _draws(scope, runs.large):
         training &= evaluating  # the rest is what it does with its draws
     for mode, extra in (("training", training - evaluating), ("eval mode", evaluating - training)):
@@ -96,27 +98,20 @@ def _differences_in_mode(scope: Scope, runs: Runs) -> Iterator[Failure]:
             yield Failure(scope, f"runs {listing(list(extra), most=3)} only in {mode}")
 
 
-def _work(scope: Scope, run: Run) -> collections.Counter[str]:
+def _work(scope: Scope, run: Run, left_out: Collection[str]) -> collections.Counter[str]:
     """What a call does to its data. Dropout may be called in one mode only, as may what merely rearranges."""
     names = [
         operation.name.removeprefix("i") if operation.in_place and operation.name != "instance_norm" else operation.name
         for operation in varying_operations(scope, run)
         if _is_on_data(operation, run) and operation.name not in (*VIEWS, *COPIES) and "dropout" not in operation.name
     ]
-    return collections.Counter(names + [path for path in _children(scope, run, leaving_out_dropout=True)])
+    return collections.Counter(names + [path for path in _children(scope, run) if path not in left_out])
 
 
-def _children(scope: Scope, run: Run, leaving_out_dropout: bool = False) -> list[str]:
+def _children(scope: Scope, run: Run) -> list[str]:
     """The paths of the calls inside it that work on data."""
-    found = []
-    for child in scope.steps:
-        if not isinstance(child, Scope):
-            continue
-        if leaving_out_dropout and _only_drops(child, run):
-            continue
-        if any(run.kinds[value] == Kind.DATA for value in child.outputs):
-            found.append(child.path)
-    return found
+    children = [child for child in scope.steps if isinstance(child, Scope)]
+    return [child.path for child in children if any(run.kinds[value] == Kind.DATA for value in child.outputs)]
 
 
 def _only_drops(scope: Scope, run: Run) -> bool:

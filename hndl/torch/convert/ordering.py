@@ -59,7 +59,7 @@ def _nearby_wires(steps: list[Step], position: int) -> list[Wire]:
     def is_in_call(step: Step) -> bool:
         return common_scope(step.scope, scope) is scope
 
-    before = []
+    before: list[Wire] = []
     for step in reversed(steps[:position]):
         if not is_in_call(step):
             break

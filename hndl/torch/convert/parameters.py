@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -67,10 +68,7 @@ def outline(body: Body) -> Hashable:
     lines = []
     for statement in body.statements:
         arguments = tuple(
-            (
-                role,
-                map_leaves(value, lambda leaf, role=role, statement=statement: without_values(leaf, role, statement)),
-            )
+            (role, map_leaves(value, functools.partial(without_values, role=role, statement=statement)))
             for role, value in statement.arguments.items()
         )
         step = statement.step
@@ -117,8 +115,7 @@ def make_block(kind: type, path: str, bodies: Sequence[Body], names: Names) -> t
             return next(remaining) if _is_slot(leaf, role, statement, visible) else leaf
 
         arguments = {
-            role: map_leaves(value, lambda leaf, role=role: change(leaf, role))
-            for role, value in statement.arguments.items()
+            role: map_leaves(value, functools.partial(change, role=role)) for role, value in statement.arguments.items()
         }
         return replace(statement, arguments=arguments)
 
@@ -213,7 +210,7 @@ def _from_parameters(role: str, values: tuple[Any, ...], parameters: dict[tuple[
             return variable
         if are_widths and (ratio := _ratio(values, others)):
             return _times(ratio, variable)
-        if role == "padding" and parameter.role == "kernel_size" and all(type(size) is int for size in others):
-            if values == tuple(size // 2 for size in others):
-                return Formula("//", variable, 2)
+        are_kernels = parameter.role == "kernel_size" and all(type(size) is int for size in others)
+        if role == "padding" and are_kernels and values == tuple(size // 2 for size in others):
+            return Formula("//", variable, 2)
     return None

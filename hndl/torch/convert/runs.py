@@ -36,6 +36,14 @@ class Runs:
             self.in_small.update(_matched_outputs(scope, other))
         for scope, other in self.scopes_in_eval.items():
             self.in_eval.update(_matched_outputs(scope, other))
+        self._match_buffers()
+
+    def _match_buffers(self) -> None:
+        """One that is only sliced, as in `table[:T]`, is the operand of no operation on data."""
+        theirs = {value.name: value for value in self.small.kinds if value.source == "buffer"}
+        for value in self.large.kinds:
+            if value.source == "buffer" and value.name in theirs:
+                self.in_small.setdefault(value, theirs[value.name])
 
     def _match_operations(self, scope: Scope, other: Scope) -> None:
         # Those on fixed values may differ: the first run fills caches.

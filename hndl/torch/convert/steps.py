@@ -115,6 +115,10 @@ class Slice:
     stop: Any = None
     step: Any = None
 
+    def in_numbers(self) -> slice:
+        """As it is in the run that is translated."""
+        return slice(*(bound and number_of(bound) for bound in (self.start, self.stop, self.step)))
+
 
 @dataclass(frozen=True, slots=True)
 class Several:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +12,9 @@ from torch import nn
 from ...errors import HNDLError
 from ...shapes import format_shape
 from ...text import listing
-from ...tracing.meta import CPU, replace_tensors, shallow_copy
+from ...tracing.meta import CPU
 from ..example_inputs import ExampleInputs, ExampleTensor, map_examples
+from ..traces.copies import WorkingCopy
 
 SMALL_BATCH = 2
 LARGE_BATCH = 3
@@ -27,17 +28,34 @@ class Inputs(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class _Copy(WorkingCopy):
+    """A working copy whose tensors come from `change`."""
+
+    def __init__(self, module: nn.Module, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._change = change
+        super().__init__(module, has_values=True)
+
+    def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._change(tensor)
+
+
 class Subject:
+    """The module, with the example inputs that it is converted at."""
+
     def __init__(self, module: nn.Module, examples: ExampleInputs) -> None:
         _check_module(module)
         self.module = module
         self.dtype = _dtype_of(module, examples)
         self.device = next((tensor.device for tensor in self.state.values()), CPU)
-        self._sizes = examples.sizes
+        self.examples = examples
         self._generator = torch.Generator().manual_seed(0)
-        self._template = replace_tensors(shallow_copy(module), self._for_checks)
-        self._template.requires_grad_(False)
-        self._inputs = Inputs(*map_examples((examples.args, dict(examples.kwargs)), self._larger_batch))
+        self._template = _Copy(module, self._for_checks).module
+        self.resize(examples.sizes)
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        """Give the inputs' named axes these sizes from now on."""
+        self.sizes = sizes
+        self._inputs = Inputs(*map_examples((self.examples.args, dict(self.examples.kwargs)), self._larger_batch))
 
     @functools.cached_property
     def state(self) -> dict[str, torch.Tensor]:
@@ -48,8 +66,7 @@ class Subject:
 
     def copy(self) -> nn.Module:
         """A float32 copy on the CPU, with buffers of its own. All copies start alike."""
-        copy = shallow_copy(self._template)
-        return replace_tensors(copy, lambda tensor: tensor if isinstance(tensor, nn.Parameter) else tensor.clone())
+        return _Copy(self._template, lambda each: each if isinstance(each, nn.Parameter) else each.clone()).module
 
     def inputs(self, batch: int) -> Inputs:
         """New tensors each time, since a module may write to its input."""
@@ -58,14 +75,16 @@ class Subject:
     def _for_checks(self, tensor: torch.Tensor) -> torch.Tensor:
         dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
         copy = tensor.detach().to(CPU, dtype, copy=True)
-        if isinstance(tensor, nn.Parameter) and copy.is_floating_point() and is_uniform(copy):
+        if not isinstance(tensor, nn.Parameter):
+            return copy
+        if copy.is_floating_point() and is_uniform(copy):
             # A gain that starts at 0 would hide all that comes before it, and a bias of 0 that it is missing.
             copy += _NUDGE * torch.randn(copy.shape, generator=self._generator, device=CPU)
-        return copy
+        return nn.Parameter(copy, requires_grad=False)
 
     def _larger_batch(self, example: ExampleTensor) -> torch.Tensor:
         """The user's first examples. They must differ from each other, or a network could mix them unnoticed."""
-        sizes = example.sized(self._sizes)
+        sizes = example.sized(self.sizes)
         if not sizes or 0 in sizes or not isinstance(example.shape[0], str) or example.shape[0] in example.shape[1:]:
             message = f"an input has the shape {format_shape(example.shape)}, but in a config each has the batch first"
             remedy = "give all inputs one first size, or wrap the module in one that makes this tensor itself"

@@ -43,14 +43,9 @@ class _Translation:
         names = Names(self.kept.values())
         inputs = []
         for value in dict.fromkeys(root.inputs):
-            letters = _INPUT_LETTERS.get(len(value.shape), "b" + "n" * (len(value.shape) - 1))
-            inputs.append(
-                t.add_input(
-                    value,
-                    names.variable(value.name),
-                    letters if value.dtype.is_floating_point else letters.replace("bd", "bt"),
-                )
-            )
+            # PyTorch's layers all call their argument `input`, which says no more than the language's own `x`.
+            name = "x" if value.name == "input" and len(root.inputs) == 1 else value.name
+            inputs.append(t.add_input(value, names.variable(name), _axis_letters(value)))
         self._walk(root)
 
         outputs: dict[str, Wire] = {}
@@ -122,8 +117,8 @@ class _Translation:
             step.called = scope
             step.path = scope.path
             for value in results.values():
-                alike = next((wire for wire in inputs if wire.shape == value.shape), None)
-                t.give(t.add_output(step, value.shape, value.dtype, alike and alike.dimensions), value)
+                dimensions = next((wire.dimensions for wire in inputs if wire.shape == value.shape), None)
+                t.give(t.add_output(step, value.shape, value.dtype, dimensions), value)
 
     def _argument(self, item: Any, inputs: list[Wire]) -> Any:
         if isinstance(item, Value):
@@ -134,8 +129,16 @@ class _Translation:
         return self.translator.size(item) if isinstance(item, int) and not isinstance(item, bool) else item
 
 
-def _role(scope: Scope) -> tuple[type | None, str]:
-    return scope.parent and type(scope.parent.module), scope.path.rpartition(".")[2]
+def _axis_letters(value: Value) -> str:
+    rank = len(value.shape)
+    if rank == 2 and not value.dtype.is_floating_point:
+        return "bt"
+    return _INPUT_LETTERS.get(rank, "b" + "n" * (rank - 1))
+
+
+def _role(scope: Scope) -> tuple[type, str]:
+    """The class of the module around it, and its name there."""
+    return type((scope.parent or scope).module), scope.path.rpartition(".")[2]
 
 
 def is_batch_first(value: Value, runs: Runs) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from ...tracing.flow import Operation, Scope, Value
+from .emitter import Emitter
+from .held_tensors import hold
 from .observing import Kind, operands_of
 from .runs import Runs
 from .steps import (
@@ -20,10 +19,8 @@ from .steps import (
     Formula,
     Several,
     Size,
-    Step,
     Traced,
     Unsayable,
-    Weight,
     Wire,
     common_scope,
     formula,
@@ -42,7 +39,7 @@ class _Blocked(Exception):
     """An operand comes from an operation that has failed. Only that one is to blame."""
 
 
-class Translator:
+class Translator(Emitter):
     """Rules call it to get their operands as wires, to add steps, and to say which wire holds their result.
 
     Operations on data are translated in order. Those on parameters alone wait until one on data needs the result,
@@ -51,9 +48,9 @@ class Translator:
     """
 
     def __init__(self, subject: Subject, runs: Runs, rules: Mapping[str, Rule]) -> None:
+        super().__init__(runs.large.flow.root, subject.dtype)
         self.subject = subject
         self.runs = runs
-        self.steps: list[Step] = []
         self.anchor: Wire | None = None
         """The tensor that `parameter`, `constant` and `buffer` take their batch size from."""
         self._anchors: Sequence[Value] = ()
@@ -65,10 +62,7 @@ class Translator:
         """Parameters and fixed tensors. Their step waits until it is known in what shape they are needed."""
         self._written: dict[tuple[Value, int], Wire] = {}
         self._detached: dict[View, View] = {}
-        self._scope = runs.large.flow.root
-        self._position = -1
         self._current: Operation | None = None
-        self._serials = itertools.count()
         self._homes = _homes(runs.large.flow.operations)
 
     # ---- Going through the run
@@ -95,8 +89,8 @@ class Translator:
         operation: Operation | None = None,
     ) -> Iterator[None]:
         """Steps that are added inside belong to `scope`."""
-        self._scope = scope
-        self._position = position
+        self.scope = scope
+        self.position_in_run = position
         self.anchor = None
         data = [value for value in inputs if self.runs.kind(value) == Kind.DATA]
         self._anchors = data
@@ -263,39 +257,10 @@ class Translator:
         return wire
 
     def _write_state(self, value: Value, shape: tuple[int, ...]) -> Wire:
-        arguments: dict[str, Any] = {"shape": Several(shape[1:] or (1,))}
-        dtype = value.dtype
-        table = None
+        wire = hold(self, self.runs, value, shape, self.anchor_wire())
         if value.source == "parameter":
-            op = "parameter"
-        elif is_uniform(table := self.runs.table(value)):
-            op = "constant"
-            arguments["value"] = self.finite(float(table.flatten()[0]))
-            dtype = torch.float32
-        else:
-            op = "buffer"
-            arguments["dtype"] = "compute" if dtype.is_floating_point else "bool" if dtype == torch.bool else "int64"
-            dtype = getattr(torch, arguments["dtype"], torch.float32)
-        dimensions = [self.anchor_wire().dimensions[0], *(Dimension() for _ in shape[1:] or (1,))]
-        wire = self.emit(
-            op,
-            [self.anchor_wire()],
-            arguments,
-            shape=(shape[0], *(shape[1:] or (1,))),
-            dimensions=dimensions,
-            dtype=dtype,
-        )
-        assert wire.step
-        if op == "parameter":
-            wire.step.weights = {"weight": Weight(value.name)}
             self._written[value, shape[0]] = wire
-        if op == "buffer":
-            wire.step.table = table
-        if op != "constant":
-            wire.step.path = _state_name(value)
-        if len(shape) == 1:
-            wire = self.emit("squeeze", [wire], {"dim": Several((1,))}, shape=shape)
-        return self.cast(wire, value.dtype)
+        return wire
 
     def moved(self, value: Value) -> View:
         """The value's view, for the present operation to move further."""
@@ -349,13 +314,6 @@ class Translator:
                 return self.number(table.flatten()[0].item())
         return None
 
-    def finite(self, number: float) -> float:
-        """A config has no infinity. Before a softmax, where they are used, the dtype's largest number does as well."""
-        if number != number:
-            raise Unsayable("uses NaN as a number")
-        largest = 6e4 if self.subject.dtype == torch.float16 else 3e38
-        return max(-largest, min(number, largest))
-
     def size(self, number: Any) -> Size:
         """An integer argument, as the module's code calculated it if the config can do likewise."""
         if isinstance(number, Value):
@@ -386,59 +344,6 @@ class Translator:
 
     # ---- Results
 
-    def add_step(self, op: str, inputs: Sequence[Wire], arguments: Mapping[str, Any]) -> Step:
-        step = Step(op, list(inputs), dict(arguments), self._scope, (self._position, next(self._serials)))
-        self.steps.append(step)
-        return step
-
-    def add_output(
-        self,
-        step: Step,
-        shape: Sequence[int],
-        dtype: torch.dtype,
-        dimensions: Sequence[Dimension] | None = None,
-    ) -> Wire:
-        wire = Wire(tuple(shape), dtype, tuple(dimensions or (Dimension() for _ in shape)), step)
-        step.outputs.append(wire)
-        return wire
-
-    def emit(
-        self,
-        op: str,
-        inputs: Sequence[Wire],
-        arguments: Mapping[str, Any] | None = None,
-        *,
-        shape: Sequence[int] | None = None,
-        dtype: torch.dtype | None = None,
-        dimensions: Sequence[Dimension] | None = None,
-        sets: Mapping[int, str] | None = None,
-        weights: Mapping[str, Weight] | None = None,
-        ports: Sequence[str] = (),
-    ) -> Wire:
-        """Add a step with one output, which by default is like its first input.
-
-        Args:
-            op: The operator.
-            inputs: Its tensors.
-            arguments: Its other arguments, by name.
-            shape: Of the output, with the batch first.
-            dtype: Of the output.
-            dimensions: Of the output. By default an axis that keeps its size keeps its dimension.
-            sets: The axes whose size the step decides, even if it stays the same here, each with its letter.
-            weights: Where its parameters and buffers come from.
-            ports: The keywords of its last inputs.
-        """
-        first = inputs[0]
-        shape = tuple(first.shape if shape is None else shape)
-        step = self.add_step(op, inputs, arguments or {})
-        step.ports = tuple(ports)
-        step.weights = dict(weights or {})
-        if step.weights:
-            step.path = _owner_path(next(iter(step.weights.values())).path)
-        return self.add_output(
-            step, shape, dtype or first.dtype, dimensions or list(_dimensions(inputs, shape, sets or {}))
-        )
-
     def finish(
         self,
         operation: Operation,
@@ -467,26 +372,6 @@ class Translator:
             holder = View.of(holder, self.batch_axis(value))
         self._views[self._key(value)] = holder
 
-    def cast(self, wire: Wire, dtype: torch.dtype) -> Wire:
-        if wire.dtype == dtype:
-            return wire
-        name = "compute" if dtype == torch.float32 else str(dtype).removeprefix("torch.")
-        if name not in ("compute", "float64", "int64", "int32", "bool"):
-            raise Unsayable(f"calculates in {name}")
-        return self.emit("cast", [wire], {"dtype": name}, dtype=dtype)
-
-
-def _dimensions(inputs: Sequence[Wire], shape: Sequence[int], sets: Mapping[int, str]) -> Iterator[Dimension]:
-    alike = [wire for wire in inputs if wire.rank == len(shape)]
-    for axis, size in enumerate(shape):
-        copied = [wire.dimensions[axis] for wire in alike if wire.shape[axis] == size]
-        if axis in sets:
-            yield Dimension(sets[axis])
-        elif copied:
-            yield min(copied, key=lambda dimension: dimension.serial)
-        else:
-            yield Dimension(alike[0].dimensions[axis].letter if alike else "n")
-
 
 def _worked_in(origin: Any, sizes: Mapping[Read, Any]) -> Size:
     if isinstance(origin, Formula):
@@ -508,17 +393,3 @@ def _homes(operations: Sequence[Operation]) -> dict[Scope, Scope]:
     }
     scopes = {operation.scope for operation in operations}
     return {scope: next(outer for outer in scope.lineage() if outer in working or not outer.parent) for scope in scopes}
-
-
-def _owner_path(path: str) -> str:
-    """A layer is named after the module that holds its weight, unless the weight has a name of its own."""
-    owner, _, name = path.rpartition(".")
-    is_usual = name.startswith(("weight", "bias", "running_", "in_proj"))
-    return owner if owner and is_usual else path
-
-
-def _state_name(value: Value) -> str:
-    """The path of the parameter or buffer that it is, or is a view of."""
-    while value.producer and value.producer.name in (*VIEWS, *COPIES, "getitem", "expand"):
-        value = value.producer.inputs[0]
-    return value.name

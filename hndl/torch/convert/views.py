@@ -170,9 +170,8 @@ class View:
         """The plainest call that makes the tensor, with its batch first, from the wire."""
         left = self.source
         right = self.batch_first
-        if left[0] == right[0]:
-            if call := self._keeping_the_batch(left, right):
-                return call
+        if left[0] == right[0] and (call := self._keeping_the_batch(left, right)):
+            return call
         return self._rearrange(left, right)
 
     def _keeping_the_batch(self, left: Groups, right: Groups) -> Call | None:

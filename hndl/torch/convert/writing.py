@@ -156,11 +156,12 @@ class _BodyWriter:
                 yield f"{name} = {self.texts[wire]}"
 
     def _text(self, expression: _Expression) -> Text:
-        operands = [
-            self._text(operand) if isinstance(operand, _Expression) else operand and Text(self.texts[operand])
-            for operand in expression.operands
-        ]
-        return self.calls.text(expression.statement, operands)
+        return self.calls.text(expression.statement, list(map(self._operand_text, expression.operands)))
+
+    def _operand_text(self, operand: _Expression | Wire | None) -> Text | None:
+        if isinstance(operand, _Expression):
+            return self._text(operand)
+        return None if operand is None else Text(self.texts[operand])
 
     def _target(self, expression: _Expression) -> str:
         """What stands to the left of `=`, if anything."""
@@ -205,7 +206,7 @@ class _BodyWriter:
         if isinstance(start, Wire) or result in self.last_use:
             # What the call reads on every pass must outlive the loop's own variable.
             self._release(expression.position - 1)
-            is_only_carried = list(expression.variables()).count(start) == 1
+            is_only_carried = sum(wire is start for wire in expression.variables()) == 1
             if isinstance(start, Wire) and is_only_carried and self.last_use[start] == expression.position:
                 self.holders.pop(start, None)
             target = f"{self._assign(result)} = "

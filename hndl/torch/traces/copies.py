@@ -16,7 +16,7 @@ from torch.utils.hooks import RemovableHandle
 from ...pretrained.module import Wrapper
 from ...tracing.meta import META
 from ...tracing.tensors import all_tensors
-from ..wrappers import inside_wrappers
+from ...tracing.wrappers import inside_wrappers
 
 _IMMUTABLE = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size])
 _MAPPINGS = frozenset([dict, OrderedDict, defaultdict])
@@ -72,7 +72,23 @@ class WorkingCopy:
             return self._handle(value)
         if kind is types.FunctionType and hasattr(value, "_torchdynamo_orig_callable"):
             return self.of(value._torchdynamo_orig_callable)
+        if kind is types.FunctionType and value.__closure__:
+            return self._closure(value)
         return value
+
+    def _closure(self, function: types.FunctionType) -> types.FunctionType:
+        """`self.step = lambda x: self.norm(x)` must reach the copy's layers, and not the original's."""
+        originals = function.__closure__ or ()
+        if not any(map(_holds_a_module, originals)):
+            return function
+        cells = tuple(types.CellType() if _holds_a_module(cell) else cell for cell in originals)
+        copied = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+        copied.__kwdefaults__ = function.__kwdefaults__
+        self._copies[id(function)] = functools.update_wrapper(copied, function)
+        for cell, original in zip(cells, originals):
+            if cell is not original:
+                cell.cell_contents = self.of(original.cell_contents)
+        return copied
 
     def _container(self, container: Any) -> Any:
         copied = self._copies[id(container)] = container.copy()  # noted first, since it may hold itself
@@ -121,6 +137,16 @@ class WorkingCopy:
         extras = [self.of(reference()) for reference in handle.extra_dict_ref if reference() is not None]
         copied.__setstate__((OrderedDict() if hooks is None else self.of(hooks), handle.id, extras))
         return copied
+
+
+def _holds_a_module(cell: types.CellType) -> bool:
+    try:
+        contents = cell.cell_contents
+    except ValueError:  # the variable was never assigned
+        return False
+    return isinstance(
+        getattr(contents, "__self__", None) if type(contents) is types.MethodType else contents, nn.Module
+    )
 
 
 class Scripted(nn.Module):

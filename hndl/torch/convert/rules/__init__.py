@@ -4,10 +4,31 @@ A rule need not refuse every unusual argument: each step's result is compared wi
 """
 
 from ..translator import Rule
-from . import arithmetic, attention, indexing, layers, moving, normalization, products, randomness, recurrence
+from . import (
+    arithmetic,
+    attention,
+    formulas,
+    indexing,
+    layers,
+    moving,
+    normalization,
+    products,
+    randomness,
+    recurrence,
+    resizing,
+)
 
-RULES: dict[str, Rule] = {
-    name: rule
-    for family in (arithmetic, attention, indexing, layers, moving, normalization, products, randomness, recurrence)
-    for name, rule in family.RULES.items()
-}
+_FAMILIES = (
+    arithmetic,
+    attention,
+    formulas,
+    indexing,
+    layers,
+    moving,
+    normalization,
+    products,
+    randomness,
+    recurrence,
+    resizing,
+)
+RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ _SIGNS = {
     **dict.fromkeys(("div", "idiv", "rdiv", "truediv", "itruediv", "rtruediv", "divide", "true_divide"), "/"),
     **dict.fromkeys(("pow", "ipow", "rpow"), "**"),
 }
+_OF_NUMBERS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
 _REFLECTED = ("rsub", "rdiv", "rtruediv", "rpow")
 _EXPANSIONS = ("expand", "expand_as", "broadcast_to")
 
@@ -46,7 +48,7 @@ def _binary(t: Translator, operation: Operation) -> None:
 def combine(t: Translator, sign: str, left: Any, right: Any) -> Any:
     """`left sign right`, where each is a wire or a number. Adding 0 or multiplying by 1 writes nothing."""
     if not isinstance(left, Wire) and not isinstance(right, Wire):
-        return left * right if sign == "*" else left + right
+        return _OF_NUMBERS[sign](left, right)
     neutral = 0 if sign in "+-" else 1
     if not isinstance(right, Wire):
         return left if right == neutral else t.emit(sign, [left], {"number": right, "number_first": False})
@@ -166,11 +168,15 @@ def _reduction(t: Translator, operation: Operation) -> None:
 
 
 def _reduce(t: Translator, operation: Operation, op: str, result: Value) -> None:
-    x = tensor_of(operation)
     dims = operation.argument(1, "dim", operation.kwargs.get("axis"))
+    t.give(reduced(t, operation, op, t.wire(tensor_of(operation)), dims, result), result)
+
+
+def reduced(t: Translator, operation: Operation, op: str, wire: Wire, dims: Any, result: Value) -> Wire:
+    """`op` over PyTorch's `dims`, of a wire that has the shape of the operation's first tensor."""
+    x = tensor_of(operation)
     if dims is None or isinstance(dims, bool) or dims in ((), []):
         dims = range(len(x.shape))
-    wire = t.wire(x)
     axes = sorted(t.axis(x, dim, operation) for dim in ([dims] if isinstance(dims, int) else dims))
     keepdim = len(result.shape) == len(x.shape)
     arguments: dict[str, Any] = {
@@ -186,8 +192,8 @@ def _reduce(t: Translator, operation: Operation, op: str, result: Value) -> None
         if keepdim or axis not in axes
     ]
     shape = t.shape_with_batch_first(result)
-    reduced = t.emit(op, [t.cast(wire, torch.float32)], arguments, shape=shape, dimensions=dimensions)
-    t.give(t.cast(reduced, result.dtype), result)
+    wire = t.emit(op, [t.cast(wire, torch.float32)], arguments, shape=shape, dimensions=dimensions)
+    return t.cast(wire, result.dtype)
 
 
 def _negated(t: Translator, mask: Wire) -> Wire:

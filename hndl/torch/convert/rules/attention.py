@@ -94,7 +94,7 @@ def _multi_head(t: Translator, operation: Operation) -> None:
 
     attn_mask = operation.kwargs.get("attn_mask")
     pattern = _fixed_pattern(t, attn_mask, true_is_visible=False)
-    masks = [] if pattern else [_additive(t, attn_mask, positions=[1])]
+    masks = [] if pattern or attn_mask is None else [_additive(t, attn_mask, positions=[1])]
     if (padding := operation.kwargs.get("key_padding_mask")) is not None:
         masks.append(_additive(t, padding, positions=[1, 2]))
     mask = combine(t, "+", *masks) if len(masks) == 2 else next(iter(masks), None)

@@ -62,7 +62,7 @@ def _parts(t: Translator, x: Value, key: Sequence[Any]) -> list[Any]:
             first, stop, step = (
                 None if bound is None else t.size(bound) for bound in (part.start, part.stop, part.step)
             )
-            takes_all = len(range(size)[slice(*(each and number_of(each) for each in (first, stop, step)))]) == size
+            takes_all = len(range(size)[Slice(first, stop, step).in_numbers()]) == size
             is_cut_to_size = t.runs.kind(x) != Kind.DATA and not isinstance(stop, int | None)
             if takes_all and not is_cut_to_size and (not isinstance(stop, int) or _is_batch(t, x, parts)):
                 parts.append(_WHOLE)
@@ -211,7 +211,7 @@ def _setitem(t: Translator, operation: Operation) -> None:
         raise Unsayable("writes into a part of a tensor")
     [(axis, part)] = cuts.items()
     wire = t.wire(x)
-    span = range(wire.shape[axis])[slice(*(each and number_of(each) for each in (part.start, part.stop)))]
+    span = range(wire.shape[axis])[part.in_numbers()]
     shape = _resized(wire.shape, {axis: len(span)})
     if (number := t.number(new)) is None:
         middle = t.wire(new)

@@ -1,4 +1,4 @@
-"""Convolutions, pooling, resizing, embeddings and activations."""
+"""Convolutions, pooling, embeddings and activations."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ import torch
 from torch.nn import functional as F
 
 from ....tracing.flow import Operation, Value
-from ..steps import Axis, Dimension, Several, Unsayable, Weight, Wire
+from ..steps import Dimension, Unsayable, Weight, Wire
 from ..traced_sizes import TracedSize
 from ..translator import Rule, Translator
 from .operands import along_axis, one_or_each, required_weight, short_axis, tensor_of, weight_of
 
-_SUFFIXES = {3: "1d", 4: "", 5: "3d"}
+SUFFIXES = {3: "1d", 4: "", 5: "3d"}
 _SPATIAL_LETTERS = {3: "t", 4: "hw", 5: "zhw"}
 
 
-def _spatial(wire: Wire) -> dict[int, str]:
+def spatial_letters(wire: Wire) -> dict[int, str]:
     return dict(enumerate(_SPATIAL_LETTERS[wire.rank], 2))
 
 
@@ -57,7 +57,7 @@ def _convolution(t: Translator, operation: Operation) -> None:
     }
     if is_transposed:
         arguments["output_padding"] = one_or_each(operation.argument(5, "output_padding", 0))
-    sets = {1: "c"} | {axis: letter for axis, letter in _spatial(x).items() if arguments["stride"] != 1}
+    sets = {1: "c"} | {axis: letter for axis, letter in spatial_letters(x).items() if arguments["stride"] != 1}
     if groups == x.shape[1] > 1:
         arguments["groups"] = "depthwise"
         arguments["out_channels"] = None
@@ -65,7 +65,7 @@ def _convolution(t: Translator, operation: Operation) -> None:
             del sets[1]
         else:
             arguments["out_channels"] = shape[1]
-    op = ("deconv" if is_transposed else "conv") + _SUFFIXES[x.rank]
+    op = ("deconv" if is_transposed else "conv") + SUFFIXES[x.rank]
     wire = t.emit(op, [x], arguments, shape=shape, sets=sets, weights=weights)
     t.give(with_bias(t, wire, bias, 1), operation.result)
 
@@ -83,7 +83,7 @@ def _pool(t: Translator, operation: Operation) -> None:
         and set(operation.outputs[0].shape[2:]) == {1}
         and not padding
     ):
-        t.finish(operation, f"adaptive_{kind}_pool{_SUFFIXES[x.rank]}", [x], {"output_size": 1}, sets=_spatial(x))
+        t.finish(operation, f"adaptive_{kind}_pool{SUFFIXES[x.rank]}", [x], {"output_size": 1}, sets=spatial_letters(x))
         return
     arguments = {"kernel_size": kernel, "stride": 0 if stride == kernel else stride, "padding": padding}
     if kind == "max":
@@ -95,65 +95,18 @@ def _pool(t: Translator, operation: Operation) -> None:
         arguments["count_include_pad"] = bool(operation.argument(5, "count_include_pad", True)) or not (
             padding or arguments["ceil_mode"]
         )
-    sets = _spatial(x) if stride != 1 else {}
-    t.finish(operation, f"{kind}_pool{_SUFFIXES[x.rank]}", [x], arguments, sets=sets)
+    sets = spatial_letters(x) if stride != 1 else {}
+    t.finish(operation, f"{kind}_pool{SUFFIXES[x.rank]}", [x], arguments, sets=sets)
 
 
 def _adaptive_pool(t: Translator, operation: Operation) -> None:
     name, _, rest = operation.name.partition("_pool")
     x = _image(t, operation, int(rest[0]))
     size = one_or_each(operation.outputs[0].shape[2:])
-    t.finish(operation, f"{name}_pool{_SUFFIXES[x.rank]}", [x], {"output_size": size}, sets=_spatial(x))
+    t.finish(operation, f"{name}_pool{SUFFIXES[x.rank]}", [x], {"output_size": size}, sets=spatial_letters(x))
 
 
-def _interpolate(t: Translator, operation: Operation) -> None:
-    source = tensor_of(operation)
-    result = operation.result
-    if result.shape == source.shape and not t.has_batch(source):
-        t.give(t.view(source), result)
-        return
-    x = t.image(source, operation)
-    mode = operation.argument(3, "mode", "nearest")
-    align_corners = bool(operation.argument(4, "align_corners"))
-    if mode not in ("nearest", "linear", "bilinear", "bicubic", "trilinear") or operation.argument(6, "antialias"):
-        raise Unsayable("resizes by a method that no operator has")
-    size = operation.argument(1, "size")
-    is_multiple = all(new % old == 0 for old, new in zip(x.shape[2:], result.shape[2:]))
-    if is_multiple and (size is None or align_corners):
-        factors = one_or_each([new // old for old, new in zip(x.shape[2:], result.shape[2:])])
-        arguments = {"scale_factor": factors, "mode": mode, "align_corners": align_corners}
-        t.finish(operation, f"upsample{_SUFFIXES[x.rank]}", [x], arguments, sets=_spatial(x))
-        return
-    if align_corners:
-        raise Unsayable("resizes with align_corners by a factor that is not whole")
-    sizes = [t.size(each) for each in (size if isinstance(size, tuple | list) else result.shape[2:])]
-    names = {3: ["length"], 4: ["height", "width"], 5: ["depth", "height", "width"]}[x.rank]
-    spatial = [
-        each.wire.dimensions[each.index] if isinstance(each, Axis) else Dimension(letter)
-        for each, letter in zip(sizes, _spatial(x).values())
-    ]
-    arguments = {**dict(zip(names, sizes)), "mode": mode}
-    t.finish(operation, f"resize{_SUFFIXES[x.rank]}", [x], arguments, dimensions=[*x.dimensions[:2], *spatial])
-
-
-def _pad(t: Translator, operation: Operation) -> None:
-    x = tensor_of(operation)
-    amounts = list(operation.argument(1, "pad"))
-    while amounts and not any(amounts[-2:]):
-        del amounts[-2:]
-    if not amounts:
-        t.give(t.view(x), operation.result)
-        return
-    mode = operation.argument(2, "mode", "constant")
-    if mode == "circular" or t.batch_axis(x) >= len(t.shape(x)) - len(amounts) // 2:
-        raise Unsayable("pads in a circle" if mode == "circular" else "pads an axis in front of the batch")
-    value = t.finite(float(operation.argument(3, "value") or 0))
-    # Amounts that follow from a size mostly pass through `max` or `ceil`, which a traced size cannot follow.
-    padding = Several(tuple(int(amount) for amount in amounts))
-    t.finish(operation, "pad", [t.wire(x)], {"padding": padding, "value": value, "mode": mode})
-
-
-def embed(t: Translator, ids: Value, table: tuple[int, int], weight: Weight, padding_idx: Any = None) -> Wire:
+def embed(t: Translator, ids: Value, table: tuple[int, ...], weight: Weight, padding_idx: Any = None) -> Wire:
     wire = t.cast(t.wire(ids), torch.int64)
     arguments = {
         "num_embeddings": table[0],
@@ -264,8 +217,6 @@ RULES: dict[str, Rule] = {
     "leaky_relu": _elementwise("leaky_relu", {"negative_slope": 0.01}),
     "softplus": _elementwise("softplus", {"beta": 1.0, "threshold": 20.0}),
     "prelu": _prelu,
-    "interpolate": _interpolate,
-    "pad": _pad,
     "embedding": _embedding,
     "grid_sample": _grid_sample,
 }

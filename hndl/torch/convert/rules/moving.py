@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -36,9 +37,9 @@ def _permute(t: Translator, operation: Operation) -> None:
     t.give(t.moved(x).permuted(order), operation.result)
 
 
-def _order_after_moving(rank: int, source: int | Sequence[int], destination: int | Sequence[int]) -> list[int]:
+def _order_after_moving(rank: int, source: Any, destination: Any) -> list[int]:
     marked = torch.empty(tuple(range(2, rank + 2)), device="meta")  # each axis has a size that tells it apart
-    return [size - 2 for size in marked.movedim(source, destination).shape]  # type: ignore[call-overload]
+    return [size - 2 for size in marked.movedim(source, destination).shape]
 
 
 def _flatten(t: Translator, operation: Operation) -> None:

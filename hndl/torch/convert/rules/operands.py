@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from ....tracing.flow import Operation, Value
@@ -65,7 +64,7 @@ def short_axis(wire: Wire, axis: int) -> int:
 
 
 def follow_shape(wire: Wire, partner: Wire, skipped: Collection[int] = ()) -> None:
-    """Let a new `parameter` or `constant` read its sizes from the tensor that it meets, so that it changes with that."""
+    """Let a new `parameter` or `constant` read its sizes from the tensor that it meets, to change with that."""
     step = wire.step
     if step is None or step.op not in ("parameter", "constant") or wire.rank != partner.rank:
         return

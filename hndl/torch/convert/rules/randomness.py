@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ....tracing.flow import Operation, Value
 from ..observing import Kind
-from ..steps import Unsayable, Wire
+from ..steps import Axis, Several, Unsayable, Wire
 from ..translator import Rule, Translator
-from ..views import COPIES, RESHAPES
+from ..views import COPIES, RESHAPES, View
 from .operands import tensor_of
 
 _DIGITS = 6
@@ -42,8 +42,21 @@ def _dropout(t: Translator, operation: Operation) -> None:
         t.finish(operation, "dropout", [t.wire(x)], {"p": rate})
     elif operation.name == "dropout2d" and len(x.shape) == 4:
         t.finish(operation, "dropout2d", [t.image(x, operation)], {"p": rate})
+    elif (operation.name, len(x.shape)) in (("dropout1d", 3), ("dropout2d", 3), ("dropout3d", 5)):
+        t.give(_drop_channels(t, t.image(x, operation), rate), operation.result)
     else:
         raise Unsayable(f"calls {operation.name}, which has no operator")
+
+
+def _drop_channels(t: Translator, wire: Wire, rate: float) -> Wire:
+    """Of a signal or a volume, which is made an image for that."""
+    view = View.of(wire, 0)
+    image = t.materialize(view.with_new_axis(3) if wire.rank == 3 else view.merged(3, 4))
+    dropped = t.emit("dropout2d", [image], {"p": rate})
+    if wire.rank == 3:
+        return t.materialize(View.of(dropped, 0).without_axis(3))
+    sizes = Several((*(Axis(wire, axis) for axis in range(1, 4)), -1))
+    return t.emit("reshape", [dropped], {"shape": sizes}, shape=wire.shape, dimensions=wire.dimensions)
 
 
 def dropped(t: Translator, operands: Sequence[Any], result: Value) -> Wire | None:
