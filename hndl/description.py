@@ -149,6 +149,8 @@ class NodeInfo:
     """Whether its id is just a running number, which the diagram leaves out."""
     reasons: Mapping[str, int] = field(default_factory=dict)
     """For each size, by a title such as `in_features = 8`: the position of its last step in `Description.reasons`."""
+    inside: Description | None = None
+    """The layers of the checkpoint or the user's module that it runs. That has the node's ports, and ids of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +170,10 @@ class BlockInfo:
     """Whether it starts closed even where there is room."""
     shares: str = ""
     """The name of the earlier call whose modules it runs again."""
+    node: NodeInfo | None = None
+    """The node whose inside it is, in a description that `render.opening` has made."""
+    results: tuple[Ref | None, ...] = ()
+    """For such a block, the tensor inside it that each of the node's outputs is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,7 +195,7 @@ class LoopInfo:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Description:
-    """All that a display shows of a network. One with no inputs or nodes has only its remarks and diagnostics to show."""
+    """All that a display shows of a network. One with no inputs or nodes shows only its remarks and diagnostics."""
 
     inputs: tuple[TensorInfo, ...] = ()
     body: tuple[Part, ...] = ()

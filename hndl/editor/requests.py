@@ -131,4 +131,4 @@ def _description(document: Document, put_off: list[str]) -> Description:
         analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics)
     if analysis.errors:
         analysis = replace(analysis, plan=None)
-    return describe(analysis)
+    return describe(analysis, insides=False)  # tracing them would hold typing up

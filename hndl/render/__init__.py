@@ -11,6 +11,7 @@ from .dot import write_dot
 from .html import write_html
 from .mermaid import write_mermaid
 from .naming import file_name
+from .opening import opened
 from .outline import COMFORTABLE_ROWS
 from .payload import MIME_TYPE, write_data
 from .report import Report
@@ -37,7 +38,8 @@ def to_bundle(description: Description, *, shown: object = None) -> dict[str, An
     `shown` is the object that is being displayed. Downloads are named after the variable that holds it.
     """
     report = Report(description)
-    data = write_data(report)
+    explorable = opened(description)
+    data = write_data(report if explorable is description else Report(explorable))
     if "network" in data and not description.name and (name := file_name(description.source, shown)):
         data["name"] = name
     bundle = {"text/plain": write_text(report), "text/html": write_html(report), MIME_TYPE: data}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from ..description import FIGURES, ArgumentInfo, NodeInfo
+from ..description import FIGURES, ArgumentInfo, BlockInfo, NodeInfo, SourceLine
 from ..errors import Diagnostic, excerpt
 from ..text import printable, shorten, with_unix_lines
 from .captions import name_caption, operation_caption, section_caption
@@ -61,13 +61,17 @@ class _Writer:
         self._operators: dict[tuple[str, str, str, bool], int] = {}
         self._arguments: dict[ArgumentInfo, int] = {}
         self._kinds: dict[_Kind, int] = {}
+        self._places: dict[SourceLine, int] = {}
 
     def network(self) -> dict[str, object]:
         report = self._report
         description = self._description
         outline = report.outline
         nodes = [self._node(leaf) for leaf in outline.leaves]  # which fills the tables below
+        groups = [self._group(section) for section in outline.sections]
+        places = [(printable(file), line, printable(text)) for file, line, text in self._places]
         return {
+            **({"places": places} if places else {}),
             "header": self._header(),
             "note": report.note,
             "sizes": report.sizes,
@@ -81,7 +85,7 @@ class _Writer:
             "arguments": [(name, _short(value), origin) for name, value, origin in self._arguments],
             "kinds": self._kind_rows(),
             "nodes": nodes,
-            "groups": [_group(section) for section in outline.sections],
+            "groups": groups,
             "closed": [index for index, section in enumerate(outline.sections) if section.closed],
             "hidden": [(gap.first, gap.count, gap.depth) for gap in outline.gaps()],
             "steps": [(_short(step.sentence), step.node, step.causes) for step in description.reasons],
@@ -105,7 +109,25 @@ class _Writer:
         node = leaf.node
         kind = self._kinds.setdefault(self._kind(node), len(self._kinds))
         sources = [self._tensors.get(ref) for ref in node.inputs.values()]
-        return node.id, kind, node.line, sources, list(node.reasons.values()), name_caption(leaf)
+        row = (node.id, kind, node.line, sources, list(node.reasons.values()), name_caption(leaf))
+        return (*row, self._place(node.place)) if node.place else row
+
+    def _place(self, place: SourceLine | None) -> int | None:
+        return None if place is None else self._places.setdefault(place, len(self._places))
+
+    def _group(self, section: Section) -> JsonRow:
+        part = section.part
+        extent = (section.first, section.count, section.repeats, section.period)
+        row = (section.title, section.name, part.line, *extent, section_caption(section))
+        if isinstance(part, BlockInfo) and part.node:
+            return *row, None, self._opened_node(part.node, part, section)
+        return (*row, self._place(section.place)) if section.place else row
+
+    def _opened_node(self, node: NodeInfo, block: BlockInfo, section: Section) -> JsonRow:
+        leaf = Leaf(node, section.first, section.depth, section.block_name)
+        own = [diagnostic for diagnostic in self._description.diagnostics if diagnostic.node == node.id]
+        problems = [(diagnostic.heading, printable(diagnostic.message)) for diagnostic in own]
+        return self._node(leaf), [self._tensors.get(ref) for ref in block.results], problems
 
     def _kind(self, node: NodeInfo) -> _Kind:
         parameters = [
@@ -158,19 +180,6 @@ def _short(text: str) -> str:
 
 def _column(column: Column) -> JsonRow:
     return column.title, column.figure, FIGURES.index(column.figure), column.format, column.has_bar, column.drop_order
-
-
-def _group(section: Section) -> JsonRow:
-    return (
-        section.title,
-        section.name,
-        section.part.line,
-        section.first,
-        section.count,
-        section.repeats,
-        section.period,
-        section_caption(section),
-    )
 
 
 def _message(diagnostic: Diagnostic) -> JsonRow:

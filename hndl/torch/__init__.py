@@ -13,6 +13,7 @@ from .model import Model
 from .preprocessing import preprocess
 from .storage.load import load
 from .storage.save import save
+from .tapping import tap
 from .traces import Trace, trace
 from .transfer import copy_weights
 from .weights.load import load_weights
@@ -35,6 +36,7 @@ __all__ = [
     "parameter_counts",
     "preprocess",
     "save",
+    "tap",
     "to_onnx",
     "trace",
 ]

@@ -48,6 +48,7 @@ def profile(
     modules: Mapping[str, nn.Module] | None = None,
     survey: Survey | None = None,
     macs: bool = True,
+    counted: Mapping[str, int | None] = FrozenDict(),
 ) -> Profile:
     """Measure a plan or an analysis.
 
@@ -57,6 +58,7 @@ def profile(
         modules: A model's modules by node id, to count the parameters as they are now.
         survey: The network's, if the caller has it already.
         macs: Whether to count MACs, which takes most of the time.
+        counted: The MACs of some nodes at these sizes, by id, if the caller has them already.
     """
     sizes = _checked_sizes(network, given)
     survey = survey or Survey.of(network, network.registry)
@@ -71,8 +73,10 @@ def profile(
         key = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known_sizes))
         figures = measured.get(key)
         if figures is None:
-            counted = _count_macs(node, network.dtype, network.registry, known_sizes) if runs else None
-            figures = measured[key] = (counted, _output_bytes(node, known_sizes))
+            node_macs = counted.get(node.id)
+            if runs and (node_macs is None or _output_bytes(node, known_sizes) is None):
+                node_macs = _count_macs(node, network.dtype, network.registry, known_sizes)
+            figures = measured[key] = (node_macs, _output_bytes(node, known_sizes))
         node_macs, activation_bytes = figures
         row = Cost(
             id=node.id,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -31,13 +33,14 @@ from ..registry import USER_LAYER, with_identity
 from ..shapes import names_in
 from ..shapes.conditions import Conditions
 from ..solver import Node
-from ..values import literal
+from ..values import FrozenDict, literal
 from .costs import Profile, profile
 from .describe_reasons import SizeReasons
 from .runtime.free_axes import batch_axes
 from .state.construct import dtype_text
-from .state.inventory import Entry, inventory_of
+from .state.inventory import Entry, Recipe, inventory_of
 from .state.survey import Survey
+from .traces.insides import inside_of
 
 # The size at which a free axis is measured, by the rank of the input: images, volumes, and anything else.
 _TYPICAL_SIZE_BY_RANK = {4: 224, 5: 32}
@@ -62,7 +65,12 @@ class BuiltState(NamedTuple):
 
 
 def describe(
-    network: Network, built: BuiltState | None = None, *, macs: bool | None = None, details: bool = True
+    network: Network,
+    built: BuiltState | None = None,
+    *,
+    macs: bool | None = None,
+    details: bool = True,
+    insides: bool = True,
 ) -> Description:
     """Describe a network with its costs, for one example at `typical_sizes`.
 
@@ -76,15 +84,21 @@ def describe(
         built: A model's state, to describe in place of what building would make.
         macs: Whether to count MACs. By default they are counted unless there are over 1,000 different layers.
         details: Whether to list each node's parameters and explain its sizes. For that, a plan is solved again.
+        insides: Whether the details include the layers inside checkpoints and the user's modules.
     """
     if macs is None:
         macs = _count_different(network.nodes) <= _MOST_MEASURED
     modules = built.modules if built else None
     survey = Survey.of(network, network.registry)
-    measured = _typical_profile(network, modules, survey, macs)
-
     describer = _NodeDescriber(network, modules, survey, details)
+    inner = describer.insides() if details and macs and insides else {}
+    counted = {node_id: inside.cost.macs for node_id, inside in inner.items()}
+    measured = _typical_profile(network, modules, survey, macs, counted)
+
     described = [describer.describe(index, cost) for index, cost in enumerate(measured.rows)]
+    for node in described:
+        if node.id in inner and _is_worth_opening(node, inner[node.id]):
+            node.inside = inner[node.id]
     return Description(
         inputs=tuple(TensorInfo(port.name, port.shape, port.dtype) for port in network.inputs),
         body=_nest(network.nodes, described, range(len(described)), 0, _shared_blocks(network.nodes)),
@@ -114,9 +128,21 @@ def typical_sizes(network: Network) -> dict[str, int]:
     return sizes
 
 
-def _typical_profile(network: Network, modules: Mapping[str, nn.Module] | None, survey: Survey, macs: bool) -> Profile:
+def _is_worth_opening(node: NodeInfo, inside: Description) -> bool:
+    """The layers must add up to the node, which they do not if it shares its weights, or if the model has been cast."""
+    adds_up = replace(inside.cost, id=node.id, activation_bytes=node.cost.activation_bytes) == node.cost
+    return adds_up and len(inside.nodes) > 1
+
+
+def _typical_profile(
+    network: Network,
+    modules: Mapping[str, nn.Module] | None,
+    survey: Survey,
+    macs: bool,
+    counted: Mapping[str, int | None],
+) -> Profile:
     try:
-        return profile(network, typical_sizes(network), modules=modules, survey=survey, macs=macs)
+        return profile(network, typical_sizes(network), modules=modules, survey=survey, macs=macs, counted=counted)
     except HNDLError:
         # Sizes that fit one by one may break a condition on several. What depends on them is then unknown.
         return profile(network, {}, modules=modules, survey=survey, macs=macs)
@@ -173,6 +199,24 @@ class _NodeDescriber:
             reasons=self.reasons.explain(index, node) if self.reasons else {},
         )
 
+    def insides(self) -> dict[str, Description]:
+        """The layers of each node that runs a checkpoint or the user's code, by its id."""
+        network = self._network
+        traced = {name for name, operator in self._operators.items() if operator and operator.traced}
+        if not traced:
+            return {}
+        sizes = typical_sizes(network)
+        inside_once = functools.cache(inside_of)  # a loop's passes are alike
+        found = {}
+        for node in network.nodes:
+            if (node.identity, node.op) in traced and node.id in self._survey.inventories:
+                recipe = Recipe.of(node, network.dtype, network.registry)
+                entries = self._paths(node).values()
+                trainable = frozenset(name for entry in entries if self._trains(node, entry) for name in entry.names)
+                if inside := inside_once(recipe, FrozenDict(sizes), trainable):
+                    found[node.id] = inside
+        return found
+
     def _shared_part(self, node: Node) -> _SharedPart:
         # The solver gives equal nodes the very same mappings. Comparing by value would take `1` for `True`.
         solved = (id(node.args), id(node.output_shapes), id(node.output_dtypes))
@@ -196,18 +240,16 @@ class _NodeDescriber:
             for name, text in checkpoint.remarks(node.args, self._network.registry).items():
                 yield ArgumentInfo(name, literal(text), "inferred")
 
-    def _parameters(self, node: Node) -> tuple[ParameterInfo, ...]:
+    def _paths(self, node: Node) -> Mapping[str, Entry]:
         """A model's parameters as they are now, or else those that building would make."""
         if self._modules is not None:
-            paths = inventory_of(self._modules[node.id]).paths
-        elif node.id in self._survey.inventories:
-            paths = self._survey.inventories[node.id].paths
-        else:
-            return ()
+            return inventory_of(self._modules[node.id]).paths
+        return self._survey.inventories[node.id].paths if node.id in self._survey.inventories else {}
 
+    def _parameters(self, node: Node) -> tuple[ParameterInfo, ...]:
         # A parameter that the module holds under several paths is listed under the first.
         listed: dict[Entry, ParameterInfo] = {}
-        for path, entry in paths.items():
+        for path, entry in self._paths(node).items():
             if entry not in listed:
                 tied_to = f"{node.options.share}.{path}" if node.options.share else node.options.tie.get(path, "")
                 listed[entry] = ParameterInfo(path, entry.shape, self._trains(node, entry), tied_to)

@@ -11,4 +11,5 @@ It is the only place in HNDL that registers forward hooks.
   tensor depends on.
 - `meta`: copies of a module that have shapes but no values, and the modes to run them in.
 - `tensors`: find the tensors in what a module takes or returns.
+- `wrappers`: find the module inside `torch.compile` and the data-parallel wrappers.
 """

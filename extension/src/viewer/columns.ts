@@ -1,7 +1,7 @@
-/** The table's columns: four of text, and then those of figures that the output names. */
+/** The table's columns: four of text, those of figures that the output names, and for a traced module its source. */
 
-import { argumentTexts, bytes, exact, PARAMETERS, rounded, shapeOf, training } from "./figures";
-import type { Cost, FigureColumn, Layer } from "./network";
+import { argumentTexts, bytes, exact, PARAMETERS, placeText, rounded, shapeOf, training } from "./figures";
+import type { Cost, FigureColumn, Layer, Network } from "./network";
 
 export interface Column {
   title: string;
@@ -19,6 +19,8 @@ export const ARGUMENTS: Column = {
   dropOrder: 4,
 };
 
+export const SOURCE: Column = { title: "Source", value: ({ place }) => place && placeText(place), dropOrder: 3.5 };
+
 const TEXT_COLUMNS: Column[] = [
   { title: "Name", value: ({ id }) => id, dropOrder: 0 },
   { title: "Operation", value: ({ operator }) => operator, dropOrder: 0 },
@@ -26,11 +28,16 @@ const TEXT_COLUMNS: Column[] = [
   { title: "Output", value: (layer) => shapeOf(layer).join(" "), dropOrder: 0 },
 ];
 
-export function columnsFor(figures: FigureColumn[]): Column[] {
-  const ofFigures = figures.map((figure): Column => {
+/** The lines of the layers inside a config's node are left to their details. */
+export function isTraced({ layers, groups }: Network): boolean {
+  return layers.some(({ place }) => place) && !groups.some(({ layer }) => layer);
+}
+
+export function columnsFor(network: Network): Column[] {
+  const ofFigures = network.columns.map((figure): Column => {
     return { title: figure.title, value: ({ cost }) => sortValue(figure, cost), dropOrder: figure.dropOrder, figure };
   });
-  return [...TEXT_COLUMNS, ...ofFigures];
+  return [...TEXT_COLUMNS, ...ofFigures, ...(isTraced(network) ? [SOURCE] : [])];
 }
 
 function sortValue({ position, format }: FigureColumn, cost: Cost): number | null {

@@ -8,13 +8,14 @@ import {
   exact,
   MACS,
   PARAMETERS,
+  placeText,
   rounded,
   share,
   total,
   training,
   WEIGHTS,
 } from "./figures";
-import type { Argument, Cost, Layer, Network, Parameter, Tensor } from "./network";
+import type { Argument, Cost, Layer, Network, Parameter, Place, Tensor } from "./network";
 import type { Entry } from "./sections";
 
 const MOST_STEPS = 8;
@@ -60,6 +61,7 @@ export class Details {
 
   showEntry(entry: Entry): void {
     if (entry.type === "node") return this.showLayer(entry.layer);
+    if (entry.type === "section" && entry.group.layer) return this.showLayer(entry.group.layer);
     const layers = this.network.layers.slice(entry.first, entry.first + entry.count);
     const uses = new Map<string, number>();
     for (const { operator } of layers) uses.set(operator, (uses.get(operator) ?? 0) + 1);
@@ -68,12 +70,14 @@ export class Details {
     const passes = group?.repeats ? ` in ${counted(group.repeats, "pass", "passes")}` : "";
     const summary = counted(entry.count, "node") + passes;
     const facts = fields([
+      ["Source", code(group?.place)],
       ["Contains", contents],
       ["Output", layers[layers.length - 1].outputs.map(({ shape }) => html("span", "", {}, shape))],
       ["Cost", this.cost(entry.cost)],
       ["First pass", group?.period ? this.cost(total(layers.slice(0, group.period))) : []],
     ]);
-    this.show({ title: group?.title ?? "Left out", name: group?.name ?? "", line: group?.line, summary }, facts);
+    const line = group?.place ? null : group?.line;
+    this.show({ title: group?.title ?? "Left out", name: group?.name ?? "", line, summary }, facts);
   }
 
   showPort(name: string, tensor: Tensor, isInput: boolean): void {
@@ -92,6 +96,7 @@ export class Details {
       return html("span", "", {}, tensor.shape, ...readers);
     });
     const facts = fields([
+      ["Source", code(layer.place)],
       ["Arguments", layer.arguments.filter(isWorthShowing).map(argument)],
       ["Input", [...inputs, ...rest(layer.inputs.length - MOST_LINKS)]],
       ["Output", [...outputs, ...rest(layer.outputs.length - MOST_LINKS)]],
@@ -104,7 +109,8 @@ export class Details {
       const code = html("b", "code", {}, heading);
       return html("p", `trouble ${hasFailed ? "red" : "yellow"}`, {}, code, ` ${message}`);
     });
-    const { operator, id, line, summary } = layer;
+    const { operator, id, summary } = layer;
+    const line = layer.place ? null : layer.line;
     const heading = { title: operator, name: id, colour: hasFailed ? "red" : layer.colour, line, summary };
     this.show(heading, ...problems, facts, this.reasons(layer));
   }
@@ -170,6 +176,10 @@ export class Details {
     });
     return html("div", "reasons", {}, html("div", "caption", {}, "Why these sizes"), ...items);
   }
+}
+
+function code(place: Place | null | undefined): Child[] {
+  return place ? [html("div", "", {}, quiet(`${placeText(place)} `), place.text)] : [];
 }
 
 function isWorthShowing({ value, origin }: Argument): boolean {

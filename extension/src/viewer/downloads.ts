@@ -1,7 +1,8 @@
 /** The table as CSV, and the saving of a file. */
 
+import { isTraced } from "./columns";
 import { html } from "./dom";
-import { statedArguments } from "./figures";
+import { placeText, statedArguments } from "./figures";
 import type { Network } from "./network";
 
 const TEXT_HEADINGS = ["name", "operation", "line", "inputs", "arguments", "inferred", "output", "status"];
@@ -13,9 +14,12 @@ function field(value: string | number | null): string {
 }
 
 /** Every node, folded or not. The byte order mark tells Excel that this is UTF-8. */
-export function toCsv({ layers, columns, sizes }: Network): Blob {
+export function toCsv(network: Network): Blob {
+  const { layers, columns, sizes } = network;
+  const hasSource = isTraced(network);
   // The sizes that MACs and activations assume stand in each row, because a line of comment would break CSV readers.
   const headings = [...TEXT_HEADINGS, ...columns.map(({ figure }) => figure.replace(/\W/g, "_")), "sizes"];
+  if (hasSource) headings.push("source", "code");
   const rows = layers.map((layer) => {
     const stated = statedArguments(layer);
     const lists = [
@@ -25,7 +29,8 @@ export function toCsv({ layers, columns, sizes }: Network): Blob {
       layer.outputs.map(({ shape }) => shape),
     ].map((parts) => parts.join(", "));
     const figures = columns.map(({ position }) => layer.cost[position]);
-    return [layer.id, layer.operator, layer.line, ...lists, layer.status, ...figures, sizes].map(field);
+    const source = hasSource ? [layer.place && placeText(layer.place), layer.place?.text ?? null] : [];
+    return [layer.id, layer.operator, layer.line, ...lists, layer.status, ...figures, sizes, ...source].map(field);
   });
   const lines = [headings, ...rows].map((fields) => `${fields.join(",")}\r\n`);
   return new Blob(["\ufeff", ...lines], { type: "text/csv" });

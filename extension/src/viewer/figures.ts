@@ -1,6 +1,6 @@
 /** Numbers, written as hndl/render/numbers.py writes them. What could not be measured is `?`. */
 
-import type { Cost, Layer, Status } from "./network";
+import type { Cost, Layer, Place, Status } from "./network";
 
 /** The positions in a `Cost` of the figures that every output has. */
 export const PARAMETERS = 0;
@@ -62,7 +62,7 @@ export function training([parameters, trainable]: Cost): string {
 export const isFrozen = (cost: Cost): boolean => Boolean(cost[PARAMETERS]) && cost[TRAINABLE] === 0;
 
 /** A figure that is unknown for one of the nodes is unknown for the sum. */
-export function total(layers: Layer[]): Cost {
+export function total(layers: { cost: Cost }[]): Cost {
   const sums: Cost = layers[0]?.cost.map(() => 0) ?? [];
   for (const { cost } of layers) {
     cost.forEach((value, figure) => {
@@ -95,3 +95,5 @@ export function statedArguments(layer: Layer): { text: string; inferred: boolean
 }
 
 export const argumentTexts = (layer: Layer): string[] => statedArguments(layer).map(({ text }) => text);
+
+export const placeText = ({ file, line }: Place): string => `${file}:${line}`;

@@ -1,6 +1,6 @@
 /** Read the stored form of a network, which docs/output.md describes. It may have been edited, so all is checked. */
 
-import type { Cost, Header, Layer, Network, Status, Tensor } from "./network";
+import type { Cost, Group, Header, Layer, Network, Place, Status, Tensor } from "./network";
 import { among, array, below, checked, flag, list, maybe, row, text, whole, type Reader } from "./readers";
 import { addCaptions, FIRST_COLUMNS, sizesIn } from "./upgrade";
 
@@ -8,23 +8,20 @@ export const MIME_TYPE = "application/vnd.hndl.network+json";
 export const VERSION = 1;
 
 type Stored = Record<string, unknown>;
+type LayerReader = (stored: unknown, index: number) => Layer;
 
 const colour = checked<string>((value) => /^[a-z]+$/.test(text(value))); // it becomes a class
 const status = checked<Status>((value) => ["resolved", "open", "warned", "failed"].includes(text(value)));
 const caption: Reader<string> = (value) => text(value ?? ""); // the first release stored none
 
+/** For a value at the end of a row, which is left out if there is none. */
+function optional<T>(read: Reader<T>): Reader<T | null> {
+  return (value) => maybe(read)(value ?? null);
+}
+
 const column = row({ title: text, figure: text, position: whole, format: text, hasBar: flag, dropOrder: whole });
 const parameter = row({ path: text, shape: list(whole), trains: flag, tiedTo: text });
-const group = row({
-  title: text,
-  name: text,
-  line: maybe(whole),
-  first: whole,
-  count: whole,
-  repeats: maybe(whole),
-  period: maybe(whole),
-  caption,
-});
+const problem = row({ heading: text, message: text });
 const message = row({
   isError: (severity) => text(severity) === "error",
   heading: text,
@@ -47,8 +44,10 @@ export function readNetwork(stored: unknown): Network {
     isInput: true,
   }));
   const tensors = [...inputs];
-  const layers = readLayers(data, tensors, steps.length, figures);
-  const groups = list(group)(data.groups);
+  const place = optional(among(list(row({ file: text, line: whole, text }))(data.places ?? [])));
+  const readLayer = layerReader(data, tensors, place, steps.length, figures);
+  const layers = readLayers(data, tensors, readLayer);
+  const groups = readGroups(data, tensors, place, readLayer);
   if (isFirstRelease) addCaptions(layers, groups);
 
   const note = text(data.note);
@@ -108,8 +107,13 @@ function readKinds(data: Stored, figures: number) {
   return list(kind)(data.kinds);
 }
 
-/** Each node's outputs are added to `tensors`, where later nodes find them. */
-function readLayers(data: Stored, tensors: Tensor[], steps: number, figures: number): Layer[] {
+function layerReader(
+  data: Stored,
+  tensors: Tensor[],
+  place: Reader<Place | null>,
+  steps: number,
+  figures: number,
+): LayerReader {
   const readNode = row({
     id: text,
     kind: among(readKinds(data, figures)),
@@ -117,17 +121,18 @@ function readLayers(data: Stored, tensors: Tensor[], steps: number, figures: num
     sources: list(maybe(among(tensors))),
     lastSteps: list(below(steps)),
     caption,
+    place,
   });
-  const layers = array(data.nodes).map((stored, index): Layer => {
-    const { id, kind, line, sources, lastSteps, caption } = readNode(stored);
+  return (stored, index) => {
+    const { id, kind, line, sources, lastSteps, caption, place } = readNode(stored);
     const outputs = kind.outputs.map(({ port, shape }): Tensor => {
       return { name: port === "out" ? id : `${id}.${port}`, shape, source: index, isInput: false };
     });
-    for (const output of outputs) tensors.push(output);
     return {
       index,
       id,
       line,
+      place,
       operator: kind.operator.name,
       colour: kind.operator.colour,
       isJoint: kind.operator.isJoint,
@@ -144,8 +149,42 @@ function readLayers(data: Stored, tensors: Tensor[], steps: number, figures: num
       operatorCaption: kind.caption,
       nameCaption: caption,
     };
+  };
+}
+
+/** Each node's outputs are added to `tensors`, where later nodes find them. */
+function readLayers(data: Stored, tensors: Tensor[], readLayer: LayerReader): Layer[] {
+  const layers = array(data.nodes).map((stored, index) => {
+    const layer = readLayer(stored, index);
+    for (const output of layer.outputs) tensors.push(output);
+    return layer;
   });
   const problems = list(row({ layer: among(layers), heading: text, message: text }))(data.problems);
   for (const { layer, heading, message } of problems) layer.problems.push({ heading, message });
   return layers;
+}
+
+function readGroups(data: Stored, tensors: Tensor[], place: Reader<Place | null>, readLayer: LayerReader): Group[] {
+  const readGroup = row({
+    title: text,
+    name: text,
+    line: maybe(whole),
+    first: whole,
+    count: whole,
+    repeats: maybe(whole),
+    period: maybe(whole),
+    caption,
+    place,
+    opened: optional(row({ node: array, results: list(maybe(among(tensors))), problems: list(problem) })),
+  });
+  return list(readGroup)(data.groups).map(({ opened, ...group }) => {
+    if (!opened) return { ...group, layer: null };
+    const layer = readLayer(opened.node, group.first);
+    // The node's outputs are tensors of the layers inside it, which go by the node's names from here on.
+    layer.outputs = layer.outputs.map((own, port) => {
+      const inner = opened.results[port];
+      return inner && inner.source >= group.first && !inner.isInput ? Object.assign(inner, { name: own.name }) : own;
+    });
+    return { ...group, layer: { ...layer, problems: opened.problems } };
+  });
 }

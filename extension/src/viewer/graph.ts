@@ -2,9 +2,9 @@
 
 import { BOX_HEIGHT, CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Arrow, type Box, type Frame } from "./boxes";
 import { counted, isFrozen, MARKS, shorten } from "./figures";
-import type { Network, Tensor } from "./network";
+import type { Layer, Network, Tensor } from "./network";
 import type { Outline } from "./outline";
-import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./sections";
+import { laterPasses, type Entry, type Gap, type Section } from "./sections";
 import { spineOf, weights } from "./spine";
 
 export class Graph {
@@ -88,7 +88,7 @@ export class Graph {
     const { key, first, count } = entry;
     for (let index = first; index < first + count; index++) this.drawnAs[index] = key;
     if (entry.type === "gap") return this.box(key, "closed grey", counted(count, "more node"), "", count);
-    return entry.type === "section" ? this.closedBox(entry) : this.nodeBox(entry);
+    return entry.type === "section" ? this.closedBox(entry) : this.nodeBox(key, entry.layer);
   }
 
   private standInForPasses({ first, count, parent }: Gap): void {
@@ -108,6 +108,7 @@ export class Graph {
   }
 
   private closedBox({ key, first, count, cost, group }: Section): Box {
+    if (group.layer) return this.nodeBox(key, group.layer, count);
     const notes = [counted(count, "node")];
     let look = "grey";
     if (this.network.layers.slice(first, first + count).some(({ status }) => status === "failed")) {
@@ -120,14 +121,14 @@ export class Graph {
     return this.box(key, `closed ${look}`, group.caption, `(${notes.join(", ")})`, count);
   }
 
-  private nodeBox({ key, layer }: Leaf): Box {
+  private nodeBox(key: string, layer: Layer, inside = 0): Box {
     const frozen = isFrozen(layer.cost);
     const classes = [layer.status === "failed" ? "red" : layer.colour];
     if (layer.isJoint) classes.push("joint");
     if (layer.status !== "resolved") classes.push(layer.status);
     else if (frozen) classes.push("frozen");
     const details = [layer.nameCaption, frozen && "(frozen)", MARKS[layer.status]];
-    return this.box(key, classes.join(" "), layer.operatorCaption, details.filter(Boolean).join(" "));
+    return this.box(key, classes.join(" "), layer.operatorCaption, details.filter(Boolean).join(" "), inside);
   }
 
   private connect(): Arrow[] {

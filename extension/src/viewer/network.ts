@@ -27,6 +27,13 @@ export interface Parameter {
   tiedTo: string;
 }
 
+/** A line of Python code. */
+export interface Place {
+  file: string;
+  line: number;
+  text: string;
+}
+
 /** A node of the network. The name `Node` is the DOM's. */
 export interface Layer {
   index: number;
@@ -38,6 +45,8 @@ export interface Layer {
   summary: string;
   status: Status;
   line: number | null;
+  /** For a call in a traced module, the code that made it. */
+  place: Place | null;
   arguments: Argument[];
   inputs: { port: string; tensor: Tensor | null }[];
   outputs: Tensor[];
@@ -65,6 +74,9 @@ export interface Group {
   period: number | null;
   /** What its frame in the diagram says. */
   caption: string;
+  place: Place | null;
+  /** The node whose layers it holds, such as a checkpoint. The table and the diagram show that in its place. */
+  layer: Layer | null;
 }
 
 export interface FigureColumn {

@@ -40,6 +40,10 @@ export class Outline {
       this.addLeaf(layer, parent);
     }
     if (this.sections.length < groups.length) throw new TypeError("the saved groups are out of order");
+    // Inner sections come later. One that opens a node costs what that node does, without its inner activations.
+    for (const section of [...this.sections].reverse()) {
+      section.cost = section.group.layer?.cost ?? total(section.children);
+    }
     this.foldAsAtFirst();
   }
 
@@ -138,8 +142,7 @@ export class Outline {
     const depth = parent ? parent.depth + 1 : 0;
     const end = parent ? parent.first + parent.count : layers.length;
     if (!count || first + count > end || depth > DEEPEST) throw new TypeError("the saved groups do not nest");
-    const cost = total(layers.slice(first, first + count));
-    const stretch = { key: `s${first}_${depth}`, first, count, depth, parent, cost };
+    const stretch = { key: `s${first}_${depth}`, first, count, depth, parent, cost: [] };
     const section: Section = { ...stretch, type: "section", group, children: [], closed: false, hidden: false };
     this.childrenOf(parent).push(section);
     this.sections.push(section);
@@ -157,7 +160,7 @@ export class Outline {
   private gap(items: Item[]): Gap {
     const { first, depth, parent } = items[0];
     const count = items.reduce((sum, item) => sum + item.count, 0);
-    const cost = total(this.network.layers.slice(first, first + count));
+    const cost = total(items);
     const areLaterPasses = parent !== null && showsOnePass(parent);
     return { type: "gap", key: `s${first}_x`, first, count, depth, parent, cost, items, areLaterPasses };
   }

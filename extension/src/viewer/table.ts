@@ -1,10 +1,10 @@
 /** The table's pane. The focus stays on the table as a whole, and the selected row is its active descendant. */
 
-import { cellText, columnsFor, type Column } from "./columns";
+import { cellText, columnsFor, SOURCE, type Column } from "./columns";
 import { html, icon, type Child } from "./dom";
-import { counted, exact, isFrozen, MARKS, shapeOf, shorten, statedArguments } from "./figures";
+import { counted, exact, isFrozen, MARKS, placeText, shapeOf, shorten, statedArguments } from "./figures";
 import { Narrowing } from "./narrowing";
-import type { Cost, Layer, Network } from "./network";
+import type { Cost, Layer, Network, Place } from "./network";
 import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./sections";
 import type { Order } from "./sorting";
 
@@ -12,7 +12,7 @@ import type { Order } from "./sorting";
 export const MORE = "more";
 // Where a path and a name may wrap.
 const IN_PATH = /(?<=\w\/)(?=\w)/;
-const IN_NAME = /(?<=[^_]_)(?=[^_])/;
+const IN_NAME = /(?<=[^_][_.])(?=[^_])/;
 
 let tables = 0;
 
@@ -32,12 +32,18 @@ export class Table {
     private readonly network: Network,
     sort: (column: Column) => void,
   ) {
-    this.columns = columnsFor(network.columns);
+    this.columns = columnsFor(network);
     this.headings = this.columns.map((column, index) => {
       const control = html("button", "sort", { type: "button", title: `Sort by ${column.title}` }, column.title);
       control.addEventListener("click", () => sort(column));
       const classes = column.figure?.hasBar ? "barred" : "";
-      return html("th", classes, { scope: "col", "data-column": column.figure ? index : null }, control);
+      const mayHide = column.figure || column === SOURCE;
+      return html(
+        "th",
+        column === SOURCE ? "source" : classes,
+        { scope: "col", "data-column": mayHide ? index : null },
+        control,
+      );
     });
     const head = html("thead", "", {}, html("tr", "", {}, ...this.headings));
     this.grid = html("table", "", { role: "treegrid", "aria-label": "Layers", tabindex: 0 }, head, this.body);
@@ -122,10 +128,11 @@ export class Table {
     return row;
   }
 
-  /** A row's last cells: its output, and its figures. */
-  private results(shapes: string[], cost: Cost | null): HTMLElement[] {
-    const cells = [html("td", "shape", {}, ...shapes.map((shape) => html("div", "", {}, shape)))];
+  /** A row's last cells: its output, its figures and its source. */
+  private results(shapes: string[], cost: Cost | null, place: Place | null = null): HTMLElement[] {
+    const cells: HTMLElement[] = [html("td", "shape", {}, ...shapes.map((shape) => html("div", "", {}, shape)))];
     this.columns.forEach((column, index) => {
+      if (column === SOURCE) cells.push(sourceCell(place, index));
       if (!column.figure) return;
       const text = cost ? cellText(column.figure, cost) : "";
       const cell = html("td", "", { "data-column": index }, text === "frozen" ? html("em", "", {}, text) : text);
@@ -147,20 +154,26 @@ export class Table {
   }
 
   private leaf({ key, layer }: Leaf, depth: number, flat = false): HTMLElement {
+    return this.layerRow(key, layer, depth, flat ? "" : this.sources(layer));
+  }
+
+  private layerRow(key: string, layer: Layer, depth: number, sources: string, toggle?: HTMLElement): HTMLElement {
     const words = statedArguments(layer).map(({ text, inferred }) =>
       html(inferred ? "i" : "span", "", {}, ...wrappable(shorten(text, 88), IN_PATH), inferred && "*"),
     );
-    const sources = flat ? "" : this.sources(layer);
     const listed = [...(sources ? [html("span", "", {}, sources)] : []), ...words].flatMap((word) => [word, " "]);
     const mark = MARKS[layer.status] && html("span", "mark", { title: layer.status }, ` ${MARKS[layer.status]}`);
     const cells = [
-      html("td", "", {}, html("span", "id", {}, ...wrappable(layer.id, IN_NAME))),
+      html("td", "", {}, html("span", "id", {}, toggle, ...wrappable(layer.id, IN_NAME))),
       html("td", "", {}, html("b", "", {}, layer.operator, mark)),
       html("td", "", {}, ...listed),
     ];
     const classes = ["node", layer.status === "failed" ? "red" : layer.colour, layer.status];
     if (isFrozen(layer.cost)) classes.push("frozen");
-    return this.row(key, classes.join(" "), depth, [...cells, ...this.results(shapeOf(layer), layer.cost)]);
+    return this.row(key, classes.join(" "), depth, [
+      ...cells,
+      ...this.results(shapeOf(layer), layer.cost, layer.place),
+    ]);
   }
 
   /** Where the inputs come from, unless it is just the row above. */
@@ -181,11 +194,17 @@ export class Table {
       { "data-action": "toggle", title: closed ? "Expand" : "Fold" },
       icon("chevron"),
     );
+    if (group.layer) {
+      const row = this.layerRow(key, group.layer, depth, this.sources(group.layer), toggle);
+      row.setAttribute("aria-expanded", String(!closed));
+      return row;
+    }
     const layers = this.network.layers.slice(first, first + count);
     const failed = closed && layers.some(({ status }) => status === "failed");
     const size = closed && html("span", "quiet", {}, ` ${counted(count, "node")}${failed ? " ✗" : ""}`);
     const cell = html("td", "", { colspan: 3 }, toggle, label, " ", group.title, size);
-    const row = this.row(key, "section grey", depth, [cell, ...this.results(shapeOf(layers[count - 1]), cost)]);
+    const results = this.results(shapeOf(layers[count - 1]), cost, group.place);
+    const row = this.row(key, "section grey", depth, [cell, ...results]);
     row.setAttribute("aria-expanded", String(!closed));
     return row;
   }
@@ -224,6 +243,12 @@ function repeatsBadge(section: Section): HTMLElement {
     badge.title = isUnrolled ? "Show one pass" : "Show every pass";
   }
   return badge;
+}
+
+/** The file's folders and the code are in the tooltip, and in the details. */
+function sourceCell(place: Place | null, column: number): HTMLElement {
+  const title = place && `${placeText(place)}\n${place.text}`;
+  return html("td", "source", { "data-column": column, title }, place && placeText(place).replace(/.*\//, ""));
 }
 
 function wrappable(text: string, places: RegExp): Child[] {

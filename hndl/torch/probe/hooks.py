@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,13 +12,16 @@ from torch import nn
 
 from ...description import NodeInfo
 from ...tracing.recorder import ModuleCall, Recorder
+from .sites import SiteWatcher
 from .subject import Subject
 
 
 def node_hooks(
     subject: Subject, after: Callable[[NodeInfo, object], object], before: Callable[[NodeInfo], None] | None = None
-) -> Recorder:
-    """`after` gets a node's result, and may return another in its place."""
+) -> AbstractContextManager[object]:
+    """`after` gets a node's result. For a model, it may return another in its place."""
+    if subject.sites:
+        return SiteWatcher(subject.module, subject.sites, after, before).watching()
     users: dict[nn.Module, list[NodeInfo]] = {}  # a module that was assigned to several nodes runs for each in turn
     for node in subject.description.nodes:
         users.setdefault(subject.layers[node.id], []).append(node)

@@ -31,7 +31,7 @@ def rms(tensor: torch.Tensor) -> float:
 
 def variation(tensor: torch.Tensor) -> float:
     """How much the examples of a batch differ from one another. It is exactly 0 if they are all the same."""
-    values = widened(tensor)
+    values = torch.atleast_1d(widened(tensor))
     differences = values - values[:1]  # a mean of equal values may round to another value
     return rms(differences.sub_(differences.mean(0)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from ...description import NodeInfo
 from ...errors import HNDLError
@@ -29,6 +31,7 @@ from .wiring import GraphStep, Wiring
 
 Loss: TypeAlias = Callable[[Any], object]
 """The user's function from the model's output, a tensor or a mapping of them, to one number."""
+_Target: TypeAlias = torch.Tensor | GradientEdge
 
 
 @dataclass
@@ -67,6 +70,8 @@ class Recording:
         if step is None:
             return at
         line = f", line {step.node.line}" if step.node.line else ""
+        if step.node.place:
+            line = f", {step.node.place}"
         return f"{at} ({step.node.op}{line})"
 
     def size(self, at: str) -> float:
@@ -102,7 +107,7 @@ class Recording:
 
 def record(subject: Subject, batch: object, loss: Loss | None) -> Recording:
     with (
-        own_randomness(),
+        own_randomness(seed=0 if subject.sites else None),  # as in its trace, so that it takes the same branches
         python_generators_kept(),
         torch.inference_mode(False),
         torch.set_grad_enabled(loss is not None),
@@ -112,7 +117,7 @@ def record(subject: Subject, batch: object, loss: Loss | None) -> Recording:
         graph = Wiring(twin)
         recording = Recording(graph, {graph.inputs[name]: tensor for name, tensor in inputs.items()})
         with _watch_batch_norms(recording):
-            _read_nodes(recording, twin, subject, inputs, loss)
+            _read_nodes(recording, twin, inputs, loss)
             for at, seconds in time_nodes(twin, graph, inputs).items():
                 recording.amend(at, seconds=seconds)
         recording.looks_ahead = first_to_look_ahead(twin, graph, inputs, recording.trace.uses)
@@ -143,44 +148,58 @@ def _watch_batch_norms(recording: Recording) -> Recorder:
     return Recorder({str(index): module for index, module in enumerate(owners)}, before=before, keep_values=False)
 
 
-def _read_nodes(
-    recording: Recording, twin: Subject, subject: Subject, inputs: dict[str, torch.Tensor], loss: Loss | None
-) -> None:
+def _read_nodes(recording: Recording, twin: Subject, inputs: dict[str, torch.Tensor], loss: Loss | None) -> None:
     for at, tensor in recording.inputs.items():
         recording.add(at, "input", tensor)
     steps = {step.node.id: step for step in recording.graph.steps}
     watcher = CallWatcher()
-    watched: dict[str, torch.Tensor] = {}
+    watched: dict[str, list[_Target]] = {}
 
     def before(node: NodeInfo) -> None:
         step = steps[node.id]
         watcher.calls = None if step.is_checkpoint else step.calls
 
     def after(node: NodeInfo, result: object) -> object:
-        watcher.finish(result)
+        watcher.finish(result[0] if isinstance(result, list) and len(result) == 1 else result)
         _add_recurrent_layers(steps[node.id])
-        # A node may hand on the very tensor that it was given, whose gradient includes that of its other readers.
-        result = map_tensors(result, lambda tensor: tensor.view_as(tensor))
+        if not twin.sites:
+            # A node may hand on the very tensor that it was given, whose gradient includes that of its other readers.
+            result = map_tensors(result, lambda tensor: tensor.view_as(tensor))
         for at, tensor in by_id(node, result).items():
             recording.add(at, node.op, tensor, node.id)
             if tensor.requires_grad:
-                watched[at] = tensor
+                watched[at] = _targets(tensor) if twin.sites else [tensor]
         return result
 
-    with node_hooks(twin, after, before), watcher:
+    with watcher, node_hooks(twin, after, before):
         output = twin.module(**inputs)
+    if missed := [step.node.id for step in recording.graph.steps if step.at not in recording.readings]:
+        message = f"{missed[0]} ran in one pass but not in the next, though the batch and the seed were the same"
+        raise HNDLError("E_RUNTIME", message, help="call .eval() on the part that chooses its layers at random")
     if loss is not None:
         output = map_tensors(output, _with_gradient)
         by_port: dict[str, Any] = (
             dict(output) if isinstance(output, Mapping) else dict.fromkeys(recording.graph.outputs, output)
         )
-        value = _run_loss(recording, loss, by_port)
+        value = _run_loss(recording, loss, by_port, twin)
         if value is not None and value.requires_grad:
-            _read_gradients(recording, value, by_port, watched, twin, subject)
+            _read_gradients(recording, value, by_port, watched, twin)
         # The trace does not see into TorchScript or vmap, but a gradient comes through them.
         if not recording.trace.was_used and not recording.output_gradients:
             remedy = "use its argument, as in loss=lambda out: F.cross_entropy(out, labels)"
             raise HNDLError("E_ARGUMENT", "the loss does not depend on the output that it is given", help=remedy)
+
+
+def _targets(tensor: torch.Tensor) -> list[_Target]:
+    """Where to take the gradient of a tensor as it is now, although it may be written to later. The first is best.
+
+    After a write to a view, the backward pass goes round that view, and straight to the tensor that it is a view of.
+    """
+    targets: list[_Target] = [get_gradient_edge(tensor)]
+    base = tensor._base
+    if base is not None and base.requires_grad and base.numel() == tensor.numel():
+        targets.append(get_gradient_edge(base))
+    return [*targets, tensor]
 
 
 def _with_gradient(output: torch.Tensor) -> torch.Tensor:
@@ -197,10 +216,10 @@ def _add_recurrent_layers(step: GraphStep) -> None:
         step.calls.layers += [LayerCall("recurrent", matrix) for matrix in matrices]
 
 
-def _run_loss(recording: Recording, loss: Loss, outputs: dict[str, torch.Tensor]) -> torch.Tensor | None:
+def _run_loss(recording: Recording, loss: Loss, outputs: dict[str, torch.Tensor], twin: Subject) -> torch.Tensor | None:
     copies = {port: tensor.clone() for port, tensor in outputs.items()}  # the loss may write to its argument
     tracer = LossTracer(copies)
-    given = copies if len(copies) > 1 else next(iter(copies.values()))
+    given = twin.as_returned(copies)
     recording.has_loss = True
     recording.trace = tracer.trace
     try:
@@ -221,33 +240,32 @@ def _read_gradients(
     recording: Recording,
     value: torch.Tensor,
     outputs: dict[str, torch.Tensor],
-    watched: dict[str, torch.Tensor],
+    watched: dict[str, list[_Target]],
     twin: Subject,
-    subject: Subject,
 ) -> None:
     outputs = {port: tensor for port, tensor in outputs.items() if tensor.requires_grad}
     copies = [parameter for parameter in twin.module.parameters() if parameter.requires_grad]
     # A penalty in the loss reads the parameters of the user's model, not those of the copy.
-    originals = [parameter for parameter in subject.module.parameters() if parameter.requires_grad]
-    targets = [*outputs.values(), *watched.values(), *copies, *originals]
+    originals = [parameter for parameter in twin.originals if parameter.requires_grad]
+    targets: list[Any] = [*outputs.values(), *itertools.chain(*watched.values()), *copies, *originals]
     if not targets:
         return
-    gradients = dict(zip(targets, torch.autograd.grad(value.sum(), targets, allow_unused=True)))
+    gradients = dict(zip(map(id, targets), torch.autograd.grad(value.sum(), targets, allow_unused=True)))
 
     for port, tensor in outputs.items():
-        if (gradient := gradients[tensor]) is not None:
+        if (gradient := gradients[id(tensor)]) is not None:
             recording.output_gradients[port] = measures.norm(gradient)
-    for at, tensor in watched.items():
-        gradient = gradients[tensor]
-        recording.amend(at, gradient=0.0 if gradient is None else measures.norm(gradient))
-        if gradient is not None:
+    for at, candidates in watched.items():
+        found = [gradients[id(each)] for each in candidates if gradients[id(each)] is not None]
+        recording.amend(at, gradient=measures.norm(found[0]) if found else 0.0)
+        if found:
             recording.reached.add(at)
 
     norms = {}
     for own, original in zip(copies, originals):
-        parts = [part.to_dense() for part in (gradients[own], gradients[original]) if part is not None]
+        parts = [part.to_dense() for part in map(gradients.get, {id(own), id(original)}) if part is not None]
         norms[own] = measures.norm(sum(parts[1:], parts[0])) if parts else 0.0
-        if gradients[own] is not None:
+        if gradients[id(own)] is not None:
             recording.reached_parameters.add(own)
     for step in recording.graph.steps:
         if step.trains:

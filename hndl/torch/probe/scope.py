@@ -42,6 +42,7 @@ def scope_of(recording: Recording) -> Coverage:
     if recording.batch_size == 1:
         limits.append("One example cannot show whether the output depends on the input.")
     graph = recording.graph
+    limits += graph.remarks
     if checkpoints := [step.node.id for step in graph.steps if step.is_checkpoint]:
         limits.append(f"The layers inside {listing(checkpoints, most=3)} were not examined.")
     closed = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,6 +16,11 @@ from ...registry import Registry
 from ...values import FrozenDict
 from ..describe import describe
 from ..model import Model, built_state
+from .sites import Site, Watched
+
+
+def _as_a_model_returns(outputs: Mapping[str, torch.Tensor]) -> object:
+    return outputs if len(outputs) > 1 else next(iter(outputs.values()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,12 @@ class Subject:
     """The nodes that someone has trained already."""
     options: Mapping[str, Options] = FrozenDict()
     """What the author chose with `init`, `tie` and `trainable`, so that a remedy can refer to it."""
+    sites: Mapping[Site, Watched] = FrozenDict()
+    """For a module that was traced, where its nodes run. It has no config, and is a copy already."""
+    originals: tuple[torch.Tensor, ...] = ()
+    """For a copy, the user's own parameter that each of its parameters stands for."""
+    as_returned: Callable[[Mapping[str, torch.Tensor]], object] = _as_a_model_returns
+    """Puts the outputs, by name, into the form that the user's loss expects."""
 
     @classmethod
     def of(cls, model: Model) -> Subject:
@@ -50,6 +61,8 @@ class Subject:
 
     def copy(self) -> Subject:
         """Any layer may write to its state in a pass, so only running a copy leaves the module certainly as it was."""
+        if self.sites:
+            return self
         # deepcopy refuses a tensor that is part of a graph, such as an activation that a layer has kept.
         copies: dict[int, object] = {
             id(value): value.detach()
@@ -58,4 +71,4 @@ class Subject:
             if isinstance(value, torch.Tensor) and not value.is_leaf
         }
         module, layers = copy.deepcopy((self.module, dict(self.layers)), copies)
-        return replace(self, module=module, layers=layers)
+        return replace(self, module=module, layers=layers, originals=tuple(self.module.parameters()))

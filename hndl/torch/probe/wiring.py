@@ -86,6 +86,9 @@ class Wiring:
 
     def __init__(self, subject: Subject) -> None:
         description = subject.description
+        self.has_config = not subject.sites
+        """Whether a remedy can be a change to a config."""
+        self.remarks = description.remarks
         taken = {node.id for node in description.nodes}
         names = [port.name for port in description.inputs]
         self.inputs = {name: f"input {name}" if name in taken else name for name in names}

@@ -6,6 +6,7 @@
   `ownership` and `repeats`.
 - `faults/` finds the cause of a failure, and `diagnosing` words it, with the lines from `source_lines` and
   `constructions`.
+- `insides` describes the module in one node of a network, so that a cell's output can open it.
 """
 
 from .trace import Trace, description_of, trace

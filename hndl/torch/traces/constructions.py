@@ -86,8 +86,10 @@ class Constructions:
         """For the module itself, or a part of a bare `nn.Sequential`."""
         for script in self._scripts:
             calls = [call for call in script.calls if _fits(call, self._root)]
-            if (line := self._files.get(script.file)) and script.file not in notebook_cells():
-                calls = [call for call in calls if call.lineno <= line] or calls
+            if len(calls) > 1 and script.file not in notebook_cells():
+                lines = self._files[script.file]
+                earlier = ([call for call in calls if call.lineno <= line] for line in lines)
+                calls = next(filter(None, earlier), [])
             if calls:
                 return _inside(script.file, calls[-1], steps, parts)
         if steps:  # its layers were put into a list first
@@ -105,14 +107,14 @@ def written_argument(construction: Construction, module: nn.Module, name: str) -
     return _arguments(call, type(module)).get(name)
 
 
-def _callers_files() -> dict[str, int]:
-    """The user's files on the stack, innermost first, each with the line that is running."""
-    files: dict[str, int] = {}
+def _callers_files() -> dict[str, list[int]]:
+    """The user's files on the stack, each with its lines that are running. The innermost come first."""
+    files: dict[str, list[int]] = {}
     frame: Any = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
         if not is_library_file(file) and not is_installed(file) and not file.startswith(sys.base_prefix + "/lib"):
-            files.setdefault(file, frame.f_lineno)
+            files.setdefault(file, []).append(frame.f_lineno)
         frame = frame.f_back
     return files
 

@@ -12,9 +12,9 @@ from torch import nn
 from ...description import ArgumentInfo, BlockInfo, Cost, NodeInfo, Part, SourceLine, TensorInfo
 from ...graph import Ref
 from ...operator.declaration import declaration_of
+from ...plan import ResolvedPlan
 from ...text import listing
 from ...tracing.flow import Place, Scope, Value
-from ..model import Model
 from ..state.construct import dtype_text
 from .arguments import function_arguments, layer_arguments
 from .constructions import Constructions
@@ -22,7 +22,7 @@ from .copies import Scripted
 from .kinds import category_of, symbol_of
 from .ownership import Idle, Ownership, Weights
 from .repeats import Repeats
-from .rows import Block, Row, Rows, function_name
+from .rows import Block, Row, Rows, function_name, plan_of, source_of
 from .runs import Run
 from .scaling import Scaling
 from .source_lines import SourceLines
@@ -68,6 +68,8 @@ class Describer:
         """What the description calls a tensor. One that a layer made but did not return goes by that layer."""
         if value in self._refs:
             return self._refs[value]
+        if (source := source_of(value)) is not value:
+            return self.ref(source)
         row = self.rows.row_of.get(value.producer) if value.producer else None
         return self._refs.get(row.outputs[0]) if row and row.outputs else None
 
@@ -133,8 +135,8 @@ class Describer:
     def _place(self, place: Place | None, scope: Scope | None) -> SourceLine | None:
         """Where a call was made. A layer that no line of the user's calls goes by the line that made it."""
         parent = scope.parent if scope else None
-        if scope and parent and isinstance(parent.module, Model):
-            return _config_line(parent.module, scope.path.rpartition("nodes.n_")[2])
+        if scope and parent and (plan := plan_of(parent.module)):
+            return _config_line(plan, scope.path.rpartition("nodes.n_")[2])
         is_in_sequence = parent is not None and isinstance(parent.module, nn.Sequential) and place == parent.place
         if (
             scope
@@ -218,8 +220,8 @@ def _summary(row: Row) -> str:
     return f"Calls {listing(list(dict.fromkeys(map(function_name, row.operations))))}." if row.operations else ""
 
 
-def _config_line(model: Model, node_id: str) -> SourceLine | None:
-    line = model.plan[node_id].line
-    if not line or not model.plan.source:
+def _config_line(plan: ResolvedPlan, node_id: str) -> SourceLine | None:
+    line = plan[node_id].line
+    if not line or not plan.source:
         return None
-    return SourceLine("config", line, model.plan.source.splitlines()[line - 1].strip())
+    return SourceLine("config", line, plan.source.splitlines()[line - 1].strip())

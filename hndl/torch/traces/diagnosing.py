@@ -13,10 +13,11 @@ from dataclasses import replace
 from torch import nn
 
 from ...errors import Diagnostic, HNDLError, Span
+from ...shapes import format_shape
 from ...text import count, listing, shorten
 from ...tracing.flow import Flow, Operation, Place, Scope, Value
 from ...tracing.places import is_library_file
-from ..example_inputs import ExampleInputs
+from ..example_inputs import BATCH, ExampleInputs, ExampleTensor, map_examples
 from .copies import WorkingCopy
 from .describing import Describer, class_name
 from .faults.explaining import find_fault
@@ -82,11 +83,13 @@ def _failure(module: nn.Module, examples: ExampleInputs, runs: Runs, describer: 
     fault = find_fault(flow, scene)
     notes = callers_notes(describer, place, scope)
     if fault is None and isinstance(error, NeedsValues):
-        fault = _needs_values(error, scene, module, examples)
+        fault = _needs_values(error, module)
     elif fault is None:
         fault = _wrong_call(error, scope, place) or _unexplained(error, flow, scope, scene)
         if flow.root.module.training and _runs_in_eval_mode(module, examples, runs):
             fault = replace(fault, help="it runs in eval mode: call .eval() on the module, or pass what training needs")
+    if batched := _shape_that_lacked_its_batch(module, examples):
+        fault = replace(fault, help=f"a shape starts with the batch: with {batched} the module runs", change=None)
     if runs.worked_at:
         notes.append(f"it runs with a batch of {runs.worked_at}, but not with one of {run.sizes[examples.batch or '']}")
     assumed = [f"{name}={size}" for name, size in run.sizes.items() if name != examples.batch]
@@ -108,9 +111,9 @@ def _diagnostic(
         file = made.file
         line = made.expression.lineno
     span = _span(file, line, row)
-    label = short_name(file) if span else ""
+    label = f"in {short_name(file)}" if span else ""
     if span and row and row.inputs:
-        label = f"gets {arriving(scene, row.inputs)}, in {label}"
+        label = f"gets {arriving(scene, row.inputs)}, {label}"
     return Diagnostic(
         code=fault.code,
         message=fault.message,
@@ -147,12 +150,11 @@ def _raising_place(error: Exception) -> Place | None:
     return own[-1] if own else None
 
 
-def _needs_values(error: NeedsValues, scene: TraceScene, module: nn.Module, examples: ExampleInputs) -> Fault:
-    shapes = listing([scene.shape(value) for value in error.values], most=2)
-    message = f"forward needs the values of a tensor, {shapes}, and a shape gives none"
+def _needs_values(error: NeedsValues, module: nn.Module) -> Fault:
+    message = "forward needs the values of a tensor here, and a shape gives none"
     remedy = "pass real tensors in place of the shapes, as in trace(net, torch.randn(2, 3, 224, 224)) or -i @batch"
     if any(parameter.is_meta for parameter in module.parameters()):
-        message = f"forward needs the values of a tensor, {shapes}, and a module on the meta device has none"
+        message = "forward needs the values of a tensor here, and a module on the meta device has none"
         remedy = "make the module on the CPU, and pass real tensors"
     return Fault("E_RUNTIME", message, tuple(map(Tensor, error.values[:2])), remedy)
 
@@ -204,6 +206,18 @@ def _runs_in_eval_mode(module: nn.Module, examples: ExampleInputs, runs: Runs) -
     for part in twin.modules():
         part.training = False
     return run_once(twin, examples, run.sizes, has_values=run.has_values).flow.error is None
+
+
+def _shape_that_lacked_its_batch(module: nn.Module, examples: ExampleInputs) -> str:
+    """The input's shape with a batch axis, if that mends the module. Some other tools take a shape without one."""
+    if examples.batch_is_named or len(examples.tensors) != 1:
+        return ""
+    [example] = examples.tensors
+    batched = ExampleTensor((BATCH, *example.sized(examples.sizes)), example.dtype)
+    args, kwargs = map_examples((examples.args, dict(examples.kwargs)), lambda _: batched)
+    other = ExampleInputs(args, kwargs, {BATCH: 2}, BATCH, batch_is_named=True)
+    has_failed = run_once(module, other, other.sizes, has_values=False).flow.error
+    return "" if has_failed else format_shape(batched.shape)
 
 
 def _view_that_mixes_examples(flow: Flow, describer: Describer) -> Operation | None:

@@ -22,6 +22,9 @@ _CATEGORY_BY_WORD = {
     "regularization": ("dropout",),
     "activation": ("relu", "elu", "silu", "glu", "mish", "swish", "sigmoid", "tanh", "softmax", "softplus"),
 }
+_RESHAPES = frozenset(
+    ["view", "reshape", "flatten", "unflatten", "permute", "transpose", "contiguous", "squeeze", "unsqueeze"]
+)
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
 
 
@@ -34,6 +37,10 @@ def category_of(row: Row) -> str:
         return "normalization"
     if row.is_layer and isinstance(module, nn.RNNBase | nn.RNNCellBase):
         return "sequence"
+    if row.is_layer and any(word in type(module).__name__ for word in ("DropPath", "StochasticDepth")):
+        return "regularization"
+    if row.operations and all(operation.name in _RESHAPES for operation in row.operations):
+        return "shape"
     found = {_category_by_name(operation.name) for operation in row.operations}
     return next((category for category in _CATEGORY_BY_WORD if category in found), "")
 

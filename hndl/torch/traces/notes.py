@@ -6,6 +6,8 @@ import ast
 import copy
 from collections.abc import Iterator
 
+from torch import nn
+
 from ...description import SourceLine
 from ...shapes import format_shape
 from ...text import listing
@@ -64,9 +66,10 @@ class TraceScene(Scene):
         module = cause.scope.module
         if not hasattr(module, cause.name):
             return f"pass {new} as {cause.name}"
-        advice = f"change {cause.name} of {self.layer_name(cause.scope)} to {new}"
-        construction = self._describer.constructions.find(cause.scope.path)
-        argument = written_argument(construction, module, cause.name) if construction else None
+        scope, name = _as_the_user_sets_it(cause)
+        advice = f"change {name} of {self.layer_name(scope)} to {new}"
+        construction = self._describer.constructions.find(scope.path)
+        argument = written_argument(construction, scope.module, name) if construction else None
         if construction is None or argument is None:
             return advice
         if is_installed(construction.file):
@@ -161,6 +164,13 @@ def callers_notes(describer: Describer, place: Place | None, scope: Scope) -> li
 def arriving(scene: Scene, values: list[Value]) -> str:
     """The shapes that reach a call."""
     return listing([scene.shape(value) for value in values], most=4)
+
+
+def _as_the_user_sets_it(setting: Setting) -> Setting:
+    """PyTorch's transformer layers make their own attention, with a width that they call otherwise."""
+    parent = setting.scope.parent
+    is_in_layer = parent and isinstance(parent.module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer)
+    return Setting(parent, "d_model") if parent and is_in_layer and setting.name == "embed_dim" else setting
 
 
 def _quoted(place: SourceLine | None) -> str:

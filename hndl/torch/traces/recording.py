@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import nn
 from torch._ops import OpOverload
 
-from ...tracing.flow import Operation, Value
+from ...tracing.flow import Operation, Scope, Value
 from ...tracing.flow_recorder import FlowRecorder
 from ...tracing.functions import FunctionCall, has_readable_values
 from ...tracing.macs import MacCounter
@@ -29,6 +30,14 @@ class TraceRecorder(FlowRecorder):
         """The parameters that were used, but that no module holds."""
         self.id_ranges: dict[Value, tuple[int, int]] = {}
         """The smallest and the largest id that went into each embedding, where they are known."""
+        self.turns: dict[Operation, int] = {}
+        """With values: how often each operation's function had been called in its module's call, counting itself."""
+        self._calls_so_far: Counter[tuple[Scope, str]] = Counter()
+
+    def on_operation(self, operation: Operation, call: FunctionCall) -> None:
+        if self.working.has_values:
+            self._calls_so_far[operation.scope, operation.name] += 1
+            self.turns[operation] = self._calls_so_far[operation.scope, operation.name]
 
     def on_value(self, value: Value, tensor: torch.Tensor) -> None:
         is_copy = id(tensor) in self.working.originals

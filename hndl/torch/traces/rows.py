@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from ...operator.declaration import declaration_of
+from ...plan import ResolvedPlan
 from ...tracing.flow import Flow, Operation, Place, Scope, Value
-from ..model import Model
 from .copies import Scripted
 
 _STATE = ("parameter", "buffer", "attribute")
@@ -84,7 +84,7 @@ class Rows:
                 self._names[scope] = scope.path
                 return scope.path
             step = scope.path[len(parent.path) :].lstrip(".")
-            if isinstance(parent.module, Model):
+            if plan_of(parent.module):
                 step = step.removeprefix("nodes.n_")
             elif _is_wrapper(parent.module):
                 step = step.partition(".")[2]
@@ -99,14 +99,14 @@ class Rows:
         parts: list[Row | Block] = []
         for step in self._without_preparation(scope):
             if isinstance(step, Operation):
-                if step not in self._left_out:
+                if step not in self._left_out and not _is_plumbing(step):
                     prefix = self.name_of(scope)
                     name = f"{prefix}.{function_name(step)}" if prefix else function_name(step)
                     parts.append(self._add(Row(self._unique(name), [step], scope, is_layer=False), step.outputs))
             elif self._is_layer(step):
                 parts += self._layer(step)
-            elif _is_wrapper(step.module) and len(step.steps) == 1 and isinstance(step.steps[0], Scope):
-                parts += self._parts(step)
+            elif _is_wrapper(scope.module) and self.name_of(step) == self.name_of(scope):
+                parts += self._parts(step)  # the wrapper's block stands for the module that it holds
             else:
                 name = self._unique(self.name_of(step))
                 first_call = self._first_calls.setdefault(step.module, name)
@@ -147,7 +147,7 @@ class Rows:
             if operation.error is not None and operation.error is self.flow.error:
                 self.failed = row
         row.outputs = outputs
-        read = [value for operation in row.operations for value in operation.inputs]
+        read = [source_of(value) for operation in row.operations for value in operation.inputs]
         for value in read:  # it grows: a tensor that was partly overwritten also holds what it held before
             if value.before_write is not None and self.row_of.get(value.producer) is not row:  # type: ignore[arg-type]
                 read.append(value.before_write)
@@ -206,6 +206,26 @@ def _is_library_layer(module: nn.Module) -> bool:
         base for base in type(module).__mro__ if base not in (nn.Module, nn.Sequential, nn.ModuleList, nn.ModuleDict)
     ]
     return any(base.__module__.startswith(("torch.nn.modules", "torch.ao.nn")) for base in bases)
+
+
+def plan_of(module: nn.Module) -> ResolvedPlan | None:
+    """The plan of an HNDL model. Its class cannot be imported here, since a model's own display uses traces."""
+    plan = vars(module).get("plan")
+    return plan if isinstance(plan, ResolvedPlan) else None
+
+
+def source_of(value: Value) -> Value:
+    """The tensor that a value stands for, once the steps that one of HNDL's wrappers adds are left out."""
+    while value.producer and _is_plumbing(value.producer) and value.producer.inputs:
+        value = value.producer.inputs[0]
+    return value
+
+
+def _is_plumbing(operation: Operation) -> bool:
+    """Whether it is a copy, a cast or the like, which a wrapper does itself around the code that it holds."""
+    scope = operation.scope
+    is_wrappers_own = operation.place == scope.place and _is_wrapper(scope.module)
+    return is_wrappers_own and not operation.macs and operation.error is None
 
 
 def _is_wrapper(module: nn.Module) -> bool:

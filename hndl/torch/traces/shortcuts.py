@@ -120,8 +120,19 @@ def _recurrent(call: FunctionCall) -> Shortcut | None:
     return Shortcut((output, *(_empty(x, each.shape) for each in states)), recurrent_macs(call))
 
 
+def _grouped_product(call: FunctionCall) -> Shortcut | None:
+    """A mixture of experts multiplies each row by one expert's matrix. The meta device takes only half precision."""
+    rows, matrices = call.args[:2] if len(call.args) > 1 else (None, None)
+    if rows is None or matrices is None or (rows.dim(), matrices.dim()) != (2, 3):
+        return None
+    if rows.shape[1] != matrices.shape[1] or rows.dtype != matrices.dtype or call.kwargs.get("out_dtype"):
+        return None
+    return Shortcut(_empty(rows, (len(rows), matrices.shape[2])), rows.numel() * matrices.shape[2])
+
+
 SHORTCUTS: dict[str, Callable[[FunctionCall], Shortcut | None]] = {
     "linear": _linear,
+    "grouped_mm": _grouped_product,
     "add": _sum,
     "iadd": _sum,
     **dict.fromkeys(["conv1d", "conv2d", "conv3d"], _convolution),

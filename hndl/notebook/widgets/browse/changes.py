@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from torch import nn
+
 from ....errors import HNDLError
 from ....operator.arguments import BadValue
 from ....pretrained.request import PORTS
 from ....registry import Registry
+from ....torch.example_inputs import check_module
 from ....values import brief
 from . import locations
 from .choice import Choice
@@ -29,6 +32,8 @@ _WHEN_CLEARED = {"in_channels": 0, "options": {}, "lora": {}, "outputs": (), "at
 def opening(source: object, registry: Registry, provider: str = "") -> Work:
     if source is None:
         return lambda: None
+    if isinstance(source, nn.Module) or (isinstance(source, type) and issubclass(source, nn.Module)):
+        return functools.partial(Choice.open_module, check_module(source, "browse"), registry)
     if isinstance(source, os.PathLike):
         source = os.fspath(source)
     return functools.partial(Choice.open, _text("source", source), registry, provider=provider)
@@ -40,6 +45,8 @@ def assigning(choice: Choice | None, name: str, value: object) -> Work:
         remedy = 'set it first, as in .source = "hf://timm/resnet18.a1_in1k"'
         raise HNDLError("E_ARGUMENT", f"{name} cannot be chosen while there is no source", help=remedy)
     request = choice.opened.request
+    if name in IDENTITY and choice.opened.is_held:
+        raise HNDLError("E_ARGUMENT", f"a module of your own has no {name}", help="set .source to open a checkpoint")
     if name in IDENTITY:
         kept = {earlier: getattr(request, earlier) for earlier in IDENTITY[1 : IDENTITY.index(name)]}
         chosen = kept | {name: _text(name, value)}

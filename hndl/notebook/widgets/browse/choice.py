@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from torch import nn
+
 from ....api import analyze
 from ....deferral import deferring_slow_work
 from ....errors import HNDLError
@@ -20,7 +22,8 @@ from ....registry import Registry
 from ....text import listing
 from ....values import FrozenDict, brief, literal
 from .cell_text import code_of, flags_of
-from .identifying import identify, usual_inputs
+from .held import held_cell, holding
+from .identifying import Alternatives, identify, usual_inputs
 from .opened import OpenCheckpoint
 from .tree import Sizes
 
@@ -42,7 +45,15 @@ class Choice:
     @classmethod
     def open(cls, source: str, registry: Registry, **chosen: Any) -> Choice:
         """A checkpoint at its usual input, returning what it does by default. `chosen` say which module it is."""
-        request, alternatives = identify(Request(source, **chosen), registry)
+        return cls._at_usual_input(*identify(Request(source, **chosen), registry), registry)
+
+    @classmethod
+    def open_module(cls, module: nn.Module, registry: Registry) -> Choice:
+        request, own = holding(module, registry)
+        return cls._at_usual_input(request, Alternatives((), (), {}), own)
+
+    @classmethod
+    def _at_usual_input(cls, request: Request, alternatives: Alternatives, registry: Registry) -> Choice:
         checkpoint = find(request, registry)
         failure = None
         for sizes in usual_inputs(checkpoint):
@@ -95,6 +106,8 @@ class Choice:
 
     def adapting(self, lora: FrozenDict[str, Any]) -> Choice:
         replace(self.opened.request, lora=lora).check()
+        if lora and self.opened.is_held:
+            raise refuse("lora is for checkpoints, not for a module of your own", "use peft.get_peft_model on it")
         if self.opened.tree is None:
             raise self._unsized()
         return replace(self, lora=lora)._resolved()
@@ -186,7 +199,7 @@ class Choice:
 
     def _resolved(self) -> Choice:
         announce("Resolving the cell")
-        analysis = analyze(self.cell(), registry=self.opened.registry)
+        analysis = analyze(self._config(), registry=self.opened.registry)
         if analysis.errors or not analysis.plan:
             raise HNDLError.of(analysis.errors)
         return replace(self, planned=tuple(tuple(port.shape) for port in analysis.plan.outputs))
@@ -194,7 +207,7 @@ class Choice:
     def _well_formed(self) -> Choice:
         """Have the language check all of the cell that needs no new trace."""
         with deferring_slow_work() as put_off:
-            errors = analyze(self.cell(), registry=self.opened.registry).errors
+            errors = analyze(self._config(), registry=self.opened.registry).errors
         if errors := tuple(error for error in errors if error.message not in put_off):
             raise HNDLError.of(errors)
         return self
@@ -235,13 +248,20 @@ class Choice:
 
     @property
     def code(self) -> str:
+        if self.opened.is_held:
+            return self.cell() if self.layers else self.cell().partition("\n")[2]
         return code_of(self.opened, self.request) if self.opened.sizes else ""
 
     def cell(self, registry: str | None = None) -> str:
         """`registry` is the name of the variable that holds it."""
+        if self.opened.is_held and self.opened.sizes:
+            return held_cell(self.opened.request.source, self.layers, flags_of(self.opened, self.request)[0])
+        return self._config(registry)
+
+    def _config(self, registry: str | None = None) -> str:
         if not self.opened.sizes:
             return ""
         flags = flags_of(self.opened, self.request)
         if registry and self.opened.request.provider:
             flags.append(f"--registry {registry}")
-        return f"%%hndl backbone {' '.join(flags)}\n{self.code}"
+        return f"%%hndl backbone {' '.join(flags)}\n{code_of(self.opened, self.request)}"

@@ -16,6 +16,7 @@ from ....registry import Registry
 from ....render import numbers
 from ....shapes import format_shape
 from ....values import FrozenDict
+from .held import Held
 from .identifying import Alternatives
 from .tree import Sizes, Tree, lengths, merged
 
@@ -40,6 +41,8 @@ class OpenCheckpoint:
         resized = bool(sizes and known.native and list(sizes[-2:]) != list(known.native))
         self.request = replace(request, native_size=not resized, in_channels=self._other_channels())
         self.checkpoint = find(self.request, registry)
+        self.is_held = isinstance(self.checkpoint.library, Held)
+        """Whether it is a module of the user's, and no file."""
         self.tree: Tree | None = None
         self.results: dict[str, Sizes] = {}
         """The outputs, or a provider's readouts, in which the module's own result is called `""`."""
@@ -141,7 +144,7 @@ class OpenCheckpoint:
             return str(config["architecture"])
         if isinstance(classes, list) and classes and classes[0]:
             return str(classes[0])
-        return self.tree.watch.architecture if self.tree else self.request.provider
+        return self.tree.watch.architecture if self.tree else self.checkpoint.name.removeprefix("the provider ")
 
     def _part(self) -> str:
         """Which part of the checkpoint the tree shows, if not all of it."""

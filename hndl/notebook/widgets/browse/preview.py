@@ -26,6 +26,7 @@ from ....tracing.recorder import ModuleCall, Recorder
 from ....tracing.tensors import first_tensor
 from ....values import FrozenDict
 from .choice import Choice
+from .held import Held
 from .opened import OpenCheckpoint
 from .tree import Sizes
 from .uploads import Upload
@@ -169,7 +170,8 @@ def _image(checkpoint: Checkpoint, data: object, channels: int, height: int, wid
         return Sample(pictures.picture_batch(checkpoint, [data], (height, width)))
     picture = pictures.as_picture(data).convert("RGB" if channels == 3 else "L").resize((width, height))
     x = torch.from_numpy(np.array(picture, dtype=np.float32) / 255).reshape(height, width, channels)
-    remark = "A provider has no image settings, so the pixels were only resized and scaled to 0–1."
+    subject = checkpoint.name if isinstance(checkpoint.library, Held) else "A provider"
+    remark = f"{subject} has no image settings, so the pixels were only resized and scaled to 0–1."
     return Sample(x.permute(2, 0, 1)[None].contiguous(), remark=remark)
 
 

@@ -62,7 +62,7 @@ function settingsPane(model, send, redraw) {
 
   function load(view) {
     const bare = (names) => names.map((name) => [name, ""]);
-    const providers = view.provider ? model.get("_places").providers : [];
+    const providers = view.provider && !view.is_held ? model.get("_places").providers : [];
     refill(alternatives, [
       ...oneOf("Folder", "subfolder", bare(view.subfolders), view.subfolder),
       ...oneOf("Provider", "provider", bare(providers), view.provider),

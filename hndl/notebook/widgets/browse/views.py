@@ -53,6 +53,7 @@ def checkpoint_view(opened: OpenCheckpoint, provenance: dict[str, str]) -> Json:
         "source": opened.request.source,
         **_settings(opened),
         "provider": opened.request.provider,
+        "is_held": opened.is_held,
         "component": opened.request.component,
         "towers": list(opened.alternatives.towers.items()),
         "blocks": opened.blocks,
@@ -80,7 +81,7 @@ def _settings(opened: OpenCheckpoint) -> Json:
         "channels": str(request.in_channels or opened.own_channels or ""),
         "options": [[name, literal(value)] for name, value in request.options.items()],
         "known_options": list(opened.known_options.items()),
-        "takes_lora": bool(opened.sizes) and not (source and source.extras.adapter),
+        "takes_lora": bool(opened.sizes) and not opened.is_held and not (source and source.extras.adapter),
     }
 
 

@@ -38,7 +38,7 @@ function render({ model, el }) {
   /** Why not every layer can be picked, if that is so. */
   function limitOf({ sizes, cut }) {
     if (!sizes) {
-      return "This provider does not say what input it takes. Give its sizes above.";
+      return "This module does not say what input it takes. Give its sizes above.";
     }
     return cut ? `Only the layers before this point can be picked: ${cut}` : "";
   }

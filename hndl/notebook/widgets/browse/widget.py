@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 import traitlets
+from torch import nn
 
 from ....errors import HNDLError
 from ....pretrained.request import PORTS, Refusal
@@ -46,7 +47,7 @@ class _Previewed(NamedTuple):
     provenance: dict[str, str]
 
 
-def browse(source: str | os.PathLike[str] | None = None, registry: Registry | None = None) -> Browser:
+def browse(source: str | os.PathLike[str] | nn.Module | None = None, registry: Registry | None = None) -> Browser:
     """A widget for choosing a checkpoint and what to read from it. It fetches no weights until a preview is asked for.
 
     >>> widget = browse("hf://timm/resnet18.a1_in1k")  # doctest: +SKIP
@@ -55,7 +56,8 @@ def browse(source: str | os.PathLike[str] | None = None, registry: Registry | No
     {'layer1': ('B', 64, 56, 56), 'layer3': ('B', 256, 14, 14)}
 
     Args:
-        source: What `pretrained` takes: an `hf://` name, a folder or a file. Without one, the widget offers some.
+        source: What `pretrained` takes: an `hf://` name, a folder or a file. Or a module that takes one tensor.
+            Without one, the widget offers some.
         registry: Holds the providers that a state dict may be loaded into.
     """
     return Browser(source, registry)
@@ -94,7 +96,7 @@ class Browser(Panel):
     token_type_ids = traitlets.Any(False, help="Whether the cell has an input that tells a pair's texts apart.")
     decoder_input_ids = traitlets.Any(False, help="Whether the cell has an input for the decoder, which then runs.")
 
-    def __init__(self, source: str | os.PathLike[str] | None, registry: Registry | None) -> None:
+    def __init__(self, source: str | os.PathLike[str] | nn.Module | None, registry: Registry | None) -> None:
         self._registry = registry_or_default(registry)
         self._variable: str | None = None
         self._choice: Choice | None = None

@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Iterator
 
 import traitlets
+from torch import nn
 
 from ....errors import HNDLError
 from ....text import did_you_mean
 from ....torch import Model
-from ....torch.probe import Coverage, Loss, Subject, diagnose, record, scope_of
+from ....torch.probe import Coverage, Loss, Subject, diagnose, record, scope_of, traced_subject
 from ....torch.probe.findings import Finding
 from ....torch.probe.statistics import Reading
 from ....torch.wrappers import inside_wrappers
@@ -19,7 +20,7 @@ from ..common.panel import Json, Panel
 from . import plots
 
 
-def probe(model: Model, batch: object, loss: Loss | None = None) -> Probe:
+def probe(model: nn.Module, batch: object, loss: Loss | None = None) -> Probe:
     """Run a batch through a copy of the model, show each node's values, and name the faults that they reveal.
 
     >>> import torch
@@ -30,23 +31,32 @@ def probe(model: Model, batch: object, loss: Loss | None = None) -> Probe:
     (1.0, 'dead')
 
     Args:
-        model: A built HNDL model. It runs in its present mode, and is left as it was.
+        model: A built HNDL model, or any other module. It runs in its present mode, and is left as it was.
         batch: A tensor, or a tuple or a mapping of them for several inputs.
         loss: Takes the model's output and gives one number. With it, the loss and the gradients are checked too.
     """
-    unwrapped = inside_wrappers(model)
-    if not isinstance(unwrapped, Model):
-        remedy = "name the cell, as in %%hndl model, or call hndl.torch.build(plan)"
-        raise HNDLError("E_ARGUMENT", f"probe takes a built HNDL model, not a {type(unwrapped).__name__}", help=remedy)
-    model = unwrapped
+    model = inside_wrappers(model)
+    if not isinstance(model, nn.Module):
+        remedy = "pass your module; for a config, name the cell, as in %%hndl model, or call hndl.torch.build(plan)"
+        raise HNDLError("E_ARGUMENT", f"probe takes an nn.Module, not a {type(model).__name__}", help=remedy)
     if loss is not None and not (callable(loss) and _takes_one(loss)):
         remedy = "write loss=lambda out: F.cross_entropy(out, labels)"
         raise HNDLError("E_ARGUMENT", "loss must be a function of the model's output alone", help=remedy)
-    if model.device.type == "meta":
-        raise HNDLError("E_RUNTIME", "a model on the meta device has no values", help='build it with device="auto"')
-    recording = record(Subject.of(model), batch, loss)
-    mode = f"{'training' if model.training else 'eval'} mode on {model.device}"
+    subject, batch = _subject(model, batch)
+    recording = record(subject, batch, loss)
+    mode = f"{'training' if model.training else 'eval'} mode on {subject.device}"
     return Probe(list(recording.readings.values()), diagnose(recording), recording.loss, mode, scope_of(recording))
+
+
+def _subject(model: nn.Module, batch: object) -> tuple[Subject, object]:
+    message = "a model on the meta device has no values"
+    if isinstance(model, Model):
+        if model.device.type == "meta":
+            raise HNDLError("E_RUNTIME", message, help='build it with device="auto"')
+        return Subject.of(model), batch
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise HNDLError("E_RUNTIME", message, help="make the module on the CPU or a GPU")
+    return traced_subject(model, batch)
 
 
 def _takes_one(function: Loss) -> bool:

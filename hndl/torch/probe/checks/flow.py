@@ -115,7 +115,8 @@ def _ignored_outputs(recording: Recording) -> Iterator[Finding]:
             yield Finding("detached", at, message, "remove it, or freeze those layers if they should not learn")
         elif name not in recording.output_gradients:
             message = f"The loss does not use the output {name}, so {_cannot_learn(own)}"
-            yield Finding("unused", at, message, f'add a term for out["{name}"], or remove that output')
+            term = f'out["{name}"]' if graph.has_config else name
+            yield Finding("unused", at, message, f"add a term for {term}, or remove that output")
 
 
 def _cuts_in_network(recording: Recording) -> Iterator[Finding]:

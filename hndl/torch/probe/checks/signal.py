@@ -35,6 +35,8 @@ def remedy_for_fading(recording: Recording) -> str:
         return "a softmax makes all values small, so use relu or gelu between layers"
     if "sigmoid" in hidden:
         return "a sigmoid passes on a quarter at most, so use relu or gelu between layers"
+    if not graph.has_config:
+        return "start the layers with nn.init.kaiming_normal_, or add normalization or skip connections"
     return 'give the layers init={"weight": kaiming_normal()}, or add normalization or skip connections'
 
 
@@ -124,7 +126,7 @@ def _fading(recording: Recording) -> Iterator[Symptom]:
                 carried[at] *= _passed(recording, step, source, at)
 
     for output in graph.outputs.values():
-        if not carried[output] < FADING:
+        if not carried[output] < FADING or not recording.readings[output].shape:  # a loss has no examples
             continue
         at = output
         while carried[sources[at]] < FADING:

@@ -5,6 +5,7 @@ A layer's gain is the factor by which it changes the size of its input, which ma
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -24,7 +25,12 @@ HARMFUL_GAIN = (0.01, 5.0)
 _REACHED_IN_TRAINING = 20.0
 """Training takes the gain of a last layer, or of one before a norm, well past 5."""
 _SEVERAL = 3
-_DEFAULT = 'leave init out, or use init={"weight": kaiming_normal()}'
+
+
+def usual_start(recording: Recording) -> str:
+    if recording.graph.has_config:
+        return 'leave init out, or use init={"weight": kaiming_normal()}'
+    return "keep PyTorch's own initialization, or use nn.init.kaiming_normal_"
 
 
 def faults(recording: Recording) -> Iterator[Finding]:
@@ -34,6 +40,7 @@ def faults(recording: Recording) -> Iterator[Finding]:
     if fits(recording):
         return
     others = [step for step in steps if all(step.at != finding.at for finding in alike)]
+    others = [step for step in others if not _is_scaled_for_gradients(recording, step)]
     yield from (_too_small(recording, step) for step in others if _is_tiny(recording, step))
     # In narrow layers the same mistake gives a smaller gain, which does harm by adding up.
     large = [step for step in others if _is_large(recording, step) and is_new(step)]
@@ -76,13 +83,27 @@ def _alike(recording: Recording, step: GraphStep) -> Finding | None:
         if is_last and len(step.calls.layers) == 1:
             return None
         message = f"The weights of {where} are all zero, so its units are alike and none sees the input"
-        return Finding("symmetric", step.at, message, f"{_DEFAULT}; only a last layer should start at zero")
+        return Finding(
+            "symmetric", step.at, message, f"{usual_start(recording)}; only a last layer should start at zero"
+        )
     for layer in step.calls.layers:
         matrix = layer.matrix
         if len(matrix) > 1 and layer.groups == 1 and layer.gain > 0 and torch.equal(matrix[1:], matrix[:-1]):
             message = f"All {len(matrix):,} units of {where} have the same weights, so they compute the same thing"
-            return Finding("symmetric", step.at, message, f"weights must start at random: {_DEFAULT}")
+            return Finding("symmetric", step.at, message, f"weights must start at random: {usual_start(recording)}")
     return None
+
+
+def _is_scaled_for_gradients(recording: Recording, step: GraphStep) -> bool:
+    """Whether a branch starts as `kaiming_normal_(mode="fan_out")` makes it.
+
+    That gives a narrowing layer a large gain. torchvision starts its squeeze-and-excitation layers so.
+    """
+    layer = step.layer
+    if layer is None or recording.graph.has_config or recording.graph.is_on_trunk(step):
+        return False
+    backward_gain = layer.gain * math.sqrt(len(layer.matrix) / layer.inputs)
+    return math.isclose(backward_gain, math.sqrt(2), rel_tol=0.15)
 
 
 def _largest(step: GraphStep) -> LayerCall:
@@ -161,7 +182,7 @@ def _too_large(recording: Recording, step: GraphStep) -> Finding:
         owner = tied_to.partition(".")[0]
         remedy = f'they are those of {owner}, so give that init={{"weight": normal(std=0.02)}}'
     elif is_new(step):
-        remedy = f"{_DEFAULT}, which keeps the size"
+        remedy = f"{usual_start(recording)}, which keeps the size"
     else:
         remedy = "if training made them so, start again with a lower learning rate or with weight decay"
     return Finding("exploding", step.at, message, remedy)
@@ -170,4 +191,4 @@ def _too_large(recording: Recording, step: GraphStep) -> Finding:
 def _too_small(recording: Recording, step: GraphStep) -> Finding:
     gain = figure(_largest(step).gain)
     message = f"The weights of {recording.where(step.at)} are too small: they multiply the size of its input by {gain}"
-    return Finding("vanishing", step.at, message, f"{_DEFAULT}, which keeps the size")
+    return Finding("vanishing", step.at, message, f"{usual_start(recording)}, which keeps the size")

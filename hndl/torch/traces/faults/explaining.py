@@ -9,6 +9,7 @@ from ....tracing.flow import Flow, Scope
 from ..recording import TraceRecorder
 from ..rows import failing_scope
 from . import layers, sequences, shapes
+from .calls import call_fault
 from .fault import Fault, Scene, Setting, Tensor
 
 _RANKS = {"1d": "[B, C] or [B, C, L]", "2d": "[B, C, H, W]", "3d": "[B, C, D, H, W]"}
@@ -31,7 +32,7 @@ def find_fault(flow: Flow, scene: Scene) -> Fault | None:
     for checks in (shapes.CHECKS, sequences.CHECKS, layers.CHECKS) if operation else ():
         if operation and (check := checks.get(operation.name)) and (fault := check(operation, scene)):
             return fault
-    return None
+    return call_fault(flow, scope, scene)
 
 
 def _lacks_values(error: Exception | None) -> bool:
