@@ -115,9 +115,16 @@ class UserCode(SuppliedCode):
             try:
                 return self._run(values, inputs, has_values=True)
             except _Raised as raised:
-                raise self._failure(raised) from None
+                failure = self._failure(raised)
+            if any(dtype == "bool" for _, dtype in inputs.values()):
+                # In PyTorch's own masks True means hidden, and some layers fail when nothing is left.
+                with contextlib.suppress(_Raised):
+                    return self._run(values, inputs, has_values=True, mask_value=False)
+            raise failure
 
-    def _run(self, values: Mapping[str, Any], inputs: Mapping[str, Example], has_values: bool) -> Trace:
+    def _run(
+        self, values: Mapping[str, Any], inputs: Mapping[str, Example], has_values: bool, mask_value: bool = True
+    ) -> Trace:
         device = CPU if has_values else META
         runnable = None
         is_function = self.kind == "function"
@@ -126,7 +133,7 @@ class UserCode(SuppliedCode):
                 runnable = self._runnable(values, inputs, device)
             with Insulated(device) if is_function or not has_values else contextlib.nullcontext():
                 tensors = {
-                    slot: torch.ones(shape, dtype=getattr(torch, dtype), device=device)
+                    slot: torch.full(shape, mask_value or dtype != "bool", dtype=getattr(torch, dtype), device=device)
                     for slot, (shape, dtype) in inputs.items()
                 }
                 versions = [tensor._version for tensor in tensors.values()]

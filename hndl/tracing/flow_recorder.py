@@ -17,7 +17,7 @@ from torch import nn
 from .flow import Flow, Operation, Scope, Source, Value
 from .functions import FunctionCall, FunctionWatcher, is_inside_transform
 from .macs import MacCounter
-from .places import current_place, is_in_autograd_function
+from .places import current_place
 from .recorder import ModuleCall, Recorder, hookable_modules
 
 _READS_CONTENTS = frozenset(
@@ -152,7 +152,7 @@ class FlowRecorder(FunctionWatcher):
             index=len(self.flow.operations),
             grad_enabled=torch.is_grad_enabled(),
         )
-        operation.has_custom_backward = not operation.grad_enabled and is_in_autograd_function(self._outermost)
+        operation.has_custom_backward = not operation.grad_enabled and _is_in_autograd_function()
         self.on_operation(operation, call)
         tensors = call.tensors()
         versions = [_version(tensor) for tensor in tensors]
@@ -277,6 +277,11 @@ def _state_of(root: nn.Module) -> dict[int, tuple[torch.Tensor | None, Source, s
                 if isinstance(tensor, torch.Tensor):
                     state.setdefault(id(tensor), (tensor, source, f"{path}.{name}" if path else name))
     return state
+
+
+def _is_in_autograd_function() -> bool:
+    """Its `forward` runs with forward-mode gradients off too, which `no_grad` leaves on. No Python frame shows it."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _version(tensor: torch.Tensor) -> int:

@@ -15,7 +15,6 @@ _LIBRARY_FOLDERS = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
-_AUTOGRAD_FUNCTIONS = torch.autograd.function.__file__
 
 
 @functools.lru_cache(maxsize=4096)
@@ -33,13 +32,3 @@ def current_place(outermost: FrameType | None) -> Place | None:
             return Place(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None
-
-
-def is_in_autograd_function(outermost: FrameType | None) -> bool:
-    """Whether the `forward` of a `torch.autograd.Function` was reached from the frame `outermost`."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame is not outermost:
-        if frame.f_code.co_filename == _AUTOGRAD_FUNCTIONS:
-            return True
-        frame = frame.f_back
-    return False

@@ -217,3 +217,39 @@ class SmallResNet(nn.Module):
 class Spectrum(nn.Module):
     def forward(self, x):
         return torch.fft.rfft(x).abs()
+
+
+def example(shape, batch, seed=0, sizes=None):
+    """A tensor for a shape as `from_module` takes it. Ids are 1 or 2, and the first of a row of flags is False."""
+    dtype = "float32"
+    if isinstance(shape, str):
+        text, _, dtype = shape.partition(":")
+        shape = text.split(",")
+    named = {"B": batch, "T": 7, "H": 12, "W": 9, **(sizes or {})}
+    shape = [named.get(size) or int(size) for size in shape]
+    generator = torch.Generator().manual_seed(seed)
+    if dtype == "int64":
+        return torch.randint(1, 3, shape, generator=generator)
+    if dtype == "bool":
+        return torch.arange(shape[-1]) > torch.randint(shape[-1], (*shape[:-1], 1), generator=generator)
+    return torch.randn(shape, generator=generator)
+
+
+def flat(result):
+    if isinstance(result, torch.Tensor):
+        return [result]
+    return [tensor for part in (result.values() if isinstance(result, dict) else result) for tensor in flat(part)]
+
+
+def assert_same(model, module, shapes, sizes=None, training=False):
+    """The results at a batch size that the conversion has not seen, and the gradients of the inputs."""
+    outcomes = []
+    for network in (model, module):
+        inputs = [example(shape, 5, seed, sizes) for seed, shape in enumerate(shapes)]
+        floats = [tensor.requires_grad_() for tensor in inputs if tensor.is_floating_point()]
+        torch.manual_seed(1)
+        results = flat(network.train(training)(*(tensor.clone() for tensor in inputs)))
+        total = sum(result.sin().sum() for result in results)
+        gradients = torch.autograd.grad(total, floats, allow_unused=True) if floats and total.requires_grad else ()
+        outcomes.append([*results, *gradients])
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)

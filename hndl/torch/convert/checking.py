@@ -22,6 +22,7 @@ from .subject import Subject
 _TOLERANCE = 1e-3
 """Of a tensor's largest value. The order of a sum may differ, and a deep network in training mode magnifies that."""
 _HUGE = 1e30
+_TINY = 1e-16
 
 
 def build_empty(plan: ResolvedPlan, device: torch.device) -> Model:
@@ -117,7 +118,7 @@ def is_close(found: torch.Tensor, expected: torch.Tensor | None) -> bool:
     found, expected = (torch.nan_to_num(each, nan=-1234.5).clamp(-_HUGE, _HUGE) for each in (found, expected))
     ordinary = expected.abs() < _HUGE
     scale = float((expected.abs() * ordinary).max()) if expected.numel() else 0.0
-    return bool(((found - expected).abs() <= _TOLERANCE * scale + 1e-30).all())
+    return bool(((found - expected).abs() <= _TOLERANCE * scale + _TINY).all())
 
 
 def culprit(step: Step, in_eval: bool = False) -> Scope:

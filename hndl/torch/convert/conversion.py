@@ -17,6 +17,7 @@ from ...text import listing, printable
 from ...tracing.meta import CPU
 from ..example_inputs import ExampleInputs, check_module, read_inputs
 from ..model import Model, module_of
+from ..traces import Trace
 from ..wrappers import inside_wrappers
 from .checking import build_empty, fill, first_difference
 from .drafts import LIMITS, STYLES, Draft, draft
@@ -73,7 +74,11 @@ def from_module(module: nn.Module, *inputs: Any, **keywords: Any) -> Conversion:
 def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], str] = str) -> Conversion:
     """`from_module`, where `rename` may change the names of the modules that are kept."""
     subject = Subject(module, examples)
-    runs = runs_at_a_size_that_works(subject)
+    try:
+        runs = runs_at_a_size_that_works(subject)
+    except HNDLError:
+        _raise_the_cause(module, examples)
+        raise
     keeping = Keeping(runs, rename)
     keeping.add(obstacles(runs))
     while True:  # each round keeps more, and `add` raises when nothing more can be kept
@@ -82,6 +87,13 @@ def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], 
             keeping.add(outcome)
         else:
             return _conversion(outcome, subject, keeping)
+
+
+def _raise_the_cause(module: nn.Module, examples: ExampleInputs) -> None:
+    """A module that fails as it stands has a better explanation in its trace."""
+    traced = Trace(module, examples)
+    if traced.output_shape is None:
+        raise HNDLError.of(traced.diagnostics) from None
 
 
 def _checked_draft(subject: Subject, runs: Runs, kept: Mapping[str, str]) -> Draft | list[Failure]:

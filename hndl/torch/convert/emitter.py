@@ -21,6 +21,7 @@ class Emitter:
         self.position_in_run = -1
         self._dtype = dtype
         self._serials = itertools.count()
+        self._before_exact_cast: dict[Wire, Wire] = {}
 
     def add_step(self, op: str, inputs: Sequence[Wire], arguments: Mapping[str, Any]) -> Step:
         step = Step(op, list(inputs), dict(arguments), self.scope, (self.position_in_run, next(self._serials)))
@@ -75,9 +76,16 @@ class Emitter:
             step, shape, dtype or first.dtype, dimensions or list(_dimensions(inputs, shape, sets or {}))
         )
 
+    def cast_back(self, wire: Wire, dtype: torch.dtype) -> Wire:
+        """For whole numbers that an operator took as floats. Whoever needs floats again gets those."""
+        result = self.cast(wire, dtype)
+        self._before_exact_cast[result] = wire
+        return result
+
     def cast(self, wire: Wire, dtype: torch.dtype) -> Wire:
-        if wire.dtype == dtype:
-            return wire
+        for candidate in (wire, self._before_exact_cast.get(wire, wire)):
+            if candidate.dtype == dtype:
+                return candidate
         name = "compute" if dtype == torch.float32 else str(dtype).removeprefix("torch.")
         if name not in ("compute", "float64", "int64", "int32", "bool"):
             raise Unsayable(f"calculates in {name}")

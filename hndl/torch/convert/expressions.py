@@ -72,7 +72,7 @@ def pattern_text(pattern: Pattern) -> str:
 
 
 def wrapped(line: str) -> str:
-    """A line that is too long, broken after the commas of its outermost brackets."""
+    """A line that is too long, broken after commas, and if possible those of its outermost brackets."""
     if len(line) <= WIDTH:
         return line
     indent = " " * (len(line) - len(line.lstrip()) + 8)
@@ -86,7 +86,10 @@ def wrapped(line: str) -> str:
         elif token[0] == ", " and depth:
             breaks.setdefault(depth, []).append(token.end())
     lines = [""]
-    ends = [*breaks.get(min(breaks, default=0), []), len(line)]
+    ends = [len(line)]
+    for depth in sorted(breaks):  # inner brackets too, while a piece is still too long
+        if max(end - start for start, end in zip([0, *ends], ends)) + len(indent) > WIDTH:
+            ends = sorted([*ends, *breaks[depth]])
     for start, end in zip([0, *ends], ends):
         if lines[-1].strip() and len(lines[-1]) + end - start > WIDTH:
             lines.append(indent)

@@ -10,8 +10,6 @@ import collections
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
-
 from .observing import is_pytorch_class
 from .steps import INDEX, Network, Slice, Step, Weight, Wire, common_scope
 from .subject import Subject, is_uniform
@@ -156,22 +154,6 @@ def _scaled_drop_path(r: Rewriter, step: Step) -> None:
         r.rewrite(step, "drop_path", division.inputs, {**step.arguments, "scale_by_keep": True}, division)
 
 
-def _double_negation(r: Rewriter, step: Step) -> None:
-    """`cast(cast(m, "bool"))` is `m`, where `m` is itself `1 - cast(mask)`."""
-    for position, wire in enumerate(step.inputs):
-        to_bool = wire.step and wire.step.op == "cast" and wire.step.inputs[0].step
-        negation = to_bool and to_bool.op == "cast" and to_bool.arguments["dtype"] == "bool" and to_bool.inputs[0].step
-        if negation and negation.op == "-" and negation.arguments == {"number": 1, "number_first": True}:
-            mask = negation.inputs[0].step
-            if (
-                mask
-                and mask.op == "cast"
-                and mask.inputs[0].dtype is torch.bool
-                and wire.dtype == negation.output.dtype
-            ):
-                step.inputs[position] = negation.output
-
-
 def _unused_state(r: Rewriter, step: Step) -> None:
     if step.op in ("lstm", "gru") and not any(r.readers[wire] for wire in step.outputs[1:]):
         step.arguments["return_state"] = False
@@ -225,7 +207,6 @@ IDIOMS = (
     _positions,
     _class_token,
     _scaled_drop_path,
-    _double_negation,
     _unused_state,
     _starting_values,
 )

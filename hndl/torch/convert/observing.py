@@ -53,6 +53,8 @@ class Run:
     """The values whose shapes were read, by `Read.position`."""
     token: object = field(default_factory=object)
     draws_outside_pytorch: list[Scope] = field(default_factory=list)
+    watches_gradients: list[Scope] = field(default_factory=list)
+    called_without_gradients: set[Scope] = field(default_factory=set)
     replaces_buffers: list[Scope] = field(default_factory=list)
 
 
@@ -94,6 +96,9 @@ class _Observer(FlowRecorder):
         self._at_entry: dict[Scope, tuple[object, list[torch.Tensor | None]]] = {}
 
     def handle(self, call: FunctionCall) -> object:
+        if call.name in ("register_hook", "retain_grad"):  # they would fail, since the copy takes no gradients
+            self.result.watches_gradients.append(self.scope)
+            return None
         result = super().handle(call)
         if self._traces_sizes and isinstance(result, int | torch.Size) and call.name in ("shape", "size"):
             return self._traced(call, result)
@@ -133,6 +138,8 @@ class _Observer(FlowRecorder):
         return max(kind, Kind.RANDOM) if has_drawn else kind
 
     def on_enter(self, scope: Scope) -> None:
+        if not torch.is_grad_enabled():
+            self.result.called_without_gradients.add(scope)
         if not is_pytorch_class(scope.module):
             self._at_entry[scope] = (foreign_random_state(), list(scope.module._buffers.values()))
 

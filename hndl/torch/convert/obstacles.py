@@ -36,6 +36,8 @@ def obstacles(runs: Runs) -> Iterator[Failure]:
 def _side_effects(run: Run) -> Iterator[Failure]:
     for scope in run.draws_outside_pytorch:
         yield Failure(scope, "draws random numbers outside PyTorch")
+    for scope in run.watches_gradients:
+        yield Failure(scope, "puts a hook on a tensor's gradient")
     for scope in run.replaces_buffers:
         yield Failure(scope, "changes its own buffers as it runs")
     for operation in run.flow.operations:

@@ -131,5 +131,5 @@ def _check_ran(run: Run) -> None:
     operation = run.flow.failed_operation
     if operation and operation.place:
         notes.append(f"in {operation.scope.path or name}, {operation.place.file}, line {operation.place.line}")
-    remedy = "it must run in both modes, on any batch size, with the batch first in each input; trace() shows the cause"
+    remedy = "it must run in both modes, on any batch size, with the batch first in each input"
     raise HNDLError("E_CONVERSION", message, notes=tuple(notes), help=remedy) from error

@@ -44,6 +44,9 @@ class Subject:
 
     def __init__(self, module: nn.Module, examples: ExampleInputs) -> None:
         _check_module(module)
+        if not examples.tensors:
+            remedy = 'give its shape, as in from_module(net, ("B", 3, 224, 224)) or %hndl import net -i B,3,224,224'
+            raise HNDLError("E_ARGUMENT", f"converting {type(module).__name__} takes an example input", help=remedy)
         self.module = module
         self.dtype = _dtype_of(module, examples)
         self.device = next((tensor.device for tensor in self.state.values()), CPU)
@@ -95,7 +98,10 @@ class Subject:
         if tensor is None or tensor.is_meta or is_uniform(tensor):
             if dtype == torch.float32:
                 return torch.randn(shape, generator=self._generator, device=CPU)
-            return torch.randint(2, shape, generator=self._generator, device=CPU).to(dtype)
+            flags = torch.randint(2, shape, generator=self._generator, device=CPU)
+            if len(shape) > 1 and shape[-1] > 1:  # a mask must leave something to see, whichever value hides
+                flags[..., 1] = 1 - flags[..., 0]
+            return flags.to(dtype)
         given = tensor.detach()[:LARGE_BATCH].to(CPU, dtype)
         rolled = [given[:1].roll(shift) for shift in range(1, LARGE_BATCH - len(given) + 1)]
         return torch.cat([given, *rolled])

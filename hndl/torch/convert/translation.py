@@ -114,6 +114,8 @@ class _Translation:
                 arguments[f"argument {slot}"] = self._argument(item, inputs)
             arguments["results"] = _layout(scope.result, self.runs)
             step = t.add_step(KEPT, inputs, arguments)
+            if scope not in self.runs.large.called_without_gradients:
+                t.from_kept_modules.update(results.values())
             step.called = scope
             step.path = scope.path
             for value in results.values():

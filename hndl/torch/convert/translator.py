@@ -53,6 +53,8 @@ class Translator(Emitter):
         self.runs = runs
         self.anchor: Wire | None = None
         """The tensor that `parameter`, `constant` and `buffer` take their batch size from."""
+        self.from_kept_modules: set[Value] = set()
+        """Results whose gradients are the kept module's own affair, as with an autograd function."""
         self._anchors: Sequence[Value] = ()
         self._rules = rules
         self._views: dict[object, View] = {}
@@ -161,7 +163,8 @@ class Translator(Emitter):
     def view(self, value: Value) -> View:
         view = self._view(value)
         wants_gradient = self._current is None or self._current.grad_enabled
-        if value.producer and not value.producer.grad_enabled and wants_gradient and self.runs.kind(value):
+        has_none = value.producer and not value.producer.grad_enabled and value not in self.from_kept_modules
+        if has_none and wants_gradient and self.runs.kind(value):
             if view not in self._detached:
                 detached = self.emit("detach", [self.materialize(view)])
                 self._detached[view] = View.of(detached, view.batch_axis)

@@ -16,6 +16,7 @@ from . import (
     randomness,
     recurrence,
     resizing,
+    writes,
 )
 
 _FAMILIES = (
@@ -30,5 +31,6 @@ _FAMILIES = (
     randomness,
     recurrence,
     resizing,
+    writes,
 )
 RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}

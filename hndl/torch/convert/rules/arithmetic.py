@@ -193,25 +193,25 @@ def reduced(t: Translator, operation: Operation, op: str, wire: Wire, dims: Any,
     ]
     shape = t.shape_with_batch_first(result)
     wire = t.emit(op, [t.cast(wire, torch.float32)], arguments, shape=shape, dimensions=dimensions)
-    return t.cast(wire, result.dtype)
+    return t.cast_back(wire, result.dtype)
 
 
-def _negated(t: Translator, mask: Wire) -> Wire:
-    return t.cast(combine(t, "-", 1, t.cast(mask, torch.float32)), torch.bool)
+def inverted(t: Translator, mask: Wire) -> Wire:
+    return t.cast_back(combine(t, "-", 1, t.cast(mask, torch.float32)), torch.bool)
 
 
 def _compare(t: Translator, operation: Operation) -> None:
     dtype = torch.int64 if not any(value.dtype.is_floating_point for value in operation.inputs) else torch.float32
     operands = [operation.argument(0, "input"), operation.argument(1, "other")]
     differs = t.cast(combine(t, "-", *broadcast(t, operands, operation.result, dtype)), torch.bool)
-    t.give(differs if operation.name == "ne" else _negated(t, differs), operation.result)
+    t.give(differs if operation.name == "ne" else inverted(t, differs), operation.result)
 
 
 def _logic(t: Translator, operation: Operation) -> None:
     if any(value.dtype != torch.bool for value in operation.inputs):
         raise Unsayable("calculates with the bits of integers")
     if len(operation.inputs) == 1:
-        t.give(_negated(t, t.wire(tensor_of(operation))), operation.result)
+        t.give(inverted(t, t.wire(tensor_of(operation))), operation.result)
         return
     sign = "*" if operation.name.endswith("and") else "+"
     both = combine(t, sign, *broadcast(t, operation.inputs, operation.result, torch.float32))
@@ -238,22 +238,25 @@ def _choose(t: Translator, operation: Operation) -> None:
     inputs = []
     for index, operand in enumerate(operands):
         if index in wires:
-            inputs.append(_stretched(t, t.cast(wires[index], result.dtype if index else torch.bool), shape, full))
+            inputs.append(stretched(t, t.cast(wires[index], result.dtype if index else torch.bool), shape, full))
         else:
             arguments = {"shape": Several(() if full else shape[1:]), "value": float(t.number(operand))}
             inputs.append(t.emit("constant", [full or wires[0]], arguments, shape=shape, dtype=result.dtype))
     t.finish(operation, "where", inputs)
 
 
-def _stretched(t: Translator, wire: Wire, shape: tuple[int, ...], full: Wire | None) -> Wire:
-    """`where` does not broadcast."""
+def stretched(t: Translator, wire: Wire, shape: tuple[int, ...], full: Wire | None) -> Wire:
+    """For the operators that do not broadcast. `full` is a tensor to read the new sizes from."""
     if wire.shape == shape:
         return wire
     counts = [
         1 if wire.shape[axis] == shape[axis] else Axis(full, axis) if full else shape[axis]
         for axis in range(1, len(shape))
     ]
-    dimensions = full.dimensions if full else None
+    dimensions = [
+        own if count == 1 else full.dimensions[axis] if full else Dimension()
+        for axis, (own, count) in enumerate(zip(wire.dimensions, (1, *counts)))
+    ]
     return t.emit("repeat", [wire], {"repeats": Several(tuple(counts))}, shape=shape, dimensions=dimensions)
 
 

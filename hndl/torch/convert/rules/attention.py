@@ -11,7 +11,7 @@ from ..observing import Kind
 from ..steps import Unsayable, Wire
 from ..translator import Rule, Translator
 from ..views import View
-from .arithmetic import combine
+from .arithmetic import combine, stretched
 from .indexing import interleaved
 from .operands import required_weight, weight_of
 from .products import linear
@@ -68,6 +68,7 @@ def _scaled_dot_product(t: Translator, operation: Operation) -> None:
     q, k, v = (wires[value] for value in operands)
     if operation.kwargs.get("enable_gqa") and q.rank > 3 and q.shape[-3] > k.shape[-3]:
         k, v = (interleaved(t, wire, q.rank - 3, q.shape[-3] // wire.shape[-3]) for wire in (k, v))
+    k, v = (stretched(t, wire, (*q.shape[:-2], *wire.shape[-2:]), q) for wire in (k, v))
     t.give(_attend(t, q, k, v, None if pattern else t.aligned(mask, result), arguments), result)
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import torch
 
 from ....tracing.flow import Operation
-from ..steps import Unsayable, Wire
+from ..steps import Several, Unsayable, Wire
 from ..translator import Rule, Translator
-from .arithmetic import broadcast, combine, reduced
+from ..views import View
+from .arithmetic import broadcast, combine, inverted, reduced
 from .operands import tensor_of
 
 _SMALLEST_SQUARE = 1e-36
@@ -61,7 +62,7 @@ def _order(t: Translator, operation: Operation) -> None:
         larger, smaller = smaller, larger
     is_larger = t.cast(t.emit("relu", [combine(t, "-", larger, smaller)]), torch.bool)
     if operation.name in ("ge", "le"):
-        is_larger = t.cast(combine(t, "-", 1, t.cast(is_larger, torch.float32)), torch.bool)
+        is_larger = inverted(t, is_larger)
     t.give(is_larger, operation.result)
 
 
@@ -80,6 +81,41 @@ def _norm(t: Translator, operation: Operation) -> None:
     t.give(t.emit("sqrt", [squares]), operation.result)
 
 
+def _cosine_similarity(t: Translator, operation: Operation) -> None:
+    first, second = operation.inputs
+    if len(first.shape) != len(second.shape):
+        raise Unsayable("calls cosine_similarity on tensors with different numbers of axes")
+    dim = operation.argument(2, "dim", 1)
+    settings = {"dim": t.axis(first, dim, operation), "eps": float(operation.argument(3, "eps", 1e-8))}
+    units = [t.emit("l2_norm", [t.wire(value)], settings) for value in (first, second)]
+    t.give(reduced(t, operation, "sum", combine(t, "*", *units), dim, operation.result), operation.result)
+
+
+def _one_hot(t: Translator, operation: Operation) -> None:
+    """1 where an id equals its place along the new axis."""
+    if operation.argument(1, "num_classes", -1) < 0:
+        raise Unsayable("takes the number of classes from its data")
+    result = operation.result
+    ids = t.wire(tensor_of(operation))
+    column = t.materialize(View.of(ids, 0).with_new_axis(ids.rank))
+    shape = (ids.shape[0], *[1] * (ids.rank - 1), result.shape[-1])
+    ones = t.emit("constant", [ids], {"shape": Several(shape[1:]), "value": 1.0}, shape=shape, dtype=torch.float32)
+    places = combine(t, "-", t.emit("cumsum", [ones], {"dim": -1}), 1)
+    distance = t.emit("abs", [combine(t, "-", t.cast(column, torch.float32), places)])
+    t.give(t.cast_back(t.emit("relu", [combine(t, "-", 1, distance)]), result.dtype), result)
+
+
+def _shuffle_channels(t: Translator, operation: Operation) -> None:
+    x = t.image(tensor_of(operation), operation)
+    groups = int(operation.argument(1, "groups"))
+    view = View.of(x, 0)
+    shape = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
+    split = view.reshaped(shape, [None, groups, None, *map(view.size, range(2, x.rank))], 0)
+    if split is None:
+        raise Unsayable("shuffles groups of one channel")
+    t.give(t.materialize(split.permuted([0, 2, 1, *range(3, len(shape))]).merged(1, 2)), operation.result)
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("gt", "ge", "lt", "le"), _order),
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _norm),
@@ -88,4 +124,7 @@ RULES: dict[str, Rule] = {
     "tanhshrink": _of_one_tensor(_tanhshrink),
     "celu": _celu,
     "lerp": _lerp,
+    "cosine_similarity": _cosine_similarity,
+    "one_hot": _one_hot,
+    "channel_shuffle": _shuffle_channels,
 }

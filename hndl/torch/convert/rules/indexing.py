@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,29 +11,31 @@ import torch
 from ....tracing.flow import Operation, Value
 from ..observing import Kind
 from ..steps import INDEX, Axis, Dimension, Several, Size, Slice, Unsayable, Wire, formula, number_of
-from ..translator import WRITTEN_THROUGH, Rule, Translator
+from ..translator import Rule, Translator
 from ..views import View
 from .layers import embed
 from .operands import follow_shape, rest_of, short_axis, tensor_of, weight_of
 
-_WHOLE = Slice()
+WHOLE = Slice()
+_MOST_SLICES = 8
 
 
 def _getitem(t: Translator, operation: Operation) -> None:
     x = tensor_of(operation)
     key = operation.args[1] if isinstance(operation.args[1], tuple) else (operation.args[1],)
     if any(isinstance(part, Value | list | tuple | bool) for part in key):
-        _look_up(t, operation, key)
+        if not _pick_positions(t, operation, key):
+            _look_up(t, operation, key)
         return
-    parts = _parts(t, x, key)
+    parts = index_parts(t, x, key)
     taken = [part for part in parts if part is not None]
-    if any(part != _WHOLE for part in taken):
+    if any(part != WHOLE for part in taken):
         batch_axis = t.batch_axis(x)
-        if taken[batch_axis] != _WHOLE:
+        if taken[batch_axis] != WHOLE:
             raise Unsayable("picks examples out of the batch")
         place = [index for index, part in enumerate(parts) if part is not None][batch_axis]
         del parts[place]
-        t.give(take(t, t.wire(x), [_WHOLE, *parts], t.shape_with_batch_first(operation.result)), operation.result)
+        t.give(take(t, t.wire(x), [WHOLE, *parts], t.shape_with_batch_first(operation.result)), operation.result)
         return
     view = t.moved(x)
     for position, part in enumerate(parts):
@@ -43,14 +44,14 @@ def _getitem(t: Translator, operation: Operation) -> None:
     t.give(view, operation.result)
 
 
-def _parts(t: Translator, x: Value, key: Sequence[Any]) -> list[Any]:
+def index_parts(t: Translator, x: Value, key: Sequence[Any]) -> list[Any]:
     """An index with a part for each axis of the view, and `None` for each new one."""
     hidden = len(x.shape) - sum(part is not None and part is not ... for part in key)
     written = list(key) if ... in key else [*key, ...]
     start = written.index(...)
     written[start : start + 1] = [slice(None)] * hidden
     sizes = iter(x.shape)
-    parts: list[Any] = [] if t.has_batch(x) else [_WHOLE]
+    parts: list[Any] = [] if t.has_batch(x) else [WHOLE]
     for part in written:
         if part is None:
             parts.append(None)
@@ -65,7 +66,7 @@ def _parts(t: Translator, x: Value, key: Sequence[Any]) -> list[Any]:
             takes_all = len(range(size)[Slice(first, stop, step).in_numbers()]) == size
             is_cut_to_size = t.runs.kind(x) != Kind.DATA and not isinstance(stop, int | None)
             if takes_all and not is_cut_to_size and (not isinstance(stop, int) or _is_batch(t, x, parts)):
-                parts.append(_WHOLE)
+                parts.append(WHOLE)
             else:
                 parts.append(Slice(first or None, stop, None if step == 1 else step))
     return parts
@@ -81,23 +82,60 @@ def take(t: Translator, wire: Wire, parts: Sequence[Any], shape: Sequence[int]) 
     own = iter(wire.dimensions)
     for part in parts:
         dimension = Dimension() if part is None else next(own)
-        if part == _WHOLE or part is None:
+        if part == WHOLE or part is None:
             dimensions.append(dimension)
         elif isinstance(part, Slice) and isinstance(part.stop, Axis) and not (part.start or part.step):
             dimensions.append(part.stop.wire.dimensions[part.stop.index])
         elif isinstance(part, Slice):
             dimensions.append(Dimension(dimension.letter))
     key = list(parts)
-    leading = len(list(itertools.takewhile(lambda part: part == _WHOLE, key)))
-    if leading > 2 and key[-1] != _WHOLE:
+    leading = len(list(itertools.takewhile(lambda part: part == WHOLE, key)))
+    if leading > 2 and key[-1] != WHOLE:
         key[:leading] = [...]
-    while key[-1] == _WHOLE:
+    while key[-1] == WHOLE:
         key.pop()
     return t.emit(INDEX, [wire], {"key": Several(tuple(key))}, shape=shape, dimensions=dimensions)
 
 
-def _on_one_axis(t: Translator, wire: Wire, axis: int, part: Any, shape: Sequence[int]) -> Wire:
-    return take(t, wire, [part if each == axis else _WHOLE for each in range(wire.rank)], shape)
+def on_one_axis(t: Translator, wire: Wire, axis: int, part: Any, shape: Sequence[int]) -> Wire:
+    return take(t, wire, [part if each == axis else WHOLE for each in range(wire.rank)], shape)
+
+
+def _pick_positions(t: Translator, operation: Operation, key: Sequence[Any]) -> bool:
+    """`x[:, [2, 0, 1]]` is a few slices, joined. Whether the index is of that kind."""
+    x = tensor_of(operation)
+    picks = [(dim, part) for dim, part in enumerate(key) if not _takes_everything(part)]
+    if len(picks) != 1 or t.runs.kind(x) != Kind.DATA:
+        return False
+    [(dim, positions)] = picks
+    if isinstance(positions, Value) and t.runs.kind(positions) == Kind.FIXED and not t.has_batch(positions):
+        positions = t.runs.table(positions).tolist()
+    if not isinstance(positions, list | tuple) or not positions or any(type(each) is not int for each in positions):
+        return False
+    if any(part is ... for part in key[:dim]):
+        dim -= len(key)
+    spans: list[range] = []
+    for position in (each % x.shape[dim] for each in positions):
+        start = spans.pop().start if spans and spans[-1].stop == position else position
+        spans.append(range(start, position + 1))
+    if len(spans) > _MOST_SLICES:
+        return False
+
+    wire = t.wire(x)
+    axis = t.axis(x, dim, operation)
+    pieces = [
+        on_one_axis(t, wire, axis, Slice(span.start or None, span.stop), with_sizes(wire.shape, {axis: len(span)}))
+        for span in spans
+    ]
+    if len(pieces) == 1:
+        t.give(pieces[0], operation.result)
+    else:
+        _concatenate(t, operation, pieces, axis)
+    return True
+
+
+def _takes_everything(part: Any) -> bool:
+    return part is ... or (isinstance(part, slice) and part == slice(None))
 
 
 def _look_up(t: Translator, operation: Operation, key: Sequence[Any]) -> None:
@@ -121,7 +159,9 @@ def _look_up(t: Translator, operation: Operation, key: Sequence[Any]) -> None:
 
 def _index_select(t: Translator, operation: Operation) -> None:
     dim = operation.argument(1, "dim") % len(tensor_of(operation).shape)
-    _look_up(t, operation, [*[slice(None)] * dim, operation.argument(2, "index")])
+    key = [*[slice(None)] * dim, operation.argument(2, "index")]
+    if not _pick_positions(t, operation, key):
+        _look_up(t, operation, key)
 
 
 def _select(t: Translator, operation: Operation) -> None:
@@ -132,7 +172,7 @@ def _select(t: Translator, operation: Operation) -> None:
         first = number_of(part) % x.shape[dim] if number_of(part) < 0 else part
         part = Slice(first or None, formula("+", first, t.size(operation.argument(3, "length"))))
     shape = t.shape_with_batch_first(operation.result)
-    t.give(_on_one_axis(t, t.wire(x), t.axis(x, dim, operation), part, shape), operation.result)
+    t.give(on_one_axis(t, t.wire(x), t.axis(x, dim, operation), part, shape), operation.result)
 
 
 def _unbind(t: Translator, operation: Operation) -> None:
@@ -140,7 +180,7 @@ def _unbind(t: Translator, operation: Operation) -> None:
     wire = t.wire(x)
     axis = t.axis(x, operation.argument(1, "dim", 0), operation)
     for position, result in enumerate(operation.outputs):
-        t.give(_on_one_axis(t, wire, axis, position, t.shape_with_batch_first(result)), result)
+        t.give(on_one_axis(t, wire, axis, position, t.shape_with_batch_first(result)), result)
 
 
 def _split(t: Translator, operation: Operation) -> None:
@@ -166,7 +206,7 @@ def _split(t: Translator, operation: Operation) -> None:
     for result, shape, length in zip(results, shapes, lengths):
         stop = formula("+", start, t.size(length))
         part = Slice(start or None, None if result is results[-1] else stop)
-        t.give(_on_one_axis(t, wire, axis, part, shape), result)
+        t.give(on_one_axis(t, wire, axis, part, shape), result)
         start = stop
 
 
@@ -198,50 +238,7 @@ def _concatenate(t: Translator, operation: Operation, inputs: Sequence[Wire], ax
     t.finish(operation, "concat", inputs, {"axis": short_axis(inputs[0], axis)}, sets={axis: letter})
 
 
-def _setitem(t: Translator, operation: Operation) -> None:
-    """`x[:, a:b] = y` is `x` put together again around `y`."""
-    x, key, new = operation.args
-    key = key if isinstance(key, tuple) else (key,)
-    if x.before_write and x.producer.result is new:  # `x[:, a:b] += y` writes to the part, and then assigns it
-        x = x.before_write
-    if not all(part is ... or isinstance(part, slice) for part in key):
-        raise Unsayable("writes into a part of a tensor")
-    cuts = {axis: part for axis, part in enumerate(_parts(t, x, key)) if part != _WHOLE}
-    if len(cuts) != 1 or t.batch_axis(x) or 0 in cuts:
-        raise Unsayable("writes into a part of a tensor")
-    [(axis, part)] = cuts.items()
-    wire = t.wire(x)
-    span = range(wire.shape[axis])[part.in_numbers()]
-    shape = _resized(wire.shape, {axis: len(span)})
-    if (number := t.number(new)) is None:
-        middle = t.wire(new)
-    else:
-        arguments = {"shape": Several(shape[1:]), "value": float(number_of(number))}
-        middle = t.emit("constant", [wire], arguments, shape=shape, dtype=torch.float32)
-        follow_shape(middle, wire, skipped=[axis])
-    middle = t.cast(middle, wire.dtype)
-    if part.step or middle.shape != shape:
-        raise Unsayable("writes into a part of a tensor")
-    pieces = [middle]
-    if span.start:
-        pieces.insert(0, _on_one_axis(t, wire, axis, Slice(None, part.start), _resized(wire.shape, {axis: span.start})))
-    if after := wire.shape[axis] - span.stop:
-        pieces.append(_on_one_axis(t, wire, axis, Slice(part.stop), _resized(wire.shape, {axis: after})))
-    _concatenate(t, operation, pieces, axis)
-
-
-def _written_through(t: Translator, operation: Operation) -> None:
-    """A tensor after `x[:, a:b].zero_()` or the like, which is `x[:, a:b] = ...` by another way."""
-    result = operation.result
-    write = result.producer
-    part = write.inputs[0].producer
-    if part is None or part.name != "getitem" or part.inputs[0] is not result.before_write:
-        raise Unsayable("writes into a part of a tensor", write.scope)
-    new = {"zero": 0, "fill": write.argument(1, "value")}.get(write.name, write.result)
-    _setitem(t, replace(operation, args=(result.before_write, part.args[1], new)))
-
-
-def _resized(shape: Sequence[int], sizes: Mapping[int, int]) -> tuple[int, ...]:
+def with_sizes(shape: Sequence[int], sizes: Mapping[int, int]) -> tuple[int, ...]:
     return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
 
 
@@ -295,7 +292,7 @@ def interleaved(t: Translator, wire: Wire, axis: int, count: Size) -> Wire:
     """Each position of an axis, `count` times in a row."""
     spaced = t.materialize(View.of(wire, 0).with_new_axis(axis + 1))
     counts = [count if each == axis + 1 else 1 for each in range(1, spaced.rank)]
-    shape = _resized(spaced.shape, {axis + 1: number_of(count)})
+    shape = with_sizes(spaced.shape, {axis + 1: number_of(count)})
     repeated = t.emit("repeat", [spaced], {"repeats": Several(tuple(counts))}, shape=shape)
     return t.materialize(View.of(repeated, 0).merged(axis, axis + 1))
 
@@ -323,8 +320,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("cat", "concat", "concatenate", "stack"), _join),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to", "repeat", "tile"), _repeat),
     "getitem": _getitem,
-    "setitem": _setitem,
-    WRITTEN_THROUGH: _written_through,
     "index_select": _index_select,
     "unbind": _unbind,
     "repeat_interleave": _repeat_interleave,

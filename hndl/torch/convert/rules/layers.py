@@ -160,12 +160,11 @@ def _clamp(t: Translator, operation: Operation) -> None:
 def clamp(t: Translator, operation: Operation, x: Value, lowest: Any, highest: Any) -> None:
     low = t.number(-torch.inf if lowest is None else lowest)
     high = t.number(torch.inf if highest is None else highest)
-    if not isinstance(low, int | float) or not isinstance(high, int | float) or not x.dtype.is_floating_point:
-        raise Unsayable("clamps integers, or between tensors")
-    if (low, high) == (0, 6):
-        t.finish(operation, "relu6", [t.wire(x)])
-    else:
-        t.finish(operation, "clamp", [t.wire(x)], {"min": low, "max": high})
+    if not isinstance(low, int | float) or not isinstance(high, int | float):
+        raise Unsayable("clamps between tensors")
+    wire = t.cast(t.wire(x), torch.float32)
+    wire = t.emit("relu6", [wire]) if (low, high) == (0, 6) else t.emit("clamp", [wire], {"min": low, "max": high})
+    t.give(t.cast_back(wire, operation.result.dtype), operation.result)
 
 
 def _prelu(t: Translator, operation: Operation) -> None:

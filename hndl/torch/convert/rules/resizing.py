@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....tracing.flow import Operation, Value
-from ..steps import INDEX, Axis, Dimension, Formula, Several, Size, Slice, Unsayable, Wire, leaves_of, number_of
+from ..steps import Axis, Dimension, Formula, Several, Size, Slice, Unsayable, Wire, leaves_of, number_of
 from ..translator import Rule, Translator
 from ..views import View
+from .indexing import on_one_axis, with_sizes
 from .layers import SUFFIXES, spatial_letters
 from .operands import one_or_each, tensor_of
 
@@ -81,7 +82,7 @@ def _tensor_with(sizes: Sequence[Size], x: Wire) -> Wire | None:
 def _pad(t: Translator, operation: Operation) -> None:
     x = tensor_of(operation)
     amounts = [_amount(t, each) for each in operation.argument(1, "pad")]
-    while amounts and amounts[-2:] == [0, 0]:
+    while amounts and not any(map(number_of, amounts[-2:])):
         del amounts[-2:]
     if not amounts:
         t.give(t.view(x), operation.result)
@@ -112,20 +113,13 @@ def _wrapped_around(t: Translator, wire: Wire, amounts: Sequence[int]) -> Wire:
             raise Unsayable("crops while it pads in a circle")
         pieces = [wire]
         if before:
-            pieces.insert(0, _end_of(t, wire, axis, Slice(-before), before))
+            pieces.insert(0, on_one_axis(t, wire, axis, Slice(-before), with_sizes(wire.shape, {axis: before})))
         if after:
-            pieces.append(_end_of(t, wire, axis, Slice(None, after), after))
+            pieces.append(on_one_axis(t, wire, axis, Slice(None, after), with_sizes(wire.shape, {axis: after})))
         if len(pieces) > 1:
-            shape = list(wire.shape)
-            shape[axis] += before + after
+            shape = with_sizes(wire.shape, {axis: wire.shape[axis] + before + after})
             wire = t.emit("concat", pieces, {"axis": axis}, shape=shape)
     return wire
-
-
-def _end_of(t: Translator, wire: Wire, axis: int, part: Slice, length: int) -> Wire:
-    shape = list(wire.shape)
-    shape[axis] = length
-    return t.emit(INDEX, [wire], {"key": Several((*[Slice()] * axis, part))}, shape=shape)
 
 
 RULES: dict[str, Rule] = {"interpolate": _interpolate, "pad": _pad}
