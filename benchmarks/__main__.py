@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import designing, loading, resolving, running
+from . import designing, loading, resolving, running, tracing
 from .measuring import Result
 
 RATIOS = {
@@ -23,6 +23,7 @@ RATIOS = {
         designing.table,
         designing.diagram,
         designing.diff,
+        tracing.showing,
         resolving.chain,
         resolving.scaling,
         resolving.repeated,

@@ -116,8 +116,8 @@ def _parts(holder: object) -> dict[str, object]:
     """What a value holds, by `name` or `[index]`. No property is evaluated."""
     parts: dict[str, object] = {}
     if isinstance(holder, nn.Module):
-        parts.update(holder._modules)
-        if (wrapped := holder._modules.get("_orig_mod")) is not None:  # torch.compile passes attributes on
+        parts.update(holder._modules.items())
+        if (wrapped := parts.get("_orig_mod")) is not None:  # torch.compile passes attributes on
             parts.update(_parts(wrapped))
     else:
         parts.update(getattr(holder, "__dict__", {}))

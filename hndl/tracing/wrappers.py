@@ -18,7 +18,6 @@ def inside_wrappers(model: _Value) -> _Value | nn.Module:
         return model
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return inside_wrappers(model.module)
-    compiled = model._modules.get("_orig_mod")
-    if compiled is not None:
-        return inside_wrappers(compiled)
+    if "_orig_mod" in model._modules:  # TorchScript's table of children has no `get`
+        return inside_wrappers(model.get_submodule("_orig_mod"))
     return model

@@ -155,7 +155,10 @@ class Scripted(nn.Module):
     def __init__(self, script: torch.jit.ScriptModule, *, has_values: bool) -> None:
         super().__init__()
         copied = copy.deepcopy(script)
-        vars(self)["script"] = copied if has_values else copied.to(META)
+        vars(self)["script"] = copied
+        for part in () if has_values else copied.modules():  # `to` refuses a copy's parameters
+            for name, tensor in [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]:
+                setattr(part, name, tensor.detach().to(META).requires_grad_(tensor.requires_grad))
         self.training = getattr(script, "training", False)  # a frozen one has no mode
         for name, parameter in self.script.named_parameters():
             self._parameters[name] = parameter

@@ -88,8 +88,9 @@ def _failure(module: nn.Module, examples: ExampleInputs, runs: Runs, describer: 
         fault = _wrong_call(error, scope, place) or _unexplained(error, flow, scope, scene)
         if flow.root.module.training and _runs_in_eval_mode(module, examples, runs):
             fault = replace(fault, help="it runs in eval mode: call .eval() on the module, or pass what training needs")
-    if batched := _shape_that_lacked_its_batch(module, examples):
-        fault = replace(fault, help=f"a shape starts with the batch: with {batched} the module runs", change=None)
+    if not run.has_values and (batched := _shape_that_lacked_its_batch(module, examples)):
+        remedy = f"if the input lacks its batch axis, add one: with {batched} the module runs"
+        fault = replace(fault, help=f"{remedy}; or {fault.help}" if fault.help else remedy)
     if runs.worked_at:
         notes.append(f"it runs with a batch of {runs.worked_at}, but not with one of {run.sizes[examples.batch or '']}")
     assumed = [f"{name}={size}" for name, size in run.sizes.items() if name != examples.batch]
@@ -213,6 +214,8 @@ def _shape_that_lacked_its_batch(module: nn.Module, examples: ExampleInputs) -> 
     if examples.batch_is_named or len(examples.tensors) != 1:
         return ""
     [example] = examples.tensors
+    if example.dtype is None or not example.dtype.is_floating_point:  # the values of ids may be what is wrong
+        return ""
     batched = ExampleTensor((BATCH, *example.sized(examples.sizes)), example.dtype)
     args, kwargs = map_examples((examples.args, dict(examples.kwargs)), lambda _: batched)
     other = ExampleInputs(args, kwargs, {BATCH: 2}, BATCH, batch_is_named=True)

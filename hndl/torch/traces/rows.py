@@ -224,6 +224,8 @@ def source_of(value: Value) -> Value:
 def _is_plumbing(operation: Operation) -> bool:
     """Whether it is a copy, a cast or the like, which a wrapper does itself around the code that it holds."""
     scope = operation.scope
+    if plan_of(scope.module):  # a model copies a tensor for a node that may write to it
+        return operation.name == "clone"
     is_wrappers_own = operation.place == scope.place and _is_wrapper(scope.module)
     return is_wrappers_own and not operation.macs and operation.error is None
 
