@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import designing, loading, resolving, running, tracing
+from . import converting, designing, loading, resolving, running, tracing
 from .measuring import Result
 
 RATIOS = {
@@ -24,6 +24,7 @@ RATIOS = {
         designing.diagram,
         designing.diff,
         tracing.showing,
+        converting.converting,
         resolving.chain,
         resolving.scaling,
         resolving.repeated,
@@ -33,7 +34,8 @@ RATIOS = {
     )
 }
 IN_CHROMIUM = ("display", "editor")
-SCRIPTS = ("limits", "browse", "published", "weights", *IN_CHROMIUM)
+AS_MODULES = ("importing",)
+SCRIPTS = ("limits", "browse", "published", "weights", *AS_MODULES, *IN_CHROMIUM)
 _HERE = Path(__file__).parent
 _ROW = "{:41}{:30}{:>10}{:>10}{:>14}  {}"
 
@@ -86,7 +88,8 @@ def main() -> int:
     for name in (name for name in names if name in SCRIPTS):
         runs = name not in IN_CHROMIUM or _has_chromium()
         print(f"\n{name}" if runs else f"\n{name} is skipped: it needs Chromium and the dev extra", flush=True)
-        passed &= not runs or subprocess.run([sys.executable, _HERE / f"{name}.py"]).returncode == 0
+        script = ["-m", f"{__package__}.{name}"] if name in AS_MODULES else [str(_HERE / f"{name}.py")]
+        passed &= not runs or subprocess.run([sys.executable, *script]).returncode == 0
     return 0 if passed else 1
 
 

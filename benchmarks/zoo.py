@@ -73,8 +73,7 @@ class Specimen(NamedTuple):
 def from_torchvision(name: str) -> Specimen:
     import torchvision
 
-    # With their auxiliary heads, these two return other things in training than in eval mode.
-    options = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+    options = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
     side = 299 if name == "inception_v3" else 224
     return Specimen(torchvision.models.get_model(name, **options), (("B", 3, side, side),), {})
 

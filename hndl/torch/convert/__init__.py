@@ -8,7 +8,7 @@
   the config.
 - `idioms`, `attention_idioms`, `sharing`, `ordering`: replace runs of steps by what a person would write.
 - `inference`: leave out the sizes that follow from others.
-- `blocks`, `loops`, `parameters`, `naming`: find blocks and loops, and what varies between their calls.
+- `call_tree`, `blocks`, `loops`, `parameters`, `naming`: find blocks and loops, and what varies between their calls.
 - `writing`, `calls`, `expressions`: the text of that `program`. `drafts` puts the steps up to here together.
 - `checking`: build it, and compare it with the recorded runs. A call that differs is kept, and all is done again.
 - `free_axes`: try it at other sizes of the axes that have names.

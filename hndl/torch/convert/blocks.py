@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from torch import nn
 
-from ...tracing.flow import Scope
+from ...tracing.flow import Flow, Scope
+from .call_tree import Call, call_tree
 from .calls import is_looped
 from .loops import with_loops
 from .naming import Names, identifier, name_blocks, stem_and_number
@@ -24,27 +25,15 @@ _DEEPEST = 6
 """The language allows 8 levels of blocks and loops."""
 
 
-@dataclass(eq=False)
-class _Call:
-    """The steps of one module call, as far as they stand together."""
-
-    scope: Scope
-    parts: list[_Call | Step] = field(default_factory=list)
-    end: int = 0
-    """The position of the first step after it."""
-    height: int = 0
-    statements: list[Statement] = field(default_factory=list)
-    """What stands for it in the call around it: one call of a block, or all of its own statements."""
-
-
 def flat_program(network: Network) -> Program:
     """With no blocks or loops."""
     statements = _named(list(map(_statement, network.steps)), "")
     return Program([], Body(network.inputs, statements, list(network.outputs.values())))
 
 
-def structured_program(network: Network, root: Scope, names: Names) -> Program:
-    top, calls = _call_tree(network.steps, root)
+def structured_program(network: Network, flow: Flow, names: Names) -> Program:
+    top = call_tree(network.steps, flow)
+    calls = list(top.inner_calls())
     last_use = _last_uses(network)
     written_out = set(_between_sharers(network.steps))
     repeats = collections.Counter(type(call.scope.module) for call in calls)
@@ -55,7 +44,7 @@ def structured_program(network: Network, root: Scope, names: Names) -> Program:
     for call in calls:
         by_height[call.height].append(call)
     for _, level in sorted(by_height.items()):
-        alike: dict[tuple[type, Hashable], list[tuple[_Call, Body]]] = collections.defaultdict(list)
+        alike: dict[tuple[type, Hashable], list[tuple[Call, Body]]] = collections.defaultdict(list)
         for call in level:
             call.statements = _own_statements(call)
             if len(call.statements) > 1 or isinstance(call.statements[0].callee, Block):
@@ -82,26 +71,6 @@ def _statement(step: Step) -> Statement:
     return Statement(step.op, step.inputs, step.outputs, step.arguments, step.path, step)
 
 
-def _call_tree(steps: Sequence[Step], root: Scope) -> tuple[_Call, list[_Call]]:
-    top = _Call(root)
-    calls = []
-    open_calls = [top]
-    for position, step in enumerate(steps):
-        lineage = list(step.scope.lineage())[::-1]
-        while len(open_calls) > len(lineage) or open_calls[-1].scope is not lineage[len(open_calls) - 1]:
-            open_calls.pop()
-        for scope in lineage[len(open_calls) :]:
-            call = _Call(scope)
-            open_calls[-1].parts.append(call)
-            open_calls.append(call)
-            calls.append(call)
-        open_calls[-1].parts.append(step)
-        for height, call in enumerate(reversed(open_calls)):
-            call.end = position + 1
-            call.height = max(call.height, height)
-    return top, calls
-
-
 def _last_uses(network: Network) -> dict[Wire, int]:
     """The position of the last step that takes each wire or reads its shape."""
     found = {
@@ -118,23 +87,24 @@ def _between_sharers(steps: Sequence[Step]) -> Iterator[Scope]:
             yield from (scope for each in (step, owner) for scope in each.scope.lineage() if scope not in around_both)
 
 
-def _own_statements(call: _Call) -> list[Statement]:
+def _own_statements(call: Call) -> list[Statement]:
     statements = [
         statement
         for part in call.parts
-        for statement in (part.statements if isinstance(part, _Call) else [_statement(part)])
+        for statement in (part.statements if isinstance(part, Call) else [_statement(part)])
     ]
     if len(statements) == 1 and statements[0].path and call.scope.parent and statements[0].loop is None:
         return [replace(statements[0], path=call.scope.path)]  # the shorter name says the same
     return statements
 
 
-def _body(call: _Call, last_use: dict[Wire, int]) -> Body:
+def _body(call: Call, last_use: dict[Wire, int]) -> Body:
     made = [wire for statement in call.statements for wire in statement.outputs]
     inside = set(made)
     inputs = dict.fromkeys(wire for statement in call.statements for wire in statement.inputs if wire not in inside)
     outputs = [wire for wire in made if last_use.get(wire, -1) >= call.end]
-    statements = _named(with_loops(call.statements, last_use), call.scope.path)
+    statements = [replace(each, path=call.renamed(each.path)) for each in with_loops(call.statements, last_use)]
+    statements = _named(statements, call.scope.path)
     return Body(list(inputs), statements, outputs)
 
 
@@ -142,7 +112,7 @@ def _depth(body: Body, depths: dict[object, int]) -> int:
     return 1 + max(depths[statement.callee] + bool(statement.loop) for statement in body.statements)
 
 
-def _is_worth_a_block(call: _Call, body: Body, calls: int, calls_of_class: int) -> bool:
+def _is_worth_a_block(call: Call, body: Body, calls: int, calls_of_class: int) -> bool:
     statements = body.statements
     loops = any(map(is_looped, statements))
     if len(statements) < 2:

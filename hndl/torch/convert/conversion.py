@@ -13,7 +13,7 @@ from torch import nn
 
 from ...api import analyze
 from ...errors import HNDLError
-from ...text import listing, printable
+from ...text import count, listing, printable
 from ...tracing.meta import CPU
 from ..example_inputs import ExampleInputs, check_module, read_inputs
 from ..model import Model, module_of
@@ -27,7 +27,7 @@ from .observing import is_pytorch_class
 from .obstacles import obstacles
 from .runs import Runs
 from .steps import Failure
-from .subject import Subject, state_of
+from .subject import Subject
 
 _COMMENT_WIDTH = 110
 
@@ -86,7 +86,7 @@ def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], 
         if isinstance(outcome, list):
             keeping.add(outcome)
         else:
-            return _conversion(outcome, subject, keeping)
+            return _conversion(outcome, subject, keeping, runs)
 
 
 def _raise_the_cause(module: nn.Module, examples: ExampleInputs) -> None:
@@ -97,8 +97,7 @@ def _raise_the_cause(module: nn.Module, examples: ExampleInputs) -> None:
 
 
 def _checked_draft(subject: Subject, runs: Runs, kept: Mapping[str, str]) -> Draft | list[Failure]:
-    copy = subject.copy()
-    constants = {name: copy.get_submodule(path) for path, name in kept.items()}
+    constants = subject.parts(kept)
     for style in STYLES:
         candidate = draft(subject, runs, kept, style)
         if isinstance(candidate, list):
@@ -114,7 +113,7 @@ def _checked_draft(subject: Subject, runs: Runs, kept: Mapping[str, str]) -> Dra
         model = build_empty(analysis.plan, CPU)
     except HNDLError as error:
         return [candidate.blame(analysis, error)]
-    fill(model, candidate.network.steps, state_of(copy))
+    fill(model, candidate.network.steps, subject.starting_state)
     difference = first_difference(model, candidate.network, subject, runs)
     return list(_with_its_likes(difference, runs)) if difference else candidate
 
@@ -134,7 +133,7 @@ def _with_its_likes(failure: Failure, runs: Runs) -> Iterator[Failure]:
         )
 
 
-def _conversion(checked: Draft, subject: Subject, keeping: Keeping) -> Conversion:
+def _conversion(checked: Draft, subject: Subject, keeping: Keeping, runs: Runs) -> Conversion:
     steps = checked.network.steps
     called = {step.called.path for step in steps if step.called}
     paths = {name: path for path, name in keeping.names().items() if path in called}
@@ -142,7 +141,8 @@ def _conversion(checked: Draft, subject: Subject, keeping: Keeping) -> Conversio
     reasons = {name: keeping.reasons[path] for name, path in paths.items()}
     unused = _unused_parameters(subject, checked, kept)
     checked, fixed = with_free_axes(checked, subject, keeping.names())
-    comments = _comments(reasons, unused, {name: subject.sizes[name] for name in fixed})
+    remarks = _remarks(reasons, unused, {name: subject.sizes[name] for name in fixed}, runs.training_only)
+    comments = [line for remark in remarks for line in _comment(remark)]
     source = "\n".join([f"# hndl: {checked.flags}", *comments, checked.body])
 
     plan_dtype = subject.dtype if subject.dtype in (torch.float16, torch.bfloat16) else torch.float32
@@ -176,14 +176,22 @@ def _unused_parameters(subject: Subject, checked: Draft, kept: Mapping[str, nn.M
     return tuple(path for path, parameter in subject.module.named_parameters() if id(parameter) not in used)
 
 
-def _comments(reasons: Mapping[str, str], unused: tuple[str, ...], fixed: Mapping[str, int]) -> Iterator[str]:
+def _remarks(
+    reasons: Mapping[str, str], unused: tuple[str, ...], fixed: Mapping[str, int], training_only: int
+) -> Iterator[str]:
+    """Each way in which the config is not the whole module."""
     by_reason = collections.defaultdict(list)
     for name, reason in reasons.items():
         by_reason[reason].append(name)
-    sentences = [f"Kept in PyTorch: {listing(names, most=3)}, since {reason}." for reason, names in by_reason.items()]
+    for reason, names in by_reason.items():
+        yield f"Kept in PyTorch: {listing(names, most=3)}, since {reason}."
+    if training_only:
+        yield f"Left out: {count(training_only, 'result')} that the module gives only in training."
     if unused:
-        sentences.append(f"Left out, since no result depends on them: {listing(unused, most=4)}.")
+        yield f"Left out, since no result depends on them: {listing(unused, most=4)}."
     for name, size in fixed.items():
-        sentences.append(f"{name} is fixed at {size}: the config could not be shown to hold at other sizes.")
-    for sentence in sentences:
-        yield from textwrap.wrap(printable(sentence), _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")
+        yield f"{name} is fixed at {size}: the config could not be shown to hold at other sizes."
+
+
+def _comment(remark: str) -> list[str]:
+    return textwrap.wrap(printable(remark), _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")

@@ -93,7 +93,7 @@ def draft(subject: Subject, runs: Runs, kept: Mapping[str, str], style: Style) -
     infer(network, omits_widths=style.omits_widths, omits_in_features=style.omits_in_features)
 
     names = Names([*kept.values(), *(wire.name for wire in network.inputs), *network.outputs])
-    program = structured_program(network, runs.large.flow.root, names) if style.has_blocks else flat_program(network)
+    program = structured_program(network, runs.large.flow, names) if style.has_blocks else flat_program(network)
     return Draft(network, header_flags(network, subject), write(program, network.outputs, names))
 
 

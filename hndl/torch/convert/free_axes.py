@@ -15,7 +15,7 @@ from .checking import build_empty, fill, is_close
 from .drafts import Draft, header_flags
 from .draws import repeatable
 from .runs import Runs
-from .subject import SMALL_BATCH, Subject, state_of
+from .subject import SMALL_BATCH, Subject
 
 _SMALLEST = 8
 
@@ -51,15 +51,14 @@ def with_free_axes(checked: Draft, subject: Subject, kept: Mapping[str, str]) ->
 
 
 def _holds_at_other_sizes(candidate: Draft, subject: Subject, kept: Mapping[str, str], name: str) -> bool:
-    copy = subject.copy()
-    plan = candidate.analysis({alias: copy.get_submodule(path) for path, alias in kept.items()}).plan
+    plan = candidate.analysis(subject.parts(kept)).plan
     if plan is None:
         return False
     try:
         model = build_empty(plan, CPU)
     except HNDLError:
         return False
-    fill(model, candidate.network.steps, state_of(copy))
+    fill(model, candidate.network.steps, subject.starting_state)
     verdicts = list(_verdicts(model, subject, name))
     return bool(verdicts) and all(verdicts)
 

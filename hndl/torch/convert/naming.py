@@ -22,6 +22,7 @@ def identifier(text: str) -> str:
 
 
 def snake_case(class_name: str) -> str:
+    class_name = re.sub(r"(?<=[A-Z][a-z])LU", "lu", class_name)  # ReLU and SiLU are one word each
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=[A-Z][a-z])", "_", class_name)
     return identifier(words.lower())
 

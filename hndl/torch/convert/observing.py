@@ -57,6 +57,19 @@ class Run:
     called_without_gradients: set[Scope] = field(default_factory=set)
     replaces_buffers: list[Scope] = field(default_factory=list)
 
+    @functools.cached_property
+    def needed(self) -> set[Value]:
+        """The values that its results are calculated from."""
+        found: set[Value] = set()
+        pending = self.flow.root.outputs
+        while pending:
+            value = pending.pop()
+            if value not in found:
+                found.add(value)
+                pending += value.producer.inputs if value.producer else []
+                pending += [value.before_write] if value.before_write else []
+        return found
+
 
 def operands_of(operation: Operation) -> list[Value]:
     """The tensors whose values it reads, and not only their shape or dtype."""

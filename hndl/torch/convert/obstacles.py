@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Collection, Iterator
 
-from ...text import count, listing
+from torch import nn
+
+from ...text import listing
 from ...tracing.flow import Operation, Scope, Value
 from .observing import Kind, Run, operands_of
 from .runs import Runs, varying_operations
@@ -20,6 +22,8 @@ def obstacles(runs: Runs) -> Iterator[Failure]:
     for scope in runs.large.flow.scopes:
         if any(vars(scope.module).get(name) for name in _BACKWARD_HOOKS):
             yield Failure(scope, "has a backward hook")
+        if _may_skip_padding(scope):
+            yield Failure(scope, "zeroes its padding in eval mode, unless it is made with enable_nested_tensor=False")
         yield from _differences_in_batch(scope, runs)
         yield from _differences_in_mode(scope, runs)
 
@@ -31,6 +35,14 @@ def obstacles(runs: Runs) -> Iterator[Failure]:
             else:
                 scope = next(from_eval[scope] for scope in failure.scope.lineage() if scope in from_eval)
                 yield failure._replace(scope=scope)
+
+
+def _may_skip_padding(scope: Scope) -> bool:
+    """PyTorch takes that path only while nothing watches it, so no recorded run shows it."""
+    if not isinstance(scope.module, nn.TransformerEncoder) or not getattr(scope.module, "use_nested_tensor", False):
+        return False
+    given = dict(zip(("src", "mask", "src_key_padding_mask"), scope.args)) | dict(scope.kwargs)
+    return given.get("src_key_padding_mask") is not None and given.get("mask") is None
 
 
 def _side_effects(run: Run) -> Iterator[Failure]:
@@ -84,11 +96,6 @@ def _differences_in_mode(scope: Scope, runs: Runs) -> Iterator[Failure]:
     other = runs.scopes_in_eval.get(scope)
     if other is None:
         return
-    if len(scope.outputs) != len(other.outputs):
-        yield Failure(
-            scope, f"returns {count(len(scope.outputs), 'tensor')} in training, and {len(other.outputs)} in eval mode"
-        )
-        return
     # What draws in training may do nothing in eval mode, or not be called at all.
     dropping = {child.path for child in scope.steps if isinstance(child, Scope) and _only_drops(child, runs.large)}
     training = _work(scope, runs.large, dropping)
@@ -105,7 +112,7 @@ def _work(scope: Scope, run: Run, left_out: Collection[str]) -> collections.Coun
     names = [
         operation.name.removeprefix("i") if operation.in_place and operation.name != "instance_norm" else operation.name
         for operation in varying_operations(scope, run)
-        if _is_on_data(operation, run) and operation.name not in (*VIEWS, *COPIES) and "dropout" not in operation.name
+        if _gives_data(operation, run) and operation.name not in (*VIEWS, *COPIES) and "dropout" not in operation.name
     ]
     return collections.Counter(names + [path for path in _children(scope, run) if path not in left_out])
 
@@ -113,7 +120,7 @@ def _work(scope: Scope, run: Run, left_out: Collection[str]) -> collections.Coun
 def _children(scope: Scope, run: Run) -> list[str]:
     """The paths of the calls inside it that work on data."""
     children = [child for child in scope.steps if isinstance(child, Scope)]
-    return [child.path for child in children if any(run.kinds[value] == Kind.DATA for value in child.outputs)]
+    return [child.path for child in children if _gives_data(child, run)]
 
 
 def _only_drops(scope: Scope, run: Run) -> bool:
@@ -124,5 +131,7 @@ def _draws(scope: Scope, run: Run) -> bool:
     return any(run.kinds[value] == Kind.RANDOM for each in varying_operations(scope, run) for value in each.outputs)
 
 
-def _is_on_data(operation: Operation, run: Run) -> bool:
-    return any(run.kinds[value] == Kind.DATA for value in operation.outputs)
+def _gives_data(step: Operation | Scope, run: Run) -> bool:
+    """Whether the module's results depend on data that it gives, or that it writes into another tensor."""
+    writes = isinstance(step, Operation) and step.in_place
+    return any(run.kinds[value] == Kind.DATA and (writes or value in run.needed) for value in step.outputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -25,6 +26,12 @@ class Runs:
         _check_ran(self.large)
         self.eval = observe(module, subject.inputs(SMALL_BATCH), SMALL_BATCH, is_training=False)
         _check_ran(self.eval)
+
+        self.training_only = len(self.large.flow.root.outputs) - len(self.eval.flow.root.outputs)
+        """How many results are left out because eval mode does not give them, such as those of auxiliary heads."""
+        if self.training_only:
+            _keep_the_results_of(self.eval, self.small)
+            _keep_the_results_of(self.eval, self.large)
 
         self.scopes_in_small = _matched_scopes(self.large, self.small)
         self.scopes_in_eval = _matched_scopes(self.large, self.eval)
@@ -92,6 +99,28 @@ class Runs:
     def rows_per_example(self, value: Value) -> int:
         """Of a fixed value with a batch axis."""
         return self.table(value).shape[self.batch_axis(value) or 0]
+
+
+def _keep_the_results_of(evaluation: Run, training: Run) -> None:
+    """Let the training run return what the other does: the results of the same operations, arranged likewise."""
+
+    def origin(value: Value) -> object:
+        return value.producer and (value.producer.scope.path, value.producer.name, value.producer.place)
+
+    def like(result: Any) -> Any:
+        if isinstance(result, dict):
+            return {key: like(item) for key, item in result.items()}
+        if isinstance(result, tuple | list):
+            return tuple(map(like, result))
+        if not isinstance(result, Value):
+            return result
+        matches = {value for value in training.flow.root.outputs if origin(value) == origin(result)}
+        if len(matches) != 1:
+            message = f"{type(training.flow.root.module).__name__} returns other tensors in training than in eval mode"
+            raise HNDLError("E_CONVERSION", message, help="wrap it in a module that returns the same in both modes")
+        return matches.pop()
+
+    training.flow.root.result = like(evaluation.flow.root.result)
 
 
 def _repeats(rows: torch.Tensor, whole: torch.Tensor) -> bool:

@@ -71,6 +71,16 @@ class Subject:
         """A float32 copy on the CPU, with buffers of its own. All copies start alike."""
         return _Copy(self._template, lambda each: each if isinstance(each, nn.Parameter) else each.clone()).module
 
+    def parts(self, names: Mapping[str, str]) -> dict[str, nn.Module]:
+        """Those of a new copy, by their names. `names` has one for each path that is wanted."""
+        copy = self.copy() if names else self._template
+        return {name: copy.get_submodule(path) for path, name in names.items()}
+
+    @functools.cached_property
+    def starting_state(self) -> dict[str, torch.Tensor]:
+        """The weights that each copy starts with."""
+        return state_of(self._template)
+
     def inputs(self, batch: int) -> Inputs:
         """New tensors each time, since a module may write to its input."""
         return Inputs(*_mapped(tuple(self._inputs), lambda tensor: tensor[:batch].clone()))

@@ -102,6 +102,18 @@ def test_several_results_are_named_in_order_or_by_their_keys():
     torch.testing.assert_close(dict(named(x)), {"logits": x.relu(), "hidden": x.tanh()})
 
 
+def test_results_that_only_training_gives_are_left_out_and_said():
+    def forward(m, x):
+        return (m.auxiliary(x), m.head(x)) if m.training else m.head(x)
+
+    module = Lambda(forward, head=nn.Linear(8, 2), auxiliary=nn.Linear(8, 2))
+    conversion = from_module(module, VECTOR)
+    assert "# Left out: 1 result that the module gives only in training." in conversion.source
+    assert (conversion.kept, conversion.unused) == ({}, ("auxiliary.weight", "auxiliary.bias"))
+    x = torch.randn(4, 8)
+    torch.testing.assert_close(conversion.model(x), module(x)[1])
+
+
 def test_unused_parameters_are_left_out_and_listed():
     conversion = from_module(Lambda(lambda m, x: m.used(x), used=nn.Linear(8, 2), spare=nn.Linear(8, 2)), VECTOR)
     assert conversion.unused == ("spare.weight", "spare.bias")

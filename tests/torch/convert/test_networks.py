@@ -4,7 +4,19 @@ import random
 
 import pytest
 import torch
-from support.modules import GPT, VAE, LeNet, SinusoidalEncoder, SmallResNet, Tagger, UNet, assert_same, example, flat
+from support.modules import (
+    GPT,
+    VAE,
+    Lambda,
+    LeNet,
+    SinusoidalEncoder,
+    SmallResNet,
+    Tagger,
+    UNet,
+    assert_same,
+    example,
+    flat,
+)
 from torch import nn
 
 from hndl import HNDLError, gallery
@@ -76,6 +88,30 @@ def test_what_is_random_in_training_stays_so(make, shape, written):
         ours, theirs = (flat(each.train()(batch.contiguous()))[0] for each in (conversion.model, module))
     assert theirs.std(0).mean() > 1e-3
     assert 0.9 < ours.std(0).mean() / theirs.std(0).mean() < 1.1
+
+
+def in_pairs(m, x):
+    for norm, mix in m.layers:
+        x = x + mix(norm(x))
+    return x
+
+
+def from_two_lists(m, x):
+    for linear, norm in zip(m.linears, m.norms):
+        x = norm(linear(x)).relu()
+    return x
+
+
+@pytest.mark.parametrize("forward, last_id", [(in_pairs, "layers4_linear1"), (from_two_lists, "layers4_norms")])
+def test_a_loop_in_forward_becomes_a_loop(forward, last_id):
+    norms = nn.ModuleList(nn.LayerNorm(8) for _ in range(5))
+    linears = nn.ModuleList(nn.Linear(8, 8) for _ in range(5))
+    pairs = nn.ModuleList(map(nn.ModuleList, zip(norms, linears)))
+    module = Lambda(forward, layers=pairs) if forward is in_pairs else Lambda(forward, linears=linears, norms=norms)
+    conversion = from_module(module, ("B", 8))
+    assert "for _ in range(5):" in conversion.source
+    assert conversion.model.plan.nodes[-2].id == last_id
+    assert_same(conversion.model, module, [("B", 8)])
 
 
 def edited(conversion, *replacements):
