@@ -86,6 +86,18 @@ def mean_times(pair: Pair, rounds: int) -> tuple[float, float]:
     return means[0], means[1]
 
 
+def timed_run_after_run(pair: Pair, rounds: int) -> tuple[float, tuple[float, float]]:
+    """The ratio of the mean times, for a baseline that is a tenth of the candidate's size."""
+
+    # Ten small runs leave as much garbage as a large one, so both sides meet Python's rare full collections.
+    def ten_small_runs() -> None:
+        for _ in range(10):
+            pair.baseline()
+
+    large, ten = mean_times(Pair(pair.candidate, ten_small_runs), rounds)
+    return 10 * large / ten, (large, ten / 10)
+
+
 def weighed(pair: Pair, peak: Callable[[Work], int]) -> tuple[float, tuple[float, float], str]:
     ours, theirs = map(peak, pair)
     return ours / theirs, (ours, theirs), "B"

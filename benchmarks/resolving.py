@@ -19,7 +19,7 @@ from hndl import ResolvedPlan, analyze, resolve
 from hndl.language.line_parser import parse_line_cached
 from hndl.solver import memo
 
-from .measuring import Pair, Result, mean_times, python_peak, timed, weighed
+from .measuring import Pair, Result, python_peak, timed, timed_run_after_run, weighed
 from .running import CHECKPOINT
 
 
@@ -67,22 +67,10 @@ def chain(device: torch.device) -> Iterator[Result]:
     yield Result("Resolving a 4,000-line chain", "lark's parse alone", 5, *timed(pair, 7))
 
 
-def _timed_run_after_run(pair: Pair, rounds: int) -> tuple[float, tuple[float, float]]:
-    """The ratio of the mean times, for a baseline that is a tenth of the candidate's size."""
-
-    # Ten small runs leave as much garbage as a large one, so both sides meet Python's rare full collections.
-    def ten_small_runs() -> None:
-        for _ in range(10):
-            pair.baseline()
-
-    large, ten = mean_times(Pair(pair.candidate, ten_small_runs), rounds)
-    return 10 * large / ten, (large, ten / 10)
-
-
 def scaling(device: torch.device) -> Iterator[Result]:
     for name, write in (("a chain", chain_of), ("dense skips", skips_of), ("reading sizes", reads_of)):
         pair = Pair(*(functools.partial(from_scratch, write(nodes)) for nodes in (4200, 420)))
-        yield Result(f"4,200 nodes, {name}: time", "420 nodes", 12, *_timed_run_after_run(pair, 7))
+        yield Result(f"4,200 nodes, {name}: time", "420 nodes", 12, *timed_run_after_run(pair, 7))
         yield Result(f"4,200 nodes, {name}: memory", "420 nodes", 12, *weighed(pair, python_peak))
 
 
@@ -92,7 +80,7 @@ def repeated(device: torch.device) -> Iterator[Result]:
     short_chain = functools.partial(from_scratch, "linear(8)\nrelu()\n" * 200)
     pair = Pair(long_chain, short_chain)
     yield Result("4,000 repeated lines, after a collection", "400 lines", 11, *timed(pair, 15, collect_first=True))
-    yield Result("4,000 repeated lines, run after run", "400 lines", None, *_timed_run_after_run(pair, 30))
+    yield Result("4,000 repeated lines, run after run", "400 lines", None, *timed_run_after_run(pair, 30))
 
 
 def cell(device: torch.device) -> Iterator[Result]:

@@ -16,7 +16,7 @@ from hndl.render import graphviz_runner, to_svg
 from hndl.torch import trace
 from hndl.torch.traces import description_of
 
-from .measuring import Pair, Result, Work, mean_times, timed
+from .measuring import Pair, Result, Work, timed, timed_run_after_run
 
 _IMAGE = (3, 224, 224)
 
@@ -65,7 +65,5 @@ def showing(device: torch.device) -> Iterator[Result]:
     yield Result("ResNet-50, module to table", "torchinfo", 1 / 2, *timed(tables(), 30))
     yield Result("ResNet-50, module to diagram", "torchview", 1 / 2, *timed(diagrams(), 16))
     for layers in (100, 500):
-        large, small = mean_times(Pair(_table_of(10 * layers), _table_of(layers)), 20)
-        yield Result(
-            f"a module of {10 * layers:,} layers, to table", f"{layers} layers", 12, large / small, (large, small)
-        )
+        pair = Pair(_table_of(10 * layers), _table_of(layers))
+        yield Result(f"{10 * layers:,} layers, module to table", f"{layers} layers", 12, *timed_run_after_run(pair, 7))

@@ -142,7 +142,10 @@ def values_in(holder: object) -> Iterator[Value]:
         yield holder
     elif isinstance(holder, tuple | list):
         for item in holder:
-            yield from values_in(item)
+            if isinstance(item, Value):
+                yield item
+            elif item is not None and not isinstance(item, int | float):
+                yield from values_in(item)
     elif isinstance(holder, dict):
         for item in holder.values():
             yield from values_in(item)

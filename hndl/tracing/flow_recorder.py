@@ -7,18 +7,21 @@ import dataclasses
 import inspect
 import sys
 import weakref
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn.parameter import UninitializedTensorMixin
 
 from .flow import Flow, Operation, Scope, Source, Value
 from .functions import FunctionCall, FunctionWatcher, is_inside_transform
 from .macs import MacCounter
 from .places import current_place
 from .recorder import ModuleCall, Recorder, hookable_modules
+from .tensors import PLAIN, is_tuple_of_numbers
 
 _READS_CONTENTS = frozenset(
     ["item", "tolist", "numpy", "array", "bool", "int", "float", "index", "equal", "allclose", "is_nonzero", "contains"]
@@ -30,7 +33,8 @@ METADATA = frozenset(
 )
 """The commonest of those others, which are passed on at once."""
 
-_PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device)
+_NO_TENSORS = PLAIN | {dict, OrderedDict, set, tuple}
+"""The types of most of a module's attributes. `isinstance` is slow to say that something is no tensor."""
 
 
 def record_flow(
@@ -193,7 +197,7 @@ class FlowRecorder(FunctionWatcher):
 
     def _values(self, holder: object, name: str = "") -> Any:
         """The same structure with a value for each tensor. With a `name`, the tensors are inputs of the run."""
-        if type(holder) in _PLAIN:
+        if type(holder) in PLAIN or is_tuple_of_numbers(holder):
             return holder
         if isinstance(holder, torch.Tensor):
             is_new_input = name and self._lookup(holder) is None
@@ -201,7 +205,7 @@ class FlowRecorder(FunctionWatcher):
         if isinstance(holder, tuple | list):
             items = [self._values(item, name and f"{name}_{index}") for index, item in enumerate(holder)]
             return items if isinstance(holder, list) else tuple(items)
-        if isinstance(holder, Mapping):
+        if isinstance(holder, dict | Mapping):  # the first is much quicker to check
             return {key: self._values(item, name and str(key)) for key, item in holder.items()}
         if dataclasses.is_dataclass(holder) and not isinstance(holder, type):
             fields = {field.name: getattr(holder, field.name, None) for field in dataclasses.fields(holder)}
@@ -274,7 +278,7 @@ def _state_of(root: nn.Module) -> dict[int, tuple[torch.Tensor | None, Source, s
         }
         for source, holder in holders.items():
             for name, tensor in holder.items():
-                if isinstance(tensor, torch.Tensor):
+                if type(tensor) not in _NO_TENSORS and isinstance(tensor, torch.Tensor):
                     state.setdefault(id(tensor), (tensor, source, f"{path}.{name}" if path else name))
     return state
 
@@ -286,7 +290,7 @@ def _is_in_autograd_function() -> bool:
 
 def _version(tensor: torch.Tensor) -> int:
     """How often it has been written to. Some tensors do not count that."""
-    if nn.parameter.is_lazy(tensor) or is_inside_transform(tensor) or tensor.is_inference():
+    if isinstance(tensor, UninitializedTensorMixin) or is_inside_transform(tensor) or tensor.is_inference():
         return 0
     return tensor._version
 

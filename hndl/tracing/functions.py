@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .tensors import all_tensors
+from .tensors import PLAIN, all_tensors, is_tuple_of_numbers
 
 
 class FunctionCall(NamedTuple):
@@ -35,7 +35,13 @@ class FunctionCall(NamedTuple):
 
     def tensors(self) -> list[torch.Tensor]:
         """All tensors among the arguments, including those in a list, as `torch.cat` takes them."""
-        return list(all_tensors((self.args, self.kwargs)))
+        tensors = []
+        for argument in (*self.args, *self.kwargs.values()):
+            if isinstance(argument, torch.Tensor):
+                tensors.append(argument)
+            elif type(argument) not in PLAIN and not is_tuple_of_numbers(argument):
+                tensors += all_tensors(argument)
+        return tensors
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)

@@ -7,6 +7,14 @@ from typing import TypeGuard
 
 import torch
 
+PLAIN = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device])
+"""The commonest types that hold no tensor."""
+
+
+def is_tuple_of_numbers(value: object) -> bool:
+    """Whether it is a stride, a padding or the like, which need not be searched for tensors."""
+    return type(value) is tuple and PLAIN.issuperset(map(type, value))
+
 
 def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
     """Whether it is a tensor, or what `torch.fx` passes in place of one."""

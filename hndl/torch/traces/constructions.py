@@ -48,6 +48,7 @@ class Constructions:
     def __init__(self, root: nn.Module) -> None:
         self._root = root
         self._files = _callers_files()
+        self._code_of = functools.cache(_code_of)  # only for this trace, since a file may be edited
 
     def find(self, path: str, *, thoroughly: bool = True) -> Construction | None:
         """The construction of the submodule, parameter or buffer at a path, if there is only one that it can be.
@@ -62,7 +63,7 @@ class Constructions:
             return found
         for depth in reversed(range(len(steps))):
             if _methods(parts[depth].__class__):
-                return _in_class(steps[depth:], parts[depth:])
+                return _in_class(self._code_of(parts[depth].__class__), steps[depth:], parts[depth:])
             if not isinstance(parts[depth], _CONTAINERS):  # a part of one of PyTorch's layers is made with that
                 return self.find(".".join(steps[:depth]), thoroughly=thoroughly)
         return self._outside_classes(steps, parts)
@@ -119,9 +120,12 @@ def _callers_files() -> dict[str, list[int]]:
     return files
 
 
-def _in_class(steps: list[str], parts: list[Any]) -> Construction | None:
+def _code_of(cls: type) -> list[_Code]:
+    return [_function(code) for code in _methods(cls)]
+
+
+def _in_class(methods: list[_Code], steps: list[str], parts: list[Any]) -> Construction | None:
     """Search the methods of the class of `parts[0]`."""
-    methods = [_function(code) for code in _methods(parts[0].__class__)]
     assigned = [
         (method.file, value)
         for method in methods

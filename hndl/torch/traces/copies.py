@@ -20,6 +20,8 @@ from ...tracing.wrappers import inside_wrappers
 
 _IMMUTABLE = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size])
 _MAPPINGS = frozenset([dict, OrderedDict, defaultdict])
+_TABLES = frozenset(name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set))
+"""The containers that every module has, for its hooks, parameters and children."""
 _LONGEST_SEARCHED = 10_000
 """A longer container is data, such as a vocabulary. It is copied, but not searched for tensors."""
 
@@ -47,10 +49,11 @@ class WorkingCopy:
         """The copy of a part of the module. A value that cannot hold the module's state is its own copy."""
         if type(value) in _IMMUTABLE:
             return value
-        if id(value) not in self._copies:
+        key = id(value)
+        if key not in self._copies:
             self._held.append(value)
-            self._copies[id(value)] = self._copy(value)
-        return self._copies[id(value)]
+            self._copies[key] = self._copy(value)
+        return self._copies[key]
 
     def _copy(self, value: Any) -> Any:
         kind = type(value)
@@ -111,7 +114,8 @@ class WorkingCopy:
                 copied = torch.empty(tensor.shape, dtype=tensor.dtype, device=META)
             if isinstance(tensor, nn.Parameter):
                 copied = nn.Parameter(copied, tensor.requires_grad)
-            vars(copied).update({**vars(tensor), **vars(copied)})  # some code keeps notes on its parameters
+            if notes := vars(tensor):  # some code keeps them on its parameters
+                vars(copied).update({**notes, **vars(copied)})
         self.originals[id(copied)] = tensor
         return copied
 
@@ -124,7 +128,12 @@ class WorkingCopy:
         copied = self._copies[id(module)] = object.__new__(type(module))  # a child may refer to its parent
         attributes = vars(copied)
         for name, value in vars(module).items():
-            attributes[name] = value if type(value) in _IMMUTABLE else self.of(value)
+            if type(value) in _IMMUTABLE:
+                attributes[name] = value
+            elif name in _TABLES and not value:  # most of them, so this saves a third of the time
+                attributes[name] = value.copy()
+            else:
+                attributes[name] = self.of(value)
         attributes.pop("_compiled_call_impl", None)  # left by `module.compile()`, and bound to the original
         if isinstance(copied, Wrapper):
             copied._reads_values = False  # a trace works out the values that are read, so it can run as usual

@@ -36,7 +36,8 @@ def recurrent_macs(call: FunctionCall) -> int:
 
 
 def _empty(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    return torch.empty(shape, dtype=like.dtype, device=META)
+    with torch._C._DisableTorchDispatch():  # the counter would take longer than the operation
+        return torch.empty(shape, dtype=like.dtype, device=META)
 
 
 def _is_plain(x: object) -> bool:
