@@ -9,7 +9,7 @@ from torch import nn
 
 from hndl.torch import from_module
 
-from .measuring import Pair, Result, timed
+from .measuring import Pair, Result, mean_times, timed
 
 
 class _Residual(nn.Module):
@@ -38,5 +38,7 @@ def converting(device: torch.device) -> Iterator[Result]:
 
     large = _stack(400)
     small = _stack(40)
-    pair = Pair(lambda: from_module(large, ("B", 16)), lambda: from_module(small, ("B", 16)))
-    yield Result("Converting 2,000 layers", "200 layers", 12, *timed(pair, rounds=3, collect_first=True))
+    # Ten small conversions to a round, so that each side meets its share of Python's rare full garbage collections.
+    pair = Pair(lambda: from_module(large, ("B", 16)), lambda: [from_module(small, ("B", 16)) for _ in range(10)])
+    one_large, ten_small = mean_times(pair, rounds=3)
+    yield Result("Converting 2,000 layers", "200 layers", 12, 10 * one_large / ten_small, (one_large, ten_small / 10))

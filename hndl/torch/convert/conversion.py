@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -115,7 +115,7 @@ def _checked_draft(subject: Subject, runs: Runs, kept: Mapping[str, str]) -> Dra
         return [candidate.blame(analysis, error)]
     fill(model, candidate.network.steps, subject.starting_state)
     difference = first_difference(model, candidate.network, subject, runs)
-    return list(_with_its_likes(difference, runs)) if difference else candidate
+    return list(_with_its_likes(difference, runs)) if difference else replace(candidate, model=model)
 
 
 def _with_its_likes(failure: Failure, runs: Runs) -> Iterator[Failure]:
@@ -145,16 +145,19 @@ def _conversion(checked: Draft, subject: Subject, keeping: Keeping, runs: Runs) 
     comments = [line for remark in remarks for line in _comment(remark)]
     source = "\n".join([f"# hndl: {checked.flags}", *comments, checked.body])
 
-    plan_dtype = subject.dtype if subject.dtype in (torch.float16, torch.bfloat16) else torch.float32
+    is_as_checked = not comments and subject.device == CPU and subject.dtype == torch.float32
+    model = checked.model if checked.model is not None and is_as_checked else _built(source, kept, subject)
+    fill(model, steps, subject.state)
+    _copy_flags(model, checked, subject)
+    return Conversion(source, model, kept, reasons, unused)
+
+
+def _built(source: str, kept: Mapping[str, nn.Module], subject: Subject) -> Model:
     analysis = analyze(source, constants=kept, limits=LIMITS)
     if analysis.plan is None:
         raise HNDLError.of(analysis.diagnostics)
     model = build_empty(analysis.plan, subject.device)
-    if subject.dtype != plan_dtype:
-        model.to(subject.dtype)
-    fill(model, steps, subject.state)
-    _copy_flags(model, checked, subject)
-    return Conversion(source, model, kept, reasons, unused)
+    return model.to(torch.float64) if subject.dtype == torch.float64 else model  # no header can say that one
 
 
 def _copy_flags(model: Model, checked: Draft, subject: Subject) -> None:

@@ -12,6 +12,7 @@ from ...api import analyze
 from ...errors import HNDLError
 from ...plan import Analysis
 from ...text import shorten
+from ..model import Model
 from ..state.construct import dtype_text
 from .attention_idioms import ATTENTION_IDIOMS
 from .blocks import flat_program, structured_program
@@ -49,6 +50,8 @@ class Draft:
     network: Network
     flags: str
     body: str
+    model: Model | None = None
+    """The one that it was checked with, in float32 on the CPU."""
 
     def analysis(self, constants: Mapping[str, nn.Module], dtype: str = "float32") -> Analysis:
         return analyze(f"# hndl: {self.flags}\n{self.body}", constants=constants, dtype=dtype, limits=LIMITS)

@@ -43,7 +43,7 @@ def with_free_axes(checked: Draft, subject: Subject, kept: Mapping[str, str]) ->
     """The draft with each name in its header that the config holds for, and the names that it does not hold for."""
     free: list[str] = []
     for name in named_axes(subject):
-        candidate = replace(checked, flags=header_flags(checked.network, subject, [*free, name]))
+        candidate = replace(checked, flags=header_flags(checked.network, subject, [*free, name]), model=None)
         if _holds_at_other_sizes(candidate, subject, kept, name):
             checked = candidate
             free.append(name)
