@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from hndl import Registry, ResolvedPlan, resolve
+from hndl import HNDLError, Registry, ResolvedPlan, resolve
 from hndl.torch import network
 from tests.operators.spatial_support import (
     assert_inferred_backwards,
@@ -124,3 +124,16 @@ def test_a_size_that_no_input_gives_is_refused():
     assert error.diagnostics[0].message == (
         "upsample cannot give the height 30 of [B, 3, 30, 30]: it always gives a multiple of 4"
     )
+
+
+@pytest.mark.parametrize(
+    "alias, shape, mode",
+    [("resize1d", (5,), "linear"), ("resize", (5, 4), "bicubic"), ("resize3d", (3, 5, 4), "trilinear")],
+)
+def test_resize_can_align_the_corners(alias, shape, mode):
+    sizes = (7,) * len(shape)
+    model = network(f'{alias}({", ".join(map(str, sizes))}, mode="{mode}", align_corners=True)', ("B", 2, *shape))
+    x = torch.randn(3, 2, *shape)
+    torch.testing.assert_close(model(x), F.interpolate(x, sizes, mode=mode, align_corners=True))
+    with pytest.raises(HNDLError, match="align_corners means nothing"):
+        resolve(f'{alias}(like=x, mode="nearest", align_corners=True)', ("B", 2, *shape))
