@@ -40,6 +40,8 @@ def section_caption(section: Section) -> str:
     name = _local_name(section.name, section.block_name)
     if isinstance(section.part, BlockInfo) and section.part.shares:
         return f"{name} = {_local_name(section.part.shares, section.block_name)}"
+    if name.isdigit():  # a place in an nn.Sequential says nothing of what it is
+        return f"{shorten(section.part.label, 28)} {name}"
     return name
 
 

@@ -140,11 +140,11 @@ def values_in(holder: object) -> Iterator[Value]:
     """Every value in nested tuples, lists and dicts, in order."""
     if isinstance(holder, Value):
         yield holder
-    elif isinstance(holder, tuple | list):
+    elif isinstance(holder, (tuple, list)):
         for item in holder:
             if isinstance(item, Value):
                 yield item
-            elif item is not None and not isinstance(item, int | float):
+            elif item is not None and not isinstance(item, (int, float)):
                 yield from values_in(item)
     elif isinstance(holder, dict):
         for item in holder.values():

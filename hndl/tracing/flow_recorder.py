@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.parameter import UninitializedTensorMixin
 
 from .flow import Flow, Operation, Scope, Source, Value
 from .functions import FunctionCall, FunctionWatcher, is_inside_transform
@@ -33,6 +32,9 @@ METADATA = frozenset(
 )
 """The commonest of those others, which are passed on at once."""
 
+# `tuple | list` would be made anew at each check, and `dict` is much quicker to check than `Mapping`.
+_SEQUENCES = (tuple, list)
+_MAPPINGS = (dict, Mapping)
 _NO_TENSORS = PLAIN | {dict, OrderedDict, set, tuple}
 """The types of most of a module's attributes. `isinstance` is slow to say that something is no tensor."""
 
@@ -197,15 +199,17 @@ class FlowRecorder(FunctionWatcher):
 
     def _values(self, holder: object, name: str = "") -> Any:
         """The same structure with a value for each tensor. With a `name`, the tensors are inputs of the run."""
-        if type(holder) in PLAIN or is_tuple_of_numbers(holder):
+        if type(holder) in PLAIN:
             return holder
         if isinstance(holder, torch.Tensor):
             is_new_input = name and self._lookup(holder) is None
             return self._new(holder, "input", name) if is_new_input else self.value_of(holder)
-        if isinstance(holder, tuple | list):
+        if is_tuple_of_numbers(holder):
+            return holder
+        if isinstance(holder, _SEQUENCES):
             items = [self._values(item, name and f"{name}_{index}") for index, item in enumerate(holder)]
             return items if isinstance(holder, list) else tuple(items)
-        if isinstance(holder, dict | Mapping):  # the first is much quicker to check
+        if isinstance(holder, _MAPPINGS):
             return {key: self._values(item, name and str(key)) for key, item in holder.items()}
         if dataclasses.is_dataclass(holder) and not isinstance(holder, type):
             fields = {field.name: getattr(holder, field.name, None) for field in dataclasses.fields(holder)}
@@ -290,9 +294,10 @@ def _is_in_autograd_function() -> bool:
 
 def _version(tensor: torch.Tensor) -> int:
     """How often it has been written to. Some tensors do not count that."""
-    if isinstance(tensor, UninitializedTensorMixin) or is_inside_transform(tensor) or tensor.is_inference():
+    try:
+        return 0 if is_inside_transform(tensor) else tensor._version
+    except (RuntimeError, ValueError):  # it was made in inference mode, or is a lazy layer's
         return 0
-    return tensor._version
 
 
 def _owner(tensor: torch.Tensor) -> torch.Tensor:

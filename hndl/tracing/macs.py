@@ -23,7 +23,7 @@ _MISSING_FORMULAS: dict[object, Callable[..., int]] = {
 }
 """The MACs of the products that PyTorch's own table lacks."""
 
-_FUSED_PRODUCTS = ("_trilinear", "_cdist", "_euclidean_dist", "rnn", "attention", "transformer", "_mm", "conv")
+_FUSED_PRODUCTS = ("_trilinear", "_cdist", "_euclidean_dist", "rnn", "attention", "transformer", "_mm", "addmm", "conv")
 """A kernel that has one of these in its name computes products, so without a formula the count is incomplete."""
 
 _PYTORCH_NAMESPACES = ("aten", "prim", "prims")

@@ -19,7 +19,7 @@ if __name__ == "__main__":
         lab.open("readme.ipynb", ["%load_ext hndl", CELL, ""])
         for index in range(3):
             lab.run(index)
-        lab.cell(1).locator('.hndl-viewport [data-node="4"]').click()
+        lab.cell(1).locator("tr.hndl-node", has_text="n4").first.click()
         lab.page.mouse.move(0, 0)
         for theme in THEMES:
             lab.theme(theme)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import designing, loading, resolving, running
+from benchmarks import designing, loading, resolving, running, tracing
 from benchmarks.measuring import CPU, Pair, Result, tensor_peak
 from hndl import analyze
 
@@ -68,6 +68,11 @@ def test_each_edit_gives_both_sides_the_same_new_network():
 def test_both_diagrams_show_the_edit():
     ours, theirs = (work() for work in designing.diagrams())
     assert "[B, 260, 56, 56]" in ours and "(1, 260, 56, 56)" in theirs
+
+
+def test_both_tables_of_a_module_have_its_parameters():
+    ours, theirs = (work() for work in tracing.tables())
+    assert "25,557,032 parameters" in ours and "Total params: 25,557,032\n" in theirs
 
 
 @pytest.mark.parametrize("write", [resolving.chain_of, resolving.skips_of])

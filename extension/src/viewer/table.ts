@@ -5,7 +5,7 @@ import { html, icon, type Child } from "./dom";
 import { counted, exact, isFrozen, MARKS, placeText, shapeOf, shorten, statedArguments } from "./figures";
 import { Narrowing } from "./narrowing";
 import type { Cost, Layer, Network, Place } from "./network";
-import { laterPasses, type Entry, type Gap, type Leaf, type Section } from "./sections";
+import { laterPasses, type Entry, type Gap, type Item, type Leaf, type Section } from "./sections";
 import type { Order } from "./sorting";
 
 /** The row at the end of a flat list that shows more of it. */
@@ -70,7 +70,7 @@ export class Table {
 
   showList(leaves: Leaf[], most: number, order: Order | null): void {
     this.scaleBars(leaves);
-    const rows = leaves.slice(0, most).map((leaf) => this.leaf(leaf, 0, true));
+    const rows = leaves.slice(0, most).map((leaf) => this.layerRow(leaf, leaf.layer, true));
     if (leaves.length > most) rows.push(this.link(MORE, 0, counted(leaves.length - most, "more node")));
     this.fill(rows, order);
     if (!leaves.length) this.body.append(html("tr", "empty", {}, this.wideCell("No node matches.")));
@@ -149,28 +149,27 @@ export class Table {
   }
 
   private entry(entry: Entry): HTMLElement {
-    if (entry.type === "node") return this.leaf(entry, entry.depth);
+    if (entry.type === "node") return this.layerRow(entry, entry.layer);
     return entry.type === "gap" ? this.gap(entry) : this.section(entry);
   }
 
-  private leaf({ key, layer }: Leaf, depth: number, flat = false): HTMLElement {
-    return this.layerRow(key, layer, depth, flat ? "" : this.sources(layer));
-  }
-
-  private layerRow(key: string, layer: Layer, depth: number, sources: string, toggle?: HTMLElement): HTMLElement {
+  /** In a flat list it has its whole name, and no row above it that it could follow from. */
+  private layerRow(item: Item, layer: Layer, flat = false, toggle?: HTMLElement): HTMLElement {
+    const name = flat ? layer.id : localName(layer.id, item.parent);
+    const sources = flat ? "" : this.sources(layer);
     const words = statedArguments(layer).map(({ text, inferred }) =>
       html(inferred ? "i" : "span", "", {}, ...wrappable(shorten(text, 88), IN_PATH), inferred && "*"),
     );
     const listed = [...(sources ? [html("span", "", {}, sources)] : []), ...words].flatMap((word) => [word, " "]);
     const mark = MARKS[layer.status] && html("span", "mark", { title: layer.status }, ` ${MARKS[layer.status]}`);
     const cells = [
-      html("td", "", {}, html("span", "id", {}, toggle, ...wrappable(layer.id, IN_NAME))),
+      html("td", "", {}, html("span", "id", {}, toggle, ...wrappable(name, IN_NAME))),
       html("td", "", {}, html("b", "", {}, layer.operator, mark)),
       html("td", "", {}, ...listed),
     ];
     const classes = ["node", layer.status === "failed" ? "red" : layer.colour, layer.status];
     if (isFrozen(layer.cost)) classes.push("frozen");
-    return this.row(key, classes.join(" "), depth, [
+    return this.row(item.key, classes.join(" "), flat ? 0 : item.depth, [
       ...cells,
       ...this.results(shapeOf(layer), layer.cost, layer.place),
     ]);
@@ -178,7 +177,10 @@ export class Table {
 
   /** Where the inputs come from, unless it is just the row above. */
   private sources({ index, inputs }: Layer): string {
-    const above = index ? this.network.layers[index - 1].outputs : this.network.inputs.slice(-1);
+    const { layers } = this.network;
+    let previous = index - 1;
+    while (previous >= 0 && !layers[previous].outputs.length) previous--; // it is a part that did not run
+    const above = previous < 0 ? this.network.inputs.slice(-1) : layers[previous].outputs;
     const follows = inputs.length === 1 && above.length === 1 && inputs[0].tensor === above[0];
     if (follows || inputs.every(({ tensor }) => !tensor)) return "";
     const names = inputs.map(({ tensor }) => tensor?.name ?? "?");
@@ -187,7 +189,8 @@ export class Table {
 
   private section(section: Section): HTMLElement {
     const { key, group, depth, closed, first, count, cost } = section;
-    const label = group.repeats === null ? html("b", "", {}, group.name) : repeatsBadge(section);
+    const label =
+      group.repeats === null ? html("b", "", {}, localName(group.name, section.parent)) : repeatsBadge(section);
     const toggle = html(
       "span",
       "toggle",
@@ -195,7 +198,7 @@ export class Table {
       icon("chevron"),
     );
     if (group.layer) {
-      const row = this.layerRow(key, group.layer, depth, this.sources(group.layer), toggle);
+      const row = this.layerRow(section, group.layer, false, toggle);
       row.setAttribute("aria-expanded", String(!closed));
       return row;
     }
@@ -243,6 +246,15 @@ function repeatsBadge(section: Section): HTMLElement {
     badge.title = isUnrolled ? "Show one pass" : "Show every pass";
   }
   return badge;
+}
+
+/** A submodule's path without that of the block above it. A bare number keeps its container's name, as in `layer1.0`. */
+function localName(path: string, parent: Section | null): string {
+  while (parent && !parent.group.name) parent = parent.parent;
+  const prefix = `${parent?.group.name.replace(/#\d+$/, "")}.`;
+  if (!parent || !path.startsWith(prefix)) return path;
+  const name = path.slice(prefix.length);
+  return /^\d/.test(name) ? `${prefix.split(".").slice(-2)[0]}.${name}` : name;
 }
 
 /** The file's folders and the code are in the tooltip, and in the details. */

@@ -40,6 +40,7 @@ _NAMES = {
     "topk": ("k", "dim"),
     "scaled_dot_product_attention": ("key", "value", "attn_mask", "dropout_p", "is_causal"),
     **dict.fromkeys(["add", "sub", "mul", "div", "pow", "matmul", "eq", "ne", "lt", "le", "gt", "ge"], ("other",)),
+    **dict.fromkeys(["avg_pool1d", "avg_pool2d", "avg_pool3d"], ("kernel_size", "stride", "padding")),
     **dict.fromkeys(["conv1d", "conv2d", "conv3d"], ("weight", "bias", "stride", "padding", "dilation", "groups")),
     **dict.fromkeys(["mean", "sum", "max", "min", "amax", "amin", "argmax", "std", "var"], ("dim", "keepdim")),
     **dict.fromkeys(["cat", "stack", "softmax", "log_softmax", "squeeze", "unsqueeze", "unbind", "cumsum"], ("dim",)),
@@ -130,8 +131,10 @@ def _python_signature(function: Callable[..., Any]) -> dict[str, object]:
 
 
 def _signature(function: Callable[..., Any]) -> dict[str, object]:
-    is_functional = inspect.isfunction(function) and function.__module__ == "torch.nn.functional"
-    return _python_signature(function) if is_functional else {}
+    if not inspect.isfunction(function) or function.__module__ != "torch.nn.functional":
+        return {}
+    # A max pool takes `*args`, and passes them on to one of two functions.
+    return _python_signature(getattr(nn.functional, f"{function.__name__}_with_indices", function))
 
 
 def _text(item: object, operation: Operation) -> str:

@@ -40,6 +40,8 @@ class WorkingCopy:
         self.has_values = has_values
         self.originals: dict[int, torch.Tensor] = {}
         """The tensor that each copy stands for, by the copy's id."""
+        self.is_lazy = False
+        """Whether some layer makes its weights at its first call."""
         self._copies: dict[int, Any] = {}
         self._held: list[object] = []
         """All that was copied, so that nothing else gets the same id."""
@@ -103,6 +105,7 @@ class WorkingCopy:
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         copied: torch.Tensor
         if nn.parameter.is_lazy(tensor):
+            self.is_lazy = True
             lazy: Any = type(tensor)
             copied = lazy(tensor.requires_grad, tensor.device if self.has_values else META, tensor.dtype)
         else:

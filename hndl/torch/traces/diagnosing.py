@@ -190,13 +190,16 @@ def _unexplained(error: Exception, flow: Flow, scope: Scope, scene: TraceScene) 
     said = lines[-1] if "TorchScript" in lines[0] else lines[0]
     message = f"{type(error).__name__}: {shorten(said, _LONGEST_QUOTATION)}".removesuffix(": ")
     operation = flow.failed_operation
-    tensors = [value for value in (operation or scope).inputs if value.source in ("input", "operation")]
+    at_hand = (operation.inputs if operation else []) or scope.inputs
+    tensors = [value for value in at_hand if value.source in ("input", "operation")]
     remedy = "mend this line, or the shapes that reach it"
-    if scope.parent is None and not tensors:
+    if not flow.root.inputs:
         remedy = (
             'pass its inputs after the module, as in trace(net, ("B", 3, 224, 224)) or %hndl show net -i B,3,224,224'
         )
-    elif "meta" in said.lower():
+    elif isinstance(error, AssertionError | ValueError):
+        remedy = "give it what this line asks for"
+    if re.search(r"\bmeta\b", said.lower()):
         remedy = "this may need values: pass real tensors in place of the shapes"
     return Fault("E_RUNTIME", message, tuple(map(Tensor, tensors[:3])), remedy)
 

@@ -70,7 +70,7 @@ class Rows:
         self._left_out = _only_read_by_python(flow)
         self._preparing: dict[Scope, list[Operation]] = {}
         root = flow.root
-        if self._is_layer(root) and _is_library_layer(root.module):
+        if self._is_layer(root) and (_is_library_layer(root.module) or isinstance(root.module, Scripted)):
             self.parts: list[Row | Block] = [*self._layer(root)]
         else:
             self.parts = self._parts(root)

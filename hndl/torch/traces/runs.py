@@ -121,8 +121,7 @@ def run_once(
         torch.set_grad_enabled(uses_gradients),
     ):
         working = WorkingCopy(module, has_values=has_values)
-        is_lazy = any(isinstance(part, nn.modules.lazy.LazyModuleMixin) for part in working.module.modules())
-        if is_lazy:  # its first call makes its weights, which is no part of what it computes
+        if working.is_lazy:  # its first call makes its weights, which is no part of what it computes
             _record(working, examples, sizes)
         return Run(_record(working, examples, sizes), sizes, uses_gradients)
 

@@ -82,7 +82,10 @@ class ValuelessRecorder(TraceRecorder):
     def handle(self, call: FunctionCall) -> object:
         name = call.name
         if name in METADATA:
-            return CPU if name == "device" and call.args[0].is_meta else call.run()
+            asks_for_device = name == "device" and any(tensor.is_meta for tensor in call.tensors())
+            return CPU if asks_for_device else call.run()
+        if name == "nested_tensor_from_mask_left_aligned":  # nn.TransformerEncoder then takes its ordinary path
+            return False
         if name == "is_all_true" and call.args[0].is_meta:  # torch.distributions checks its arguments with this
             return torch.tensor(True)
         tensors = call.tensors()

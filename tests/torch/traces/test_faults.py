@@ -78,6 +78,7 @@ MISTAKES = {
     "group norm": (nn.GroupNorm(2, 4), IMAGES, "takes 4 channels, but gets 3", "num_channels"),
     "view": (Calling(lambda x: x.view(-1, 100)), IMAGES, "100 values for each example", "192 in place of 100"),
     "view's order": (Calling(lambda x: x.mT.view(-1, 20)), TOKENS, "not in that order", ".reshape("),
+    "expand": (Calling(lambda x: x.expand(-1, 7)), ROWS, "a size of 7, but [B, 4] has 4", "only a size of 1"),
     "cat": (Calling(lambda x: torch.cat([x, x[..., 1:]], 1)), IMAGES, "differ in axis 3: 8 and 7", "dim=3"),
     "add": (Calling(lambda x, f: x + f(x), nn.Conv2d(3, 5, 1)), IMAGES, "axis 1: 3 and 5", "nn.Conv2d(5, 3, 1)"),
     "broadcast": (Calling(lambda x: x * x.mean((2, 3))), IMAGES, "[B, 3, 8, 8] and [B, 3]", "y[:, :, None, None]"),
@@ -118,6 +119,11 @@ def test_any_other_exception_keeps_its_words_and_its_line():
     [problem] = trace(Calling(lambda x: {}["missing"]), ("B", 4)).diagnostics
     assert (problem.code, problem.message) == ("E_RUNTIME", "KeyError: 'missing'")
     assert '{}["missing"]' in problem.span.text
+
+
+def test_a_modules_own_assertion_is_not_taken_for_a_missing_input():
+    [problem] = trace(Calling(lambda x: torch._assert(x.shape[1] == 5, "Wrong width")), ("B", 4)).diagnostics
+    assert (problem.message, problem.help) == ("AssertionError: Wrong width", "give it what this line asks for")
 
 
 def test_a_missing_input_is_named():

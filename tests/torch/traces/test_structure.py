@@ -121,6 +121,7 @@ class Result:
         (lambda _, x: x @ x.T, ("B", "B")),
         (lambda _, x: torch.stack([row * 2 for row in x]), ("B", 4)),
         (lambda _, x: x + torch.arange(4).to("cuda"), ("B", 4)),
+        (lambda _, x: x + torch.ones(4, device=torch.device(str(x.device))), ("B", 4)),
         (lambda _, x: x[:, : int(torch.tensor([1, 2]).sum())], ("B", 3)),
     ],
 )
@@ -202,6 +203,23 @@ def test_a_layer_whose_weight_is_computed_is_one_row(change):
     module(torch.ones(2, 4))
     assert [node.id for node in traced.nodes] == ["0", "1"]
     assert (traced.output_shape, traced.profile().parameters) == (("B", 8), size_of(module))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_torchscript_is_one_row_with_all_its_parameters():
+    module = torch.jit.trace(small().eval(), torch.ones(2, 4))
+    [row] = trace(module, ("B", 4)).profile()
+    assert (row.parameters, row.macs) == (size_of(module), 4 * 8 + 8 * 2)
+
+
+def test_an_encoder_in_eval_mode_takes_a_padding_mask():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    assert trace(encoder, ("B", 5, 8), src_key_padding_mask="B,5:bool").output_shape == ("B", 5, 8)
+
+
+def test_a_functions_arguments_have_their_names():
+    [node] = trace(Calling(lambda _, x: F.max_pool2d(x, 2)), ("B", 1, 4, 4)).nodes
+    assert [(name, value) for name, value, origin in node.arguments if origin == "written"] == [("kernel_size", "2")]
 
 
 def test_an_hndl_model_shows_the_layers_of_its_own_modules():

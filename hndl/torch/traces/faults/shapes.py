@@ -79,6 +79,19 @@ def _unflatten(operation: Operation, scene: Scene) -> Fault | None:
     return Fault("E_RESHAPE", message, causes, f"choose sizes whose product is {x.shape[axis]:,}")
 
 
+def _expand(operation: Operation, scene: Scene) -> Fault | None:
+    x = operation.argument(0, "input")
+    sizes = requested_shape(operation)
+    if not values(x) or sizes is None:
+        return None
+    for axis in range(-min(len(sizes), len(x.shape)), 0):
+        if x.shape[axis] != 1 and sizes[axis] not in (-1, x.shape[axis]):
+            message = f"{scene.layer} asks for a size of {sizes[axis]:,}, but {scene.shape(x)} has {x.shape[axis]:,}"
+            remedy = "only a size of 1 can be expanded; if this is a table of positions, use a shorter input"
+            return Fault("E_CONSTRAINT", message, (Axis(x, axis),), remedy)
+    return None
+
+
 def _cat(operation: Operation, scene: Scene) -> Fault | None:
     tensors = [value for value in values_in(operation.argument(0, "tensors")) if value.shape != (0,)]
     joined = operation.argument(1, "dim", operation.kwargs.get("axis", 0))
@@ -220,6 +233,7 @@ def _permute(operation: Operation, scene: Scene) -> Fault | None:
 CHECKS: dict[str, Callable[[Operation, Scene], Fault | None]] = {
     "unflatten": _unflatten,
     "permute": _permute,
+    "expand": _expand,
     **dict.fromkeys(["view", "reshape"], _view),
     **dict.fromkeys(["cat", "concat", "concatenate", "stack"], _cat),
     **{prefix + name: _broadcast for prefix in ("", "i", "r") for name in _ELEMENTWISE},
