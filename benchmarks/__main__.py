@@ -34,7 +34,7 @@ RATIOS = {
     )
 }
 IN_CHROMIUM = ("display", "editor")
-AS_MODULES = ("importing",)
+AS_MODULES = ("importing", "memory")
 SCRIPTS = ("limits", "browse", "published", "weights", *AS_MODULES, *IN_CHROMIUM)
 _HERE = Path(__file__).parent
 _ROW = "{:41}{:30}{:>10}{:>10}{:>14}  {}"
@@ -69,7 +69,7 @@ def main() -> int:
     known = [*RATIOS, *SCRIPTS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="for forward, training and tap")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="for forward, training, tap, memory")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"there is no benchmark called {unknown[0]}; choose from {', '.join(known)}")
@@ -89,6 +89,8 @@ def main() -> int:
         runs = name not in IN_CHROMIUM or _has_chromium()
         print(f"\n{name}" if runs else f"\n{name} is skipped: it needs Chromium and the dev extra", flush=True)
         script = ["-m", f"{__package__}.{name}"] if name in AS_MODULES else [str(_HERE / f"{name}.py")]
+        if name == "memory":
+            script += ["--device", options.device]
         passed &= not runs or subprocess.run([sys.executable, *script]).returncode == 0
     return 0 if passed else 1
 

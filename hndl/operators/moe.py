@@ -124,7 +124,7 @@ class MixtureOfExperts(nn.Module):
         weights = (logits if self.scoring == "softmax" else F.logsigmoid(logits)).softmax(-1)
         weights = weights * self.routed_scaling_factor
         out = torch.zeros_like(tokens, dtype=weights.dtype)
-        if not torch.compiler.is_compiling() and (x.is_meta or isinstance(x, FakeTensor)):
+        if not torch.compiler.is_compiling() and (x.is_meta or isinstance(chosen, FakeTensor)):
             # No values to route by. A fake run may be traced, so it weighs every expert; a meta run is for its cost.
             for n, expert in enumerate(self.experts[: self.top_k] if x.is_meta else self.experts):
                 out = out + (weights * (chosen == n)).sum(-1, keepdim=True) * expert(tokens)

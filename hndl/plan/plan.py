@@ -23,6 +23,10 @@ from .to_json import write_plan
 
 if TYPE_CHECKING:
     from ..torch.costs import Profile
+    from ..torch.memory_use.estimate import Memory
+    from ..torch.memory_use.settings import AutocastArgument, OptimizerArgument
+    from ..torch.runtime.recompute import Recompute
+    from ..torch.state.devices import DeviceLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +93,33 @@ class ResolvedPlan(Network):
         from ..torch.costs import profile
 
         return profile(self, sizes)
+
+    def memory(
+        self,
+        /,
+        optimizer: OptimizerArgument = "adam",
+        autocast: AutocastArgument = None,
+        recompute: Recompute = False,
+        device: DeviceLike = None,
+        **sizes: int,
+    ) -> Memory:
+        """Estimate the memory of one training step, or of inference, without allocating weights or activations.
+
+        >>> from hndl import resolve
+        >>> resolve("linear(256)", input_shape=("B", 256)).memory(optimizer=None, B=1024).activations
+        2097152
+
+        Args:
+            optimizer: `"sgd"`, `"momentum"`, `"adam"`, `"adamw"`, or a class or function that makes one from the
+                parameters. `None` is inference.
+            autocast: `"bfloat16"` or `"float16"`, for mixed precision.
+            recompute: Activation checkpointing, as for `build`.
+            device: `"cpu"` or `"cuda"`, which need not be present. By default it is PyTorch's default device.
+            sizes: A size for each free axis. `B` is 1 unless given.
+        """
+        from ..torch.plan_memory import memory_of_plan
+
+        return memory_of_plan(self, sizes, optimizer=optimizer, autocast=autocast, recompute=recompute, device=device)
 
     def diff(self, other: ResolvedPlan) -> PlanDiff:
         """The edits that turn this plan into `other`. Sizes that merely follow from an edit are not listed."""

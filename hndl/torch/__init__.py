@@ -9,6 +9,7 @@ from .counting import parameter_counts
 from .exporters.export import export
 from .exporters.onnx import to_onnx
 from .materializing import materialize
+from .memory_use.estimate import Memory
 from .model import Model
 from .preprocessing import preprocess
 from .storage.load import load
@@ -20,6 +21,7 @@ from .weights.load import load_weights
 
 __all__ = [
     "Conversion",
+    "Memory",
     "Model",
     "Profile",
     "Trace",

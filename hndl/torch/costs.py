@@ -60,7 +60,7 @@ def profile(
         macs: Whether to count MACs, which takes most of the time.
         counted: The MACs of some nodes at these sizes, by id, if the caller has them already.
     """
-    sizes = _checked_sizes(network, given)
+    sizes = checked_sizes(network, given)
     survey = survey or Survey.of(network, network.registry)
     owned = map(survey.weights, network.nodes) if modules is None else weights_as_built(network, modules)
 
@@ -126,7 +126,8 @@ def weights_as_built(network: Network, modules: Mapping[str, nn.Module]) -> list
     return [weights[node.id] for node in network.nodes]
 
 
-def _checked_sizes(network: Network, given: Mapping[str, object]) -> dict[str, int]:
+def checked_sizes(network: Network, given: Mapping[str, object]) -> dict[str, int]:
+    """The sizes that a caller gave the free axes, and for the batch the smallest that is allowed."""
     conditions = Conditions(network.requirements)
     sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
     for name, size in given.items():

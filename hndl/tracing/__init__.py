@@ -10,6 +10,8 @@ It is the only place in HNDL that registers forward hooks.
 - `macs`, `strides` and `dependencies`: multiply-accumulates, the strides of feature maps, and the weights that a
   tensor depends on.
 - `meta`: copies of a module that have shapes but no values, and the modes to run them in.
+- `simulation` and `allocations`: run forwards and backwards on fake tensors, and count the bytes held. `cpu_kernels`
+  and `cuda_kernels` add what differs by device, and `storages` keeps notes on memory.
 - `tensors`: find the tensors in what a module takes or returns.
 - `wrappers`: find the module inside `torch.compile` and the data-parallel wrappers.
 """

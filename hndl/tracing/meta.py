@@ -158,11 +158,12 @@ class RealMasks(DispatchMode):
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten.index.Tensor:
             tensor, indices = args
-            args = (tensor, _masks_as_positions(indices))
+            args = (tensor, masks_as_positions(indices))
         return func(*args, **(kwargs or {}))
 
 
-def _masks_as_positions(indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+def masks_as_positions(indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    """The indices, with the positions that each real boolean mask picks in its place."""
     positions: list[torch.Tensor | None] = []
     for index in indices:
         if type(index) is torch.Tensor and index.dtype == torch.bool and not index.is_meta:

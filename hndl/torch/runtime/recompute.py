@@ -38,7 +38,7 @@ def stretches(plan: ResolvedPlan, wanted: Recompute | None) -> tuple[range, ...]
         return ()
     if wanted is True:
         return _outermost(_default_segments(plan))
-    return _outermost(_named_segments(plan, _patterns(wanted)))
+    return _outermost(_named_segments(plan, name_patterns(wanted)))
 
 
 def _default_segments(plan: ResolvedPlan) -> list[range]:
@@ -51,7 +51,8 @@ def _default_segments(plan: ResolvedPlan) -> list[range]:
     raise HNDLError("E_ARGUMENT", message, help=remedy)
 
 
-def _patterns(wanted: object) -> list[str]:
+def name_patterns(wanted: object) -> list[str]:
+    """The names that `recompute=wanted` gives, which may have wildcards."""
     if isinstance(wanted, str):
         return [wanted]
     if isinstance(wanted, list | tuple | set) and all(isinstance(item, str) for item in wanted):

@@ -137,7 +137,7 @@ def _record(working: WorkingCopy, examples: ExampleInputs, sizes: Mapping[str, i
         makers = map(functools.partial(_values_of, examples, sizes), examples.tensors)
         known = {id(tensor): maker for tensor, maker in zip(all_tensors((args, kwargs)), makers) if maker}
         recorder = ValuelessRecorder(working, known)
-    recorder.run([_own(item) for item in args], {name: _own(item) for name, item in kwargs.items()})
+    recorder.run([own_argument(item) for item in args], {name: own_argument(item) for name, item in kwargs.items()})
     return recorder
 
 
@@ -152,7 +152,7 @@ def _values_of(
     return lambda: torch.ones(example.sized(sizes), dtype=example.dtype, device=CPU)
 
 
-def _own(argument: Any) -> Any:
+def own_argument(argument: Any) -> Any:
     """An object that the module may fill, such as a cache of keys and values, is passed as a copy."""
     is_holder = hasattr(argument, "__dict__") and not callable(argument) and not isinstance(argument, torch.Tensor)
     if is_holder and not isinstance(argument, Mapping | tuple):

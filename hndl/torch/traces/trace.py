@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import nn
 
 from ...description import Description, NodeInfo, TensorInfo, total
@@ -18,10 +19,15 @@ from ...text import did_you_mean
 from ...values import FrozenDict, brief
 from ..costs import Profile
 from ..example_inputs import ExampleInputs, check_module, read_inputs, weight_dtype
+from ..memory_use.estimate import Memory
+from ..memory_use.settings import AutocastArgument, OptimizerArgument, read_settings
+from ..runtime.recompute import Recompute
 from ..state.construct import dtype_text
+from ..state.devices import DeviceLike
 from .constructions import Constructions
 from .describing import Describer
 from .diagnosing import diagnostics_of, remarks_on
+from .memory import memory_of_module
 from .rows import Rows
 from .runs import run_at_several_sizes
 from .scaling import Scaling
@@ -58,6 +64,8 @@ class Trace:
         self._examples = examples
         runs = run_at_several_sizes(module, examples)
         run = runs.main
+        working = run.recorder.working
+        self._with_weights = working.module if working.is_lazy else module  # a lazy layer makes them in the copy
         scaling = Scaling(runs, examples.batch)
         self._describer = Describer(run, Rows(run.flow), scaling, Constructions(run.flow.root.module))
         self._sizes = {name: size for name, size in run.sizes.items() if name != examples.batch}
@@ -110,14 +118,8 @@ class Trace:
 
         Another size for an axis other than the batch traces the module again.
         """
-        for name, size in sizes.items():
-            if name not in self._sizes:
-                remedy = did_you_mean(name, self._sizes, "free axes")
-                raise HNDLError("E_ARGUMENT", f"{name} is not a free axis of this trace", help=remedy)
-            if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
-                raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(size)}", help="a size is a positive integer")
+        wanted = self._all_sizes(sizes)
         batch = self._describer.scaling.batch
-        wanted = self._sizes | {name: int(size) for name, size in sizes.items()}
         changed = {name: size for name, size in wanted.items() if name != batch and size != self._sizes[name]}
         measured = self
         if changed:
@@ -126,6 +128,45 @@ class Trace:
                 raise HNDLError.of(measured.diagnostics)
         rows = measured._describer.costs(wanted[batch] if batch else 1)
         return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(wanted))
+
+    def memory(
+        self,
+        /,
+        optimizer: OptimizerArgument = "adam",
+        autocast: AutocastArgument = None,
+        recompute: Recompute = False,
+        device: DeviceLike = None,
+        **sizes: int,
+    ) -> Memory:
+        """Estimate the memory of one training step, or of inference, without allocating weights or activations.
+
+        >>> trace(nn.Linear(256, 256), ("B", 256)).memory(optimizer=None, B=1024).activations
+        2097152
+
+        Args:
+            optimizer: `"sgd"`, `"momentum"`, `"adam"`, `"adamw"`, or a class or function that makes one from the
+                parameters. `None` is inference.
+            autocast: `"bfloat16"` or `"float16"`, for mixed precision.
+            recompute: Activation checkpointing. `True` takes each block in an `nn.Sequential` or `nn.ModuleList`; or
+                name submodules, with `*` as a wildcard.
+            device: `"cpu"` or `"cuda"`, which need not be present. By default it is the module's own.
+            sizes: Sizes for the free axes, in place of those of the trace. `B` is 1 unless given.
+        """
+        usual = torch.device(self._description.device or "cpu")
+        settings = read_settings(optimizer, autocast, device, recomputes=bool(recompute), usual=usual)
+        wanted = self._all_sizes(sizes)
+        if errors := [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]:
+            raise HNDLError.of(errors)
+        return memory_of_module(self._with_weights, self._examples, wanted, settings, recompute, given=sizes)
+
+    def _all_sizes(self, given: Mapping[str, int]) -> dict[str, int]:
+        for name, size in given.items():
+            if name not in self._sizes:
+                remedy = did_you_mean(name, self._sizes, "free axes")
+                raise HNDLError("E_ARGUMENT", f"{name} is not a free axis of this trace", help=remedy)
+            if isinstance(size, bool) or not isinstance(size, numbers.Integral) or size < 1:
+                raise HNDLError("E_ARGUMENT", f"{name} cannot be {brief(size)}", help="a size is a positive integer")
+        return self._sizes | {name: int(size) for name, size in given.items()}
 
     def to_graphviz(self) -> graphviz.Digraph:
         """The diagram as a `graphviz.Digraph`."""
