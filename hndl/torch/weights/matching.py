@@ -9,6 +9,7 @@ from ...shapes import format_shape
 from .candidates import Candidates
 from .doubts import doubts
 from .evidence import best_pairing
+from .joins import crossed
 from .layers import Layer
 from .leftovers import lacking
 from .search import NOTHING
@@ -27,6 +28,8 @@ class Matching:
     """Those of `unfilled` that the caller asked to leave alone."""
     feeding: set[Layer] = field(default_factory=set)
     """Those of `unfilled` whose results reach a layer that is filled."""
+    crossed: set[Layer] = field(default_factory=set)
+    """Those of `unfilled` whose counterpart reads a concatenation in another order."""
     reordered: list[Layer] = field(default_factory=list)
     """Those of `pairs` that have a name in common with a layer that the source uses in another place."""
     lacking: list[Layer] = field(default_factory=list)
@@ -55,6 +58,11 @@ def match(candidates: Candidates) -> Matching:
             feeding |= candidates.upstream[position]
         else:
             matching.unfilled[target] = _why_unfilled(candidates, position, possible[position])
+    for position in crossed(targets, candidates.sources, chosen):
+        if position not in candidates.given:
+            source, _ = matching.pairs.pop(targets[position])
+            matching.unfilled[targets[position]] = f"{source.label} reads the parts of a concatenation in another order"
+            matching.crossed.add(targets[position])
     matching.excused = {targets[position] for position in candidates.excused}
     matching.feeding = {targets[position] for position in members(feeding) if position not in chosen}
     matching.reordered = [targets[position] for position in _reordered(candidates, chosen)]

@@ -18,14 +18,17 @@ def check_complete(transfer: Transfer, *, new_head: bool = False) -> None:
     source = transfer.report.source
     explained = set(matching.doubts)
     if new_head and (transfer.writes or matching.doubts):
-        explained |= matching.unfilled.keys() - matching.feeding
+        explained |= matching.unfilled.keys() - matching.feeding - matching.crossed
     names = {entry.name for layer in explained for entry in layer.entries.values()}
     # A layer that is missing comes first, since it is often why others are in doubt.
     faults = {name: reason for name, reason in transfer.faults.items() if name not in names}
     if faults:
         message = f"{source} has nothing for {count(len(faults), 'tensor')} of the model"
         notes = _at_most(with_reasons(faults))
-        remedy = f"make the model match the source, or {_LENIENT}"
+        change = (
+            "give concat its tensors in the source's order" if matching.crossed else "make the model match the source"
+        )
+        remedy = f"{change}, or {_LENIENT}"
         raise HNDLError("E_WEIGHTS", message, notes=(*notes, *transfer.report.notes), help=remedy)
     if matching.doubts:
         raise _in_doubt(transfer)

@@ -23,17 +23,29 @@ def set_of(positions: Iterable[int]) -> int:
     return sum(1 << position for position in set(positions))
 
 
-def upstream(layers: Sequence[Layer]) -> list[int]:
-    """For each layer, those whose results reach it in the forward pass."""
+def layers_by_use(layers: Sequence[Layer]) -> dict[int, int]:
+    """The layers that have each use, by its `position`."""
     by_use: dict[int, int] = {}
     for index, layer in enumerate(layers):
         for use in layer.uses:
             by_use[use.position] = by_use.get(use.position, 0) | 1 << index
+    return by_use
+
+
+def reached(uses: int, by_use: Mapping[int, int]) -> int:
+    """The layers that have any of a set of uses."""
+    layers = 0
+    for position in members(uses):
+        layers |= by_use.get(position, 0)
+    return layers
+
+
+def upstream(layers: Sequence[Layer]) -> list[int]:
+    """For each layer, those whose results reach it in the forward pass."""
+    by_use = layers_by_use(layers)
     found = []
     for index, layer in enumerate(layers):
-        before = 0
-        for position in members(layer.uses[0].after if layer.uses else 0):
-            before |= by_use.get(position, 0)
+        before = reached(layer.uses[0].after if layer.uses else 0, by_use)
         found.append(before & ~(1 << index))
     return found
 

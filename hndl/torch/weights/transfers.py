@@ -195,7 +195,14 @@ def _assumptions(model: Side, source: Side, matching: Matching) -> list[str]:
     fused = [origin.name for origin, _ in matching.pairs.values() if origin.rows is not None and not source.has_run]
     if fused:
         notes.append(_about(fused, "was split into whole blocks of rows, as PyTorch stacks them, not head by head"))
+    turned = [origin.name for origin, _ in matching.pairs.values() if _is_turned_square(origin) and not source.has_run]
+    if turned:
+        notes.append(_about(turned, "is square, and was transposed because the matrices beside it are"))
     return notes
+
+
+def _is_turned_square(layer: Layer) -> bool:
+    return layer.transposed and len(set(layer.main.tensor.shape)) == 1
 
 
 def _about(layers: Sequence[str], note: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
@@ -12,6 +13,17 @@ DECONVOLUTION = "deconvolution"
 
 Labels = Callable[[], torch.Tensor]
 """Gives a tensor shaped like some activation, which holds for each element the row of the weight that made it."""
+
+
+class Part(NamedTuple):
+    """One of the tensors that a concatenation joins."""
+
+    size: int
+    """Along the axis on which they are joined."""
+    after: int
+    """As in `Use`."""
+    inputs: frozenset[int]
+    """The positions of the module's inputs that reach it."""
 
 
 @dataclass(eq=False)
@@ -38,6 +50,8 @@ class Use:
     """What changes its result but not its tensors, such as `stride`."""
     roles: dict[str, list[Labels]] = field(default_factory=dict)
     """For each role that some of its result plays, the rows that this comes from."""
+    parts: tuple[Part, ...] = ()
+    """If the features that it reads were concatenated, their parts in order."""
     alive: int = 0
     """The fewest activations that were alive since the use before. Inside a residual branch, it is at least 2."""
     is_cut: bool = False

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from ...isolation.modes import DispatchMode
 from .lifetimes import Lifetimes
 from .origins import ACTIVATIONS, Origin, followed, give_role, projected
-from .uses import DECONVOLUTION, PROJECTION, Use
+from .uses import DECONVOLUTION, PROJECTION, Part, Use
 from .words import ATTENTION_ROLES, GATE, KEY, QUERY, UP, VALUE
 
 _PRODUCTS = {"mm": (0, 1), "bmm": (0, 1), "addmm": (1, 2), "baddbmm": (1, 2)}
@@ -53,6 +53,8 @@ class Flow:
     """For a product of two activations, which may turn out to be attention's scores: where each comes from."""
     is_attention: bool = False
     """Whether it is the softmax of such scores."""
+    parts: tuple[Part, ...] = ()
+    """Those of the last concatenation on its way, if no projection has come since."""
 
 
 class Operand(NamedTuple):
@@ -129,6 +131,7 @@ class Wiring(DispatchMode):
         flow = Flow(
             after=_union([operand.flow.after for operand in data]),
             inputs=frozenset().union(*(operand.flow.inputs for operand in data)),
+            parts=self._parts(*args) if name == "cat" else _carried_parts(data),
         )
         matrix = self._weight_of_projection(name, args)
         if matrix is not None:
@@ -153,9 +156,9 @@ class Wiring(DispatchMode):
         if is_attention:
             for role, tensor in zip(ATTENTION_ROLES, args):
                 give_role(self._flow(tensor).origin, role, head_width=tensor.shape[-1])
-            return flow
+            return replace(flow, parts=())
         if name in _PRODUCTS:
-            return self._multiply(flow, *(args[position] for position in _PRODUCTS[name]))
+            return self._multiply(replace(flow, parts=()), *(args[position] for position in _PRODUCTS[name]))
         factors = next((operand.flow.factors for operand in data if operand.flow.factors), None)
         if name in _SOFTMAXES and factors:
             # The scores are summed over the keys. The second factor's axis is the one that is contiguous.
@@ -169,6 +172,17 @@ class Wiring(DispatchMode):
             factors=factors,
             is_attention=any(operand.flow.is_attention for operand in data),
         )
+
+    def _parts(self, tensors: Sequence[torch.Tensor], axis: int = 0) -> tuple[Part, ...]:
+        """The parts of a concatenation. One that is itself a concatenation counts as its own parts."""
+        parts: list[Part] = []
+        for tensor in tensors:
+            if not tensor.numel():  # PyTorch lets it have any rank
+                continue
+            flow = self._flow(tensor)
+            size = tensor.shape[axis]
+            parts += _parts_of_size(flow, size) or [Part(size, flow.after, flow.inputs)]
+        return tuple(parts)
 
     def _weight_of_projection(self, name: str, args: Sequence[Any]) -> int | None:
         """The position of the weight, if this is a matrix product or a convolution with one."""
@@ -186,12 +200,14 @@ class Wiring(DispatchMode):
             transposed = (matrix.stride(0) < matrix.stride(1)) != weight.is_flipped
             operation = DECONVOLUTION if args[6] else PROJECTION
             first_row = 0
+            features = args[0].shape[1]
         else:
             axis = -1 if position == _PRODUCTS[name][1] else -2
             summed_axis = -2 if axis == -1 else -1
             transposed = (matrix.stride(summed_axis) != 1) != weight.is_flipped
             operation = PROJECTION
             first_row = matrix.storage_offset() // max(matrix.stride(axis), 1)
+            features = matrix.shape[summed_axis]
 
         uses = self._uses.setdefault(weight.layer, {})
         rows = (first_row, output.shape[axis])
@@ -201,8 +217,9 @@ class Wiring(DispatchMode):
             use.transposed = transposed
             use.gain = weight.gain
             use.settings = _settings(func, args)
+            use.parts = _parts_of_size(flow, features)
         origin = projected(uses[rows], output, axis, first_row)
-        return replace(flow, after=flow.after | _bit(uses[rows]), origin=origin)
+        return replace(flow, after=flow.after | _bit(uses[rows]), origin=origin, parts=())
 
     def _use(self, operand: Operand, flow: Flow, *, is_added: bool) -> Use:
         """The use of a weight in anything but a projection. One that is only added does not read the data."""
@@ -213,6 +230,7 @@ class Wiring(DispatchMode):
             use = uses[None] = self._new_use(weight, Flow() if is_added else flow)
             use.is_added = is_added
             use.offset = 0.0 if is_added else weight.offset
+            use.parts = _parts_of_size(flow, operand.tensor.numel())
         return next(iter(uses.values()))
 
     def _new_use(self, weight: Weight, flow: Flow) -> Use:
@@ -233,6 +251,15 @@ class Wiring(DispatchMode):
         else:
             return replace(flow, factors=(first.origin, second.origin))
         return flow
+
+
+def _carried_parts(data: Sequence[Operand]) -> tuple[Part, ...]:
+    return next((operand.flow.parts for operand in data if operand.flow.parts), ())
+
+
+def _parts_of_size(flow: Flow, size: int) -> tuple[Part, ...]:
+    """The parts, if they add up to `size`. If they do not, they were joined on another axis, such as the tokens'."""
+    return flow.parts if sum(part.size for part in flow.parts) == size else ()
 
 
 def _one_origin(name: str, data: Sequence[Operand], passed: Sequence[Use]) -> Origin | None:

@@ -1,4 +1,4 @@
-"""The gallery's networks take the weights of torchvision's, timm's and transformers' modules, and give their outputs."""
+"""The gallery's networks take the weights of other libraries' modules, and give their outputs."""
 
 import functools
 
@@ -120,8 +120,10 @@ def test_a_folder_as_bert_was_published(tmp_path):
     theirs.config.architectures = ["BertForMaskedLM"]
     theirs.config.save_pretrained(tmp_path)
     file = tmp_path / "model.safetensors"
-    stored = {name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor.clone()
-              for name, tensor in load_file(file).items()}  # fmt: skip
+    stored = {}
+    for name, tensor in load_file(file).items():
+        old_name = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        stored[old_name] = tensor.clone()
     save_file(stored | {"bert.embeddings.position_ids": torch.arange(512)[None]}, file, {"format": "pt"})
     for source, rule in ((tmp_path, "order of use"), (file, "numbering")):
         model = ours_for("bert_base", WORDS)

@@ -113,6 +113,15 @@ def test_a_bare_square_matrix_is_turned_as_it_is_used(product):
     check("linear(4, bias=False)", ("B", 3, 4), theirs, itself)
 
 
+def test_a_square_matrix_beside_transposed_ones_is_turned_with_a_note():
+    state = {"fc1.weight": torch.randn(4, 8), "fc2.weight": torch.randn(8, 8)}
+    state |= {"fc1.bias": torch.randn(8), "fc2.bias": torch.randn(8)}
+    model = network("linear(8); linear(8)", ("B", 4))
+    [note] = load_weights(model, state).notes
+    assert note.startswith("fc2 is square, and was transposed")
+    assert torch.equal(model[1].weight, state["fc2.weight"].T)
+
+
 def test_a_square_matrix_far_from_transposed_ones_is_in_doubt():
     state = {"body.up.weight": torch.randn(4, 8), "body.up.bias": torch.randn(8)}
     state |= nn.ModuleDict({"summary": nn.Linear(8, 8)}).state_dict()
