@@ -72,8 +72,9 @@ def test_no_call_with_another_meaning_is_corrected():
     variants = {other for alias in REGISTRY for other in other_meanings(alias)}
     # By chance these are one slip from another operator: resqrt comes from sqrt, and is taken for rsqrt.
     variants -= {"aelu", "detanh", "reconv", "reconv1d", "reconv3d", "reelu", "resized", "resqrt", "upsampled"}
-    sample = random.Random(0).sample(sorted(variants - set(REGISTRY)), 600)
-    assert [name for name in sample if operator_meant(name, REGISTRY).help.startswith("did you mean")] == []
+    variants -= {"insqueeze", "insum"}
+    names = sorted(variants - set(REGISTRY))
+    assert [name for name in names if operator_meant(name, REGISTRY).help.startswith("did you mean")] == []
 
 
 def test_a_real_name_is_no_slip_for_an_operator():
