@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import converting, designing, loading, resolving, running, tracing
+from . import converting, designing, fitting, loading, resolving, running, tracing
 from .measuring import Result
 
 RATIOS = {
@@ -19,6 +19,7 @@ RATIOS = {
         running.forward,
         running.training,
         running.tap,
+        fitting.fitting,
         loading.loading,
         designing.table,
         designing.diagram,

@@ -37,6 +37,7 @@ CODES = (
     "E_RESOURCE",
     "E_RUNTIME",
     "E_WEIGHTS",
+    "E_TRAINING",
 )
 
 MAX_PROBLEMS = 25

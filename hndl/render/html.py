@@ -10,6 +10,7 @@ One piece of markup has to read well in three kinds of page:
 
 from __future__ import annotations
 
+import base64
 import functools
 import re
 from collections.abc import Iterable
@@ -199,6 +200,14 @@ def _figure_cells(cost: Cost | None, whole: Cost) -> str:
         content = "<em>frozen</em>" if figure == "frozen" else text(figure)
         cells.append(f"<td{bar}>{content}</td>")
     return "".join(cells)
+
+
+def figure_in_two_forms(inline: str, document: str, width: int, title: str) -> str:
+    """An SVG for pages that keep one, and another as an image for those that do not."""
+    live = f'<div class="hndl-inline" style="display:none">{inline}</div>'
+    source = "data:image/svg+xml;base64," + base64.b64encode(document.encode()).decode()
+    picture = f'<img src="{source}" alt="{escape(printable(title))}">'
+    return f'<div class="hndl-figure" style="--width:{width}px">{_rich(live + picture)}</div>'
 
 
 def _figure(diagram: Diagram) -> str:

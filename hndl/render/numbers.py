@@ -17,6 +17,14 @@ def size(number: int | None) -> str:
     return _scaled(number, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 
 
+def duration(seconds: float | None) -> str:
+    """`840 µs`, `12.5 ms`, `3.20 s` or `4 min 05 s`."""
+    if seconds is not None and seconds >= 99.5:
+        minutes, rest = divmod(round(seconds), 60)
+        return f"{minutes:,} min {rest:02} s"
+    return _scaled(None if seconds is None else round(seconds * 1e6), 1000, ("µs", "ms", "s"))
+
+
 def _scaled(number: int | None, base: int, units: tuple[str, ...]) -> str:
     if number is None:
         return "?"

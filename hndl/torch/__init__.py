@@ -8,6 +8,7 @@ from .costs import Profile
 from .counting import parameter_counts
 from .exporters.export import export
 from .exporters.onnx import to_onnx
+from .fitting import Run, fit
 from .materializing import materialize
 from .memory_use.estimate import Memory
 from .model import Model
@@ -24,10 +25,12 @@ __all__ = [
     "Memory",
     "Model",
     "Profile",
+    "Run",
     "Trace",
     "build",
     "copy_weights",
     "export",
+    "fit",
     "from_module",
     "load",
     "load_weights",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from ...shapes import format_shape
 from ...text import listing
 from ...tracing.meta import CPU
 from ..example_inputs import ExampleInputs, ExampleTensor, map_examples
-from ..traces.copies import WorkingCopy
+from ..traces.copies import ChangedCopy
 
 SMALL_BATCH = 2
 LARGE_BATCH = 3
@@ -26,17 +26,6 @@ _NUDGE = 0.05
 class Inputs(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-
-
-class _Copy(WorkingCopy):
-    """A working copy whose tensors come from `change`."""
-
-    def __init__(self, module: nn.Module, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._change = change
-        super().__init__(module, has_values=True)
-
-    def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._change(tensor)
 
 
 class Subject:
@@ -52,7 +41,7 @@ class Subject:
         self.device = next((tensor.device for tensor in self.state.values()), CPU)
         self.examples = examples
         self._generator = torch.Generator().manual_seed(0)
-        self._template = _Copy(module, self._for_checks).module
+        self._template = ChangedCopy(module, self._for_checks).module
         self.resize(examples.sizes)
 
     def resize(self, sizes: Mapping[str, int]) -> None:
@@ -69,7 +58,7 @@ class Subject:
 
     def copy(self) -> nn.Module:
         """A float32 copy on the CPU, with buffers of its own. All copies start alike."""
-        return _Copy(self._template, lambda each: each if isinstance(each, nn.Parameter) else each.clone()).module
+        return ChangedCopy(self._template, lambda each: each if isinstance(each, nn.Parameter) else each.clone()).module
 
     def parts(self, names: Mapping[str, str]) -> dict[str, nn.Module]:
         """Those of a new copy, by their names. `names` has one for each path that is wanted."""

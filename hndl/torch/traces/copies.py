@@ -6,6 +6,7 @@ import copy
 import functools
 import types
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -149,6 +150,17 @@ class WorkingCopy:
         extras = [self.of(reference()) for reference in handle.extra_dict_ref if reference() is not None]
         copied.__setstate__((OrderedDict() if hooks is None else self.of(hooks), handle.id, extras))
         return copied
+
+
+class ChangedCopy(WorkingCopy):
+    """A working copy whose tensors come from `change`."""
+
+    def __init__(self, module: nn.Module, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._change = change
+        super().__init__(module, has_values=True)
+
+    def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._change(tensor)
 
 
 def _holds_a_module(cell: types.CellType) -> bool:
