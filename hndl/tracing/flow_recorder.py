@@ -68,9 +68,12 @@ class _Write(NamedTuple):
 
 
 class FlowRecorder(FunctionWatcher):
-    """Records one run. A subclass can look at the tensors themselves through `on_value` and `on_operation`."""
+    """Records one run. A subclass can look at the tensors themselves through `on_value` and `on_operation`.
 
-    def __init__(self, module: nn.Module, counter: MacCounter | None = None) -> None:
+    Without `nested`, no submodule is hooked and all operations belong to the root, which is quicker.
+    """
+
+    def __init__(self, module: nn.Module, counter: MacCounter | None = None, *, nested: bool = True) -> None:
         super().__init__()
         self.flow = Flow(Scope("", module, parent=None, place=None))
         self._counter = counter
@@ -80,7 +83,8 @@ class FlowRecorder(FunctionWatcher):
         """The last write to each piece of memory, by the id of the tensor that owns it."""
         self._state = _state_of(module)
         self._scopes: dict[ModuleCall, Scope] = {}
-        self._calls = Recorder(_submodules(module), before=self._enter, after=self._leave, keep_values=False)
+        hooked = _submodules(module) if nested else {}
+        self._calls = Recorder(hooked, before=self._enter, after=self._leave, keep_values=False)
         self._outermost: FrameType | None = None
 
     def on_value(self, value: Value, tensor: torch.Tensor) -> None:

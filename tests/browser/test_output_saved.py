@@ -135,6 +135,38 @@ def test_any_folding_shows_each_node_once_and_the_first_is_that_of_the_html(show
         assert sorted(rows) == sorted(boxes) and len(set(rows)) == len(rows) and sum(top) == parameters
 
 
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.inner(x).relu()  # <b>stays text</b>
+
+
+def test_a_traced_row_has_its_source_line(show):
+    output = show(trace(Residual(), ("B", 4))._repr_mimebundle_())
+    row = output.locator("tr.hndl-node").first
+    expect(row.locator(".hndl-source")).to_have_text(re.compile(r"^test_output_saved.py:\d+$"))
+    row.click()
+    expect(output.locator(".hndl-details")).to_contain_text("self.inner(x).relu()  # <b>stays text</b>")
+
+
+def test_a_module_used_as_a_layer_opens_in_the_table_and_the_diagram(show):
+    analysis = analyze('own(name="block")\nlinear(2, name="head")', ("B", 4), constants={"own": Residual()})
+    output = show(to_bundle(describe(analysis)))
+    names = output.locator("tr.hndl-node .hndl-id")
+    expect(names).to_have_text(["block", "head"])
+    expect(output.locator(BOXES)).to_have_count(4)
+    output.locator(f'{BOXES} [data-action="unfold"]').click()
+    expect(names).to_have_text(["block", "inner", "relu", "add", "head"])
+    expect(output.locator(BOXES)).to_have_count(6)
+    names.last.click()
+    expect(output.locator(".hndl-details")).to_contain_text("[B, 4] from block")
+    output.locator(".hndl-toggle").click()
+    expect(names).to_have_text(["block", "head"])
+
+
 def test_messages_look_the_same_with_and_without_the_saved_html(show):
     source = 'linear(8, name="a")\n  rleu("<b>$x$")\nlinear(2)\nconv(4, 3)'
     bundle = to_bundle(describe(analyze(source, ("B", 4))))
@@ -315,35 +347,3 @@ def test_notebook_7_shows_it_and_gets_none_of_its_keys(sample):
     for key in ("Escape", "Escape", "b"):  # the second leaves the output
         page.keyboard.press(key)
     expect(page.locator(".jp-Cell")).to_have_count(5)
-
-
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.inner = nn.Linear(4, 4)
-
-    def forward(self, x):
-        return x + self.inner(x).relu()  # <b>stays text</b>
-
-
-def test_a_traced_row_has_its_source_line(show):
-    output = show(trace(Residual(), ("B", 4))._repr_mimebundle_())
-    row = output.locator("tr.hndl-node").first
-    expect(row.locator(".hndl-source")).to_have_text(re.compile(r"^test_output_saved.py:\d+$"))
-    row.click()
-    expect(output.locator(".hndl-details")).to_contain_text("self.inner(x).relu()  # <b>stays text</b>")
-
-
-def test_a_module_used_as_a_layer_opens_in_the_table_and_the_diagram(show):
-    analysis = analyze('own(name="block")\nlinear(2, name="head")', ("B", 4), constants={"own": Residual()})
-    output = show(to_bundle(describe(analysis)))
-    names = output.locator("tr.hndl-node .hndl-id")
-    expect(names).to_have_text(["block", "head"])
-    expect(output.locator(BOXES)).to_have_count(4)
-    output.locator(f'{BOXES} [data-action="unfold"]').click()
-    expect(names).to_have_text(["block", "inner", "relu", "add", "head"])
-    expect(output.locator(BOXES)).to_have_count(6)
-    names.last.click()
-    expect(output.locator(".hndl-details")).to_contain_text("[B, 4] from block")
-    output.locator(".hndl-toggle").click()
-    expect(names).to_have_text(["block", "head"])

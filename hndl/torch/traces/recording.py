@@ -20,9 +20,9 @@ from .shortcuts import RECURRENT, recurrent_macs
 class TraceRecorder(FlowRecorder):
     """Records one run of a working copy."""
 
-    def __init__(self, working: WorkingCopy) -> None:
+    def __init__(self, working: WorkingCopy, *, nested: bool = True) -> None:
         self.counter = _Counter()
-        super().__init__(working.module, self.counter)
+        super().__init__(working.module, self.counter, nested=nested)
         self.working = working
         self.uncounted: set[Operation] = set()
         """The operations that ran a kernel whose products could not be counted."""

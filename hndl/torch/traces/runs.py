@@ -69,14 +69,14 @@ def run_at_several_sizes(module: nn.Module, examples: ExampleInputs) -> Runs:
         other = _resized(module, examples, main, batch)
         if main.sizes[batch] == 1 and _needs_several_examples(main) and not other.flow.error:
             untrainable = main
-            main = other
+            main = _to_show(module, examples, other)
             other = _resized(module, examples, main, batch)
         elif examples.batch_is_named and _differ(main, other) and not examples.has_values:
             # At a batch of 2, a wrong size may fit by chance, and a layer that works on groups of examples may not fit.
             larger = _resized(module, examples, other, batch)
             if not _differ(other, larger):
                 worked_at = None if main.flow.error else main.sizes[batch]
-                main = other
+                main = _to_show(module, examples, other)
                 other = larger
         if other.progress >= main.progress:
             others[batch] = other
@@ -111,6 +111,7 @@ def run_once(
     *,
     has_values: bool,
     uses_gradients: bool = False,
+    nested: bool = True,
 ) -> Run:
     """Whatever the module raises is in the run's flow. The module and every random generator stay as they are."""
     with (
@@ -122,21 +123,21 @@ def run_once(
     ):
         working = WorkingCopy(module, has_values=has_values)
         if working.is_lazy:  # its first call makes its weights, which is no part of what it computes
-            _record(working, examples, sizes)
-        return Run(_record(working, examples, sizes), sizes, uses_gradients)
+            _record(working, examples, sizes, nested=False)
+        return Run(_record(working, examples, sizes, nested=nested), sizes, uses_gradients)
 
 
-def _record(working: WorkingCopy, examples: ExampleInputs, sizes: Mapping[str, int]) -> TraceRecorder:
+def _record(working: WorkingCopy, examples: ExampleInputs, sizes: Mapping[str, int], *, nested: bool) -> TraceRecorder:
     recorder: TraceRecorder
     if working.has_values:
         device = next((parameter.device for parameter in working.module.parameters()), None)
         args, kwargs = examples.make(sizes, device)
-        recorder = TraceRecorder(working)
+        recorder = TraceRecorder(working, nested=nested)
     else:
         args, kwargs = examples.make(sizes, META)
         makers = map(functools.partial(_values_of, examples, sizes), examples.tensors)
         known = {id(tensor): maker for tensor, maker in zip(all_tensors((args, kwargs)), makers) if maker}
-        recorder = ValuelessRecorder(working, known)
+        recorder = ValuelessRecorder(working, known, nested=nested)
     recorder.run([own_argument(item) for item in args], {name: own_argument(item) for name, item in kwargs.items()})
     return recorder
 
@@ -168,8 +169,16 @@ def _resized(module: nn.Module, examples: ExampleInputs, like: Run, name: str) -
 
 
 def _again(module: nn.Module, examples: ExampleInputs, like: Run, changed: Mapping[str, int]) -> Run:
+    """A run to compare with. Only its operations are needed, so the calls of submodules are not recorded."""
     sizes = {**like.sizes, **changed}
-    return run_once(module, examples, sizes, has_values=like.has_values, uses_gradients=like.uses_gradients)
+    return run_once(
+        module, examples, sizes, has_values=like.has_values, uses_gradients=like.uses_gradients, nested=False
+    )
+
+
+def _to_show(module: nn.Module, examples: ExampleInputs, like: Run) -> Run:
+    """The same run, with the calls of submodules."""
+    return run_once(module, examples, like.sizes, has_values=like.has_values, uses_gradients=like.uses_gradients)
 
 
 def _needs_several_examples(run: Run) -> bool:

@@ -128,7 +128,7 @@ class _Twins:
 
     def _align(self, operations: list[Operation], others: list[Operation]) -> None:
         for operation, twin in zip(operations, others):
-            if operation.name != twin.name or operation.scope.path != twin.scope.path:
+            if operation.name != twin.name or operation.place != twin.place:
                 return
             self.operations[operation] = twin
             self._pair(operation.outputs, twin.outputs)
@@ -150,7 +150,7 @@ class _Twins:
 
 
 def _site(operation: Operation) -> object:
-    return operation.name, operation.scope.path, operation.place
+    return operation.name, operation.place
 
 
 def _power(figure: int, other_figure: int, size: int, other_size: int) -> int | None:

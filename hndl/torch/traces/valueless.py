@@ -48,10 +48,13 @@ class ValuelessRecorder(TraceRecorder):
     Args:
         working: The copy.
         inputs: A function that gives the real values of each input that has some, by the id of its meta tensor.
+        nested: Whether to record the calls of submodules.
     """
 
-    def __init__(self, working: WorkingCopy, inputs: Mapping[int, Callable[[], torch.Tensor]]) -> None:
-        super().__init__(working)
+    def __init__(
+        self, working: WorkingCopy, inputs: Mapping[int, Callable[[], torch.Tensor]], *, nested: bool = True
+    ) -> None:
+        super().__init__(working, nested=nested)
         self._inputs = inputs
         self._sources = _Sources()
         self._is_real = False

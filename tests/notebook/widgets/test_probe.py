@@ -173,7 +173,7 @@ def test_nested_wrappers_are_seen_through():
     assert probe(nn.DataParallel(torch.compile(model)), x)["n1"].mean == pytest.approx(model(x).mean().item())
 
 
-def test_a_wrapper_that_may_change_the_batch_is_refused():
+def test_a_wrapper_that_changes_the_batch_is_probed_with_the_model():
     class Scaled(nn.Module):
         def __init__(self, module):
             super().__init__()
@@ -182,5 +182,6 @@ def test_a_wrapper_that_may_change_the_batch_is_refused():
         def forward(self, x):
             return self.module(100 * x)
 
-    with pytest.raises(HNDLError, match="not a Scaled"):
-        probe(Scaled(network("linear(3)", ("B", 4))), batch(2, 4))
+    module = Scaled(network('linear(3, name="fc")', ("B", 4)))
+    x = batch(2, 4)
+    assert probe(module, x)["module.fc"].mean == pytest.approx(module(x).mean().item())

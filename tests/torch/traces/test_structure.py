@@ -130,6 +130,14 @@ def test_shapes_of_results(function, shape):
     assert (traced.output_shape, traced.diagnostics) == (shape, ())
 
 
+def test_a_loop_over_the_examples_costs_as_the_batch_grows():
+    def one_by_one(self, x):
+        return self.last(torch.stack([self.each(row) for row in x]))
+
+    traced = trace(Calling(one_by_one, each=nn.Linear(4, 3), last=nn.Linear(3, 2)), ("B", 4))
+    assert [traced.profile(B=size).macs for size in (1, 10)] == [12 + 6, 10 * (12 + 6)]
+
+
 def test_a_write_through_a_view_reaches_the_readers_of_the_whole():
     def fill(self, x):
         out = torch.zeros_like(x)
