@@ -68,7 +68,7 @@ class _Scale:
             margin = abs(high) / 10 or 0.5
             low -= margin
             high = min(high + margin, 1.0) if is_share and high <= 1 else high + margin
-        step = _round_step((high - low) / 4)
+        step = _round_step((high - low) / 5)
         self.ticks = [step * number for number in range(math.floor(low / step), math.ceil(high / step - 1e-9) + 1)]
         self._ends = (self.ticks[0], self.ticks[-1])
 

@@ -106,7 +106,7 @@ def run_html(learning: Learning) -> str:
         parts.append(f'<div class="hndl-progress"><div style="width:{done}"></div></div>')
     charts = (chart_html(_chart(name, learning)) for name in quantities(learning.history))
     parts.append(f'<div class="hndl-body">{"".join(charts)}</div>')
-    keys = [swatch(_TRAINING_COLOUR, "training; each step is faint")]
+    keys = [swatch(_TRAINING_COLOUR, "training, with single steps faint")]
     if f"{VALIDATION}loss" in learning.history:
         keys.append(swatch(_VALIDATION_COLOUR, "validation"))
     parts.append(f'<div class="hndl-legend">{" ".join(keys)}</div>')

@@ -82,12 +82,17 @@ def test_a_free_axis_of_a_run_has_the_size_of_its_data():
 def test_latency_runs_each_in_eval_mode_at_the_batch_size_and_changes_nothing():
     model = network("conv(4, 3); batch_norm(); dropout()", SHAPE, device="cpu")
     calls = []
-    model.register_forward_pre_hook(lambda part, args: calls.append((part.training, len(args[0]), type(args[0]))))
+
+    def note(part, args):
+        if type(args[0]) is torch.Tensor and not args[0].is_meta:  # the estimates run copies, without values
+            calls.append((part.training, len(args[0])))
+
+    model.register_forward_pre_hook(note)
     state = torch.get_rng_state()
     on_meta = trace(module().to("meta"), SHAPE)
     result = compare(model=model, plan=resolve(SOURCE, SHAPE), meta=on_meta, latency=True, batch_size=3)
     assert [value is None for value in result.figures["latency"].values()] == [False, False, True]
-    assert {call[:2] for call in calls if call[2] is torch.Tensor} == {(False, 3)}  # the others have no values
+    assert set(calls) == {(False, 3)}
     assert model.training and model[1].num_batches_tracked == 0
     assert torch.equal(torch.get_rng_state(), state)
     assert "latency" not in compare(model).figures

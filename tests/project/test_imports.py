@@ -163,6 +163,8 @@ def test_the_solver_the_builder_and_the_exporter_name_no_operator():
     for module in FILES:
         if not any(within(module, package) for package in ("hndl.solver", "hndl.torch", "hndl.standalone")):
             continue
+        if within(module, "hndl.torch.convert"):  # its job is to write calls of operators
+            continue
         for node in ast.walk(tree_of(module)):
             if isinstance(node, ast.Compare):
                 named = isinstance(node.left, ast.Attribute) and node.left.attr in ("alias", "op", "identity")
