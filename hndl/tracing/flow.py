@@ -59,6 +59,7 @@ class Operation:
     has_custom_backward: bool = False
     """Whether it ran inside a `torch.autograd.Function`."""
     error: Exception | None = None
+    _inputs: tuple[Value, ...] | None = field(default=None, init=False, repr=False)
 
     def argument(self, position: int, keyword: str, default: object = None) -> Any:
         """An argument, whether it was passed by position or by keyword."""
@@ -68,12 +69,14 @@ class Operation:
 
     @property
     def inputs(self) -> list[Value]:
-        return list(values_in((self.args, self.kwargs)))
+        if self._inputs is None:  # they are asked for many times, and the arguments never change
+            self._inputs = tuple(values_in((self.args, self.kwargs)))
+        return list(self._inputs)
 
     @property
     def outputs(self) -> list[Value]:
         """It is empty for an operation that failed, or that hands a tensor's contents to Python, as `item` does."""
-        return list(values_in(self.result))
+        return [self.result] if isinstance(self.result, Value) else list(values_in(self.result))
 
 
 @dataclass(eq=False, slots=True)

@@ -16,7 +16,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ...pretrained.module import Wrapper
 from ...tracing.meta import META
-from ...tracing.tensors import all_tensors
+from ...tracing.tensors import all_tensors, is_tuple_of_numbers
 from ...tracing.wrappers import inside_wrappers
 
 _IMMUTABLE = frozenset([int, float, bool, str, type(None), torch.dtype, torch.device, torch.Size])
@@ -135,7 +135,9 @@ class WorkingCopy:
             if type(value) in _IMMUTABLE:
                 attributes[name] = value
             elif name in _TABLES and not value:  # most of them, so this saves a third of the time
-                attributes[name] = value.copy()
+                attributes[name] = type(value)()
+            elif is_tuple_of_numbers(value):
+                attributes[name] = value
             else:
                 attributes[name] = self.of(value)
         attributes.pop("_compiled_call_impl", None)  # left by `module.compile()`, and bound to the original
