@@ -64,6 +64,9 @@ def _table_of(layers: int) -> Work:
 def showing(device: torch.device) -> Iterator[Result]:
     yield Result("ResNet-50, module to table", "torchinfo", 1 / 2, *timed(tables(), 30))
     yield Result("ResNet-50, module to diagram", "torchview", 1 / 2, *timed(diagrams(), 16))
-    for layers in (100, 500):
+    # A full garbage collection takes as long as 1,000 layers do, so the shorter runs need more rounds to even it out.
+    for layers, rounds in ((100, 30), (500, 7)):
         pair = Pair(_table_of(10 * layers), _table_of(layers))
-        yield Result(f"{10 * layers:,} layers, module to table", f"{layers} layers", 12, *timed_run_after_run(pair, 7))
+        yield Result(
+            f"{10 * layers:,} layers, module to table", f"{layers} layers", 12, *timed_run_after_run(pair, rounds)
+        )
