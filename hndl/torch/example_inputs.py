@@ -151,7 +151,7 @@ def check_module(module: object, function: str) -> nn.Module:
     if isinstance(module, nn.Module):
         return module
     kind = f"a {type(module).__name__}"
-    remedy = f'pass the module itself, as in {function}(net, ("B", 3, 224, 224))'
+    remedy = f"pass the module itself, as in {function}(net, ...)"
     if isinstance(module, type) and issubclass(module, nn.Module):
         kind = f"the class {module.__name__}"
         remedy = f"make one first: {module.__name__}(...)"

@@ -39,7 +39,7 @@ class FixedDraws(DispatchMode):
 
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()):
+        if torch.Tag.nondeterministic_seeded not in getattr(func, "tags", ()) or _drops_nothing(func, args, kwargs):
             return func(*args, **kwargs)
         self.count += 1
         if func.overloadpacket is aten.bernoulli_:
@@ -47,6 +47,14 @@ class FixedDraws(DispatchMode):
         result = func(*args, **kwargs)
         filling = _FILLINGS.get(func.overloadpacket)
         return result if filling is None else result.fill_(filling)
+
+
+def _drops_nothing(func: OpOverload, args: Any, kwargs: Any) -> bool:
+    """A fused attention or recurrent kernel counts as random whatever its rate of dropout is."""
+    declared = func._schema.arguments
+    given = {each.name: each.default_value for each in declared} | dict(zip((each.name for each in declared), args))
+    given |= kwargs
+    return given.get("dropout_p", given.get("dropout")) == 0 or given.get("train") is False
 
 
 @contextlib.contextmanager

@@ -127,7 +127,8 @@ class BatchMaker:
         tensor = _as_tensor(array)
         if tensor.is_floating_point():
             return tensor.to(self._device, float_dtype)
-        is_integer = tensor.dtype != torch.bool and not tensor.is_complex()
+        are_pixels = tensor.dtype == torch.uint8 and tensor.dim() > 3  # a module may scale those itself
+        is_integer = tensor.dtype != torch.bool and not tensor.is_complex() and not are_pixels
         return tensor.to(self._device, torch.int64 if is_integer else tensor.dtype)
 
 

@@ -103,8 +103,10 @@ class Examiner:
 
     def not_finite_error(self, batch: Batch, where: str, what: str) -> HNDLError:
         recording = self._recording(batch)
-        finding = recording and (nonfinite.first(recording) or next(loss_checks.faults(recording), None))
-        notes = (f"{what} in {where}, so the run stopped before that step changed the weights",)
+        finding = None if recording is None else nonfinite.first(recording)
+        if recording and not (finding and finding.at):  # a fault in the loss or the targets says it more exactly
+            finding = next(loss_checks.faults(recording), finding)
+        notes = (f"{what} in {where}; the run stopped there, with the weights from before",)
         if finding:
             return HNDLError.of([_diagnostic(finding, notes)])
         message = "the same batch is finite when it runs again, so the cause is a random draw or half precision"

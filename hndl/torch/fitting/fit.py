@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ...errors import HNDLError
+from ...plan import ResolvedPlan
 from ...render import numbers as written
 from ...text import did_you_mean
 from ...tracing.wrappers import inside_wrappers
@@ -88,6 +89,8 @@ def fit(
         HNDLError: Before any weight changes, if the first batch does not fit; or when the loss turns NaN. The error's
             `run` then has the history so far.
     """
+    if isinstance(model, ResolvedPlan):
+        raise HNDLError("E_ARGUMENT", "a plan has no weights to train", help="pass hndl.torch.build(plan)")
     given = check_module(model, "fit")
     model = inside_wrappers(given)
     _check_numbers(epochs=epochs, batch_size=batch_size, lr=lr, cache_limit=cache_limit)
@@ -147,9 +150,11 @@ def _go(loop: Loop, epochs: int, machine: Machine, shows_progress: bool, cache_l
 
 
 def _notes(loop: Loop, cache_limit: int) -> Iterator[str]:
-    stored = sum(cache.bytes for cache in loop.caches.values() if cache and cache.skipped_batches)
-    if stored:
-        yield f"The frozen trunk ran once for each example, and its results took {written.size(stored)}."
+    stored = {data: cache.bytes for data, cache in loop.caches.items() if cache and cache.skipped_batches}
+    if any(stored.values()):
+        examples = "example" if loop.train in stored else "example of the validation data"
+        size = written.size(sum(stored.values()))
+        yield f"The frozen trunk ran once for each {examples}, and its results took {size}."
     if loop.allowance and loop.allowance.is_exceeded:
         limit = written.size(int(cache_limit))
         yield f"The frozen trunk ran in every epoch, since its results take more than the cache_limit of {limit}."

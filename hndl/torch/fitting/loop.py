@@ -27,7 +27,7 @@ from .machine import Machine
 from .modes import held_in_eval, set_mode
 from .progress import Progress
 from .run import Run
-from .scoring import Measured, Scoring
+from .scoring import Measured, Scoring, has_only_ignored_labels
 from .trunk_cache import Allowance, TrunkCache, cache_for
 
 
@@ -127,11 +127,12 @@ class Loop:
         self.machine.backward(self._share_of(loss, batch))
 
         value = loss.item()
-        if not math.isfinite(value) and batch.size:
+        weight = _weight_of(value, batch)
+        if not math.isfinite(value) and weight:
             raise self._stopped(batch, where, f"the loss turned {value}")
         if not self.machine.scales_gradients and not self._gradients_are_finite():
             raise self._stopped(batch, where, "a gradient was not finite")
-        averages.add(Measured("loss", value * batch.size, batch.size))
+        averages.add(Measured("loss", value * weight, weight))
         with torch.no_grad():
             for measured in self.scoring.measure(output, batch.target, batch.size):
                 averages.add(measured)
@@ -168,7 +169,11 @@ class Loop:
             for number, batch in enumerate(data.batches(0), 1):
                 where = f"batch {number:,} of the validation data"
                 output = self._forward(self.callable, data, batch, where)
-                averages.add(Measured("loss", self._loss(output, batch, where).item() * batch.size, batch.size))
+                loss = self._loss(output, batch, where).item()
+                weight = _weight_of(loss, batch)
+                if math.isnan(loss) and weight:
+                    raise self._examiner.not_finite_error(batch, where, "the loss turned nan")
+                averages.add(Measured("loss", loss * weight, weight))
                 for measured in self.scoring.measure(output, batch.target, batch.size):
                     averages.add(measured)
         return averages.over(self.machine)
@@ -261,6 +266,11 @@ class Loop:
                     if name in self._buffers and buffer.shape == self._buffers[name].shape:
                         buffer.copy_(self._buffers[name])
             raise
+
+
+def _weight_of(loss: float, batch: Batch) -> int:
+    """How much a batch counts in the epoch's loss."""
+    return 0 if math.isnan(loss) and has_only_ignored_labels(batch.target) else batch.size
 
 
 def _widened(output: Any) -> Any:

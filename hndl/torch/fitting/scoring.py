@@ -120,6 +120,11 @@ class Scoring:
         raise HNDLError("E_ARGUMENT", f"{message} {list(target.shape)}", help=remedy)
 
 
+def has_only_ignored_labels(target: Any) -> bool:
+    """PyTorch's mean over no labels is NaN, with a gradient of 0. Such a batch is no fault; it just does not count."""
+    return isinstance(target, torch.Tensor) and bool((target == _IGNORED).all())
+
+
 def pairs_of(output: Any, target: Any, names: list[str] | None = None) -> list[Pair]:
     """Dicts go together by their keys, and tuples by position. `names` are the outputs that are wanted."""
     if isinstance(output, torch.Tensor) and isinstance(target, torch.Tensor) and names is None:
@@ -169,9 +174,11 @@ def _applied(function: Score, pair: Pair) -> torch.Tensor:
     _, output, target = pair
     if _is_among(function, _OF_NUMBERS):
         target = target.to(output.dtype)
-    elif _is_among(function, _OF_CLASSES) and target.dtype != torch.int64 and target.dim() < output.dim():
-        whole = target.long()
-        target = whole if bool((whole == target).all()) else target
+    elif _is_among(function, _OF_CLASSES) and target.dim() < output.dim():
+        if target.dtype != torch.int64 and bool((target.long() == target).all()):
+            target = target.long()
+        if target.shape == output.shape[:-1] != output.shape[:1] + output.shape[2:]:
+            output = output.movedim(-1, 1)  # tokens have their classes last, where PyTorch wants them on axis 1
     return function(output, target)
 
 

@@ -131,6 +131,13 @@ def test_a_nan_names_the_first_layer_and_leaves_finite_weights(is_config):
     assert error.run.model is model
 
 
+def test_a_nan_in_the_targets_or_the_validation_data_is_found_there():
+    holed = X.index_fill(0, torch.tensor([150]), torch.nan)
+    with pytest.raises(HNDLError, match="the target has 6 values that are not finite"):
+        fit(nn.Linear(6, 6), (X, holed), loss="mse", progress=False)
+    assert "batch 3 of the validation data" in str(stopped(config("linear(3)"), X, validation=(holed, Y)))
+
+
 def test_a_nan_gradient_is_caught_before_it_reaches_the_weights():
     model = network('linear(8, bias=False); abs(); sqrt(name="root"); linear(3)', ("B", 6), device="cpu")
     assert "gradient turns" in stopped(model, X.index_fill(0, torch.tensor([150]), 0.0)).message

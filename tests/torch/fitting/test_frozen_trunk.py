@@ -159,5 +159,20 @@ def test_validation_has_a_cache_of_its_own():
     check(resnet, validation=(X.flip(0) + 1, Y), passes=2)
 
 
+def test_a_frozen_transformer_with_padded_text():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16, "vocab_size": 50}
+    ids = torch.randint(50, (42, 7))
+    data = {"input_ids": ids, "attention_mask": torch.arange(7) < 3 + Y[:, None], "labels": Y % 2}
+    runs = []
+    for limit in (2**20, 0):
+        torch.manual_seed(0)
+        model = transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=2, **sizes))
+        frozen(model.bert)
+        runs.append(fit(model, data, loss="cross_entropy", epochs=3, batch_size=8, cache_limit=limit, progress=False))
+    assert runs[0].history["loss"] == pytest.approx(runs[1].history["loss"], rel=1e-5)
+    assert "ran once" in runs[0].notes[0]
+
+
 def test_the_limit_is_kept_and_said():
     assert "more than the cache_limit of 9.77 KiB" in check(config, passes=4, cache_limit=10_000).notes[0]

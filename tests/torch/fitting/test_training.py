@@ -137,6 +137,7 @@ def test_validation_is_over_all_examples_in_eval_mode_and_leaves_training_alone(
         ("linear(1); sigmoid()", nn.BCELoss(), (Y[:, None] == 0).long(), lambda out, y: (out > 0.5) == y),
         ("linear(3)", "cross_entropy", F.one_hot(Y).float(), lambda out, y: out.argmax(1) == Y),
         ("linear(3)", "cross_entropy", Y.masked_fill(Y == 1, -100), lambda out, y: (out.argmax(1) == y)[y >= 0]),
+        ("linear(150); reshape(50, 3)", "cross_entropy", Y.expand(50, 50), lambda out, y: out.argmax(2) == y),
         (
             "linear(150); reshape(50, 3)",
             lambda out, y: F.cross_entropy(out.mT, y),
