@@ -88,8 +88,8 @@ def test_latency_runs_each_in_eval_mode_at_the_batch_size_and_changes_nothing():
             calls.append((part.training, len(args[0])))
 
     model.register_forward_pre_hook(note)
-    state = torch.get_rng_state()
     on_meta = trace(module().to("meta"), SHAPE)
+    state = torch.get_rng_state()
     result = compare(model=model, plan=resolve(SOURCE, SHAPE), meta=on_meta, latency=True, batch_size=3)
     assert [value is None for value in result.figures["latency"].values()] == [False, False, True]
     assert set(calls) == {(False, 3)}

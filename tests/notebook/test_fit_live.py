@@ -8,7 +8,7 @@ from hndl.torch import fit
 
 model = torch.nn.Linear(4, 2)
 x = torch.randn(64, 4)
-data = (x, x[:, 0] > 0)
+data = (x, x[:, :2].argmax(1))
 
 def slow(output, target):
     time.sleep(0.02)

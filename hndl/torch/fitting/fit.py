@@ -142,7 +142,7 @@ def _go(loop: Loop, epochs: int, machine: Machine, shows_progress: bool, cache_l
         state = "interrupted"
     except HNDLError as error:
         vars(error)["run"] = run
-        raise
+        raise error.with_traceback(None) from error.__cause__  # the loop's frames would only bury the message
     finally:
         run.optimizer.zero_grad()  # the gradients are as large as the weights
         run.notes = tuple(_notes(loop, cache_limit))
