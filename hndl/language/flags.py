@@ -23,6 +23,7 @@ _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
 # -i or -o, which their value may touch; or a word after one or two hyphens, or after a dash that an editor put there.
 _FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
+_QUOTED_PATH = re.compile(r"--weights[\s=]+(\"[^\"]*\"|'[^']*')")
 _CROSSED = re.compile(r"B|[A-Z]\w*x[A-Z\d]\w*")
 """What is a shape though it could be a name: `Bx10` and `BxTx8`, but not `boxes`."""
 _HEADER = re.compile(r"\s*(#\s*hndl\s*:|%%hndl\b)", re.IGNORECASE)
@@ -68,7 +69,8 @@ def header_flags(source: Source) -> Flags:
 
 def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | None = None) -> Flags:
     """Read the flags in `line` from the offset `start`. A value runs up to the next flag, so it may hold spaces."""
-    text = line[start:].partition("#")[0].rstrip()
+    length = len(_with_path_hidden(line[start:]).partition("#")[0].rstrip())
+    text = line[start : start + length]
 
     def span_of(begin: int, end: int) -> Span:
         """That of a part of `text`, without the spaces around it."""
@@ -77,7 +79,7 @@ def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | Non
         return Span(number, column, number, column + len(piece.strip()), line)
 
     flags = Flags(span=span_of(0, len(text)))
-    matches = list(_FLAG.finditer(text))
+    matches = list(_FLAG.finditer(_with_path_hidden(text)))
     ends = [match.start() for match in matches] + [len(text)]
     for match, end in zip([None, *matches], ends):  # the name comes before the first flag
         try:
@@ -89,6 +91,14 @@ def parse_flags(line: str, start: int = 0, number: int = 1, lookup: Lookup | Non
             span = span_of(match.start() if match else 0, end)
             raise HNDLError.of([replace(error.diagnostics[0], span=span)]) from None
     return flags
+
+
+def _with_path_hidden(text: str) -> str:
+    """A text of the same length, in which a `#` or a dash in a quoted path starts no comment and no flag."""
+    found = _QUOTED_PATH.search(text)
+    if not found:
+        return text
+    return text[: found.start(1)] + "'" * len(found[1]) + text[found.end(1) :]
 
 
 def _model_name(text: str) -> str | None:
@@ -109,7 +119,7 @@ class _Occurrence(NamedTuple):
 def _occurrences(span: Span, flag: str) -> Iterator[_Occurrence]:
     first = span.column - 1
     text = span.text[first : span.end_column - 1]
-    matches = list(_FLAG.finditer(text))
+    matches = list(_FLAG.finditer(_with_path_hidden(text)))
     ends = [later.start() for later in matches[1:]] + [len(text)]
     for match, end in zip(matches, ends):
         if _SHORT.get(match[1], match[1]) == flag:
@@ -209,6 +219,8 @@ def _word(flag: str, value: str) -> str:
 
 def _weights_source(value: str) -> str:
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+    if value[0] in "“”‘’„":
+        raise _refuse(f"{shorten(value)} has curly quotes", 'write straight ones, as in --weights "net.pt"')
     if not is_quoted and re.search(r"[(\[{$\"']", value):
         remedy = "assign it to a variable and name that, or put quotes around a path"
         raise _refuse(f"--weights takes a variable, a path or an hf:// name, not {shorten(value)}", remedy)

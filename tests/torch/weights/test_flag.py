@@ -18,16 +18,18 @@ def trained(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module = scrambled(nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 2)))
     (tmp_path / "my runs").mkdir()
-    for name in ("net.pt", "my runs/best-1.pt"):
+    for name in ("net.pt", "my runs/best-1.pt", "run #2 -old.pt"):
         torch.save(module.state_dict(), name)
     return module
 
 
-@pytest.mark.parametrize("source", ["net", "state", "path", "both.inner", "net.pt", '"my runs/best-1.pt"'])
+@pytest.mark.parametrize(
+    "source", ["net", "state", "path", "both.inner", "net.pt", '"my runs/best-1.pt"', '"run #2 -old.pt"']
+)
 def test_in_a_cell(source, trained, notebook):
     notebook.variables.update(net=trained, state=trained.state_dict(), path="net.pt")
     notebook.variables["both"] = nn.ModuleDict({"inner": trained})
-    notebook.ok(f"%%hndl model -i B,4 --weights {source} -o B,2 --device cpu --quiet{BODY}")
+    notebook.ok(f"%%hndl model -i B,4 --weights {source} -o B,2 --device cpu --quiet  # --seed x{BODY}")
     assert notebook.shown.strip() == f"Loaded all 4 tensors from {source.strip(chr(34))}."
     assert_same(notebook.variables["model"](X), trained(X))
 
@@ -45,6 +47,7 @@ def test_a_cell_may_end_in_a_new_head(trained, notebook):
         ("model -i B,4 -o B,2 --weights traned", "E_NAME", "did you mean trained?"),
         ("model -i B,4 -o B,2 --weights trained.pt", "E_PRETRAINED", 'no file or folder "trained.pt"'),
         ("model -i B,4 -o B,2 --weights trained.state_dict()", "E_ARGUMENT", "assign it to a variable"),
+        ("model -i B,4 -o B,2 --weights “net.pt”", "E_ARGUMENT", "curly quotes"),
         ("-i B,4 -o B,2 --weights net.pt", "E_ARGUMENT", "needs a model's name"),
     ],
 )
