@@ -17,13 +17,16 @@ To get those, install Node.js (https://nodejs.org, or: conda install -c conda-fo
 endef
 $(if $(filter true,$(HAS_NODE)),,$(info $(NO_NODE)))
 
-.PHONY: lab test lint docs notebooks
+.PHONY: lab dev test lint docs notebooks
 
 lab: $(STAMP)lab
 	$(BIN)/hndl lab notebooks/01-first-network.ipynb --notebook-dir=.
 
+dev: $(STAMP)dev
+
+# conftest.py puts the slowest files first, where xdist would put those with the most tests.
 test: $(STAMP)dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs -n auto --maxprocesses=4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs -n auto --maxprocesses=4 --dist loadfile --no-loadscope-reorder
 
 lint: $(STAMP)dev
 	$(BIN)/ruff check .

@@ -1,8 +1,12 @@
-"""Tests and tutorials that download skip where the Hub cannot be reached. In CI they fail there."""
+"""The order of the tests, their garbage collection, and what becomes of those that download.
+
+Those skip where the Hub cannot be reached. In CI they fail there.
+"""
 
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import re
 
@@ -12,6 +16,19 @@ from hndl.render import MIME_TYPE
 
 _DOWNLOADS = re.compile(r"hf://|pretrained=True")
 _PATIENCE = 20
+_SLOWEST_FIRST = ("tests/browser/", "tests/pretrained/", "tests/torch/", "notebooks/", "tests/standalone/")
+"""Each worker takes the next file when it is free. If the quick files come last, the workers end together."""
+
+
+def pytest_configure() -> None:
+    """Importing and tracing make many objects, and with Python's defaults a tenth of the time goes on collecting."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish() -> None:
+    """Collections need not walk PyTorch and transformers, which are imported by now."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -28,6 +45,12 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path in downloading:
             item.add_marker(pytest.mark.network)
+    items.sort(key=_turn)
+
+
+def _turn(item: pytest.Item) -> int:
+    turns = (turn for turn, folder in enumerate(_SLOWEST_FIRST) if item.nodeid.startswith(folder))
+    return next(turns, len(_SLOWEST_FIRST))
 
 
 @pytest.hookimpl(tryfirst=True)  # before fixtures download, and before a notebook's kernel starts

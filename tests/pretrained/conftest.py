@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import hashlib
 import http.server
 import json
@@ -60,15 +59,6 @@ SETTINGS = {
 @pytest.fixture(autouse=True)
 def fresh_process():
     forget()
-
-
-@pytest.fixture(autouse=True)
-def fewer_collections():
-    """Tracing makes many small objects, and each full collection walks all of PyTorch and transformers."""
-    before = gc.get_threshold()
-    gc.set_threshold(50_000, *before[1:])
-    yield
-    gc.set_threshold(*before)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Four small networks that between them hold every kind of state, for the tests of saving, tools and training."""
 
-import gc
 import json
 
 import pytest
@@ -64,12 +63,9 @@ def write_trunk(folder, seed=0):
 
 @pytest.fixture(scope="module")
 def trunk(tmp_path_factory):
-    """Its folder. Meanwhile garbage is collected less often, since each full collection walks all of PyTorch."""
-    before = gc.get_threshold()
-    gc.set_threshold(100_000, *before[1:])
+    """Its folder."""
     write_trunk(folder := tmp_path_factory.mktemp("trunk"))
-    yield folder
-    gc.set_threshold(*before)
+    return folder
 
 
 def make(name, trunk=None, **options):

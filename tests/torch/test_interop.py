@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import torch
+import torch._inductor.config
 from support import networks
 from support.helpers import need_torch
 from support.networks import NAMES, assert_same, gradients, inputs, loss_of, make, scramble
@@ -82,11 +83,13 @@ def test_compile_trains_as_one_graph(name, model):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 def test_inductor_trains_a_recomputed_gpt():
+    """Without vector instructions, since inductor tries out each set of them by compiling and loading a program."""
     need_torch("2.6", "inductor's gradient of a tied embedding")
     torch.compiler.reset()
     model = make("gpt", recompute=True)
-    compiled, expected = torch.compile(model, fullgraph=True), gradients(make("gpt"), *inputs("gpt"))
-    assert_close(gradients(model, *inputs("gpt"), call=compiled), expected, rtol=1e-4, atol=1e-5)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        result = gradients(model, *inputs("gpt"), call=torch.compile(model, fullgraph=True))
+    assert_close(result, gradients(make("gpt"), *inputs("gpt")), rtol=1e-4, atol=1e-5)
 
 
 def test_torch_func_gives_each_example_its_gradient(name, model):
