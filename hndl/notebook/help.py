@@ -121,6 +121,9 @@ def _page(line: str, namespace: Mapping[str, object]) -> str:
     if _CHECKPOINT.fullmatch(source := line.strip()) and not source.endswith(".hndl"):
         remedy = f"open a checkpoint with %hndl browse {shorten(source, 200)}"
         raise HNDLError("E_OPERATOR", f"there is no operator called {shorten(source)}", help=remedy)
+    first, *others = line.partition("#")[0].split() or [""]
+    if others and others[0] != "--registry" and (command := closest(first, _COMMANDS)) and command != first:
+        raise HNDLError("E_ARGUMENT", f"%hndl has no command {shorten(first)}", help=f"did you mean %hndl {command}?")
     flags = parse_flags(f"%hndl {line.replace('()', '  ')}", len("%hndl "), lookup=lambda name: ((), "float32"))
     if flags != Flags(flags.name, registry=flags.registry, span=flags.span):
         remedy = "a network is a cell that starts with %%hndl, with two percent signs, and has its layers below"

@@ -55,6 +55,7 @@ def test_kept_parts_get_variables_but_none_of_the_users(notebook):
     "line, said",
     [
         ("%hndl import", "needs the name of a variable"),
+        ("%hndl imprt net -i B,1,28,28", "did you mean %hndl import?"),
         ("%hndl import nett -i B,1,28,28", "did you mean net?"),
         ("%hndl import net", "-i"),
         ("%hndl import net as net -i B,1,28,28", "would replace net"),
