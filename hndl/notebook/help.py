@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from IPython.display import display
+from torch import nn
 
 from .. import gallery
 from ..docs.pages import index_page, operator_page
@@ -160,7 +161,8 @@ def _browse(source: str | None, line: str, end: int, namespace: Mapping[str, obj
     except HNDLError as error:
         raise _usage_error(error) from None
     try:
-        widget = load_widget("browse")(source, registry)
+        held = namespace.get(source or "")
+        widget = load_widget("browse")(held if isinstance(held, nn.Module) else source, registry)
         display(widget._with_registry_called(flags.registry))
     except HNDLError as error:
         raise CellError.saying(str(error), error.diagnostics) from None

@@ -68,3 +68,9 @@ def test_a_mistake_changes_nothing(notebook, line, said):
     assert said in notebook.run(line).error.summary
     assert {name: value for name, value in notebook.variables.items() if not name.startswith("_")} == before
     assert not hasattr(notebook.shell, "rl_next_input")
+
+
+def test_browse_takes_the_variable_of_a_module(notebook):
+    notebook.variables["trunk"] = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
+    [bundle] = notebook.ok("%hndl browse trunk").bundles
+    assert "application/vnd.jupyter.widget-view+json" in bundle
