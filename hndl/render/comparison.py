@@ -9,7 +9,7 @@ from ..text import count, printable, shorten
 from .chart import Chart, Series, chart_html
 from .colours import COLOURS
 from .html import text, wrap
-from .runs import RULES, VALIDATION, Learning, best_point, is_share, points_of, quantities, swatch
+from .runs import RULES, VALIDATION, Learning, best_point, have_one_loss, is_share, points_of, quantities, swatch
 from .text_table import aligned
 
 _PALETTE = [COLOURS[name] for name in ("blue", "orange", "green", "pink", "violet", "teal", "yellow", "red", "grey")]
@@ -120,6 +120,8 @@ def _charts(learnings: Sequence[Learning | None], colours: Sequence[str]) -> Ite
         judged = VALIDATION + name if has_validation else name
         series = [Series(points_of(each.history.get(judged, ())), colour) for each, colour in runs]
         best = best_point(name, [point for each in series for point in each.points])
+        if name == "loss" and not have_one_loss(learnings):
+            best = None
         if has_validation:
             series[:0] = [
                 Series(points_of(each.history.get(name, ())), colour, is_dashed=True, is_faint=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..text import count
@@ -33,6 +33,7 @@ class Learning:
     """While it runs, how many epochs it has done."""
     planned: int = 0
     notes: Sequence[str] = ()
+    loss_name: str = ""
 
     @property
     def epochs(self) -> int:
@@ -42,6 +43,10 @@ class Learning:
     def last_epoch(self) -> int:
         """Where its charts end."""
         return max(self.planned, self.epochs, math.ceil(self.steps[-1][0]) if self.steps else 1)
+
+
+def have_one_loss(learnings: Iterable[Learning | None]) -> bool:
+    return len({each.loss_name for each in learnings if each}) < 2
 
 
 def quantities(history: Mapping[str, Sequence[float]]) -> list[str]:

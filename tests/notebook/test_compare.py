@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from support.modules import Lambda
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -58,6 +59,26 @@ def test_the_layers_that_differ():
     ]
     mixed = compare(a=resolve(SOURCE, SHAPE), b=trace(module(4, nn.GELU), SHAPE)).differences["b"]
     assert mixed == ["- n1 relu()", "+ 1 GELU(approximate='none')"]
+
+
+def test_traces_that_differ_only_in_wiring_heads_or_input():
+    def block(forward):
+        return trace(Lambda(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 4)), ("B", 4))
+
+    def attention(heads):
+        return trace(nn.TransformerEncoderLayer(8, heads, 8, batch_first=True), ("B", 5, 8))
+
+    rewired = compare(a=block(lambda m, x: m.b(m.a(x)) + x), b=block(lambda m, x: m.b(h := m.a(x)) + h))
+    assert rewired.differences["b"] == ["~ add add: from b, the input → b, a"]
+    assert "num_heads 1 → 4" in compare(a=attention(1), b=attention(4)).differences["b"][0]
+    resized = compare(a=trace(module()[0], SHAPE), b=trace(module()[0], ("B", 1, 9, 9)))
+    assert resized.differences["b"] == ["~ input [B, 1, 8, 8] → [B, 1, 9, 9]"]
+
+
+def test_different_losses_have_no_best():
+    regression = fit(module(), (X, X[:, 0, 0, :3]), loss="mse", progress=False)
+    result = compare(a=trained(module()), b=regression)
+    assert "loss" not in result.best and "different losses" in repr(result)
 
 
 def test_the_best_run_is_marked_and_the_curves_are_overlaid():

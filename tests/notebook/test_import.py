@@ -72,5 +72,4 @@ def test_a_mistake_changes_nothing(notebook, line, said):
 
 def test_browse_takes_the_variable_of_a_module(notebook):
     notebook.variables["trunk"] = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
-    [bundle] = notebook.ok("%hndl browse trunk").bundles
-    assert "application/vnd.jupyter.widget-view+json" in bundle
+    assert "--use trunk" in notebook.ok("%hndl browse trunk").shown

@@ -13,7 +13,7 @@ from ...render import numbers as written
 from ...render.chart import figure_text
 from ...render.comparison import Compared, Figure, comparison_html, comparison_text
 from ...render.naming import file_name
-from ...render.runs import VALIDATION, Learning, best_point, direction, is_share, points_of
+from ...render.runs import VALIDATION, Learning, best_point, direction, have_one_loss, is_share, points_of
 from ...torch import Run
 from ...values import brief
 from .contenders import Contender, contender_of
@@ -116,7 +116,9 @@ def _results(learnings: Sequence[Learning | None]) -> Iterator[tuple[str, Figure
     for key in sorted(keys, key=lambda key: key.startswith(VALIDATION)):
         values = [_result(key, each.history.get(key, ())) if each else None for each in learnings]
         title = f"{'Best' if direction(key) else 'Last'} {key.replace('_', ' ')}"
-        yield key, Figure(title, values, functools.partial(figure_text, is_share=is_share(key)), direction(key))
+        is_comparable = key.removeprefix(VALIDATION) != "loss" or have_one_loss(learnings)
+        write = functools.partial(figure_text, is_share=is_share(key))
+        yield key, Figure(title, values, write, direction(key) if is_comparable else 0)
 
 
 def _result(key: str, values: Sequence[float]) -> float | None:
@@ -127,4 +129,7 @@ def _result(key: str, values: Sequence[float]) -> float | None:
 def _legend(contenders: Sequence[Contender], batch_size: int, latency: bool) -> str:
     sizes = dict.fromkeys(f"{name}={size:,}" for each in contenders for name, size in each.sizes(batch_size).items())
     figures = "MACs, memory and latency" if latency else "MACs and memory"
-    return f"{figures} are for {', '.join(sizes) or 'the given inputs'}. Memory is estimated, with Adam for training."
+    legend = f"{figures} are for {', '.join(sizes) or 'the given inputs'}. Memory is estimated, with Adam for training."
+    return (
+        legend if have_one_loss(each.learning for each in contenders) else f"{legend} The runs have different losses."
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from ...description import NodeInfo
 from ...shapes import format_shape
@@ -15,7 +15,9 @@ def differences(old: Contender, new: Contender) -> list[str]:
         return [str(change).partition("  (line ")[0] for change in old.plan.diff(new.plan)]
     # A config and a module have other names for one layer and its arguments, so what a layer holds must say it.
     key = _by_effect if old.plan or new.plan else _by_call
-    return list(_changes(old.description.nodes, new.description.nodes, key))
+    inputs = [", ".join(format_shape(port.shape) for port in each.description.inputs) for each in (old, new)]
+    changes = [f"~ input {inputs[0]} → {inputs[1]}"] if inputs[0] != inputs[1] else []
+    return [*changes, *_changes(old.description.nodes, new.description.nodes, key)]
 
 
 def _arguments(node: NodeInfo) -> dict[str, str]:
@@ -34,8 +36,12 @@ def _by_effect(node: NodeInfo) -> Hashable:
 
 def _changes(olds: Sequence[NodeInfo], news: Sequence[NodeInfo], key: Callable[[NodeInfo], Hashable]) -> Iterator[str]:
     matcher = difflib.SequenceMatcher(None, list(map(key, olds)), list(map(key, news)), autojunk=False)
+    blocks = matcher.get_matching_blocks()
+    same = {olds[old + step].id: news[new + step].id for old, new, length in blocks for step in range(length)}
     for kind, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
         if kind == "equal":
+            for old, new in zip(olds[old_start:old_stop], news[new_start:new_stop]):
+                yield from _rewiring(old, new, same)
             continue
         added = list(news[new_start:new_stop])
         for old in olds[old_start:old_stop]:
@@ -47,6 +53,17 @@ def _changes(olds: Sequence[NodeInfo], news: Sequence[NodeInfo], key: Callable[[
             yield f"~ {added[match].id} {added[match].op}: {_details(old, added[match])}"
             del added[: match + 1]
         yield from (f"+ {_call(new)}" for new in added)
+
+
+def _rewiring(old: NodeInfo, new: NodeInfo, same: Mapping[str, str]) -> Iterator[str]:
+    """`same` maps the ids of unchanged nodes. A tensor from any other node is accounted for by that node's change."""
+    before = [ref.node for ref in old.inputs.values() if ref]
+    after = [ref.node for ref in new.inputs.values() if ref]
+    if any(node and node not in same for node in before) or any(node and node not in same.values() for node in after):
+        return
+    if {node and same[node] for node in before} != set(after):
+        sources = (", ".join(node or "the input" for node in nodes) for nodes in (before, after))
+        yield f"~ {new.id} {new.op}: from {' → '.join(sources)}"
 
 
 def _is_of_a_kind(old: NodeInfo, new: NodeInfo) -> bool:

@@ -12,4 +12,5 @@
 - `writing`, `calls`, `expressions`: the text of that `program`. `drafts` puts the steps up to here together.
 - `checking`: build it, and compare it with the recorded runs. A call that differs is kept, and all is done again.
 - `free_axes`: try it at other sizes of the axes that have names.
+- `remarks`: the comments that say what the text leaves out.
 """

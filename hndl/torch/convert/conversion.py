@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +11,6 @@ from torch import nn
 
 from ...api import analyze
 from ...errors import HNDLError
-from ...text import count, listing, printable
 from ...tracing.meta import CPU
 from ..example_inputs import ExampleInputs, check_module, read_inputs
 from ..model import Model, module_of
@@ -25,11 +22,10 @@ from .free_axes import runs_at_a_size_that_works, with_free_axes
 from .keeping import Keeping
 from .observing import is_pytorch_class
 from .obstacles import obstacles
+from .remarks import as_comment, on_kept, on_left_out, on_limits
 from .runs import Runs
 from .steps import Failure
 from .subject import Subject
-
-_COMMENT_WIDTH = 110
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +76,7 @@ def convert(module: nn.Module, examples: ExampleInputs, rename: Callable[[str], 
         _raise_the_cause(module, examples)
         raise
     keeping = Keeping(runs, rename)
-    keeping.add(obstacles(runs))
+    keeping.add(obstacles(runs, subject.state))
     while True:  # each round keeps more, and `add` raises when nothing more can be kept
         outcome = _checked_draft(subject, runs, keeping.names())
         if isinstance(outcome, list):
@@ -141,8 +137,8 @@ def _conversion(checked: Draft, subject: Subject, keeping: Keeping, runs: Runs) 
     reasons = {name: keeping.reasons[path] for name, path in paths.items()}
     unused = _unused_parameters(subject, checked, kept)
     checked, fixed = with_free_axes(checked, subject, keeping.names())
-    remarks = _remarks(reasons, unused, {name: subject.sizes[name] for name in fixed}, runs.training_only)
-    comments = [line for remark in remarks for line in _comment(remark)]
+    remarks = [*on_kept(reasons), *on_left_out(unused, runs.training_only), *on_limits(checked.network, subject, fixed)]
+    comments = [line for remark in remarks for line in as_comment(remark)]
     source = "\n".join([f"# hndl: {checked.flags}", *comments, checked.body])
 
     is_as_checked = not comments and subject.device == CPU and subject.dtype == torch.float32
@@ -177,24 +173,3 @@ def _unused_parameters(subject: Subject, checked: Draft, kept: Mapping[str, nn.M
     used = {id(subject.state[weight.path]) for step in checked.network.steps for weight in step.weights.values()}
     used.update(id(parameter) for module in kept.values() for parameter in module.parameters())
     return tuple(path for path, parameter in subject.module.named_parameters() if id(parameter) not in used)
-
-
-def _remarks(
-    reasons: Mapping[str, str], unused: tuple[str, ...], fixed: Mapping[str, int], training_only: int
-) -> Iterator[str]:
-    """Each way in which the config is not the whole module."""
-    by_reason = collections.defaultdict(list)
-    for name, reason in reasons.items():
-        by_reason[reason].append(name)
-    for reason, names in by_reason.items():
-        yield f"Kept in PyTorch: {listing(names, most=3)}, since {reason}."
-    if training_only:
-        yield f"Left out: {count(training_only, 'result')} that the module gives only in training."
-    if unused:
-        yield f"Left out, since no result depends on them: {listing(unused, most=4)}."
-    for name, size in fixed.items():
-        yield f"{name} is fixed at {size}: the config could not be shown to hold at other sizes."
-
-
-def _comment(remark: str) -> list[str]:
-    return textwrap.wrap(printable(remark), _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")

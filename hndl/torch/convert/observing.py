@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +54,7 @@ class Run:
     """The values whose shapes were read, by `Read.position`."""
     token: object = field(default_factory=object)
     draws_outside_pytorch: list[Scope] = field(default_factory=list)
+    assigns_data: list[Scope] = field(default_factory=list)
     watches_gradients: list[Scope] = field(default_factory=list)
     called_without_gradients: set[Scope] = field(default_factory=set)
     replaces_buffers: list[Scope] = field(default_factory=list)
@@ -112,10 +114,24 @@ class _Observer(FlowRecorder):
         if call.name in ("register_hook", "retain_grad"):  # they would fail, since the copy takes no gradients
             self.result.watches_gradients.append(self.scope)
             return None
+        if (
+            call.name == "requires_grad"
+            and call.function.__name__ == "__get__"
+            and self._would_have_a_gradient(call.args[0])
+        ):
+            return True
+        if call.name == "set" and getattr(getattr(call.function, "__self__", None), "__name__", "") == "data":
+            self.result.assigns_data.append(self.scope)
         result = super().handle(call)
         if self._traces_sizes and isinstance(result, int | torch.Size) and call.name in ("shape", "size"):
             return self._traced(call, result)
         return result
+
+    def _would_have_a_gradient(self, tensor: torch.Tensor) -> bool:
+        """The user's code, if it asks, must take the branch that it takes in training."""
+        value = self.value_of(tensor)
+        is_calculated = value.producer is not None and value.producer.grad_enabled and value.dtype.is_floating_point
+        return is_calculated and self.result.kinds[value] == Kind.DATA and not _is_asked_by_pytorch()
 
     def _traced(self, call: FunctionCall, result: Any) -> object:
         value = self.value_of(call.args[0])
@@ -166,6 +182,12 @@ class _Observer(FlowRecorder):
         for before, now in zip(buffers, scope.module._buffers.values()):
             if now is not before and now is not None and self.result.kinds[self.value_of(now)] != Kind.FIXED:
                 self.result.replaces_buffers.append(scope)
+
+
+def _is_asked_by_pytorch() -> bool:
+    """Whether the nearest caller outside HNDL is PyTorch, which would go on to use the gradient."""
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(None))
+    return next(package for package in packages if package != "hndl") == "torch"
 
 
 def is_pytorch_class(module: nn.Module) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
+import torch
 from torch import nn
 
 from ...text import listing
@@ -14,11 +15,15 @@ from .runs import Runs, varying_operations
 from .steps import Failure
 from .views import COPIES, VIEWS
 
+_HIDDEN_WRITE = "changes a tensor in place without autograd seeing it"
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 
 
-def obstacles(runs: Runs) -> Iterator[Failure]:
-    """Each names a call of the translated run."""
+def obstacles(runs: Runs, state: Mapping[str, torch.Tensor]) -> Iterator[Failure]:
+    """Each names a call of the translated run. `state` has the user's own tensors, by path."""
+    for operation in runs.large.flow.operations:
+        if any(value.source == "parameter" and state[value.name]._backward_hooks for value in operation.inputs):
+            yield Failure(operation.scope, "has a hook on a parameter's gradient")
     for scope in runs.large.flow.scopes:
         if any(vars(scope.module).get(name) for name in _BACKWARD_HOOKS):
             yield Failure(scope, "has a backward hook")
@@ -50,6 +55,8 @@ def _side_effects(run: Run) -> Iterator[Failure]:
         yield Failure(scope, "draws random numbers outside PyTorch")
     for scope in run.watches_gradients:
         yield Failure(scope, "puts a hook on a tensor's gradient")
+    for scope in run.assigns_data:
+        yield Failure(scope, _HIDDEN_WRITE)
     for scope in run.replaces_buffers:
         yield Failure(scope, "changes its own buffers as it runs")
     for operation in run.flow.operations:
@@ -61,6 +68,20 @@ def _side_effects(run: Run) -> Iterator[Failure]:
             yield Failure(operation.scope, "calls an autograd function, which has its own backward pass", operation)
         if operation.in_place and (written := _written_state(operation)):
             yield Failure(operation.scope, f"changes {written.name.rpartition('.')[2]} as it runs", operation)
+        elif operation.in_place and kind != Kind.FIXED and _is_hidden_from_autograd(operation):
+            yield Failure(operation.scope, _HIDDEN_WRITE, operation)
+
+
+def _is_hidden_from_autograd(write: Operation) -> bool:
+    """Whether it changes a tensor's values but not its gradient, as `h.data.clamp_(0, 1)` does."""
+    if write.has_custom_backward or write.name in ("batch_norm", "instance_norm"):
+        return False
+    source = write.inputs[0].producer
+    while source and (source.in_place or source.name in (*VIEWS, "getitem")):
+        source = source.inputs[0].producer
+    if source is None:
+        return not write.grad_enabled
+    return source.name in ("data", "detach") or (source.grad_enabled and not write.grad_enabled)
 
 
 def _written_state(operation: Operation) -> Value | None:

@@ -18,6 +18,8 @@ from ..model import Model, input_dtype
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 """Where a batch that is one dict has its targets."""
+_TENSOR_NAMES = ("x", "input")
+"""A `forward` whose first argument has such a name takes a tensor, and not a dict that holds one."""
 
 
 class Batch(NamedTuple):
@@ -77,6 +79,7 @@ class BatchMaker:
         ports = model.plan.inputs if isinstance(model, Model) else ()
         self._ports = {port.name: input_dtype(model, port) for port in ports if isinstance(model, Model)}
         self._takes_keywords: bool | None = None
+        self._takes_one_tensor = False
 
     def make(self, inputs: Any, target: Any, rows: list[int] | None = None) -> Batch:
         inputs = self._for_ports(inputs) if self._ports else self._for_any_module(inputs)
@@ -97,7 +100,11 @@ class BatchMaker:
             parameters = inspect.signature(self._model.forward).parameters
             takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
             self._takes_keywords = takes_any or any(name in parameters for name in inputs)
-        return inputs if self._takes_keywords else (inputs,)
+            first = next(iter(parameters), "")
+            self._takes_one_tensor = first in _TENSOR_NAMES
+        if self._takes_keywords:
+            return inputs
+        return tuple(inputs.values()) if len(inputs) == 1 and self._takes_one_tensor else (inputs,)
 
     def _for_ports(self, inputs: Any) -> tuple[torch.Tensor, ...]:
         names = list(self._ports)

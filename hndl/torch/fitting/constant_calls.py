@@ -32,12 +32,17 @@ class ConstantCall(NamedTuple):
 def constant_calls(copy: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], batch: int) -> list[ConstantCall]:
     """The outermost such calls, in order. The copy is run once."""
     with repeatable() as draws, torch.no_grad():
-        random_state = foreign_random_state()
+        before = (foreign_random_state(), _settings(copy))
         watcher = _Watcher(copy, draws)
         flow = watcher.run(args, kwargs)
-        if flow.error or random_state != foreign_random_state():
+        if flow.error or before != (foreign_random_state(), _settings(copy)):
             return []
     return _Search(watcher, batch).calls()
+
+
+def _settings(module: nn.Module) -> list[object]:
+    """Its plain attributes. A module that counts its steps may do anything later on."""
+    return [value for part in module.modules() for value in vars(part).values() if isinstance(value, int | float | str)]
 
 
 class _Watcher(FlowRecorder):

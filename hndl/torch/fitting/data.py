@@ -161,7 +161,7 @@ def _arrays_in(holder: Any, name: str) -> Any:
     try:
         array = numpy.asarray(holder)
     except ValueError:
-        remedy = "pad them to one length, or use a DataLoader whose collate_fn does"
+        remedy = "pad them to one length; for a list of ready batches, pass DataLoader(batches, batch_size=None)"
         raise HNDLError("E_ARGUMENT", f"the examples of {name} have different lengths", help=remedy) from None
     if not array.ndim:
         message = f"{name} holds a {type(holder).__name__}, which has no examples"

@@ -155,6 +155,10 @@ def _notes(loop: Loop, cache_limit: int) -> Iterator[str]:
         examples = "example" if loop.train in stored else "example of the validation data"
         size = written.size(sum(stored.values()))
         yield f"The frozen trunk ran once for each {examples}, and its results took {size}."
+    held = {id(parameter) for group in loop.run.optimizer.param_groups for parameter in group["params"]}
+    own = [parameter for module in loop.scoring.modules() for parameter in module.parameters()]
+    if any(parameter.requires_grad and id(parameter) not in held for parameter in own):
+        yield "The loss has parameters that did not train. To train them, pass an optimizer that holds them."
     if loop.allowance and loop.allowance.is_exceeded:
         limit = written.size(int(cache_limit))
         yield f"The frozen trunk ran in every epoch, since its results take more than the cache_limit of {limit}."
@@ -176,6 +180,8 @@ def _start(model: nn.Module, resume: Run | None, optimizer: object, lr: float | 
 
 
 def _optimizer(given: object, model: nn.Module) -> torch.optim.Optimizer:
+    if isinstance(given, torch.optim.LBFGS):
+        raise HNDLError("E_ARGUMENT", "LBFGS runs each batch several times", help="write a loop of your own for it")
     if isinstance(given, torch.optim.Optimizer):
         own = {id(parameter) for parameter in model.parameters()}
         if not any(id(parameter) in own for group in given.param_groups for parameter in group["params"]):

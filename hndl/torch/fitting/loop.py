@@ -27,7 +27,7 @@ from .machine import Machine
 from .modes import held_in_eval, set_mode
 from .progress import Progress
 from .run import Run
-from .scoring import Measured, Scoring, has_only_ignored_labels
+from .scoring import Measured, Scoring
 from .trunk_cache import Allowance, TrunkCache, cache_for
 
 
@@ -124,11 +124,11 @@ class Loop:
         else:
             output = self._forward(self._trainer, self.train, batch, where)
             loss = self._loss(output, batch, where)
-        self.machine.backward(self._share_of(loss, batch))
+        weight = self.scoring.weight(batch.target, batch.size)
+        self.machine.backward(self._share_of(loss, weight))
 
         value = loss.item()
-        weight = _weight_of(value, batch)
-        if not math.isfinite(value) and weight:
+        if not math.isfinite(value) and weight:  # a mean over no labels is NaN too, but has a gradient of 0
             raise self._stopped(batch, where, f"the loss turned {value}")
         if not self.machine.scales_gradients and not self._gradients_are_finite():
             raise self._stopped(batch, where, "a gradient was not finite")
@@ -139,12 +139,12 @@ class Loop:
         self.machine.step(optimizer)
         return value
 
-    def _share_of(self, loss: torch.Tensor, batch: Batch) -> torch.Tensor:
+    def _share_of(self, loss: torch.Tensor, weight: float) -> torch.Tensor:
         """DDP averages the processes' gradients evenly, though their parts of a batch may differ in size."""
         if self.machine.processes == 1:
             return loss
-        [whole] = self.machine.summed([batch.size])
-        return loss * (batch.size * self.machine.processes / whole)
+        [whole] = self.machine.summed([weight])
+        return loss * (weight * self.machine.processes / (whole or 1))
 
     def _gradients_are_finite(self) -> bool:
         gradients = [each.grad for each in self._parameters if each.grad is not None and not each.grad.is_sparse]
@@ -170,7 +170,7 @@ class Loop:
                 where = f"batch {number:,} of the validation data"
                 output = self._forward(self.callable, data, batch, where)
                 loss = self._loss(output, batch, where).item()
-                weight = _weight_of(loss, batch)
+                weight = self.scoring.weight(batch.target, batch.size)
                 if math.isnan(loss) and weight:
                     raise self._examiner.not_finite_error(batch, where, "the loss turned nan")
                 averages.add(Measured("loss", loss * weight, weight))
@@ -224,6 +224,7 @@ class Loop:
         if self.validation:
             self._try_validation(self.validation)
         inputs = map_arrays(batch.inputs, lambda tensor: tensor.to("meta"))
+        self.run._loss_name = self.scoring.name
         self.run._examples = read_inputs(self.model, *as_arguments(inputs))
         return output, loss
 
@@ -234,12 +235,14 @@ class Loop:
             raise
         except Exception as error:
             raise loss_failure(error, output, batch.target, where) from error
-        self.scoring.criteria.update(use.function for use in trace.uses)
         if loss is None:
             raise self._examiner.refused_loss(batch, where)
         if self.checks and any(map(is_suspect, trace.uses)):
             self._examiner.check_loss(batch, where)
-        for data in filter(None, [self.train, self.validation] if is_first else []):
+        if not is_first:
+            return loss
+        self.scoring.learn_from(trace.uses, output, batch.target)
+        for data in filter(None, [self.train, self.validation]):
             if stray := batch_with_stray_labels(data, batch, trace.uses):
                 raise self._examiner.refused_loss(stray, f"the labels of {data.name}")
         return loss
@@ -266,11 +269,6 @@ class Loop:
                     if name in self._buffers and buffer.shape == self._buffers[name].shape:
                         buffer.copy_(self._buffers[name])
             raise
-
-
-def _weight_of(loss: float, batch: Batch) -> int:
-    """How much a batch counts in the epoch's loss."""
-    return 0 if math.isnan(loss) and has_only_ignored_labels(batch.target) else batch.size
 
 
 def _widened(output: Any) -> Any:

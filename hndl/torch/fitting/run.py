@@ -30,6 +30,7 @@ class Run:
     """The loss of each step, after its place in epochs."""
     _examples: ExampleInputs | None = None
     """The shapes of a batch, from which `compare` traces the model."""
+    _loss_name: str = ""
     _shown_in_cell: int | None = None
 
     @property
@@ -56,7 +57,14 @@ class Run:
 def learning_of(run: Run) -> Learning:
     """What the displays draw of a run."""
     state = "interrupted" if run.interrupted else ""
-    return Learning(history=run.history, steps=run._steps, seconds=run.seconds, state=state, notes=run.notes)
+    return Learning(
+        history=run.history,
+        steps=run._steps,
+        seconds=run.seconds,
+        state=state,
+        notes=run.notes,
+        loss_name=run._loss_name,
+    )
 
 
 def bundle_of(learning: Learning) -> dict[str, Any]:

@@ -54,6 +54,15 @@ class TrunkCache:
         self._rows: dict[Hashable, list[torch.Tensor]] = {}
         self._forms: dict[Hashable, dict[ConstantCall, _Form]] = {}
         """By the shapes of an example's inputs."""
+        self._parts = [part for module in self._modules.values() for part in module.modules()]
+        self._tensors = [
+            each for module in self._modules.values() for each in (*module.parameters(), *module.buffers())
+        ]
+        self._first_fingerprint = self._fingerprint()
+
+    def _fingerprint(self) -> object:
+        """It changes if the loss or a dataset changes the trunk: its weights, its modes, or what is frozen."""
+        return [part.training for part in self._parts], [(each._version, each.requires_grad) for each in self._tensors]
 
     def give_up(self) -> None:
         self._allowance.bytes += self.bytes
@@ -62,6 +71,8 @@ class TrunkCache:
         self._modules.clear()
 
     def run(self, model: Callable[..., Any], batch: Batch) -> Any:
+        if self._modules and self._fingerprint() != self._first_fingerprint:
+            self.give_up()
         tensors = list(all_tensors(batch.inputs))
         if not self._modules or any(tensor.shape[:1] != tensors[0].shape[:1] for tensor in tensors):
             return call(model, batch.inputs)
@@ -170,7 +181,15 @@ def cache_for(model: nn.Module, batch: Batch, allowance: Allowance) -> TrunkCach
     if not is_frozen_in_part or len(sizes) != 1 or sizes.pop() <= (_TRIAL_ROWS,):
         return None
     args, kwargs = as_arguments(_rows_of(batch, range(_TRIAL_ROWS)).inputs)
-    calls = constant_calls(_copy_of(model), args, kwargs, _TRIAL_ROWS)
+    try:
+        copy = ChangedCopy(model, _cloned).module
+    except torch.OutOfMemoryError:
+        return None
+    calls = constant_calls(copy, args, kwargs, _TRIAL_ROWS)
+    pairs = zip(copy.parameters(), model.parameters())
+    if not all(own.requires_grad or torch.equal(after, own) for after, own in pairs):  # as in a momentum encoder
+        return None
+    del copy, pairs
     return TrunkCache(model, calls, allowance) if calls and _passes_trial(model, calls, batch) else None
 
 
@@ -197,6 +216,14 @@ def _agree(found: torch.Tensor, expected: torch.Tensor) -> bool:
     tolerance = 1e-4 if expected.dtype.itemsize > 2 else 3e-2
     difference = (found.float() - expected.float()).abs()
     return not expected.numel() or bool(difference.max() <= tolerance * expected.float().abs().max())
+
+
+def _cloned(tensor: torch.Tensor) -> torch.Tensor:
+    """A parameter that trains is moved a little, so that a frozen one which follows it is seen to change."""
+    clone = tensor.detach().clone()
+    if not isinstance(tensor, nn.Parameter):
+        return clone
+    return nn.Parameter(clone + 0.01 if tensor.requires_grad else clone, tensor.requires_grad)
 
 
 def _rows_of(batch: Batch, rows: Sequence[int]) -> Batch:

@@ -54,6 +54,8 @@ def layer_arguments(module: nn.Module) -> tuple[ArgumentInfo, ...]:
         printed = module.extra_repr()
     except Exception:  # it is the user's code
         return ()
+    if isinstance(module, nn.MultiheadAttention) and not printed:  # it prints none of its arguments
+        printed = f"embed_dim={module.embed_dim}, num_heads={module.num_heads}, dropout={module.dropout}"
     cls: type = type(module)
     return _read_repr(cls, printed)
 

@@ -36,12 +36,38 @@ def with_backward_hook():
 
 
 def with_tensor_hook(x):
-    if torch.is_grad_enabled():
+    if x.requires_grad:
         x.register_hook(torch.neg)
     return x
 
 
+def clamped_unseen(how):
+    def forward(m, x):
+        h = x * 2
+        if how == "no_grad":
+            with torch.no_grad():
+                h.clamp_(-1, 1)
+        elif how == "assignment":
+            h.data = h.data.clamp(-1e3, 1e3)
+        else:
+            (h.data if how == "data" else h.detach())[:, :4].clamp_(-1e3, 1e3)
+        return h
+
+    return lambda: Lambda(forward)
+
+
+def with_parameter_hook():
+    layer = nn.Linear(8, 8)
+    layer.weight.register_hook(torch.zeros_like)
+    return layer
+
+
 UNSAYABLE = {
+    "has a hook on a parameter's gradient": with_parameter_hook,
+    "changes a tensor in place without autograd seeing it": clamped_unseen("no_grad"),
+    "changes a tensor in place without autograd": clamped_unseen("assignment"),
+    "changes a tensor in place without": clamped_unseen("data"),
+    "changes a tensor in place": clamped_unseen("detach"),
     "calls fft_rfft": lambda: Lambda(lambda m, x: Spectrum()(x).repeat(1, 2)[:, :8]),
     "lets Python decide on a tensor's values": lambda: Lambda(lambda m, x: x if x.sum() > 1e9 else -x),
     "lets Python decide on a random draw": lambda: Lambda(lambda m, x: x if torch.rand(()) < 2 else -x),
@@ -118,6 +144,16 @@ def test_unused_parameters_are_left_out_and_listed():
     conversion = from_module(Lambda(lambda m, x: m.used(x), used=nn.Linear(8, 2), spare=nn.Linear(8, 2)), VECTOR)
     assert conversion.unused == ("spare.weight", "spare.bias")
     assert "spare.weight and spare.bias" in conversion.source
+
+
+def test_the_text_says_what_it_cannot_hold():
+    module = Lambda(lambda m, x: m.norm(sum(m.step(row) for row in x.unbind(1))), step=nn.Linear(8, 8))
+    module.norm = nn.BatchNorm1d(8).requires_grad_(False)
+    module.step.bias.requires_grad_(False)
+    source = from_module(module.double(), ("B", 4, 8)).source
+    assert "# This is written out for each of the 4 positions on axis 1 of x." in source
+    assert "# Frozen in the module, but not by this text: step.bias, norm.weight and norm.bias." in source
+    assert "# The module is float64" in source
 
 
 def test_a_layer_that_runs_twice_stays_one_layer():

@@ -156,6 +156,8 @@ def test_after_one_change_everything_else_follows(change, options, shape, fresh)
         (SmallResNet, ("B", 3, 9, 9), ("3,9,9", "3,14,11"), ("B", 3, 14, 11)),
         (UNet, ("B", 3, 8, 8), ("3,8,8", "3,12,20"), ("B", 3, 12, 20)),
         (UNet, ("B", 3, 11, 15), ("3,11,15", "3,16,13"), ("B", 3, 16, 13)),
+        (lambda: Lambda(lambda m, x: x[:, -16:].mean(1)), ("B", 8, 2), ("B,8,2", "B,40,2"), ("B", 40, 2)),
+        (lambda: nn.AdaptiveAvgPool2d((1, None)), ("B", 2, 8, 8), ("8,8", "8,20"), ("B", 2, 8, 20)),
         (GPT, "B,12:int64", ("B,12", "B,30"), "B,30:int64"),
         (SinusoidalEncoder, "B,12:int64", ("B,12", "B,40"), "B,40:int64"),
     ],

@@ -60,6 +60,11 @@ def counting(m, x):
     return x * m.calls
 
 
+def with_momentum(m, x):
+    m.trunk[0].weight.data = m.trunk[0].weight.data.lerp(m.student.weight.data, 0.1)
+    return m.head(m.trunk(x) + m.student(x).flatten(1))
+
+
 class Noisy(Dataset):
     def __len__(self):
         return len(X)
@@ -116,6 +121,8 @@ EVERY_EPOCH = {
     "Python's generator": lambda: with_head(lambda m, x: m.head(m.trunk(x + 1e-9 * random.random()))),
     "a batch norm that trains": lambda: nn.Sequential(nn.BatchNorm2d(3, affine=False), trunk(), nn.Linear(196, 5)),
     "the batch's mean": lambda: with_head(lambda m, x: m.head(m.trunk(x - x.mean(0)))),
+    "a momentum encoder": lambda: with_head(with_momentum, student=nn.Conv2d(3, 4, 3)),
+    "a warm-up": lambda: with_head(lambda m, x: m.head(m.trunk(x * (counting(m, 1) > 9))), calls=0),
     "a counter": lambda: nn.Sequential(Lambda(counting, calls=0), trunk(), nn.Linear(196, 5)),
     "a counter in a buffer": lambda: nn.Sequential(Lambda(counting, calls=torch.ones(())), trunk(), nn.Linear(196, 5)),
 }
@@ -172,6 +179,20 @@ def test_a_frozen_transformer_with_padded_text():
         runs.append(fit(model, data, loss="cross_entropy", epochs=3, batch_size=8, cache_limit=limit, progress=False))
     assert runs[0].history["loss"] == pytest.approx(runs[1].history["loss"], rel=1e-5)
     assert "ran once" in runs[0].notes[0]
+
+
+def test_a_trunk_that_the_loss_changes_is_run_again():
+    models = []
+
+    def make():
+        models.append(nn.Sequential(trunk(), nn.Linear(196, 5)))
+        return models[-1]
+
+    def shrinking(output, target):
+        models[-1][0][0].weight.mul_(0.99)
+        return F.cross_entropy(output, target)
+
+    check(make, passes=4, loss=shrinking)
 
 
 def test_the_limit_is_kept_and_said():

@@ -152,6 +152,44 @@ def test_accuracy_follows_the_loss(source, loss, target, hits):
     assert run.history["validation_accuracy"] == [pytest.approx(hits(model(X), target).float().mean().item())]
 
 
+def perfect_tagger():
+    return nn.Embedding.from_pretrained(20 * torch.eye(7), freeze=False)
+
+
+@pytest.mark.parametrize(
+    "loss, lengths",
+    [
+        ("cross_entropy", (8, 7)),
+        (lambda out, y: F.cross_entropy(out.flatten(0, 1), y.flatten()), (7, 7)),
+        (lambda out, y: F.cross_entropy(out.mT, y), (7, 8)),
+    ],
+)
+def test_the_classes_stay_on_their_axis_when_a_batch_has_as_many_tokens(loss, lengths):
+    batches = [(ids, ids) for ids in (torch.randint(7, (5, length)) for length in lengths)]
+    run = quiet(perfect_tagger(), DataLoader(batches, batch_size=None), loss=loss, metrics="accuracy")
+    assert run.history == {"loss": [pytest.approx(0, abs=1e-6)], "accuracy": [1]}
+
+
+def test_a_name_cannot_say_which_axis_has_the_classes():
+    ids = torch.randint(7, (5, 7))
+    with pytest.raises(ValueError, match="on axis 1 or on the last"):
+        quiet(perfect_tagger(), (ids, ids))
+
+
+def test_ignored_and_weighted_labels_count_as_in_one_large_batch():
+    model = model_of("linear(3)")
+    loss = nn.CrossEntropyLoss(torch.tensor([1.0, 5.0, 0.5]), ignore_index=0)
+    run = quiet(model, (X, Y), (X, Y), loss=loss, metrics="accuracy")
+    assert run.history["validation_loss"] == [pytest.approx(loss(model(X), Y).item())]
+    assert run.history["validation_accuracy"] == [
+        pytest.approx((model(X).argmax(1) == Y)[Y != 0].float().mean().item())
+    ]
+
+
+def test_a_dict_with_one_input_goes_to_a_module_that_takes_a_tensor():
+    assert quiet(nn.Sequential(nn.Linear(6, 3)), {"image": X, "label": Y}).epochs == 1
+
+
 def test_several_inputs_and_outputs():
     source = (
         "h = concat(linear(numbers, 4), pool_tokens(embedding(words, 5, 4)))\nkind = linear(h, 3)\nsize = linear(h, 1)"

@@ -65,7 +65,13 @@ def index_parts(t: Translator, x: Value, key: Sequence[Any]) -> list[Any]:
             )
             takes_all = len(range(size)[Slice(first, stop, step).in_numbers()]) == size
             is_cut_to_size = t.runs.kind(x) != Kind.DATA and not isinstance(stop, int | None)
-            if takes_all and not is_cut_to_size and (not isinstance(stop, int) or _is_batch(t, x, parts)):
+            counts_from_the_end = isinstance(first, int) and first < 0  # at a larger size it would cut
+            if (
+                takes_all
+                and not is_cut_to_size
+                and not counts_from_the_end
+                and (not isinstance(stop, int) or _is_batch(t, x, parts))
+            ):
                 parts.append(WHOLE)
             else:
                 parts.append(Slice(first or None, stop, None if step == 1 else step))

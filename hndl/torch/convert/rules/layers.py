@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from ....tracing.flow import Operation, Value
-from ..steps import Dimension, Unsayable, Weight, Wire
+from ..steps import Axis, Dimension, Several, Unsayable, Weight, Wire
 from ..traced_sizes import TracedSize
 from ..translator import Rule, Translator
 from .operands import along_axis, one_or_each, required_weight, short_axis, tensor_of, weight_of
@@ -103,6 +103,9 @@ def _adaptive_pool(t: Translator, operation: Operation) -> None:
     name, _, rest = operation.name.partition("_pool")
     x = _image(t, operation, int(rest[0]))
     size = one_or_each(operation.outputs[0].shape[2:])
+    written = operation.argument(1, "output_size")
+    if isinstance(written, tuple | list) and None in written:  # such an axis keeps its size
+        size = Several(tuple(Axis(x, axis) if each is None else int(each) for axis, each in enumerate(written, 2)))
     t.finish(operation, f"{name}_pool{SUFFIXES[x.rank]}", [x], {"output_size": size}, sets=spatial_letters(x))
 
 
