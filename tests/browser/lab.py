@@ -35,9 +35,9 @@ class Lab:
         self.devtools.send("Emulation.setCPUThrottlingRate", {"rate": rate})
 
     @contextlib.contextmanager
-    def throttled(self, rate=6):
-        """Run the page as a slow laptop would."""
-        self._slow_down(rate)
+    def throttled(self, rate=3):
+        """Run the page as a slow laptop would. Chromium keeps a core busy meanwhile, so this is for short stretches."""
+        self._slow_down(max(rate, SLOWDOWN))
         try:
             yield
         finally:

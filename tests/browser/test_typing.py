@@ -247,8 +247,8 @@ class Typist:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_editing_over_hints_leaves_exactly_what_was_typed(slow, seed):
-    typist = Typist(slow, seed)
+def test_random_editing_over_hints_leaves_exactly_what_was_typed(notebook, seed):
+    typist = Typist(notebook, seed)
     actions = [typist.type, typist.type, typist.type_and_undo, typist.compose]
     actions += [typist.cut, typist.paste, typist.delete, typist.delete_natively]
     typist.chance.shuffle(actions)
@@ -257,8 +257,9 @@ def test_random_editing_over_hints_leaves_exactly_what_was_typed(slow, seed):
             typist.begin()
         typist.select()
         before = (typist.text, typist.start, typist.end)
-        action()
-        assert source(slow, 1) == typist.text, (action.__name__, before)
+        with notebook.throttled(6):
+            action()
+        assert source(notebook, 1) == typist.text, (action.__name__, before)
 
 
 KEYS_AND_TEXT = [
@@ -286,7 +287,7 @@ def settle(editor):
     editor.press("Backspace")
 
 
-@pytest.mark.parametrize(("closing", "slowdown"), [("off", 6), ("on", 1)])
+@pytest.mark.parametrize(("closing", "slowdown"), [("off", 3), ("on", 1)])
 def test_completion_writes_what_a_fast_typist_means(notebook, closing, slowdown):
     if closing == "on":
         notebook.command("notebook:toggle-autoclosing-brackets", force=True)
