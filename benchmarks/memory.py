@@ -68,9 +68,14 @@ class Case(NamedTuple):
             return traced.memory(optimizer, autocast, device=self.device, B=self.sizes["B"]).peak
         return self.plan.memory(optimizer, autocast, False, self.device, **self.sizes).peak
 
-    def run(self) -> None:
-        """Training takes two steps, since only the second has Adam's state from the start."""
+    def measured(self) -> int:
+        """The model is built first, because building briefly holds both ends of a tie."""
         model = self.model(self.device)
+        weights = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+        return weights + tensor_peak(lambda: self._run(model), self.device)
+
+    def _run(self, model: Model) -> None:
+        """Training takes two steps, since only the second has Adam's state from the start."""
         inputs = self.inputs(self.device)
         precision = torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocast)
         if self.mode == "inference":
@@ -103,7 +108,7 @@ def _report(name: str, case: Case, most_bytes: float) -> bool:
     if estimated > most_bytes:
         print(_ROW.format(name, sizes, case.mode, _mebibytes(estimated), "", "", "too large to run"), flush=True)
         return True
-    measured = tensor_peak(case.run, case.device)
+    measured = case.measured()
     error = estimated / measured - 1
     is_met = abs(error) <= TOLERANCE
     figures = (_mebibytes(estimated), _mebibytes(measured), f"{error:+.1%}")

@@ -24,9 +24,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .errors import Diagnostic
 from .graph import Ref
@@ -43,6 +43,19 @@ Status: TypeAlias = Literal["resolved", "open", "warned", "failed"]
 Part: TypeAlias = "NodeInfo | BlockInfo | LoopInfo"
 
 
+class ReceptiveField(NamedTuple):
+    """What one position of a node's output sees, with an entry for each spatial axis of the network's input."""
+
+    size: tuple[int, ...] | None
+    """In pixels, or `None` if it could not be worked out."""
+    stride: tuple[float | None, ...] | None
+    is_whole: tuple[bool, ...] = ()
+    """Whether it takes in all of an axis, whatever its length, as after a global pool."""
+
+
+UNKNOWN_FIELD = ReceptiveField(size=None, stride=None)
+
+
 @dataclass(frozen=True)
 class Cost:
     """The cost of one node, or a total. A figure that could not be measured is `None`, never 0.
@@ -57,12 +70,25 @@ class Cost:
     macs: int | None = None
     parameter_bytes: int | None = None
     activation_bytes: int | None = None
+    sees: ReceptiveField | None = field(default=None, repr=False)
+    """`None` if the network has no spatial axes, or if the node does not depend on them."""
+
+    @property
+    def receptive_field(self) -> tuple[int, ...] | None:
+        """For each spatial axis, how many pixels of the input one position of the output spans."""
+        return self.sees.size if self.sees else None
+
+    @property
+    def stride(self) -> tuple[float | None, ...] | None:
+        """For each spatial axis, how many pixels of the input lie between two positions of the output."""
+        return self.sees.stride if self.sees else None
 
 
-def total(costs: Iterable[Cost]) -> Cost:
+def total(costs: Iterable[Cost], sees: ReceptiveField | None = None) -> Cost:
     """Add costs up. A figure that is unknown for one of them is unknown for the sum."""
     columns = zip(_NOTHING, *map(figures_of, costs))
-    return Cost("total", *map(_sum_if_known, columns))
+    figures: list[Any] = [*map(_sum_if_known, columns), sees]
+    return Cost("total", *figures)
 
 
 def _sum_if_known(figures: Iterable[int]) -> int | None:
@@ -259,3 +285,16 @@ def nodes_in(parts: Iterable[Part]) -> list[NodeInfo]:
         else:
             nodes += nodes_in(part.body)
     return nodes
+
+
+def with_nodes_changed(parts: Iterable[Part], change: Callable[[NodeInfo], Part]) -> tuple[Part, ...]:
+    """The same loops and blocks, with `change(node)` in place of each node."""
+
+    def changed(part: Part) -> Part:
+        if isinstance(part, NodeInfo):
+            return change(part)
+        if isinstance(part, LoopInfo):
+            return replace(part, passes=tuple(with_nodes_changed(one_pass, change) for one_pass in part.passes))
+        return replace(part, body=with_nodes_changed(part.body, change))
+
+    return tuple(map(changed, parts))

@@ -1,5 +1,7 @@
 /** DOM events by which outputs and widgets reach the notebook around them. All of them bubble. */
 
+import type { MemoryAnswer, MemoryQuestion } from "./viewer/memory";
+
 /** Marks a source line in the cell that the event comes from. `null` removes the mark. */
 export const POINT_AT_LINE = "hndl:point-at-line";
 
@@ -15,3 +17,11 @@ export interface LinePointer {
  * A notebook that listens has the attribute `data-hndl-inserts-cells`.
  */
 export const INSERT_CELL = "hndl:insert-cell";
+
+/** Asks the kernel for an output's memory estimate. A notebook that listens and has a kernel sets `answer`. */
+export const ASK_MEMORY = "hndl:ask-memory";
+
+export interface MemoryExchange {
+  question: MemoryQuestion;
+  answer?: Promise<MemoryAnswer>;
+}

@@ -6,11 +6,11 @@ import { EditorExtensionRegistry, IEditorExtensionRegistry } from "@jupyterlab/c
 import { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 import { Signal } from "@lumino/signaling";
 
-import { Connection, Unavailable } from "./editor/connection";
+import { Connection, NotLoaded, Unavailable } from "./editor/connection";
 import { cellFeatures } from "./editor/features";
 import { Host } from "./editor/host";
 import { pointAt } from "./editor/pointer";
-import { INSERT_CELL, POINT_AT_LINE } from "./events";
+import { ASK_MEMORY, INSERT_CELL, POINT_AT_LINE, type MemoryExchange } from "./events";
 
 const preparations = new WeakMap<NotebookPanel, Promise<unknown>>();
 
@@ -84,7 +84,24 @@ class Notebooks {
       }
     });
     panel.node.dataset.hndlInsertsCells = "";
+    panel.node.addEventListener(ASK_MEMORY, (event) => answerMemory(panel, (event as CustomEvent).detail));
   }
+}
+
+function answerMemory(panel: NotebookPanel, exchange: MemoryExchange): void {
+  const kernel = panel.sessionContext.session?.kernel;
+  if (!kernel || kernel.status === "dead") {
+    return;
+  }
+  const request = { kind: "memory" as const, before: "", patient: true, ...exchange.question };
+  exchange.answer = Connection.of(kernel)
+    .ask(request)
+    .catch((error) => ({
+      problem:
+        error instanceof NotLoaded
+          ? "An estimate needs HNDL in the kernel. Run %load_ext hndl, and then this cell."
+          : `No estimate: ${String(error?.message).replace("no shapes: ", "")}.`,
+    }));
 }
 
 export const notebooks: JupyterFrontEndPlugin<void> = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from ..language.imports import Definitions
 from ..language.source import Source
 from ..plan import Analysis, ResolvedPlan
 from ..render import to_bundle
+from ..render.shown import Find
 from ..text import listing
 from ..torch import Model, build, copy_weights
 from ..torch.describe import describe
@@ -77,7 +79,8 @@ def run_cell(line: str, body: str, namespace: dict[str, object]) -> None:
 
     if not flags.quiet:
         description = describe(analysis, built_state(model) if model else None)
-        _show(replace(description, name=flags.name or "", remarks=tuple(remarks)))
+        description = replace(description, name=flags.name or "", remarks=tuple(remarks))
+        display(to_bundle(description, find=_finder(analysis, model)), raw=True)
     elif remarks or analysis.diagnostics:
         _show(Description(diagnostics=analysis.diagnostics, remarks=tuple(remarks)))
 
@@ -98,6 +101,14 @@ def usage_error(error: HNDLError) -> CellError:
     example = _EXAMPLE.replace("\n", "\n       ")
     usage = USAGE.replace("\n", "\n       ")
     return CellError.saying(f"{error}\n\nusage: {usage}\n\ne.g.   {example}", error.diagnostics)
+
+
+def _finder(analysis: Analysis, model: Model | None) -> Find:
+    """For the header's memory estimate. A plan that calls the user's modules would keep their weights alive."""
+    if model:
+        return weakref.ref(model)
+    plan = None if analysis.registry.supplied else analysis.plan
+    return lambda: plan
 
 
 def _show(description: Description) -> None:

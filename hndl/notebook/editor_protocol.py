@@ -37,6 +37,10 @@ def answer(message: Mapping[str, Any], namespace: Mapping[str, object]) -> dict[
             reply = requests.preview(request)
             drawn = {"bundle": to_bundle(reply.value)} if reply.value else {}
             return {**drawn, "pending": list(reply.pending)}
+        case "memory":
+            from .header_memory import answer_memory  # loads PyTorch
+
+            return {**answer_memory(message), "pending": []}
     return {"pending": []}
 
 

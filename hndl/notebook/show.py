@@ -10,6 +10,7 @@ from IPython.display import display
 from ..errors import HNDLError
 from ..render import to_bundle
 from ..torch.traces import description_of, trace
+from ..torch.traces.trace import retracer
 from .cell import CellError
 from .module_line import read_module_line
 
@@ -29,7 +30,7 @@ def show_module(line: str, namespace: Mapping[str, object]) -> None:
         traced = trace(module, *inputs, **keywords)
     except HNDLError as error:
         raise CellError.saying(str(error), error.diagnostics) from None
-    display(to_bundle(replace(description_of(traced), name=name)), raw=True)
+    display(to_bundle(replace(description_of(traced), name=name), find=retracer(traced)), raw=True)
     errors = [diagnostic for diagnostic in traced.diagnostics if diagnostic.severity == "error"]
     if errors:
         where = f" in {errors[0].node}" if errors[0].node else ""

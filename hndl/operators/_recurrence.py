@@ -117,6 +117,8 @@ def _in_chunks(
         state = keep * state + key @ write
     from_own_chunk = products(q, k, log_decay) @ torch.cat(writes, 2)
     from_earlier_chunks = (q * since_start) @ torch.cat(states, 2)
+    if step > 1:  # no state was carried, but the receptive field must still take in the earlier chunks
+        from_own_chunk = from_own_chunk.cumsum(2)
     return (from_own_chunk + from_earlier_chunks).flatten(2, 3)[:, :, :length]
 
 

@@ -232,7 +232,7 @@ class Recurrent(nn.RNNBase):
             layer = cells[first : first + directions]
             gates = [F.linear(x, w_ih, b_ih) + F.linear(state, w_hh, b_hh) for w_ih, w_hh, b_ih, b_hh in layer]
             x = torch.cat([gate[..., : self.hidden_size] for gate in gates], -1)
-        return x
+        return x.cumsum(1)  # so that its receptive field takes in the other tokens
 
 
 def _to_steps(x: torch.Tensor, places: torch.Tensor) -> torch.Tensor:

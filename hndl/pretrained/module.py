@@ -150,10 +150,14 @@ class Wrapper(nn.Module):
                 results = twin._results(ids, torch.ones_like(ids), other_inputs([*others], ids, decoder_length))
         else:
             with quiet(), without_values(fake=True):
-                fake = torch.ones(x.shape, dtype=x.dtype)
+                fake = torch.ones(x.shape, dtype=x.dtype).copy_(x)
                 mask = fake if self.kind == "text" else None
                 results = self._results(fake, mask, other_inputs([*others], fake, decoder_length))
-        return [torch.empty(result.shape, dtype=result.dtype, device=META) for result in results]
+        shapes = [torch.empty(result.shape, dtype=result.dtype, device=META) for result in results]
+        if not self._real_ids:  # this copy, like that of `x`, moves no values, but receptive fields follow it
+            for shape, result in zip(shapes, results):
+                shape.copy_(result.detach())
+        return shapes
 
     def _warn_of_ids(self, ids: torch.Tensor, mask: torch.Tensor | None) -> None:
         """Warn once of each thing that the ids hold and the call has no means to pass on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from ..description import Description
@@ -15,6 +16,7 @@ from .opening import opened
 from .outline import COMFORTABLE_ROWS
 from .payload import MIME_TYPE, write_data
 from .report import Report
+from .shown import Find, remember
 from .svg import Drawing
 from .text import write_text
 
@@ -32,16 +34,19 @@ def to_text(description: Description, *, whole: bool = False) -> str:
     return write_text(Report(description, whole=whole))
 
 
-def to_bundle(description: Description, *, shown: object = None) -> dict[str, Any]:
+def to_bundle(description: Description, *, shown: object = None, find: Find | None = None) -> dict[str, Any]:
     """A notebook output, which needs neither a kernel nor a script to be read again.
 
-    `shown` is the object that is being displayed. Downloads are named after the variable that holds it.
+    `shown` is the object that is being displayed. Downloads are named after the variable that holds it. The header's
+    memory estimate is of that object while it lives, or else of what `find` gives.
     """
     report = Report(description)
     explorable = opened(description)
     data = write_data(report if explorable is description else Report(explorable))
     if "network" in data and not description.name and (name := file_name(description.source, shown)):
         data["name"] = name
+    if "network" in data and (find or shown is not None):
+        remember(data["network"], find or weakref.ref(shown))
     bundle = {"text/plain": write_text(report), "text/html": write_html(report), MIME_TYPE: data}
     if _stored_size(data) < _BUDGET < _stored_size(bundle):  # the data has every node, so the pages can give way
         shorter = Report(description, most_rows=COMFORTABLE_ROWS)

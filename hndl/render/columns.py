@@ -7,12 +7,15 @@ torch/costs.py, and add a line to `FIGURE_COLUMNS`.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from ..description import FIGURES, Cost, figures_of
+from ..description import FIGURES, Cost, ReceptiveField, figures_of
 from . import numbers
 
 TEXT_COLUMNS = ("Name", "Operation", "Arguments", "Output")
+FIELD_COLUMNS = ("Receptive field", "Stride")
+"""They follow the figures, and only for a network with spatial axes."""
 SOURCE_COLUMN = "Source"
 """It comes last, and only for a traced module."""
 
@@ -57,6 +60,31 @@ def _cell(column: Column, value: int | None, parameters: int | None) -> str:
     if value == 0:  # left blank, so that the eye finds the rest
         return ""
     return _WRITERS[column.format](value)
+
+
+def has_fields(costs: Iterable[Cost]) -> bool:
+    """Whether some node sees a part of the input, so that `FIELD_COLUMNS` have something to tell."""
+    for cost in costs:
+        sees = cost.sees
+        if sees and sees.size and max(sees.size) > 1 and not all(sees.is_whole):
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def field_cells(sees: ReceptiveField | None) -> tuple[str, str]:
+    """A row's cells under `FIELD_COLUMNS`."""
+    if sees is None:
+        return "", ""
+    if sees.size is None:
+        return "?", "?"
+    sizes = ["all" if is_whole else str(size) for size, is_whole in zip(sees.size, sees.is_whole)]
+    strides = ["-" if stride is None else f"{round(stride, 3):.10g}" for stride in sees.stride or ()]
+    return _for_each_axis(sizes), _for_each_axis(strides)
+
+
+def _for_each_axis(texts: list[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else "×".join(texts)
 
 
 def is_frozen(cost: Cost) -> bool:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from ..description import Cost
-from .columns import FIGURE_COLUMNS, figure_cells
+from .columns import FIELD_COLUMNS, FIGURE_COLUMNS, field_cells, figure_cells, has_fields
 from .text_table import aligned
 
 
-def cost_table(costs: Iterable[Cost], sizes: Mapping[str, int]) -> str:
+def cost_table(costs: Sequence[Cost], sizes: Mapping[str, int]) -> str:
     lines = [("Name", *(column.title for column in FIGURE_COLUMNS))]
     lines += [(cost.id, *figure_cells(cost)) for cost in costs]
+    if has_fields(costs):
+        fields = [FIELD_COLUMNS, *(field_cells(cost.sees) for cost in costs)]
+        lines = [(*line, *cells) for line, cells in zip(lines, fields)]
     written_sizes = ", ".join(f"{name}={size}" for name, size in sizes.items())
     return f"{aligned(lines, text_columns=1)}\nat {written_sizes}"

@@ -20,7 +20,7 @@ from pathlib import Path
 from ..description import Cost, TensorInfo
 from ..errors import Diagnostic, excerpt
 from ..text import printable
-from .columns import FIGURE_COLUMNS, TITLES, figure_cells
+from .columns import FIGURE_COLUMNS, field_cells, figure_cells
 from .diagram import Diagram
 from .graphviz_runner import LayoutError
 from .report import ArgumentText, Fold, HeaderFact, Report, Row
@@ -112,7 +112,7 @@ def _diagnostic(diagnostic: Diagnostic) -> str:
 
 def _table(report: Report) -> tuple[str, str]:
     """The table, and the CSS rules that open its folds."""
-    headings = "".join(f'<td role="columnheader"><b>{title}</b></td>' for title in TITLES)
+    headings = "".join(f'<td role="columnheader"><b>{title}</b></td>' for title in report.titles)
     rows = [f'<tr class="hndl-headings">{headings}</tr>']
     rules = ""
     room = _MOST_HIDDEN_ROWS
@@ -120,7 +120,7 @@ def _table(report: Report) -> tuple[str, str]:
         if isinstance(row, Row):
             rows.append(_row(report, row))
         elif len(row.leaves) > room:
-            rows.append(_fold_row(row, f"{row.text}; print the plan to list them"))
+            rows.append(_fold_row(report, row, f"{row.text}; print the plan to list them"))
         else:
             room -= len(row.leaves)
             rows.append(_openable_fold(report, row))
@@ -132,15 +132,15 @@ def _table(report: Report) -> tuple[str, str]:
 def _openable_fold(report: Report, fold: Fold) -> str:
     """The row that stands for a section's folded nodes, and then their own rows, hidden until it is clicked."""
     label = _rich(f"<details><summary>{fold.text}</summary></details>") + f"<i {_ONLY_IF_SANITISED}>{fold.text}</i>"
-    rows = [_fold_row(fold, label)]
+    rows = [_fold_row(report, fold, label)]
     hidden = f' data-fold="{fold.key}" style="display:none"'
     for leaf in fold.leaves:
         rows.append(_row(report, report.node_row(leaf, fold.depth), hidden, f" {_HIDDEN_BY_NBCONVERT}"))
     return "".join(rows)
 
 
-def _fold_row(fold: Fold, label: str) -> str:
-    cell = f'<td colspan="{len(TITLES)}"{_indent(fold.depth)}>{label}</td>'
+def _fold_row(report: Report, fold: Fold, label: str) -> str:
+    cell = f'<td colspan="{len(report.titles)}"{_indent(fold.depth)}>{label}</td>'
     return f'<tr class="hndl-folded" data-fold="{fold.key}">{cell}</tr>'
 
 
@@ -153,6 +153,8 @@ def _row(report: Report, row: Row, attributes: str = "", classes: str = "") -> s
     hint = f' title="{escape(row.hint)}"' if row.hint else ""
     cells = _title_cells(row) if row.kind in ("section", "gap") else _node_cells(row)
     cells += _shape_cell(row.shape) + _figure_cells(row.cost, report.description.cost)
+    if report.has_fields:
+        cells += "".join(f"<td>{cell}</td>" for cell in field_cells(row.cost.sees if row.cost else None))
     return f'<tr class="{own}{classes}" data-node="{row.key}"{hint}{attributes}>{cells}</tr>'
 
 

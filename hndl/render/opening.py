@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ..description import BlockInfo, Description, LoopInfo, NodeInfo, Part
+from ..description import BlockInfo, Description, LoopInfo, NodeInfo, Part, with_nodes_changed
 from ..graph import Ref
 from .outline import COMFORTABLE_ROWS
 
@@ -18,7 +18,7 @@ def opened(description: Description) -> Description:
     if not any(node.inside for node in description.nodes):
         return description
     opener = _Opener()
-    body = _changed(description.body, opener.part_for)
+    body = with_nodes_changed(description.body, opener.part_for)
     outputs = tuple(port._replace(source=opener.ref(port.source)) for port in description.outputs)
     reasons = tuple(
         step if step.node is None else step._replace(node=opener.positions[step.node]) for step in description.reasons
@@ -54,17 +54,6 @@ class _Opener:
         return BlockInfo(
             label=node.op, name=node.id, body=body, line=node.line, folded=True, node=node, results=results
         )
-
-
-def _changed(parts: Iterable[Part], change: Callable[[NodeInfo], Part]) -> tuple[Part, ...]:
-    def changed(part: Part) -> Part:
-        if isinstance(part, NodeInfo):
-            return change(part)
-        if isinstance(part, LoopInfo):
-            return replace(part, passes=tuple(_changed(one_pass, change) for one_pass in part.passes))
-        return replace(part, body=_changed(part.body, change))
-
-    return tuple(map(changed, parts))
 
 
 def _renamed(parts: Iterable[Part], outer: NodeInfo, *, folded: bool = False) -> tuple[Part, ...]:

@@ -10,7 +10,7 @@ from ..errors import Diagnostic, excerpt
 from ..text import printable, shorten, with_unix_lines
 from .captions import name_caption, operation_caption, section_caption
 from .colours import colour_of
-from .columns import FIGURE_COLUMNS, Column
+from .columns import FIGURE_COLUMNS, Column, field_cells
 from .outline import Leaf, Section
 from .report import Report
 
@@ -62,6 +62,7 @@ class _Writer:
         self._arguments: dict[ArgumentInfo, int] = {}
         self._kinds: dict[_Kind, int] = {}
         self._places: dict[SourceLine, int] = {}
+        self._fields: dict[tuple[str, str], int] = {}
 
     def network(self) -> dict[str, object]:
         report = self._report
@@ -72,6 +73,7 @@ class _Writer:
         places = [(printable(file), line, printable(text)) for file, line, text in self._places]
         return {
             **({"places": places} if places else {}),
+            **({"fields": list(self._fields)} if self._fields else {}),
             "header": self._header(),
             "note": report.note,
             "sizes": report.sizes,
@@ -110,6 +112,9 @@ class _Writer:
         kind = self._kinds.setdefault(self._kind(node), len(self._kinds))
         sources = [self._tensors.get(ref) for ref in node.inputs.values()]
         row = (node.id, kind, node.line, sources, list(node.reasons.values()), name_caption(leaf))
+        if node.cost.sees and self._report.has_fields:
+            field = self._fields.setdefault(field_cells(node.cost.sees), len(self._fields))
+            return *row, self._place(node.place), field
         return (*row, self._place(node.place)) if node.place else row
 
     def _place(self, place: SourceLine | None) -> int | None:

@@ -13,6 +13,7 @@ from ..text import count, printable, shorten
 from . import numbers
 from .captions import has_inferred
 from .colours import colour_of
+from .columns import FIELD_COLUMNS, TITLES, has_fields
 from .outline import COMFORTABLE_ROWS, MOST_ROWS, Gap, Leaf, Outline, Section
 
 _MOST_LISTED = 6
@@ -92,7 +93,8 @@ class Report:
     def cost(self, entry: Leaf | Section | Gap) -> Cost:
         if isinstance(entry, Leaf):
             return entry.node.cost
-        return total([leaf.node.cost for leaf in self.outline.leaves_of(entry)])
+        costs = [leaf.node.cost for leaf in self.outline.leaves_of(entry)]
+        return total(costs, sees=costs[-1].sees)  # like its shape, a block's field is that of its last node
 
     def tensor_text(self, tensor: TensorInfo) -> str:
         """A shape, with the dtype if that is not the network's usual one."""
@@ -158,6 +160,15 @@ class Report:
     def has_places(self) -> bool:
         """Whether the table gets a last column for lines of Python."""
         return any(node.place for node in self.description.nodes)
+
+    @functools.cached_property
+    def has_fields(self) -> bool:
+        """Whether the table gets columns for receptive fields and strides."""
+        return has_fields(node.cost for node in self.description.nodes)
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        return (*TITLES, *FIELD_COLUMNS) if self.has_fields else TITLES
 
     def rows(self) -> Iterator[Row | Fold]:
         for index, port in enumerate(self.description.inputs):

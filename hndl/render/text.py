@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from ..description import SourceLine, TensorInfo
 from ..text import display_width, printable, shorten
-from .columns import FIGURE_COLUMNS, SOURCE_COLUMN, TEXT_COLUMNS, TITLES, figure_cells
+from .columns import FIELD_COLUMNS, FIGURE_COLUMNS, SOURCE_COLUMN, TEXT_COLUMNS, field_cells, figure_cells
 from .report import ArgumentText, Fold, Report, Row
 from .text_table import aligned
 
 _ARGUMENTS_WIDTH = 44
 _CODE_WIDTH = 72
-_NO_FIGURES = ("",) * len(FIGURE_COLUMNS)
+_NO_FIGURES = ("",) * (len(FIGURE_COLUMNS) + len(FIELD_COLUMNS))
 _MARKS = {"failed": " ✗", "warned": " !"}
 
 Line = tuple[str, ...]
@@ -45,7 +45,7 @@ def _header(report: Report) -> str:
 
 
 def _table(report: Report) -> str:
-    lines: list[Line] = [TITLES]
+    lines: list[Line] = [report.titles]  # a column without a title is left out
     places: dict[int, SourceLine] = {}
     for row in report.rows():
         if isinstance(row, Row) and row.place:
@@ -78,7 +78,7 @@ def _lines(row: Row) -> list[Line]:
         first = row.operation
         more = []
     indent = "  " * row.depth
-    figures = figure_cells(row.cost) if row.cost else _NO_FIGURES
+    figures = figure_cells(row.cost) + field_cells(row.cost.sees) if row.cost else _NO_FIGURES
     cells = (indent + row.name, indent + operation, first, row.shape, *figures)
     return [cells, *map(_under_arguments, more)]
 

@@ -1,27 +1,39 @@
-"""Parameters, MACs and bytes of a network, measured without allocating its weights."""
+"""Parameters, MACs, bytes and receptive fields of a network, measured without allocating its weights."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from ..description import Cost, total
+from ..description import UNKNOWN_FIELD, Cost, ReceptiveField, total
 from ..plan.network import Network
 from ..registry import Registry
 from ..render.cost_table import cost_table
 from ..shapes.conditions import Conditions
 from ..solver import Node
 from ..values import FrozenDict
-from .macs import measure
-from .runtime.free_axes import batch_axes, bind, check_conditions, concrete, given_size
+from .macs import Measurement, measure
+from .receptive_fields import NodeFields
+from .runtime.free_axes import (
+    batch_axes,
+    bind,
+    broken_conditions,
+    check_conditions,
+    concrete,
+    given_size,
+    typical_sizes,
+)
 from .state.inventory import Recipe
 from .state.survey import Survey, Weights
 
 __all__ = ["Cost", "Profile", "profile", "weights_as_built"]  # released pickles look for `Cost` here
+
+_NOT_RUN = Measurement(macs=None, output_shapes=None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,15 +53,52 @@ class Profile(Cost):
         return cost_table([*self.rows, self], self.sizes)
 
 
+class Measured(NamedTuple):
+    profile: Profile
+    fields: NodeFields
+
+
 def profile(
     network: Network,
     given: Mapping[str, object],
     *,
     modules: Mapping[str, nn.Module] | None = None,
     survey: Survey | None = None,
-    macs: bool = True,
-    counted: Mapping[str, int | None] = FrozenDict(),
 ) -> Profile:
+    """What `plan.profile(**given)` gives. The arguments are those of `measure_network`."""
+    measured = measure_network(network, given, modules=modules, survey=survey).profile
+    typical = typical_sizes(network)
+    batch = {name: typical[name] for name in batch_axes(network)}
+    sizes = {**typical, **measured.sizes, **batch}
+    if sizes == measured.sizes:
+        return measured
+
+    # Fields are for one example. Where an axis has no size, those count that are the same at two of its sizes.
+    missing = [name for name in typical if name not in measured.sizes]
+    fields = _fields_at(network, sizes)
+    if missing and any(fields):
+        conditions = Conditions(network.requirements)
+        larger = {name: conditions.nearest(name, 2 * sizes[name]) for name in missing}
+        others = _fields_at(network, sizes | larger)
+        fields = [one if one == other else UNKNOWN_FIELD for one, other in zip(fields, others)]
+    return replace(measured, rows=tuple(replace(row, sees=sees) for row, sees in zip(measured.rows, fields)))
+
+
+def _fields_at(network: Network, sizes: Mapping[str, int]) -> list[ReceptiveField | None]:
+    if broken_conditions(network, sizes):  # sizes that fit one by one may break a condition on several
+        return [None] * len(network.nodes)
+    return measure_network(network, sizes).fields.of_nodes
+
+
+def measure_network(
+    network: Network,
+    given: Mapping[str, object],
+    *,
+    modules: Mapping[str, nn.Module] | None = None,
+    survey: Survey | None = None,
+    macs: bool = True,
+    counted: Mapping[str, Measurement] = FrozenDict(),
+) -> Measured:
     """Measure a plan or an analysis.
 
     Args:
@@ -57,48 +106,53 @@ def profile(
         given: Sizes for its free axes. The batch is 1 by default, and what depends on another missing axis is unknown.
         modules: A model's modules by node id, to count the parameters as they are now.
         survey: The network's, if the caller has it already.
-        macs: Whether to count MACs, which takes most of the time.
-        counted: The MACs of some nodes at these sizes, by id, if the caller has them already.
+        macs: Whether to run the nodes, for their MACs and receptive fields. That takes most of the time.
+        counted: What running some nodes at these sizes shows, by id, if the caller has that already.
     """
     sizes = checked_sizes(network, given)
     survey = survey or Survey.of(network, network.registry)
     owned = map(survey.weights, network.nodes) if modules is None else weights_as_built(network, modules)
 
     known_sizes = dict(sizes)
-    measured: dict[Hashable, tuple[int | None, int | None]] = {}
-    rows = []
-    for node, weights in zip(network.nodes, owned):
+    measured: dict[Hashable, tuple[Measurement, int | None]] = {}
+    results = []
+    for node in network.nodes:
         runs = macs and node.id in survey.inventories
         # Equal nodes are measured once, unless another node has shown the size of a further axis in between.
         key = (node.op, node.args, node.input_shapes, node.output_shapes, node.output_dtypes, runs, len(known_sizes))
-        figures = measured.get(key)
-        if figures is None:
-            node_macs = counted.get(node.id)
-            if runs and (node_macs is None or _output_bytes(node, known_sizes) is None):
-                node_macs = _count_macs(node, network.dtype, network.registry, known_sizes)
-            figures = measured[key] = (node_macs, _output_bytes(node, known_sizes))
-        node_macs, activation_bytes = figures
+        result = measured.get(key)
+        if result is None:
+            run = counted.get(node.id, _NOT_RUN)
+            if runs and (run.macs is None or _output_bytes(node, known_sizes) is None):
+                run = _run_node(node, network.dtype, network.registry, known_sizes)
+            result = measured[key] = (run, _output_bytes(node, known_sizes))
+        results.append(result)
+
+    fields = NodeFields(network, sizes, [run.program for run, _ in results])
+    rows = []
+    for node, weights, (run, activation_bytes), sees in zip(network.nodes, owned, results, fields.of_nodes):
         row = Cost(
             id=node.id,
             parameters=weights.parameters,
             trainable_parameters=weights.trainable,
-            macs=node_macs,
+            macs=run.macs,
             parameter_bytes=weights.bytes,
             activation_bytes=activation_bytes,
+            sees=sees,
         )
         rows.append(row)
-    return Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes))
+    return Measured(Profile(**vars(total(rows)), rows=tuple(rows), sizes=FrozenDict(sizes)), fields)
 
 
-def _count_macs(node: Node, dtype: str, registry: Registry, known_sizes: dict[str, int]) -> int | None:
+def _run_node(node: Node, dtype: str, registry: Registry, known_sizes: dict[str, int]) -> Measurement:
     """Run a node on the meta device. The sizes that only running it shows are added to `known_sizes`."""
     shapes = [concrete(shape, known_sizes) for shape in node.input_shapes.values()]
     if None in shapes:
-        return None
-    macs, output_shapes = measure(Recipe.of(node, dtype, registry), tuple(filter(None, shapes)))
-    for planned, actual in zip(node.output_shapes.values(), output_shapes or ()):
+        return _NOT_RUN
+    run = measure(Recipe.of(node, dtype, registry), tuple(filter(None, shapes)))
+    for planned, actual in zip(node.output_shapes.values(), run.output_shapes or ()):
         bind(planned, actual, known_sizes)
-    return macs
+    return run
 
 
 def _output_bytes(node: Node, sizes: Mapping[str, int]) -> int | None:

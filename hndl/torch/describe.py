@@ -28,26 +28,22 @@ from ..errors import HNDLError
 from ..graph import Group
 from ..operator.declaration import Operator
 from ..plan.network import Network
-from ..plan.to_graph import sizes_of
 from ..registry import USER_LAYER, with_identity
-from ..shapes import names_in
-from ..shapes.conditions import Conditions
 from ..solver import Node
 from ..values import FrozenDict, literal
-from .costs import Profile, profile
+from .costs import Measured, measure_network
 from .describe_reasons import SizeReasons
-from .runtime.free_axes import batch_axes
+from .macs import Measurement
+from .runtime.free_axes import typical_sizes
 from .state.construct import dtype_text
 from .state.inventory import Entry, Recipe, inventory_of
 from .state.survey import Survey
-from .traces.insides import inside_of
-
-# The size at which a free axis is measured, by the rank of the input: images, volumes, and anything else.
-_TYPICAL_SIZE_BY_RANK = {4: 224, 5: 32}
-_TYPICAL_LENGTH = 128
+from .traces.insides import Inside, inside_of
 
 _MOST_MEASURED = 1_000
 """Counting MACs runs each different layer once, which for thousands of them would hold the display up."""
+
+_MOST_CACHED = 2_048
 
 _LONGEST_INFERRED_TEXT = 28
 """An inferred text that is longer than this is a hash, such as a checkpoint's revision."""
@@ -92,13 +88,13 @@ def describe(
     survey = Survey.of(network, network.registry)
     describer = _NodeDescriber(network, modules, survey, details)
     inner = describer.insides() if details and macs and insides else {}
-    counted = {node_id: inside.cost.macs for node_id, inside in inner.items()}
-    measured = _typical_profile(network, modules, survey, macs, counted)
+    counted = {node_id: inside.measurement for node_id, inside in inner.items()}
+    measured, fields = _typical_profile(network, modules, survey, macs, counted)
 
     described = [describer.describe(index, cost) for index, cost in enumerate(measured.rows)]
     for node in described:
-        if node.id in inner and _is_worth_opening(node, inner[node.id]):
-            node.inside = inner[node.id]
+        if node.id in inner and _is_worth_opening(node, inner[node.id].description):
+            node.inside = inner[node.id].seen_from(fields.of_tensors(node.inputs.values()), fields.axes)
     return Description(
         inputs=tuple(TensorInfo(port.name, port.shape, port.dtype) for port in network.inputs),
         body=_nest(network.nodes, described, range(len(described)), 0, _shared_blocks(network.nodes)),
@@ -115,22 +111,11 @@ def describe(
     )
 
 
-def typical_sizes(network: Network) -> dict[str, int]:
-    """One example, with each free axis at a size that is usual for its kind and meets the network's conditions."""
-    conditions = Conditions(network.requirements)
-    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
-    for port in network.inputs:
-        if port.shape is None:
-            continue
-        typical = _TYPICAL_SIZE_BY_RANK.get(len(port.shape), _TYPICAL_LENGTH)
-        for name in names_in(*sizes_of(port.shape)):
-            sizes.setdefault(name, conditions.nearest(name, typical))
-    return sizes
-
-
 def _is_worth_opening(node: NodeInfo, inside: Description) -> bool:
     """The layers must add up to the node, which they do not if it shares its weights, or if the model has been cast."""
-    adds_up = replace(inside.cost, id=node.id, activation_bytes=node.cost.activation_bytes) == node.cost
+    adds_up = (
+        replace(inside.cost, id=node.id, activation_bytes=node.cost.activation_bytes, sees=node.cost.sees) == node.cost
+    )
     return adds_up and len(inside.nodes) > 1
 
 
@@ -139,13 +124,15 @@ def _typical_profile(
     modules: Mapping[str, nn.Module] | None,
     survey: Survey,
     macs: bool,
-    counted: Mapping[str, int | None],
-) -> Profile:
+    counted: Mapping[str, Measurement],
+) -> Measured:
     try:
-        return profile(network, typical_sizes(network), modules=modules, survey=survey, macs=macs, counted=counted)
+        return measure_network(
+            network, typical_sizes(network), modules=modules, survey=survey, macs=macs, counted=counted
+        )
     except HNDLError:
         # Sizes that fit one by one may break a condition on several. What depends on them is then unknown.
-        return profile(network, {}, modules=modules, survey=survey, macs=macs)
+        return measure_network(network, {}, modules=modules, survey=survey, macs=macs)
 
 
 def _count_different(nodes: Sequence[Node]) -> int:
@@ -162,6 +149,10 @@ class _SharedPart(NamedTuple):
     category: str
     symbol: str
     summary: str
+
+
+_earlier_parts: dict[Hashable, tuple[Node, _SharedPart]] = {}
+"""After an edit, most nodes are as they were. Each is held, so that no other mapping gets the id of one of its own."""
 
 
 class _NodeDescriber:
@@ -199,7 +190,7 @@ class _NodeDescriber:
             reasons=self.reasons.explain(index, node) if self.reasons else {},
         )
 
-    def insides(self) -> dict[str, Description]:
+    def insides(self) -> dict[str, Inside]:
         """The layers of each node that runs a checkpoint or the user's code, by its id."""
         network = self._network
         traced = {name for name, operator in self._operators.items() if operator and operator.traced}
@@ -224,6 +215,9 @@ class _NodeDescriber:
         if known := self._shared_parts.get(key):
             return known
         operator = self._operators[node.identity, node.op]
+        if earlier := _earlier_parts.get((key, operator)):
+            _, self._shared_parts[key] = earlier
+            return self._shared_parts[key]
         outputs = [TensorInfo(port, shape, node.output_dtypes[port]) for port, shape in node.output_shapes.items()]
         part = self._shared_parts[key] = _SharedPart(
             outputs=tuple(outputs),
@@ -232,6 +226,10 @@ class _NodeDescriber:
             symbol=_symbol(node, operator),
             summary=operator.summary if operator else "",
         )
+        if len(_earlier_parts) > _MOST_CACHED:
+            _earlier_parts.clear()
+        if operator and not operator.capabilities.checkpoint:  # what is remarked of a checkpoint may change
+            _earlier_parts[key, operator] = (node, part)
         return part
 
     def _remarks(self, node: Node, operator: Operator | None) -> Iterator[ArgumentInfo]:

@@ -12,6 +12,7 @@ from torch import nn
 
 from ..isolation.silence import warnings_ignored
 from ..operator.declaration import Operator
+from ..tracing.fields.programs import Program, program_of
 from ..tracing.macs import FastMacCounter, MacCounter
 from ..tracing.meta import META, Insulated
 from .freezing import in_eval_mode
@@ -26,6 +27,8 @@ class Measurement(NamedTuple):
 
     macs: int | None
     output_shapes: Shapes | None
+    program: Program | None = None
+    """What it does to receptive fields."""
 
 
 def measure(recipe: Recipe, shapes: Shapes) -> Measurement:
@@ -54,7 +57,8 @@ def _run_on_meta(recipe: Recipe, shapes: Shapes) -> Measurement:
     arguments = [inputs.get(port) for port in operator.input_ports(node.args)]
 
     # The fast counter does not check that a convolution fits its input, so the operator must vouch for its shapes.
-    counter = FastMacCounter() if operator.capabilities.exact_outputs else MacCounter()
+    kind = FastMacCounter if operator.capabilities.exact_outputs else MacCounter
+    counter = kind(keeps_kernels=True)
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -70,6 +74,7 @@ def _run_on_meta(recipe: Recipe, shapes: Shapes) -> Measurement:
     return Measurement(
         macs=counter.macs if counter.complete else None,
         output_shapes=tuple(tuple(output.shape) for output in outputs),
+        program=program_of(counter.kernels, list(inputs.values()), outputs),
     )
 
 

@@ -14,12 +14,11 @@ from ..tracing.meta import CPU, META
 from ..tracing.simulation import Simulation
 from .building import build
 from .costs import checked_sizes
-from .describe import typical_sizes
 from .memory_use.estimate import Memory, Steps, estimate
 from .memory_use.settings import AutocastArgument, OptimizerArgument, Settings, read_settings
 from .memory_use.step import Subject, Usage, simulate_step
 from .model import Model, input_dtype
-from .runtime.free_axes import batch_axes, broken_conditions, check_conditions, concrete
+from .runtime.free_axes import batch_axes, broken_conditions, check_conditions, concrete, typical_sizes
 from .runtime.recompute import Recompute
 from .state.devices import DeviceLike
 from .traces.memory import SimulatedCopy
@@ -36,7 +35,7 @@ def memory_of_plan(
 ) -> Memory:
     """What `ResolvedPlan.memory` gives."""
     settings = read_settings(optimizer, autocast, device, recomputes=bool(recompute), usual=torch.empty(0).device)
-    sizes = _all_sizes(plan, given)
+    sizes = all_sizes(plan, given)
     model = build(plan, META, initialization_seed=0, recompute=recompute)
     return memory_of_model(model, sizes, settings, given)
 
@@ -55,8 +54,8 @@ def memory_of_model(model: Model, sizes: Mapping[str, int], settings: Settings, 
     return estimate(Steps(usage, batch, allows), sizes, settings, given)
 
 
-def _all_sizes(plan: ResolvedPlan, given: Mapping[str, object]) -> dict[str, int]:
-    """A size that is not given is never guessed, since memory may grow with its square."""
+def all_sizes(plan: ResolvedPlan, given: Mapping[str, object]) -> dict[str, int]:
+    """Check the sizes. One that is not given is never guessed, as memory may grow with its square."""
     sizes = checked_sizes(plan, given)
     typical = typical_sizes(plan)
     if missing := [name for name in typical if name not in sizes]:

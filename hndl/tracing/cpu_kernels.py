@@ -44,6 +44,9 @@ def scratch_bytes(func: OpOverload, args: Sequence[Any], result: Any) -> int:
         return sum(matrix.nbytes for matrix in args[-2:] if matrix.layout == torch.strided and 1 not in matrix.stride())
     if func is aten.native_batch_norm_backward.default and result[0] is not None:
         return result[0].nbytes
+    if func in (aten.mkldnn_rnn_layer.default, aten.mkldnn_rnn_layer_backward.default):
+        is_inference = func is aten.mkldnn_rnn_layer.default and not args[-1]
+        return _lstm_scratch(args[0], args[1], args[2], is_inference)
     if func is aten._transformer_encoder_layer_fwd.default:
         return _encoder_layer_scratch(x=args[0], heads=args[2], hidden=args[14].shape[0])
     if func is aten._native_multi_head_attention.default:
@@ -55,8 +58,16 @@ def workspace_of_lstm(x: torch.Tensor, output: torch.Tensor) -> int:
     """What oneDNN keeps of one layer and direction for the backward pass: the gates, and states with gradients."""
     steps, batch, hidden = output.shape
     gates = 5 * steps * batch * hidden
-    states = 10 * (steps + 1) * batch * max(hidden, x.shape[-1])
+    states = (steps + 1) * batch * (6 * max(hidden, x.shape[-1]) + 4 * hidden)
     return (gates + states) * x.element_size()
+
+
+def _lstm_scratch(x: torch.Tensor, from_input: torch.Tensor, from_state: torch.Tensor, is_inference: bool) -> int:
+    """A copy of both weights, and the gates of every step. In inference an input wider than the state adds to that."""
+    steps, batch, width = x.shape
+    hidden = from_state.shape[1]
+    extra = max(0, 2 * (width - hidden)) if is_inference else 0
+    return from_input.nbytes + from_state.nbytes + steps * batch * (4 * hidden + extra) * x.element_size()
 
 
 def _attention_scratch(x: torch.Tensor, heads: int) -> int:
@@ -113,7 +124,8 @@ class _Convolution(NamedTuple):
         backend = torch._C._select_conv_backend(
             self.x, self.weight, None, stride, padding, dilation, transposed, output_padding, groups
         )
-        return backend.name.startswith("Mkldnn")
+        # Python has no name for oneDNN's transposed convolution.
+        return backend.name.startswith("Mkldnn") or (transposed and not backend.name.startswith(("Slow", "Empty")))
 
     def _is_channels_last(self) -> bool:
         return _is_channels_last(self.x) or _is_channels_last(self.weight)

@@ -43,14 +43,23 @@ class MacCounter(DispatchMode):
     when a kernel had no formula.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_kernels: bool = False) -> None:
         super().__init__()
+        self.kernels: list[tuple[OpOverload, Any, Any, Any]] = []
+        """With `keeps_kernels`: each call, with its arguments and its result, from which receptive fields follow."""
+        self._keeps_kernels = keeps_kernels
         self.macs = 0
         self.complete = True
         """False once a kernel has run whose products could not be counted."""
 
     def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        result = self._counted(func, args, kwargs)
+        if self._keeps_kernels:
+            self.kernels.append((func, args, kwargs, result))
+        return result
+
+    def _counted(self, func: OpOverload, args: Any, kwargs: Any) -> Any:
         result = func(*args, **kwargs)
         operation = func.overloadpacket
         if operation in flop_registry:
@@ -78,7 +87,7 @@ class FastMacCounter(MacCounter):
     which takes longer than all the rest of a layer. This class does it instead, without checking their arguments.
     """
 
-    def __torch_dispatch__(self, func: OpOverload, types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def _counted(self, func: OpOverload, args: Any, kwargs: Any) -> Any:
         if func in _SHAPE_KEEPING and _is_plain_meta(args[0]):
             return _empty(args[0], args[0].shape)
         if func in _ELEMENTWISE_PAIRS and _are_plain_meta(args) and args[0].shape == args[1].shape:
@@ -96,7 +105,7 @@ class FastMacCounter(MacCounter):
                 sizes = _convolved_sizes(x, weight, stride=stride, padding=padding, dilation=dilation)
                 self.macs += x.shape[0] * math.prod(sizes) * weight.numel()
                 return _empty(x, (x.shape[0], weight.shape[0], *sizes))
-        return super().__torch_dispatch__(func, types, args, kwargs)
+        return super()._counted(func, args, kwargs)
 
 
 def _is_plain_meta(x: torch.Tensor) -> bool:

@@ -13,6 +13,7 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from support.pictures import assert_plainly_painted
 
+from hndl.render.numbers import size
 from hndl.torch import network
 
 pytestmark = pytest.mark.browser
@@ -358,3 +359,19 @@ def test_without_the_extension_the_table_and_the_diagram_still_show(lab, saved):
         lab.theme(theme)
         texts = [pair for index in (1, 2) for pair in lab.cell(index).locator(".hndl").evaluate(script)]
         assert len(texts) > 100 and [(text, ratio) for text, ratio in texts if ratio < 4.5] == []
+
+
+def test_the_header_asks_the_kernel_for_the_memory(output):
+    plan = network(NETWORK, ("B", 3, "H", "W"), ("B", 2), device="meta").plan
+    button = output.locator(".hndl-memory-button")
+    button.click()
+    expect(button).to_have_text(f"{size(plan.memory(B=32, H=224, W=224).peak)} to train at B=32", timeout=60_000)
+
+    output.get_by_label("Batch").fill("0")
+    output.get_by_label("Batch").press("Enter")
+    expect(output.locator(".hndl-memory-result")).to_contain_text("must be a whole number")
+    output.get_by_label("Batch").fill("5")
+    output.get_by_label("Task").select_option("Inference")
+    output.get_by_label("Device").select_option("CUDA")
+    peak = size(plan.memory(None, device="cuda", B=5, H=224, W=224).peak)
+    expect(output.locator(".hndl-memory-result")).to_contain_text(f"{peak} at the peak for B=5, H=224, W=224")

@@ -71,7 +71,9 @@ def stored(change=None):
     return {**bundle, MIME_TYPE: {"version": 1, "network": json.dumps(found)}}
 
 
-@pytest.mark.parametrize("name", ["output-1-with-joints.ipynb", "output-1-with-header.ipynb", SAMPLE.name])
+@pytest.mark.parametrize(
+    "name", [*(f"output-1-with-{new}.ipynb" for new in ("fields", "joints", "header")), SAMPLE.name]
+)
 def test_each_stored_sample_opens(sample, name):
     shutil.copy(SAMPLE.with_name(name), sample.folder / f"copy-of-{name}")
     sample.read(f"copy-of-{name}")
@@ -347,3 +349,11 @@ def test_notebook_7_shows_it_and_gets_none_of_its_keys(sample):
     for key in ("Escape", "Escape", "b"):  # the second leaves the output
         page.keyboard.press(key)
     expect(page.locator(".jp-Cell")).to_have_count(5)
+
+
+def test_without_a_kernel_the_fields_show_and_the_memory_says_what_it_needs(show):
+    output = show(to_bundle(describe(analyze("conv(4, (3, 5), stride=2); global_avg_pool()", ("B", 3, 33, 33)))))
+    rows = output.locator("tr.hndl-node")
+    assert [row.locator("td").all_text_contents()[-2:] for row in rows.all()] == [["3×5", "2"], ["all", ""]]
+    output.locator(".hndl-memory-button").click()
+    expect(output.locator(".hndl-memory-result")).to_contain_text("needs a kernel")

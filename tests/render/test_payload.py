@@ -175,7 +175,7 @@ def sample_and_rerun(name):
 
 def test_what_is_written_has_the_fields_of_the_latest_sample():
     """New fields need a new sample beside the old ones."""
-    sample, written = sample_and_rerun("output-1-with-joints.ipynb")
+    sample, written = sample_and_rerun("output-1-with-fields.ipynb")
     assert (written["version"], fields(written)) == (sample["version"], fields(sample))
 
 

@@ -1,5 +1,7 @@
 /** What `hndl/notebook/editor_protocol.py` is asked and answers. The kernel does all of the analysis. */
 
+import type { MemoryAnswer } from "../viewer";
+
 export const TARGET = "hndl.editor";
 export const PROTOCOL = 1;
 
@@ -60,6 +62,8 @@ export interface Answers {
   signature: { card: Signature | null };
   hover: { card: Card | null };
   preview: { bundle: Record<string, any> };
+  /** For an output's header. The request also has the fields of a `MemoryQuestion`. */
+  memory: MemoryAnswer;
 }
 
 export interface Request<Kind extends keyof Answers> {

@@ -2,13 +2,15 @@
 
 import type { IRenderMime } from "@jupyterlab/rendermime-interfaces";
 import { Widget } from "@lumino/widgets";
-import { isForHost, MIME_TYPE, Viewer } from "../viewer";
+import { ASK_MEMORY, type MemoryExchange } from "../events";
+import { isForHost, MIME_TYPE, Viewer, type MemoryAnswer, type MemoryQuestion } from "../viewer";
 import { keepOneCopy } from "./gallery";
 
 class NetworkOutput extends Widget implements IRenderMime.IRenderer {
   private readonly viewer = new Viewer(this.node, {
     documentPath: () => documentPath(this),
     leave: () => this.node.closest<HTMLElement>(".jp-Cell")?.focus(),
+    askMemory: (question) => askMemory(this.node, question),
   });
 
   renderModel({ data }: IRenderMime.IMimeModel): Promise<void> {
@@ -19,6 +21,12 @@ class NetworkOutput extends Widget implements IRenderMime.IRenderer {
     this.viewer.dispose();
     super.dispose();
   }
+}
+
+async function askMemory(node: HTMLElement, question: MemoryQuestion): Promise<MemoryAnswer> {
+  const detail: MemoryExchange = { question };
+  node.dispatchEvent(new CustomEvent(ASK_MEMORY, { bubbles: true, detail }));
+  return detail.answer ?? { problem: "An estimate needs a kernel. Start one, and run the cell again." };
 }
 
 /** The path of the notebook or file that shows a widget, if there is one. */
@@ -36,7 +44,7 @@ function documentPath(widget: Widget | null): string {
  */
 function keepShortcutsOut(event: KeyboardEvent): void {
   const { target } = event;
-  if (target instanceof Element && target.closest(".hndl-explorer")) {
+  if (target instanceof Element && target.closest(".hndl-explorer, .hndl-memory")) {
     target.toggleAttribute("data-lm-suppress-shortcuts", !isForHost(event));
   }
 }

@@ -1,7 +1,7 @@
-/** The table's columns: four of text, those of figures that the output names, and for a traced module its source. */
+/** The table's columns: four of text, those of figures, any receptive fields, and a traced module's source. */
 
 import { argumentTexts, bytes, exact, PARAMETERS, placeText, rounded, shapeOf, training } from "./figures";
-import type { Cost, FigureColumn, Layer, Network } from "./network";
+import type { Cost, Field, FigureColumn, Layer, Network } from "./network";
 
 export interface Column {
   title: string;
@@ -11,6 +11,8 @@ export interface Column {
   dropOrder: number;
   /** What a column of figures shows. */
   figure?: FigureColumn;
+  /** What a column of receptive fields shows. */
+  field?: keyof Field;
 }
 
 export const ARGUMENTS: Column = {
@@ -20,6 +22,18 @@ export const ARGUMENTS: Column = {
 };
 
 export const SOURCE: Column = { title: "Source", value: ({ place }) => place && placeText(place), dropOrder: 3.5 };
+
+const FIELD_COLUMNS: Column[] = [
+  { title: "Receptive field", field: "size", value: ({ field }) => firstNumber(field?.size), dropOrder: 2.6 },
+  { title: "Stride", field: "stride", value: ({ field }) => firstNumber(field?.stride), dropOrder: 2.3 },
+];
+
+/** A field that takes in the whole input is larger than any other. */
+function firstNumber(text = ""): number | null {
+  return text.startsWith("all") ? Number.MAX_SAFE_INTEGER : parseFloat(text) || null;
+}
+
+export const hasFields = ({ layers }: Network): boolean => layers.some(({ field }) => field);
 
 const TEXT_COLUMNS: Column[] = [
   { title: "Name", value: ({ id }) => id, dropOrder: 0 },
@@ -37,7 +51,12 @@ export function columnsFor(network: Network): Column[] {
   const ofFigures = network.columns.map((figure): Column => {
     return { title: figure.title, value: ({ cost }) => sortValue(figure, cost), dropOrder: figure.dropOrder, figure };
   });
-  return [...TEXT_COLUMNS, ...ofFigures, ...(isTraced(network) ? [SOURCE] : [])];
+  return [
+    ...TEXT_COLUMNS,
+    ...ofFigures,
+    ...(hasFields(network) ? FIELD_COLUMNS : []),
+    ...(isTraced(network) ? [SOURCE] : []),
+  ];
 }
 
 function sortValue({ position, format }: FigureColumn, cost: Cost): number | null {

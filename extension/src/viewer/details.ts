@@ -101,6 +101,7 @@ export class Details {
       ["Input", [...inputs, ...rest(layer.inputs.length - MOST_LINKS)]],
       ["Output", [...outputs, ...rest(layer.outputs.length - MOST_LINKS)]],
       ["Cost", this.cost(layer.cost)],
+      ["Receptive field", seen(layer)],
       ["Parameters", [...layer.parameters.map(parameter), ...rest(layer.unlistedParameters)]],
     ]);
 
@@ -220,4 +221,10 @@ function fields(all: Field[]): HTMLElement {
     {},
     ...present.flatMap(([label, content]) => [html("dt", "", {}, label), html("dd", "", {}, ...spaced(content))]),
   );
+}
+
+function seen({ field }: Layer): Child[] {
+  if (!field || field.size === "?") return [];
+  const size = field.size === "all" ? "the whole input" : `${field.size} pixels`;
+  return [html("span", "", {}, size), field.stride && html("span", "", {}, `stride ${field.stride}`)];
 }

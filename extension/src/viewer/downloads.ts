@@ -1,6 +1,6 @@
 /** The table as CSV, and the saving of a file. */
 
-import { isTraced } from "./columns";
+import { hasFields, isTraced } from "./columns";
 import { html } from "./dom";
 import { placeText, statedArguments } from "./figures";
 import type { Network } from "./network";
@@ -19,6 +19,8 @@ export function toCsv(network: Network): Blob {
   const hasSource = isTraced(network);
   // The sizes that MACs and activations assume stand in each row, because a line of comment would break CSV readers.
   const headings = [...TEXT_HEADINGS, ...columns.map(({ figure }) => figure.replace(/\W/g, "_")), "sizes"];
+  const withFields = hasFields(network);
+  if (withFields) headings.push("receptive_field", "stride");
   if (hasSource) headings.push("source", "code");
   const rows = layers.map((layer) => {
     const stated = statedArguments(layer);
@@ -30,7 +32,10 @@ export function toCsv(network: Network): Blob {
     ].map((parts) => parts.join(", "));
     const figures = columns.map(({ position }) => layer.cost[position]);
     const source = hasSource ? [layer.place && placeText(layer.place), layer.place?.text ?? null] : [];
-    return [layer.id, layer.operator, layer.line, ...lists, layer.status, ...figures, sizes, ...source].map(field);
+    const sees = withFields ? [layer.field?.size ?? null, layer.field?.stride ?? null] : [];
+    return [layer.id, layer.operator, layer.line, ...lists, layer.status, ...figures, sizes, ...sees, ...source].map(
+      field,
+    );
   });
   const lines = [headings, ...rows].map((fields) => `${fields.join(",")}\r\n`);
   return new Blob(["\ufeff", ...lines], { type: "text/csv" });

@@ -122,9 +122,10 @@ function layerReader(
     lastSteps: list(below(steps)),
     caption,
     place,
+    field: optional(among(list(row({ size: text, stride: text }))(data.fields ?? []))),
   });
   return (stored, index) => {
-    const { id, kind, line, sources, lastSteps, caption, place } = readNode(stored);
+    const { id, kind, line, sources, lastSteps, caption, place, field } = readNode(stored);
     const outputs = kind.outputs.map(({ port, shape }): Tensor => {
       return { name: port === "out" ? id : `${id}.${port}`, shape, source: index, isInput: false };
     });
@@ -142,6 +143,7 @@ function layerReader(
       inputs: kind.inputPorts.map((port, position) => ({ port, tensor: sources[position] ?? null })),
       outputs,
       cost: kind.cost,
+      field,
       parameters: kind.parameters,
       unlistedParameters: kind.unlistedParameters,
       reasons: kind.sizeTitles.map((title, position) => ({ title, step: whole(lastSteps[position]) })),

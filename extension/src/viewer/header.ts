@@ -1,6 +1,7 @@
 /** The header and the messages above the table, with the classes that hndl/render/html.py gives them. */
 
 import { html, separated, type Child } from "./dom";
+import type { MemoryControl } from "./memory";
 import type { Fact, Header, Message, Network, Quotation } from "./network";
 
 export interface DrawnHeader {
@@ -9,14 +10,15 @@ export interface DrawnHeader {
   parts: Node[];
 }
 
-export function drawHeader(header: Header, inputs: Network["inputs"], outputs: Network["outputs"]): DrawnHeader {
+export function drawHeader(header: Header, { inputs, outputs }: Network, memory: MemoryControl | null): DrawnHeader {
   const from = inputs.map(({ name, shape }) => port(name, shape));
   const to = outputs.map(({ name }, index) => port(name, header.outputShapes[index] ?? "?"));
   const title = header.name ? [html("span", "name", {}, header.name), " "] : [];
   const flow = html("div", "flow", {}, ...title, ...separated(from, ", "), " → ", ...separated(to, ", "));
-  const facts = html("div", "facts", {}, ...separated(header.facts.map(fact), " "));
+  const facts = html("div", "facts", {}, ...separated(header.facts.map(fact), " "), memory?.button);
   const parts = [
     html("div", "header", {}, flow, facts),
+    ...(memory ? [memory.panel] : []),
     ...header.messages.map(message),
     ...header.remarks.map((remark) => html("div", "remark", {}, remark)),
   ];

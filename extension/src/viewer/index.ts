@@ -10,11 +10,13 @@ import { Explorer } from "./explorer";
 import { MIME_TYPE, readNetwork, VERSION } from "./format";
 import { drawHeader } from "./header";
 import { savedMarkup } from "./markup";
+import { MemoryControl, type AskMemory } from "./memory";
 import { fileName } from "./naming";
 import { savedHeader } from "./upgrade";
 
 export { MIME_TYPE } from "./format";
 export { isForHost } from "./keyboard";
+export type { MemoryAnswer, MemoryQuestion } from "./memory";
 
 /** What the viewer needs of the program that shows it. */
 export interface Host {
@@ -22,6 +24,8 @@ export interface Host {
   documentPath(): string;
   /** Take the keyboard's focus back, after an Escape that had nothing left to clear. */
   leave(): void;
+  /** Ask a kernel for a memory estimate. Without this, the header offers none. */
+  askMemory?: AskMemory;
 }
 
 /** An output's data, by MIME type. */
@@ -88,7 +92,10 @@ export class Viewer {
 
   private explorablePage(stored: unknown, variable: unknown, saved: HTMLElement): Page {
     const network = readNetwork(stored);
-    const header = network.header ? drawHeader(network.header, network.inputs, network.outputs) : savedHeader(saved);
+    const { askMemory } = this.host;
+    const canRun = !network.header?.messages.some(({ isError }) => isError);
+    const memory = askMemory && canRun ? new MemoryControl(String(stored), askMemory) : null;
+    const header = network.header ? drawHeader(network.header, network, memory) : savedHeader(saved);
     const explorer = new Explorer(network, {
       fileName: () => fileName(header.name || variable, this.host.documentPath()),
       leave: () => this.host.leave(),

@@ -34,6 +34,12 @@ export interface Place {
   text: string;
 }
 
+/** A node's receptive field and stride, as the table writes them. */
+export interface Field {
+  size: string;
+  stride: string;
+}
+
 /** A node of the network. The name `Node` is the DOM's. */
 export interface Layer {
   index: number;
@@ -51,6 +57,7 @@ export interface Layer {
   inputs: { port: string; tensor: Tensor | null }[];
   outputs: Tensor[];
   cost: Cost;
+  field: Field | null;
   parameters: Parameter[];
   unlistedParameters: number;
   /** For each size, the last step of its explanation. */

@@ -10,7 +10,7 @@ export interface Order {
 
 /** Figures start with the largest and texts with the first; the third click gives the config's order back. */
 export function nextOrder(order: Order | null, column: Column): Order | null {
-  const descending = Boolean(column.figure);
+  const descending = Boolean(column.figure || column.field);
   if (order?.column !== column) return { column, descending };
   return order.descending === descending ? { column, descending: !descending } : null;
 }

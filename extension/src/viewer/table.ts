@@ -4,7 +4,7 @@ import { cellText, columnsFor, SOURCE, type Column } from "./columns";
 import { html, icon, type Child } from "./dom";
 import { counted, exact, isFrozen, MARKS, placeText, shapeOf, shorten, statedArguments } from "./figures";
 import { Narrowing } from "./narrowing";
-import type { Cost, Layer, Network, Place } from "./network";
+import type { Cost, Field, Layer, Network, Place } from "./network";
 import { laterPasses, type Entry, type Gap, type Item, type Leaf, type Section } from "./sections";
 import type { Order } from "./sorting";
 
@@ -37,7 +37,7 @@ export class Table {
       const control = html("button", "sort", { type: "button", title: `Sort by ${column.title}` }, column.title);
       control.addEventListener("click", () => sort(column));
       const classes = column.figure?.hasBar ? "barred" : "";
-      const mayHide = column.figure || column === SOURCE;
+      const mayHide = column.figure || column.field || column === SOURCE;
       return html(
         "th",
         column === SOURCE ? "source" : classes,
@@ -63,7 +63,7 @@ export class Table {
     this.scaleBars(entries);
     const inputs = this.network.inputs.map(({ name, shape }, index) => {
       const cells = [html("td", "", {}, name), html("td", "", {}, html("b", "", {}, "input")), html("td")];
-      return this.row(`i${index}`, "input grey", 0, [...cells, ...this.results([shape], null)]);
+      return this.row(`i${index}`, "input grey", 0, [...cells, ...this.results([shape], null, null)]);
     });
     this.fill([...inputs, ...entries.map((entry) => this.entry(entry))], null);
   }
@@ -128,11 +128,12 @@ export class Table {
     return row;
   }
 
-  /** A row's last cells: its output, its figures and its source. */
-  private results(shapes: string[], cost: Cost | null, place: Place | null = null): HTMLElement[] {
+  /** A row's last cells: its output, its figures, its receptive field and its source. */
+  private results(shapes: string[], cost: Cost | null, field: Field | null, place: Place | null = null): HTMLElement[] {
     const cells: HTMLElement[] = [html("td", "shape", {}, ...shapes.map((shape) => html("div", "", {}, shape)))];
     this.columns.forEach((column, index) => {
       if (column === SOURCE) cells.push(sourceCell(place, index));
+      if (column.field) cells.push(html("td", "", { "data-column": index }, field?.[column.field]));
       if (!column.figure) return;
       const text = cost ? cellText(column.figure, cost) : "";
       const cell = html("td", "", { "data-column": index }, text === "frozen" ? html("em", "", {}, text) : text);
@@ -171,7 +172,7 @@ export class Table {
     if (isFrozen(layer.cost)) classes.push("frozen");
     return this.row(item.key, classes.join(" "), flat ? 0 : item.depth, [
       ...cells,
-      ...this.results(shapeOf(layer), layer.cost, layer.place),
+      ...this.results(shapeOf(layer), layer.cost, layer.field, layer.place),
     ]);
   }
 
@@ -206,7 +207,7 @@ export class Table {
     const failed = closed && layers.some(({ status }) => status === "failed");
     const size = closed && html("span", "quiet", {}, ` ${counted(count, "node")}${failed ? " ✗" : ""}`);
     const cell = html("td", "", { colspan: 3 }, toggle, label, " ", group.title, size);
-    const results = this.results(shapeOf(layers[count - 1]), cost, group.place);
+    const results = this.results(shapeOf(layers[count - 1]), cost, layers[count - 1].field, group.place);
     const row = this.row(key, "section grey", depth, [cell, ...results]);
     row.setAttribute("aria-expanded", String(!closed));
     return row;
@@ -219,7 +220,7 @@ export class Table {
     }
     const cell = html("td", "", { colspan: 3 }, this.opener(counted(count, "more node")));
     const last = this.network.layers[first + count - 1];
-    const row = this.row(key, "gap grey", depth, [cell, ...this.results(shapeOf(last), cost)]);
+    const row = this.row(key, "gap grey", depth, [cell, ...this.results(shapeOf(last), cost, last.field)]);
     row.setAttribute("aria-expanded", "false");
     return row;
   }

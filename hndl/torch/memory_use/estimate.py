@@ -43,6 +43,7 @@ class Memory:
         optimizer: Its state, such as Adam's two averages.
         activations: The most that the forward pass holds beside the weights, with its inputs.
         sizes: The size of each free axis.
+        device: `"cpu"` or `"cuda"`, whose kernels were assumed.
     """
 
     peak: int
@@ -51,6 +52,7 @@ class Memory:
     optimizer: int
     activations: int
     sizes: Mapping[str, int]
+    device: str
     _task: str
     _steps: Steps | None = field(default=None, compare=False)
 
@@ -91,7 +93,7 @@ def estimate(steps: Steps, sizes: Mapping[str, int], settings: Settings, given: 
             raise
         sizes = {**sizes, steps.batch: 2}
         usage = steps.usage_at(sizes)
-    return Memory(**usage._asdict(), sizes=FrozenDict(sizes), _task=str(settings), _steps=steps)
+    return Memory(**usage._asdict(), sizes=FrozenDict(sizes), device=settings.device, _task=str(settings), _steps=steps)
 
 
 def _largest_batch(steps: Steps, batch: str, known: Memory, limit: float) -> int:

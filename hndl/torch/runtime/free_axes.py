@@ -17,6 +17,10 @@ from ...values import brief
 PlannedShape = Sequence[int | str | None]
 """A shape as a plan or an analysis has it: numbers, expressions such as "H//2", and `None` for an unknown size."""
 
+# The size at which a free axis is measured, by the rank of the input: images, volumes, and anything else.
+_TYPICAL_SIZE_BY_RANK = {4: 224, 5: 32}
+_TYPICAL_LENGTH = 128
+
 
 def free_axes(network: Network) -> tuple[str, ...]:
     """The names in the inputs' shapes."""
@@ -30,6 +34,19 @@ def batch_axes(network: Network) -> tuple[str, ...]:
     """The names on the first axis of the inputs."""
     first_sizes = [sizes_of(port.shape)[0] for port in network.inputs if port.shape]
     return names_in(*first_sizes)
+
+
+def typical_sizes(network: Network) -> dict[str, int]:
+    """One example, with each free axis at a size that is usual for its kind and meets the network's conditions."""
+    conditions = Conditions(network.requirements)
+    sizes = {name: conditions.nearest(name, 1) for name in batch_axes(network)}
+    for port in network.inputs:
+        if port.shape is None:
+            continue
+        typical = _TYPICAL_SIZE_BY_RANK.get(len(port.shape), _TYPICAL_LENGTH)
+        for name in names_in(*sizes_of(port.shape)):
+            sizes.setdefault(name, conditions.nearest(name, typical))
+    return sizes
 
 
 def given_size(network: Network, name: object, size: object, example: str) -> int:

@@ -4,6 +4,7 @@
   speed and `known_values` for code that reads a mask or a length. `scaling` tells from the runs which axes are free.
 - `rows` arranges a run's flow as a table has it, and `describing` makes the `Description`, with `arguments`, `kinds`,
   `ownership` and `repeats`.
+- `fields` gives each row its receptive field, and `memory` estimates a training step.
 - `faults/` finds the cause of a failure, and `diagnosing` words it, with the lines from `source_lines` and
   `constructions`.
 - `insides` describes the module in one node of a network, so that a cell's output can open it.

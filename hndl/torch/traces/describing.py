@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...description import ArgumentInfo, BlockInfo, Cost, NodeInfo, Part, SourceLine, TensorInfo
+from ...description import ArgumentInfo, BlockInfo, Cost, NodeInfo, Part, ReceptiveField, SourceLine, TensorInfo
 from ...graph import Ref
 from ...operator.declaration import declaration_of
 from ...plan import ResolvedPlan
@@ -19,6 +19,7 @@ from ..state.construct import dtype_text
 from .arguments import function_arguments, layer_arguments
 from .constructions import Constructions
 from .copies import Scripted
+from .fields import RowFields
 from .kinds import category_of, symbol_of
 from .ownership import Idle, Ownership, Weights
 from .repeats import Repeats
@@ -36,6 +37,7 @@ class Describer:
         self.scaling = scaling
         self.constructions = constructions
         self.ownership = Ownership(rows)
+        self.fields = RowFields(rows)
         self.lines = SourceLines()
         self._run = run
         self._repeats = Repeats()
@@ -55,7 +57,8 @@ class Describer:
         if self._run.recorder.uncounted.isdisjoint(row.operations):
             macs = sum([self.scaling.macs(operation, batch_size) for operation in row.operations])
         size = sum([self.scaling.elements(value, batch_size) * value.dtype.itemsize for value in row.outputs])
-        return _cost_of(row.id, self.ownership.weights[row], None if macs is None else round(macs), size)
+        weights = self.ownership.weights[row]
+        return _cost_of(row.id, weights, None if macs is None else round(macs), size, self.fields.own.get(row.id))
 
     def _tensor(self, name: str, value: Value, source: Ref | None = None) -> TensorInfo:
         return TensorInfo(name, self.scaling.shape(value), dtype_text(value.dtype), source)
@@ -185,7 +188,9 @@ def _named_inputs(root: Scope) -> dict[Value, str]:
     return names
 
 
-def _cost_of(node_id: str, weights: Weights, macs: int | None, activation_bytes: int) -> Cost:
+def _cost_of(
+    node_id: str, weights: Weights, macs: int | None, activation_bytes: int, sees: ReceptiveField | None = None
+) -> Cost:
     return Cost(
         id=node_id,
         parameters=weights.parameters,
@@ -193,6 +198,7 @@ def _cost_of(node_id: str, weights: Weights, macs: int | None, activation_bytes:
         macs=macs,
         parameter_bytes=weights.bytes,
         activation_bytes=activation_bytes,
+        sees=sees,
     )
 
 

@@ -5,24 +5,50 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
-from ...description import Description
+from ...description import Description, NodeInfo, with_nodes_changed
 from ...graph import Ref
 from ...shapes import Shape
+from ...tracing.fields.programs import Fields
 from ...values import FrozenDict
 from ..example_inputs import ExampleInputs, ExampleTensor
+from ..macs import Measurement
 from ..runtime.free_axes import concrete
 from ..state.inventory import Recipe, specimen
 from .copies import WorkingCopy
-from .trace import Trace, description_of
+from .fields import RowFields
+from .trace import Trace, description_of, fields_of
 
 _IMAGE_RANK = 4
 _BATCH_SIZE = 2
 
 
-def inside_of(recipe: Recipe, sizes: FrozenDict[str, int], trainable: frozenset[str]) -> Description | None:
+class Inside(NamedTuple):
+    """A node's module as a network of its own."""
+
+    description: Description
+    fields: RowFields
+
+    @property
+    def measurement(self) -> Measurement:
+        return Measurement(self.description.cost.macs, output_shapes=None, program=self.fields.of_module)
+
+    def seen_from(self, inputs: Fields, axes: tuple[int, ...]) -> Description:
+        """With receptive fields in pixels of the whole network's input, given the fields of the node's inputs."""
+        fields = self.fields.seen_from(inputs, axes)
+        if fields == self.fields.own:
+            return self.description
+
+        def with_field(node: NodeInfo) -> NodeInfo:
+            return replace(node, cost=replace(node.cost, sees=fields.get(node.id)))
+
+        return replace(self.description, body=with_nodes_changed(self.description.body, with_field))
+
+
+def inside_of(recipe: Recipe, sizes: FrozenDict[str, int], trainable: frozenset[str]) -> Inside | None:
     """What a node's module does in eval mode, or `None` if that cannot be told without values.
 
     Args:
@@ -32,10 +58,13 @@ def inside_of(recipe: Recipe, sizes: FrozenDict[str, int], trainable: frozenset[
     """
     # A module of the user's may change, so its description is not kept.
     describe = _describe if recipe.holds_users_code else _remembered
-    return describe(recipe, sizes, trainable)
+    try:
+        return describe(recipe, sizes, trainable)
+    except Exception:  # the user's code is constructed and copied here; whatever it raises, the cell can still be shown
+        return None
 
 
-def _describe(recipe: Recipe, sizes: Mapping[str, int], trainable: frozenset[str]) -> Description | None:
+def _describe(recipe: Recipe, sizes: Mapping[str, int], trainable: frozenset[str]) -> Inside | None:
     node = recipe.node
     examples = _examples(recipe, sizes)
     if examples is None:
@@ -51,7 +80,8 @@ def _describe(recipe: Recipe, sizes: Mapping[str, int], trainable: frozenset[str
     if not is_whole or examples.batch not in inside.sizes or len(inside.inputs) != len(node.inputs):
         return None
     ports = [port for port in recipe.operator.input_ports(node.args) if port in node.inputs]
-    return _with_ports(inside, dict(zip([port.name for port in inside.inputs], ports)))
+    described = _with_ports(inside, dict(zip([port.name for port in inside.inputs], ports)))
+    return Inside(described, fields_of(traced))
 
 
 _remembered = functools.lru_cache(maxsize=32)(_describe)

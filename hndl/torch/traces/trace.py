@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from ..state.devices import DeviceLike
 from .constructions import Constructions
 from .describing import Describer
 from .diagnosing import diagnostics_of, remarks_on
+from .fields import RowFields
 from .memory import memory_of_module
 from .rows import Rows
 from .runs import run_at_several_sizes
@@ -192,6 +194,28 @@ class Trace:
 def description_of(traced: Trace) -> Description:
     """What the displays draw of a trace."""
     return traced._description
+
+
+def batch_of(traced: Trace) -> str | None:
+    """The name of a trace's batch axis, if that is free."""
+    return traced._describer.scaling.batch
+
+
+def retracer(traced: Trace) -> Callable[[], Trace | None]:
+    """A function that makes the trace again while its module lives, and does not keep that alive."""
+    reference = weakref.ref(traced._module)
+    examples = traced._examples
+
+    def again() -> Trace | None:
+        module = reference()
+        return None if module is None else Trace(module, examples)
+
+    return again
+
+
+def fields_of(traced: Trace) -> RowFields:
+    """The receptive fields of a trace's rows."""
+    return traced._describer.fields
 
 
 def _shapes(ports: tuple[TensorInfo, ...]) -> Shape | Mapping[str, Shape | None] | None:

@@ -9,7 +9,7 @@ from ....editor.document import Document
 from ....editor.hints import hints
 from ....errors import Diagnostic, HNDLError
 from ....registry import Registry
-from ....torch.costs import Cost, Profile, Survey, profile, total
+from ....torch.costs import Cost, Profile, Survey, measure_network, total
 
 
 class CellResults:
@@ -35,7 +35,7 @@ class CellResults:
         self.profile: Profile | None = None
         if not self.errors:
             try:
-                self.profile = profile(self.analysis, sizes, survey=survey)
+                self.profile = measure_network(self.analysis, sizes, survey=survey).profile
             except HNDLError as error:
                 self.diagnostics += error.diagnostics
         self.costs = self._costs_by_line()

@@ -16,7 +16,7 @@ from ....plan.network import Network
 from ....shapes import Shape
 from ....text import did_you_mean
 from ....torch.costs import Profile
-from ....torch.describe import typical_sizes
+from ....torch.runtime.free_axes import typical_sizes
 from ....values import brief, literal
 from ..common.assets import script, styles
 from ..common.panel import Json, Panel
