@@ -1,6 +1,7 @@
 """Train any module for a quick comparison. `fit` checks its arguments, and hands them to `loop`.
 
-- `data` turns what the user has into `batches`, and `scoring` turns names into a loss and metrics.
+- `data` turns what the user has into `batches`.
+- `scoring` applies the loss and the metrics, which `scores` reads, to the `pairs` of outputs and targets.
 - `machine` is the device and, through Lightning Fabric, mixed precision and the other processes.
 - `faults` checks the first batch, and explains a step that fails or turns NaN.
 - `constant_calls` finds a frozen trunk, and `trunk_cache` runs it only once for each example.

@@ -27,7 +27,8 @@ from .machine import Machine, choose_machine
 from .modes import has_training_batch_norm, held_in_eval, modes_restored, set_mode
 from .progress import progress_for
 from .run import Run
-from .scoring import Score, Scoring
+from .scores import Score
+from .scoring import Scoring
 from .trunk_cache import Allowance
 
 _LEARNING_RATE = 1e-3

@@ -1,48 +1,20 @@
-"""The loss and the metrics, from their names or the user's functions."""
+"""Apply the loss and the metrics to a batch."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from ...errors import HNDLError
-from ...text import count, did_you_mean, listing
-from ...values import brief
 from ..probe.loss_trace import CRITERIA, LossCall
+from .pairs import Pair, by_name, pairs_of
+from .scores import OF_CLASSES, OF_NUMBERS, Score, is_among, is_pytorchs, name_of, named_metrics, read_score
 
-Score: TypeAlias = Callable[[Any, Any], Any]
-"""A function of a batch's output and its target."""
-
-LOSSES: dict[str, Score] = {
-    "cross_entropy": F.cross_entropy,
-    "nll": F.nll_loss,
-    "binary_cross_entropy": F.binary_cross_entropy,
-    "binary_cross_entropy_with_logits": F.binary_cross_entropy_with_logits,
-    "mse": F.mse_loss,
-    "mae": F.l1_loss,
-    "l1": F.l1_loss,
-    "smooth_l1": F.smooth_l1_loss,
-    "huber": F.huber_loss,
-}
-_OF_CLASSES = (F.cross_entropy, F.nll_loss, nn.CrossEntropyLoss, nn.NLLLoss)
-_OF_NUMBERS = (
-    *(F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.mse_loss, F.l1_loss, F.smooth_l1_loss),
-    *(F.huber_loss, nn.BCELoss, nn.BCEWithLogitsLoss, nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
-)
 _IGNORED = -100
-
-
-class Pair(NamedTuple):
-    """An output with its target. `name` is empty if there is only one."""
-
-    name: str
-    output: torch.Tensor
-    target: torch.Tensor
 
 
 class Measured(NamedTuple):
@@ -57,10 +29,10 @@ class Scoring:
     def __init__(self, loss: object, metrics: object) -> None:
         self._by_output: dict[str, Score] | None = None
         if isinstance(loss, Mapping):
-            self._by_output = {name: _function(each, "loss") for name, each in loss.items()}
+            self._by_output = {name: read_score(each, "loss") for name, each in loss.items()}
         else:
-            self._loss = _function(loss, "loss")
-        self._metrics = dict(_named_metrics(metrics))
+            self._loss = read_score(loss, "loss")
+        self._metrics = dict(named_metrics(metrics))
         self._criteria: set[str] = set()
         """The PyTorch losses that the first batch went through. They say whether an output is a logit."""
         self._ignored = _IGNORED
@@ -74,7 +46,7 @@ class Scoring:
         classifying = [use for use in uses if use.labels is not None]
         for use in classifying:
             self._ignored = use.ignore_index
-            for name, tensor in _by_name(output).items():
+            for name, tensor in by_name(output).items():
                 if torch.is_tensor(tensor) and tensor.dim() > 2 and tensor.numel() == use.prediction.numel():
                     is_as_given = tensor.shape == use.prediction.shape and torch.equal(tensor, use.prediction)
                     self._class_axes.setdefault(name, 1 if is_as_given else -1)
@@ -101,7 +73,7 @@ class Scoring:
     def name(self) -> str:
         """Two runs' losses can be compared if this is the same."""
         losses = self._by_output.values() if self._by_output is not None else [self._loss]
-        return ", ".join(sorted(self._criteria & CRITERIA) or map(_name_of, losses))
+        return ", ".join(sorted(self._criteria & CRITERIA) or map(name_of, losses))
 
     def modules(self) -> list[nn.Module]:
         """Those that may hold tensors, such as the weights of the classes."""
@@ -112,7 +84,7 @@ class Scoring:
         if self._by_output is not None:
             pairs = pairs_of(output, target, list(self._by_output))
             terms = [self._applied(function, pair) for function, pair in zip(self._by_output.values(), pairs)]
-        elif _is_pytorchs(self._loss):
+        elif is_pytorchs(self._loss):
             terms = [self._applied(self._loss, pair) for pair in pairs_of(output, target)]
         else:
             terms = [self._loss(output, target)]
@@ -125,7 +97,7 @@ class Scoring:
 
     def measure(self, output: Any, target: Any, size: int) -> Iterator[Measured]:
         for name, metric in self._metrics.items():
-            if metric is not None and not _is_pytorchs(metric):
+            if metric is not None and not is_pytorchs(metric):
                 yield Measured(name, float(torch.as_tensor(metric(output, target)).float().mean()) * size, size)
                 continue
             for pair in self._pairs_for(metric, output, target):
@@ -140,16 +112,16 @@ class Scoring:
     def _pairs_for(self, metric: Score | None, output: Any, target: Any) -> list[Pair]:
         """Of several outputs, a metric of classes takes those with labels, and one of numbers takes the others."""
         pairs = pairs_of(output, target, None if self._by_output is None else list(self._by_output))
-        of_classes = metric is None or _is_among(metric, _OF_CLASSES)
+        of_classes = metric is None or is_among(metric, OF_CLASSES)
         suitable = [pair for pair in pairs if _has_labels(pair) == of_classes]
         return suitable or pairs
 
     def _applied(self, function: Score, pair: Pair) -> torch.Tensor:
         """Labels may have been read as floats, and numbers as integers."""
         _, output, target = pair
-        if _is_among(function, _OF_NUMBERS):
+        if is_among(function, OF_NUMBERS):
             target = target.to(output.dtype)
-        elif _is_among(function, _OF_CLASSES) and target.dim() < output.dim():
+        elif is_among(function, OF_CLASSES) and target.dim() < output.dim():
             if target.dtype != torch.int64 and bool((target.long() == target).all()):
                 target = target.long()
             if self._class_axis(pair) == -1:
@@ -185,92 +157,12 @@ class Scoring:
         raise HNDLError("E_ARGUMENT", f"{message} {list(target.shape)}", help=remedy)
 
 
-def pairs_of(output: Any, target: Any, names: list[str] | None = None) -> list[Pair]:
-    """Dicts go together by their keys, and tuples by position. `names` are the outputs that are wanted."""
-    if isinstance(output, torch.Tensor) and isinstance(target, torch.Tensor) and names is None:
-        return [Pair("", output, target)]
-    outputs = _by_name(output)
-    if names is None and isinstance(target, torch.Tensor) and "logits" in outputs:  # as transformers' models have it
-        return [Pair("", outputs["logits"], target)]
-    if isinstance(target, Mapping):
-        targets = dict(target)
-    elif isinstance(target, tuple) and len(target) == len(names or outputs):
-        targets = dict(zip(names or outputs, target))
-    else:
-        targets = dict.fromkeys(names or (), target)
-    names = names or list(targets)
-    unpaired = [name for name in names if not all(torch.is_tensor(side.get(name)) for side in (outputs, targets))]
-    if unpaired or not names:
-        problem = f"{listing(unpaired)} lacks an output or a target" if unpaired else "the targets do not match that"
-        message = f"the model gives {count(len(outputs), 'output')}, {listing(list(outputs), most=6)}, but {problem}"
-        remedy = "give the targets as a dict by those names, or a loss that is a function of the output and the target"
-        raise HNDLError("E_ARGUMENT", message, help=remedy)
-    return [Pair(name, outputs[name], targets[name]) for name in names]
-
-
-def _by_name(output: Any) -> dict[str, Any]:
-    if isinstance(output, Mapping):
-        return dict(output)
-    if isinstance(output, tuple | list):
-        return dict(zip(getattr(output, "_fields", None) or (f"out{place}" for place in range(len(output))), output))
-    return {"out": output}
-
-
 def _has_labels(pair: Pair) -> bool:
     return not pair.target.is_floating_point() or pair.target.dim() < pair.output.dim()
 
 
-def _is_among(function: Score, kinds: Iterable[object]) -> bool:
-    inner = function.func if isinstance(function, functools.partial) else function
-    return inner in kinds or type(inner) in kinds
-
-
-def _is_pytorchs(function: Score) -> bool:
-    return _is_among(function, _OF_CLASSES) or _is_among(function, _OF_NUMBERS)
-
-
 def _check_alike(name: str, metric: Score, pair: Pair) -> None:
-    if _is_among(metric, _OF_NUMBERS) and pair.output.shape != pair.target.shape:
+    if is_among(metric, OF_NUMBERS) and pair.output.shape != pair.target.shape:
         message = f"{name} needs an output and a target of one shape, not {list(pair.output.shape)}"
         remedy = "reshape the targets, or pass a function of the output and the target"
         raise HNDLError("E_ARGUMENT", f"{message} and {list(pair.target.shape)}", help=remedy)
-
-
-def _function(given: object, role: str) -> Score:
-    if isinstance(given, str):
-        name = given.lower().removesuffix("_loss")
-        if name not in LOSSES:
-            known = [*LOSSES, "accuracy"] if role == "metric" else list(LOSSES)
-            raise HNDLError("E_ARGUMENT", f"there is no {role} called {given}", help=did_you_mean(name, known, "names"))
-        return LOSSES[name]
-    if isinstance(given, type):
-        message = f"the {role} is the class {given.__name__}"
-        raise HNDLError("E_ARGUMENT", message, help=f"make one first: {given.__name__}()")
-    if not callable(given):
-        remedy = "give a name, or a function of the output and the target"
-        raise HNDLError("E_ARGUMENT", f"a {role} cannot be {brief(given)}", help=remedy)
-    return given
-
-
-def _named_metrics(metrics: Any) -> Iterator[tuple[str, Score | None]]:
-    """`None` stands for the accuracy."""
-    if isinstance(metrics, Mapping):
-        named = list(metrics.items())
-    else:
-        listed = metrics if isinstance(metrics, tuple | list | set) else [metrics] if metrics else []
-        named = [(_name_of(each), each) for each in listed]
-    taken = {"loss"}
-    for name, metric in named:
-        if name in taken or not name:
-            message = f"two figures are called {name}" if name else "a metric has no name"
-            raise HNDLError("E_ARGUMENT", message, help='name them with a dict: metrics={"name": function}')
-        taken.add(name)
-        yield str(name), None if metric == "accuracy" else _function(metric, "metric")
-
-
-def _name_of(metric: object) -> str:
-    if isinstance(metric, str):
-        return metric
-    function = metric.func if isinstance(metric, functools.partial) else metric
-    name = getattr(function, "__name__", type(function).__name__)
-    return "" if name == "<lambda>" else name
