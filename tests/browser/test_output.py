@@ -88,6 +88,22 @@ def test_hovering_links_the_table_the_diagram_and_the_source(lab, output):
     assert lab.page.evaluate("pointed") is None
 
 
+def test_the_header_asks_the_kernel_for_the_memory(output):
+    plan = network(NETWORK, ("B", 3, "H", "W"), ("B", 2), device="meta").plan
+    button = output.locator(".hndl-memory-button")
+    button.press("Enter")
+    expect(button).to_have_text(f"{size(plan.memory(B=32, H=224, W=224).peak)} to train at B=32", timeout=60_000)
+
+    output.get_by_label("Batch").fill("0")
+    expect(output.locator(".hndl-memory-result")).to_contain_text("must be a whole number")
+    output.get_by_label("Batch").press("Backspace")
+    output.get_by_label("Batch").press("5")  # in a notebook's command mode, that would make the cell a heading
+    output.get_by_label("Task").select_option("Inference")
+    output.get_by_label("Device").select_option("CUDA")
+    peak = size(plan.memory(None, device="cuda", B=5, H=224, W=224).peak)
+    expect(output.locator(".hndl-memory-result")).to_contain_text(f"{peak} at the peak for B=5, H=224, W=224")
+
+
 def test_a_selected_node_shows_its_arguments_parameters_cost_and_reasons(lab, output):
     box(output, "head").click()
     lab.page.mouse.move(0, 0)
@@ -359,19 +375,3 @@ def test_without_the_extension_the_table_and_the_diagram_still_show(lab, saved):
         lab.theme(theme)
         texts = [pair for index in (1, 2) for pair in lab.cell(index).locator(".hndl").evaluate(script)]
         assert len(texts) > 100 and [(text, ratio) for text, ratio in texts if ratio < 4.5] == []
-
-
-def test_the_header_asks_the_kernel_for_the_memory(output):
-    plan = network(NETWORK, ("B", 3, "H", "W"), ("B", 2), device="meta").plan
-    button = output.locator(".hndl-memory-button")
-    button.click()
-    expect(button).to_have_text(f"{size(plan.memory(B=32, H=224, W=224).peak)} to train at B=32", timeout=60_000)
-
-    output.get_by_label("Batch").fill("0")
-    output.get_by_label("Batch").press("Enter")
-    expect(output.locator(".hndl-memory-result")).to_contain_text("must be a whole number")
-    output.get_by_label("Batch").fill("5")
-    output.get_by_label("Task").select_option("Inference")
-    output.get_by_label("Device").select_option("CUDA")
-    peak = size(plan.memory(None, device="cuda", B=5, H=224, W=224).peak)
-    expect(output.locator(".hndl-memory-result")).to_contain_text(f"{peak} at the peak for B=5, H=224, W=224")

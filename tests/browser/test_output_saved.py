@@ -92,6 +92,23 @@ def test_each_stored_sample_opens(sample, name):
     expect(tied).to_contain_text("weight [50, 8] tied to embed.weight")
 
 
+def test_without_a_kernel_the_memory_says_what_it_needs(sample):
+    shutil.copy(SAMPLE.with_name("output-1-with-fields.ipynb"), sample.folder / "memory.ipynb")
+    sample.read("memory.ipynb")
+    sample.cell(1).locator(".hndl-memory-button").click()
+    expect(sample.cell(1).locator(".hndl-memory-result")).to_contain_text("needs a kernel")
+
+
+def test_receptive_fields_are_columns(show):
+    output = show(to_bundle(describe(analyze("conv(4, (3, 5), stride=2); global_avg_pool()", ("B", 3, 33, 33)))))
+    rows = output.locator("tr.hndl-node")
+    assert [row.locator("td").all_text_contents()[-2:] for row in rows.all()] == [["3×5", "2"], ["all", ""]]
+    with output.page.expect_download() as download:
+        output.get_by_label("Download the table as CSV").click()
+    first, _ = csv.DictReader(io.StringIO(Path(download.value.path()).read_text(encoding="utf-8-sig")))
+    assert (first["receptive_field"], first["stride"]) == ("3×5", "2")
+
+
 def random_config(rng):
     def lines(depth):
         found = []
@@ -349,11 +366,3 @@ def test_notebook_7_shows_it_and_gets_none_of_its_keys(sample):
     for key in ("Escape", "Escape", "b"):  # the second leaves the output
         page.keyboard.press(key)
     expect(page.locator(".jp-Cell")).to_have_count(5)
-
-
-def test_without_a_kernel_the_fields_show_and_the_memory_says_what_it_needs(show):
-    output = show(to_bundle(describe(analyze("conv(4, (3, 5), stride=2); global_avg_pool()", ("B", 3, 33, 33)))))
-    rows = output.locator("tr.hndl-node")
-    assert [row.locator("td").all_text_contents()[-2:] for row in rows.all()] == [["3×5", "2"], ["all", ""]]
-    output.locator(".hndl-memory-button").click()
-    expect(output.locator(".hndl-memory-result")).to_contain_text("needs a kernel")

@@ -16,7 +16,6 @@ export class Preview extends Panel {
   ) {
     super();
     this.addClass("hndl-preview");
-    this.node.dataset.hndlPreview = "";
     this.node.setAttribute("role", "region");
     this.node.setAttribute("aria-label", "Preview of the network");
   }

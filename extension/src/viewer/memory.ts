@@ -2,6 +2,7 @@
 
 import { html, icon, type Child } from "./dom";
 import { bytes } from "./figures";
+import { isForHost } from "./keyboard";
 
 /** What hndl/notebook/header_memory.py is asked. */
 export interface MemoryQuestion {
@@ -34,6 +35,7 @@ export interface MemoryAnswer {
 export type AskMemory = (question: MemoryQuestion) => Promise<MemoryAnswer>;
 
 const FIRST_BATCH = 32;
+const TYPING_PAUSE_MS = 250;
 const PARTS = [
   ["weights", "blue"],
   ["gradients", "violet"],
@@ -59,6 +61,7 @@ export class MemoryControl {
   private hasDevice = false;
   private isAsking = false;
   private isOutdated = false;
+  private pause = 0;
 
   constructor(
     private readonly network: string,
@@ -70,8 +73,16 @@ export class MemoryControl {
     const settings = html("div", "memory-settings", {}, this.optimizer, batch, this.autocast, this.device);
     this.panel.append(settings, this.result);
     this.button.addEventListener("click", () => this.toggle());
-    this.device.addEventListener("change", () => (this.hasDevice = true));
-    this.panel.addEventListener("change", () => void this.update());
+    for (const part of [this.button, this.panel]) {
+      part.addEventListener("keydown", (event) => isForHost(event) || event.stopPropagation());
+    }
+    this.device.addEventListener("input", () => (this.hasDevice = true));
+    this.panel.addEventListener("input", () => {
+      clearTimeout(this.pause);
+      this.isOutdated = true;
+      this.result.setAttribute("aria-busy", "true");
+      this.pause = window.setTimeout(() => void this.update(), TYPING_PAUSE_MS);
+    });
   }
 
   private toggle(): void {
