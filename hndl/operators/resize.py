@@ -44,7 +44,7 @@ class Resize(nn.Module):
 
     align_corners = False  # for modules that were pickled without it
 
-    def __init__(self, height: Any, width: Any, mode: str, align_corners: bool) -> None:
+    def __init__(self, height: Any, width: Any, mode: str, align_corners: bool = False) -> None:
         super().__init__()
         self.size = (height, width)
         self.mode = mode

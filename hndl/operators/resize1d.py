@@ -38,7 +38,7 @@ class Resize1d(nn.Module):
 
     align_corners = False  # for modules that were pickled without it
 
-    def __init__(self, length: Any, mode: str, align_corners: bool) -> None:
+    def __init__(self, length: Any, mode: str, align_corners: bool = False) -> None:
         super().__init__()
         self.size = (length,)
         self.mode = mode
