@@ -1,7 +1,6 @@
 /** The header and the messages above the table, with the classes that hndl/render/html.py gives them. */
 
 import { html, separated, type Child } from "./dom";
-import type { MemoryControl } from "./memory";
 import type { Fact, Header, Message, Network, Quotation } from "./network";
 
 export interface DrawnHeader {
@@ -10,7 +9,13 @@ export interface DrawnHeader {
   parts: Node[];
 }
 
-export function drawHeader(header: Header, { inputs, outputs }: Network, memory: MemoryControl | null): DrawnHeader {
+/** A button among the facts, and the panel that it opens below them. */
+interface Control {
+  button: HTMLElement;
+  panel: HTMLElement;
+}
+
+export function drawHeader(header: Header, { inputs, outputs }: Network, memory: Control | null): DrawnHeader {
   const from = inputs.map(({ name, shape }) => port(name, shape));
   const to = outputs.map(({ name }, index) => port(name, header.outputShapes[index] ?? "?"));
   const title = header.name ? [html("span", "name", {}, header.name), " "] : [];

@@ -73,7 +73,7 @@ export class MemoryControl {
     const settings = html("div", "memory-settings", {}, this.optimizer, batch, this.autocast, this.device);
     this.panel.append(settings, this.result);
     this.button.addEventListener("click", () => this.toggle());
-    for (const part of [this.button, this.panel]) {
+    for (const part of [this.button, this.panel] as HTMLElement[]) {
       part.addEventListener("keydown", (event) => isForHost(event) || event.stopPropagation());
     }
     this.device.addEventListener("input", () => (this.hasDevice = true));
