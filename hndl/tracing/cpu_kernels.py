@@ -18,6 +18,8 @@ _CHANNEL_BLOCK = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 
 """oneDNN copies a feature map into a layout whose channels come in blocks of this many."""
 _MOST_UNBLOCKED_CHANNELS = 3
 """It reads an image as it is."""
+_FLOAT = 4
+"""The bytes of the numbers that it sums in, also in half precision."""
 
 _NEED_CONTIGUOUS_INPUTS = {
     aten.native_layer_norm.default,
@@ -57,9 +59,10 @@ def scratch_bytes(func: OpOverload, args: Sequence[Any], result: Any) -> int:
 def workspace_of_lstm(x: torch.Tensor, output: torch.Tensor) -> int:
     """What oneDNN keeps of one layer and direction for the backward pass: the gates, and states with gradients."""
     steps, batch, hidden = output.shape
-    gates = 5 * steps * batch * hidden
-    states = (steps + 1) * batch * (6 * max(hidden, x.shape[-1]) + 4 * hidden)
-    return (gates + states) * x.element_size()
+    width = max(hidden, x.shape[-1])
+    values = 5 * steps * hidden + (steps + 1) * 2 * (width + hidden)
+    gradients = (steps + 1) * (4 * width + 2 * hidden)
+    return batch * (values * x.element_size() + gradients * _FLOAT)
 
 
 def _lstm_scratch(x: torch.Tensor, from_input: torch.Tensor, from_state: torch.Tensor, is_inference: bool) -> int:
@@ -67,14 +70,14 @@ def _lstm_scratch(x: torch.Tensor, from_input: torch.Tensor, from_state: torch.T
     steps, batch, width = x.shape
     hidden = from_state.shape[1]
     extra = max(0, 2 * (width - hidden)) if is_inference else 0
-    return from_input.nbytes + from_state.nbytes + steps * batch * (4 * hidden + extra) * x.element_size()
+    return from_input.nbytes + from_state.nbytes + steps * batch * (4 * hidden + extra) * _FLOAT
 
 
 def _attention_scratch(x: torch.Tensor, heads: int) -> int:
-    """The fast path of `nn.MultiheadAttention` holds the queries, keys and values, and the scores twice."""
+    """The fast path of `nn.MultiheadAttention` holds the queries, keys and values, and the scores."""
     batch, length, _ = x.shape
     scores = batch * heads * length * length * x.element_size()
-    return max(5 * x.nbytes, 2 * x.nbytes + 2 * scores)
+    return max(5 * x.nbytes, 2 * x.nbytes + scores)
 
 
 def _encoder_layer_scratch(x: torch.Tensor, heads: int, hidden: int) -> int:

@@ -86,6 +86,8 @@ class Simulation(DispatchMode):
                 self._overwritten[tensor] = True
         if func is aten._pack_padded_sequence.default and self._has_values(args[1]):
             return self._packed(*args)
+        if func._schema.name == "aten::_grouped_mm":
+            return self._grouped_product(args[0], args[1], groups=len(args[2] if args[0].dim() == 2 else args[0]))
         if func is aten.index.Tensor:
             args = (args[0], masks_as_positions([self._readable(index) for index in args[1]]))
         result = self._run_fake(func, args, kwargs)
@@ -148,6 +150,11 @@ class Simulation(DispatchMode):
         outline = torch.zeros((), device=CPU).expand(padded.shape[:2])
         steps, batch_sizes = aten._pack_padded_sequence(outline, lengths, batch_first)
         return self.fake([len(steps), *padded.shape[2:]], padded.dtype), batch_sizes
+
+    def _grouped_product(self, left: torch.Tensor, right: torch.Tensor, groups: int) -> torch.Tensor:
+        """The product of a mixture of experts. On fake tensors PyTorch takes only half precision."""
+        matrix = (left.shape[-2], right.shape[-1])
+        return self.fake((groups, *matrix) if left.dim() == right.dim() else matrix, left.dtype)
 
     def _even_choices(self, scores: torch.Tensor, indices: torch.Tensor, dim: int) -> torch.Tensor:
         """Real indices for `topk`, which take each place in turn. A mixture of experts then shares its tokens out."""

@@ -8,6 +8,7 @@ import random
 import pytest
 import torch
 import torchvision
+from support.helpers import need_torch
 from torch import nn
 from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
@@ -159,6 +160,26 @@ def test_cuda_keeps_no_attention_scores_and_a_smaller_dropout_mask():
 
     plan = resolve(TOKENS.format(0.1), ("B", 1024, 32))
     assert plan.memory(autocast=True, recompute=True, device="cuda", B=4).peak < plan.memory(device="cuda", B=4).peak
+
+
+def test_the_fused_inference_of_pytorchs_encoder():
+    encoder = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+    real = real_peak(encoder, lambda: torch.ones(4, 128, 32), optimizer=None)
+    assert trace(encoder, ("B", 128, 32)).memory(None, B=4).peak == pytest.approx(real, rel=0.1)
+
+
+def test_experts_that_share_one_grouped_product():
+    need_torch("2.10", "grouped products on the CPU")
+    from transformers.models.mixtral import configuration_mixtral, modeling_mixtral
+
+    config = configuration_mixtral.MixtralConfig(
+        hidden_size=32, intermediate_size=128, experts_implementation="grouped_mm"
+    )
+    experts = modeling_mixtral.MixtralSparseMoeBlock(config)
+    for parameter in experts.parameters():
+        nn.init.normal_(parameter, std=0.1)
+    real = real_peak(experts, lambda: torch.randn(8, 128, 32))
+    assert trace(experts, ("B", 128, 32)).memory(B=8).peak == pytest.approx(real, rel=0.1)
 
 
 class Recomputed(nn.Sequential):
