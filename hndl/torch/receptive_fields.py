@@ -108,7 +108,7 @@ def _figures(field: Field, axes: tuple[int, ...]) -> ReceptiveField | None:
 
 
 def _plain(stride: float | None) -> float | None:
-    """A whole number as an `int`."""
+    """A whole number as an `int`, and any other without the noise of rounding."""
     if stride is None:
         return None
-    return round(stride) if abs(stride - round(stride)) < 1e-6 else stride
+    return round(stride) if abs(stride - round(stride)) < 1e-6 else round(stride, 12)

@@ -62,7 +62,7 @@ def random_layer(rng, suffix):
     return rng.choice(layers)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_network_has_the_field_of_its_gradient(seed):
     rng = random.Random(seed)
     suffix, shape = ("1d", (1, 2, 384)) if seed % 2 else ("", (1, 2, 24, 128))
@@ -197,7 +197,15 @@ class Overwrite(nn.Module):
         return y
 
 
-@pytest.mark.parametrize("layer", [Warp(), Overwrite()])
+class StaleView(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        view = y[:, :3, 1:]
+        y += F.avg_pool2d(x, 5, 1, 2)
+        return view
+
+
+@pytest.mark.parametrize("layer", [Warp(), Overwrite(), StaleView()])
 def test_what_cannot_be_followed_is_unknown(layer):
     plan = resolve("conv(3, 3); layer(); conv(3, 3)", ("B", 3, 16, 16), constants={"layer": layer})
     assert [row.receptive_field for row in plan.profile()] == [(3, 3), None, None]

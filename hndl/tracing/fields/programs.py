@@ -105,6 +105,7 @@ def program_of(
 ) -> Program:
     """`kernels` are the calls that led from the inputs to the outputs, each with the fields of a `Kernel`."""
     assembler = Assembler([id(tensor) for tensor in inputs])
+    views: dict[int, list[int]] = {}
     for call in map(Kernel._make, kernels):
         results = [call.result] if isinstance(call.result, torch.Tensor) else list(all_tensors(call.result))
         if not results:
@@ -120,8 +121,12 @@ def program_of(
         else:
             registers = [None if made is None else assembler.add(made)] * len(results)
         for tensor, register in zip(results, registers):
-            is_write_to_view = tensor._base is not None and call.function._schema.is_mutable
-            if is_write_to_view and register != assembler.registers.get(id(tensor)):
-                assembler.registers[id(tensor._base)] = assembler.add(Step(steps.unknown, [*all_tensors(call.args)]))
+            owner = tensor if tensor._base is None else tensor._base
+            if tensor is not owner:
+                views.setdefault(id(owner), []).append(id(tensor))
+            if call.function._schema.is_mutable and register != assembler.registers.get(id(tensor)):
+                # A write also changes a part of every other view of that memory.
+                unknown = assembler.add(Step(steps.unknown, list(all_tensors(call.args))))
+                assembler.registers.update(dict.fromkeys([id(owner), *views.get(id(owner), ())], unknown))
             assembler.registers[id(tensor)] = register
     return assembler.program([assembler.registers.get(id(tensor)) for tensor in outputs])
