@@ -69,5 +69,3 @@ def _index() -> dict[str, str]:
 
 def _html_row(cells: Iterable[str]) -> str:
     return "<tr>" + "".join(f'<td style="text-align:left">{cell}</td>' for cell in cells) + "</tr>"
-
-
