@@ -23,6 +23,7 @@ h = conv(8, 3, name="trunk")
 a = head(h); b = head(h); c = head(h); d = head(h)"""
 SOURCES = {"resnet50": gallery.source("resnet50"), "heads": HEADS, "gpt2": gallery.source("gpt2")}
 COLUMNS = ["Name", "Operation", "Arguments", "Output", "Parameters", "Trains", "MACs", "Weights", "Activations"]
+COLUMNS += ["Receptive field", "Stride"]
 SOURCE_TEXTS = "jupyterapp.shell.currentWidget.model.sharedModel.cells.map(cell => cell.getSource())"
 
 
