@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 
 @dataclass(eq=False)
@@ -75,29 +75,10 @@ class Recorder:
         self._after = after
         self._keep_values = keep_values
         self._thread: int | None = None
-        self._hooks = contextlib.ExitStack()
+        self._hooks: list[RemovableHandle] = []
 
     def __enter__(self) -> Recorder:
-        with contextlib.ExitStack() as hooks:  # if one module refuses a hook, the others lose theirs again
-            for module, path in self._paths.items():
-                self._attach(path, module, hooks)
-            self._hooks = hooks.pop_all()
-        self._thread = threading.get_ident()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._thread = None
-        self.current = None
-        self._hooks.close()
-
-    def _attach(self, path: str, module: nn.Module, hooks: contextlib.ExitStack) -> None:
-        # These are closures because a deepcopy of the module would copy a bound method's recorder, tensors and all.
-
-        # `kwargs` has a default because another thread's call loses it if the hook is removed just then.
-        def start(module: nn.Module, args: tuple[object, ...], kwargs: Mapping[str, object] | None = None) -> None:
-            if threading.get_ident() == self._thread:
-                self._start(ModuleCall(path, module, self.current, args, kwargs or {}))
-
+        # The hooks are closures because a deepcopy of the module would copy a bound method's recorder, tensors and all.
         def finish(module: nn.Module, args: object, output: object) -> object:
             call = self._running_call(module)
             return output if call is None else self._finish(call, output)
@@ -106,10 +87,31 @@ class Recorder:
             if call := self._running_call(module):
                 self._leave(call)
 
-        hooks.enter_context(module.register_forward_pre_hook(start, with_kwargs=True))
-        hooks.enter_context(module.register_forward_hook(finish))
-        # This one also runs if the call raises, so the nesting stays right when a parent catches the error.
-        hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        try:
+            for module, path in self._paths.items():
+                self._hooks.append(module.register_forward_pre_hook(self._starter(path), with_kwargs=True))
+                self._hooks.append(module.register_forward_hook(finish))
+                # This one also runs if the call raises, so the nesting stays right when a parent catches the error.
+                self._hooks.append(module.register_forward_hook(leave, always_call=True))
+        except BaseException:  # if one module refuses a hook, the others lose theirs again
+            self.__exit__()
+            raise
+        self._thread = threading.get_ident()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._thread = None
+        self.current = None
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def _starter(self, path: str) -> Callable[..., None]:
+        # `kwargs` has a default because another thread's call loses it if the hook is removed just then.
+        def start(module: nn.Module, args: tuple[object, ...], kwargs: Mapping[str, object] | None = None) -> None:
+            if threading.get_ident() == self._thread:
+                self._start(ModuleCall(path, module, self.current, args, kwargs or {}))
+
+        return start
 
     def _running_call(self, module: nn.Module) -> ModuleCall | None:
         call = self.current

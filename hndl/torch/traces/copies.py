@@ -23,6 +23,10 @@ _IMMUTABLE = frozenset([int, float, bool, str, type(None), torch.dtype, torch.de
 _MAPPINGS = frozenset([dict, OrderedDict, defaultdict])
 _TABLES = frozenset(name for name, value in vars(nn.Module()).items() if isinstance(value, dict | set))
 """The containers that every module has, for its hooks, parameters and children."""
+_IDLE_TABLES = frozenset(
+    ["_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"]
+)
+"""A run never touches these, so all empty ones are one object. That leaves the garbage collector less to walk."""
 _LONGEST_SEARCHED = 10_000
 """A longer container is data, such as a vocabulary. It is copied, but not searched for tensors."""
 
@@ -43,6 +47,7 @@ class WorkingCopy:
         """The tensor that each copy stands for, by the copy's id."""
         self.is_lazy = False
         """Whether some layer makes its weights at its first call."""
+        self._no_hooks: OrderedDict[int, object] = OrderedDict()
         self._copies: dict[int, Any] = {}
         self._held: list[object] = []
         """All that was copied, so that nothing else gets the same id."""
@@ -135,7 +140,7 @@ class WorkingCopy:
             if type(value) in _IMMUTABLE:
                 attributes[name] = value
             elif name in _TABLES and not value:  # most of them, so this saves a third of the time
-                attributes[name] = type(value)()
+                attributes[name] = self._no_hooks if name in _IDLE_TABLES else type(value)()
             elif is_tuple_of_numbers(value):
                 attributes[name] = value
             else:
