@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import nn
@@ -38,7 +38,9 @@ from .runtime.free_axes import typical_sizes
 from .state.construct import dtype_text
 from .state.inventory import Entry, Recipe, inventory_of
 from .state.survey import Survey
-from .traces.insides import Inside, inside_of
+
+if TYPE_CHECKING:
+    from .traces.insides import Inside
 
 _MOST_MEASURED = 1_000
 """Counting MACs runs each different layer once, which for thousands of them would hold the display up."""
@@ -197,6 +199,8 @@ class _NodeDescriber:
         if not traced:
             return {}
         sizes = typical_sizes(network)
+        from .traces.insides import inside_of  # the tracer is slow to import, and most networks do without it
+
         inside_once = functools.cache(inside_of)  # a loop's passes are alike
         found = {}
         for node in network.nodes:

@@ -6,18 +6,23 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...errors import HNDLError, warn_caller
 from ...language.flags import Flags, flag_spans
 from ...pretrained.sources.source_names import SCHEME
 from ..model import Model
-from .load import carry_out, prepare
-from .refusals import check_complete
-from .report import Loaded
+
+if TYPE_CHECKING:
+    from .report import Loaded
 
 
 def load_flagged(model: Model, flags: Flags, find: Callable[[str], object]) -> Loaded:
     """Load as `load_weights` does, but let the model end in a new head. `find` gives the source for the flag's text."""
+    # Every build imports this file, and few need the rest of the package.
+    from .load import carry_out, prepare
+    from .refusals import check_complete
+
     assert flags.weights
     try:
         transfer = prepare(model, find(flags.weights), {}, "")
