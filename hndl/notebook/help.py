@@ -20,8 +20,6 @@ from ..spelling import closest
 from ..text import listing, shorten
 from .cell import CellError
 from .gallery import show_gallery
-from .importing import import_module
-from .show import show_module
 from .widgets import load_widget
 
 _USAGE = """usage: %hndl [OPERATOR] [--registry VAR]
@@ -81,8 +79,12 @@ def show_help(line: str, namespace: dict[str, object]) -> None:
     if words[:1] == ["gallery"]:
         return show_gallery(line.partition("gallery")[2])
     if words[:1] == ["import"]:
+        from .importing import import_module  # the other commands need not wait for the converter to load
+
         return import_module(line, namespace)
     if words[:1] == ["show"] and not _asks_for_an_operator(line):
+        from .show import show_module  # nor for the tracer
+
         return show_module(line, namespace)
     if asked := _BROWSE.match(line):
         return _browse(asked[1] or asked[2] or asked[3] or None, line, asked.end(), namespace)

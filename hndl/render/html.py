@@ -204,12 +204,12 @@ def _figure_cells(cost: Cost | None, whole: Cost) -> str:
     return "".join(cells)
 
 
-def figure_in_two_forms(inline: str, document: str, width: int, title: str) -> str:
-    """An SVG for pages that keep one, and another as an image for those that do not."""
+def figure_in_two_forms(inline: str, document: str, width: int, title: str, fallback: str = "") -> str:
+    """An SVG for pages that keep one, and another as an image for those that do not. `fallback` is markup."""
     live = f'<div class="hndl-inline" style="display:none">{inline}</div>'
     source = "data:image/svg+xml;base64," + base64.b64encode(document.encode()).decode()
     picture = f'<img src="{source}" alt="{escape(printable(title))}">'
-    return f'<div class="hndl-figure" style="--width:{width}px">{_rich(live + picture)}</div>'
+    return f'<div class="hndl-figure" style="--width:{width}px">{_rich(live + picture)}{fallback}</div>'
 
 
 def _figure(diagram: Diagram) -> str:
@@ -218,8 +218,6 @@ def _figure(diagram: Diagram) -> str:
         drawing = Drawing(diagram)
     except LayoutError as error:
         return f'<div class="hndl-legend">{text(str(error))}</div>'
-    live = f'<div class="hndl-inline" style="display:none">{drawing.inline()}</div>'
-    picture = f'<img src="{drawing.picture()}" alt="Network diagram">'
     lines = f"<code>{text(write_wiring(diagram))}</code>"
     wiring = f'<pre class="hndl-wiring" {_ONLY_IF_SANITISED}><b>Diagram</b>\n{lines}</pre>'
-    return f'<div class="hndl-figure" style="--width:{drawing.width}px">{_rich(live + picture)}{wiring}</div>'
+    return figure_in_two_forms(drawing.inline(), drawing.document(), drawing.width, "Network diagram", wiring)

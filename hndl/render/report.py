@@ -157,11 +157,6 @@ class Report:
         return self.note
 
     @functools.cached_property
-    def has_places(self) -> bool:
-        """Whether the table gets a last column for lines of Python."""
-        return any(node.place for node in self.description.nodes)
-
-    @functools.cached_property
     def has_fields(self) -> bool:
         """Whether the table gets columns for receptive fields and strides."""
         return has_fields(node.cost for node in self.description.nodes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from html import escape
 from typing import Any
@@ -71,10 +70,6 @@ class Drawing:
             "</g>",
         ]
         return self._svg("".join(parts))
-
-    def picture(self) -> str:
-        """The document as a data URI."""
-        return "data:image/svg+xml;base64," + base64.b64encode(self.document().encode()).decode()
 
     def _svg(self, content: str) -> str:
         size = f'width="{self.width}" height="{self.height}" viewBox="0 0 {self.width} {self.height}"'

@@ -84,10 +84,17 @@ def keep_frozen_parts_in_eval(module: nn.Module, whole: bool) -> None:
 
 @contextlib.contextmanager
 def in_eval_mode(module: nn.Module) -> Iterator[None]:
-    """Put a module in eval mode for a while. Afterwards each submodule has the mode that it had before."""
+    """Put a module in eval mode for a while."""
+    with modes_restored(module):
+        module.eval()
+        yield
+
+
+@contextlib.contextmanager
+def modes_restored(module: nn.Module) -> Iterator[None]:
+    """Afterwards each submodule has the mode that it had before."""
     modes = [(part, part.training) for part in module.modules()]
     try:
-        module.eval()
         yield
     finally:
         for part, mode in modes:

@@ -7,20 +7,27 @@ from torch import nn
 from torch.nn import functional as F
 
 
-class Lambda(nn.Module):
+class Calling(nn.Module):
     """A module from a function of itself and its inputs, and the parts that it holds."""
 
     def __init__(self, function, **parts):
         super().__init__()
         self.function = function
         for name, part in parts.items():
-            if isinstance(part, torch.Tensor) and not isinstance(part, nn.Parameter):
-                self.register_buffer(name, part)
-            else:
-                setattr(self, name, part)
+            setattr(self, name, part)
 
     def forward(self, *inputs):
         return self.function(self, *inputs)
+
+
+class Lambda(Calling):
+    """The same, with each plain tensor as a buffer."""
+
+    def __init__(self, function, **parts):
+        super().__init__(function)
+        for name, part in parts.items():
+            is_buffer = isinstance(part, torch.Tensor) and not isinstance(part, nn.Parameter)
+            (self.register_buffer if is_buffer else self.__setattr__)(name, part)
 
 
 class LeNet(nn.Module):

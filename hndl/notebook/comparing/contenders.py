@@ -20,7 +20,9 @@ from ...torch.costs import profile
 from ...torch.describe import describe, typical_sizes
 from ...torch.example_inputs import ExampleInputs, ExampleTensor
 from ...torch.fitting.run import learning_of
+from ...torch.memory_use.settings import read_settings
 from ...torch.model import built_state, input_dtype
+from ...torch.plan_memory import memory_of_model
 from ...torch.runtime.free_axes import batch_axes, concrete
 from ...torch.traces import description_of
 from ...tracing.wrappers import inside_wrappers
@@ -62,9 +64,10 @@ class Contender:
 
     def peak_memory(self, batch_size: int, optimizer: str | None) -> int | None:
         with contextlib.suppress(HNDLError):  # one network that cannot be estimated leaves the other figures
-            if self.model:  # it may have been frozen or cast since it was built
-                return Trace(self.model, self._inputs(batch_size)).memory(optimizer=optimizer).peak
             sizes: dict[str, Any] = self.sizes(batch_size)
+            if self.model:  # it may have been frozen or cast since it was built
+                settings = read_settings(optimizer, None, None, recomputes=False, usual=self.model.device)
+                return memory_of_model(self.model, sizes, settings, given=sizes).peak
             if estimator := self.plan or self.trace:
                 return estimator.memory(optimizer=optimizer, **sizes).peak
         return None

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .observing import is_pytorch_class
+from .rules.layers import SUFFIXES
 from .steps import INDEX, Network, Slice, Step, Weight, Wire, common_scope
 from .subject import Subject, is_uniform
 
-_SUFFIXES = {3: "1d", 4: "", 5: "3d"}
 _MOST_VALUES_WRITTEN = 16
 
 
@@ -74,10 +74,10 @@ def _layer_norm_on_an_axis(r: Rewriter, step: Step) -> None:
 
 
 def _global_pool(r: Rewriter, step: Step) -> None:
-    if not step.inputs or step.inputs[0].rank not in _SUFFIXES or len(step.outputs) != 1 or step.output.rank != 2:
+    if not step.inputs or step.inputs[0].rank not in SUFFIXES or len(step.outputs) != 1 or step.output.rank != 2:
         return
     source = step.inputs[0]
-    suffix = _SUFFIXES[source.rank]
+    suffix = SUFFIXES[source.rank]
     if step.op in ("mean", "amax") and source.rank > 3 and step.arguments["dim"] == tuple(range(2, source.rank)):
         r.rewrite(step, f"global_{'avg' if step.op == 'mean' else 'max'}_pool{suffix}", [source], {})
     pool = r.only_source(source, f"adaptive_avg_pool{suffix}", f"adaptive_max_pool{suffix}")

@@ -19,12 +19,13 @@ from ...text import did_you_mean
 from ...tracing.wrappers import inside_wrappers
 from ...values import brief
 from ..example_inputs import check_module
+from ..freezing import modes_restored
 from ..state.devices import DeviceLike
 from .batches import BatchMaker
 from .data import Batching, read_data
 from .loop import Loop
-from .machine import Machine, choose_machine
-from .modes import has_training_batch_norm, held_in_eval, modes_restored, set_mode
+from .machine import choose_machine
+from .modes import has_training_batch_norm, held_in_eval, set_mode
 from .progress import progress_for
 from .run import Run
 from .scores import Score
@@ -126,13 +127,13 @@ def fit(
             checks=check,
             allowance=Allowance(int(cache_limit)) if can_cache else None,
         )
-        _go(loop, epochs, machine, progress, cache_limit)
+        _go(loop, epochs, progress, cache_limit)
     return run
 
 
-def _go(loop: Loop, epochs: int, machine: Machine, shows_progress: bool, cache_limit: int) -> None:
+def _go(loop: Loop, epochs: int, shows_progress: bool, cache_limit: int) -> None:
     run = loop.run
-    progress = progress_for(run, run.epochs + epochs, shows_progress and machine.rank == 0)
+    progress = progress_for(run, run.epochs + epochs, shows_progress and loop.machine.rank == 0)
     state = "stopped"
     try:
         for _ in range(epochs):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
 from torch import nn
 
 
@@ -20,16 +17,6 @@ def held_in_eval(model: nn.Module) -> list[nn.Module]:
     if parameters and not model.training and not any(parameter.requires_grad for parameter in parameters):
         return [model]
     return [part for child in model.children() for part in held_in_eval(child)]
-
-
-@contextlib.contextmanager
-def modes_restored(model: nn.Module) -> Iterator[None]:
-    modes = [(part, part.training) for part in model.modules()]
-    try:
-        yield
-    finally:
-        for part, mode in modes:
-            part.training = mode
 
 
 def has_training_batch_norm(model: nn.Module) -> bool:

@@ -11,6 +11,7 @@ from torch import nn
 
 from ...errors import HNDLError
 from ...values import brief
+from ..freezing import modes_restored
 from ..model import Model
 from ..state.initialization import refresh_estimates
 from ..state.slots import walk
@@ -90,7 +91,5 @@ def carry_out(transfer: Transfer, model: Model) -> Loaded:
 
 def _refresh(layer: nn.Module) -> None:
     """Spectral norm refines its estimate only in training mode."""
-    modes = {module: module.training for module in layer.modules()}
-    refresh_estimates(layer.train())
-    for module, mode in modes.items():
-        module.training = mode
+    with modes_restored(layer):
+        refresh_estimates(layer.train())

@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from support.modules import Calling
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import prune
@@ -88,17 +89,6 @@ def test_the_layers_of_a_sequence_have_the_lines_that_made_them():
             return self.body(x)
 
     assert [node.place.text for node in trace(Stack(), ("B", 4)).nodes] == ["nn.Linear(4, 5),", "nn.Tanh(),"]
-
-
-class Calling(nn.Module):
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.function(self, x)
 
 
 Pair = collections.namedtuple("Pair", "low high")

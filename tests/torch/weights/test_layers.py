@@ -2,25 +2,13 @@
 
 import pytest
 import torch
+from support.modules import Calling
 from support.weights import assert_same, both_ways, refusal, scrambled
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 
 from hndl.torch import load_weights, network
-
-
-class Calling(nn.Module):
-    """Named parts, and a function of them and the inputs."""
-
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, *inputs):
-        return self.function(self, *inputs)
 
 
 def check(config, shapes, theirs, form, **options):
