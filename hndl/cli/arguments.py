@@ -10,7 +10,7 @@ from .._version import __version__
 from ..errors import HNDLError
 from ..text import did_you_mean, printable, shorten
 
-FORMATS = ("python", "svg", "dot", "mermaid", "json", "onnx")
+FORMATS = ("python", "html", "svg", "pdf", "png", "dot", "mermaid", "json", "onnx")
 _FILE = "a .hndl config, a saved plan (.json) or a saved model (.safetensors)"
 _EXAMPLES = """examples:
   hndl check networks/
@@ -83,7 +83,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     export = command("export", f"write a network as {', '.join(FORMATS[:-1])} or {FORMATS[-1]}")
     export.add_argument("format", metavar="FORMAT", choices=FORMATS, help=", ".join(FORMATS))
     export.add_argument("file", metavar="FILE", help=_FILE)
-    export.add_argument("--to", metavar="PATH", help="the file to write, instead of standard output; onnx needs one")
+    export.add_argument("--to", metavar="PATH", help="the file to write, instead of standard output")
+    export.add_argument("--direction", metavar="D", help="for a figure: TB (top to bottom) or LR (left to right)")
+    export.add_argument("--depth", metavar="N", help="for a figure: how many levels of blocks and loops to open")
     export.add_argument("--class-name", metavar="NAME", help="for python: the class's name (Model)")
     export.add_argument("--seed", metavar="N", help="for onnx: makes a config's random weights repeatable")
     export.add_argument("--weights", metavar="SOURCE", help="for onnx: a file, a folder or an hf:// name to load")
@@ -101,6 +103,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     lab = command("lab", "open JupyterLab in this Python environment")
     lab.add_argument("arguments", nargs="*", metavar="ARGUMENT", help="a file, a folder, or JupyterLab's own flags")
+    lsp = command("lsp", "run the language server, for an editor, on standard input and output")
+    lsp.add_argument("--stdio", action="store_true", help="changes nothing; some editors always pass it")
+    vscode = command("vscode", "install the extension for VS Code")
+    vscode.add_argument("--editor", metavar="COMMAND", help="the editor's command, such as codium or code-server")
+    vscode.add_argument("--to", metavar="PATH", help="write the .vsix file there, instead of installing it")
     doctor = command("doctor", "say what is installed, what is missing and how to get it")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
     return top, commands

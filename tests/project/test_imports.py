@@ -43,6 +43,7 @@ LAYERS = [
     "docs",
     "gallery",
     "editor",
+    "lsp",
     "notebook",
     "testing",
     "__init__",
