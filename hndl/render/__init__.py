@@ -14,6 +14,7 @@ from .mermaid import write_mermaid
 from .naming import file_name
 from .opening import opened
 from .outline import COMFORTABLE_ROWS
+from .page import write_page
 from .payload import MIME_TYPE, write_data
 from .report import Report
 from .shown import Find, remember
@@ -23,7 +24,7 @@ from .text import write_text
 if TYPE_CHECKING:
     import graphviz
 
-__all__ = ["MIME_TYPE", "to_bundle", "to_graphviz", "to_mermaid", "to_svg", "to_text"]
+__all__ = ["MIME_TYPE", "to_bundle", "to_graphviz", "to_html", "to_mermaid", "to_svg", "to_text"]
 
 _BUDGET = 195_000
 """The bytes that one output should add to a notebook, at most."""
@@ -56,6 +57,14 @@ def to_bundle(description: Description, *, shown: object = None, find: Find | No
 
 def _stored_size(value: object) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def to_html(description: Description, *, title: str | None = None) -> str:
+    """One web page with the explorer, which works offline. Save it as UTF-8.
+
+    Without a `title`, it takes the network's name, or else the title in the config's opening comment.
+    """
+    return write_page(description, title)
 
 
 def to_graphviz(description: Description) -> graphviz.Digraph:

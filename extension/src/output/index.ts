@@ -5,11 +5,13 @@ import { Widget } from "@lumino/widgets";
 import { ASK_MEMORY, type MemoryExchange } from "../events";
 import { isForHost, MIME_TYPE, Viewer, type MemoryAnswer, type MemoryQuestion } from "../viewer";
 import { keepOneCopy } from "./gallery";
+import { graphvizLayout } from "./graphviz";
 
 class NetworkOutput extends Widget implements IRenderMime.IRenderer {
   private readonly viewer = new Viewer(this.node, {
     documentPath: () => documentPath(this),
     leave: () => this.node.closest<HTMLElement>(".jp-Cell")?.focus(),
+    layOut: graphvizLayout,
     askMemory: (question) => askMemory(this.node, question),
   });
 

@@ -4,7 +4,7 @@ import { button, html, icon } from "./dom";
 import { draw } from "./drawing";
 import type { Network } from "./network";
 import { Graph } from "./graph";
-import { layOut, TooSlow } from "./layout";
+import { TooSlow, type LayoutEngine } from "./layout";
 import type { Outline } from "./outline";
 import { Viewport } from "./viewport";
 
@@ -29,6 +29,7 @@ export class Diagram {
   constructor(
     private readonly network: Network,
     private readonly outline: Outline,
+    private readonly layOut: LayoutEngine,
     private readonly saved: SVGSVGElement | null,
   ) {
     const { viewport } = this;
@@ -59,7 +60,7 @@ export class Diagram {
     const wanted = () => this.latest === graph;
     this.node.setAttribute("aria-busy", "true");
     try {
-      const layout = await layOut(graph.dot, wanted);
+      const layout = await this.layOut(graph, wanted);
       if (!layout || !wanted()) return;
       this.graph = graph;
       this.notice.textContent = "";

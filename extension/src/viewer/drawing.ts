@@ -1,54 +1,27 @@
 /** Draw a laid-out graph as SVG, with the classes of the saved diagram. */
 
 import { svg } from "./dom";
-import { BOX_HEIGHT, CHARACTER_WIDTH, CONTROL_WIDTH, textWidth, type Box, type Frame } from "./boxes";
+import { BOX_HEIGHT, CONTROL_WIDTH, type Box, type Frame } from "./boxes";
 import type { Graph } from "./graph";
-import type { Layout } from "./layout";
+import type { Layout, Point } from "./layout";
 
-const MARGIN = 8;
-/** A label's font is 11 px, and a box's 12 px. */
-const LABEL_CHARACTER_WIDTH = (CHARACTER_WIDTH * 11) / 12;
 const ARROWHEAD = { length: 5, halfWidth: 2.6 };
 
-type Point = [number, number];
-
-const numbers = (text: string) => text.split(",").map(Number);
 const tidy = (value: number) => Math.round(value * 10) / 10;
 const written = (points: Point[]) => points.map((point) => point.map(tidy).join(" ")).join(" ");
 
 export function draw(graph: Graph, layout: Layout): SVGSVGElement {
-  const [, , right, top] = numbers(layout.bb);
-  // Graphviz measures upwards, and SVG downwards.
-  const place = ([x, y]: number[]): Point => [Math.round(x) + MARGIN, Math.round(top - y) + MARGIN];
-  const width = Math.ceil(right) + 2 * MARGIN;
-  const height = Math.ceil(top) + 2 * MARGIN;
+  const { width, height } = layout;
   const frames = svg("g");
   const arrows = svg("g");
   const labels = svg("g", "shapes");
   const boxes = svg("g");
-  for (const { name, pos, bb } of layout.objects ?? []) {
-    const box = graph.boxes.get(name);
-    const frame = graph.frames.get(name.replace("cluster_", ""));
-    if (box && pos) boxes.append(drawBox(box, place(numbers(pos))));
-    if (frame && bb) {
-      const [left, bottom, right, top] = numbers(bb);
-      frames.append(drawFrame(frame, place([left, top]), place([right, bottom])));
-    }
+  for (const { frame, topLeft, bottomRight } of layout.frames) frames.append(drawFrame(frame, topLeft, bottomRight));
+  for (const { arrow, spline, tip } of layout.arrows) {
+    arrows.append(svg("g", "link", { "data-ends": `${arrow.source} ${arrow.target}` }, ...drawArrow(spline, tip)));
   }
-  for (const { id, pos, lp } of layout.edges ?? []) {
-    const { source, target, label } = graph.arrows[Number(id)];
-    if (pos) {
-      // Graphviz writes a spline as `e,tip point point ...`.
-      const words = pos.split(";")[0].split(/\s+/);
-      const [tip, ...points] = words.map((word) => place(numbers(word.replace("e,", ""))));
-      arrows.append(svg("g", "link", { "data-ends": `${source} ${target}` }, ...drawArrow(points, tip)));
-    }
-    if (label && lp) {
-      const [x, y] = place(numbers(lp));
-      const half = (textWidth(label) * LABEL_CHARACTER_WIDTH) / 2;
-      labels.append(svg("text", "", { x: tidy(x - half), y: y + 3 }, label));
-    }
-  }
+  for (const { text, start } of layout.labels) labels.append(svg("text", "", { x: tidy(start[0]), y: start[1] }, text));
+  for (const { box, centre } of layout.boxes) boxes.append(drawBox(box, centre));
   const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Network diagram" };
   const [spine] = graph.spine;
   return svg("svg", "", { ...attributes, "data-spine": spine?.source }, frames, arrows, labels, boxes);

@@ -8,6 +8,7 @@ import { save, toCsv } from "./downloads";
 import { counted, exact } from "./figures";
 import type { Network } from "./network";
 import { handleKey, type Controls, type RowAction } from "./keyboard";
+import type { LayoutEngine } from "./layout";
 import { Outline, PAGE } from "./outline";
 import { toSvg } from "./picture";
 import { matching } from "./search";
@@ -24,6 +25,7 @@ export interface Surroundings {
   fileName(): string;
   /** Give the keyboard's focus up. */
   leave(): void;
+  layOut: LayoutEngine;
   /** The diagram of the static output, which stands in if the browser cannot lay one out. */
   savedDiagram: SVGSVGElement | null;
 }
@@ -59,7 +61,7 @@ export class Explorer {
     this.table = new Table(network, (column) => this.sort(nextOrder(this.order, column)));
     const canFold = this.outline.sections.length > 0 || this.outline.leaves.some(({ hidden }) => hidden);
     this.toolbar = new Toolbar(this.toolbarActions(), canFold, this.table.narrowing.button);
-    this.diagram = new Diagram(network, this.outline, surroundings.savedDiagram);
+    this.diagram = new Diagram(network, this.outline, surroundings.layOut, surroundings.savedDiagram);
     this.details = new Details(network, () => this.select(null));
     const left = html("div", "left", {}, this.table.node, legend(network), this.details.node);
     const panes = html("div", "panes", {}, left, this.diagram.node);

@@ -5,7 +5,7 @@ import { counted, isFrozen, MARKS, shorten } from "./figures";
 import type { Layer, Network, Tensor } from "./network";
 import type { Outline } from "./outline";
 import { laterPasses, type Entry, type Gap, type Section } from "./sections";
-import { spineOf, weights } from "./spine";
+import { spineOf } from "./spine";
 
 export class Graph {
   readonly boxes = new Map<string, Box>();
@@ -14,7 +14,7 @@ export class Graph {
   readonly spine: Set<Arrow>;
   /** For each node, the key of the box that stands for it. */
   readonly drawnAs: string[] = [];
-  private readonly members: (Box | Frame)[];
+  readonly members: (Box | Frame)[];
   /** The nodes of a loop's later passes, for which its first pass stands. */
   private readonly repeated = new Set<number>();
 
@@ -31,28 +31,6 @@ export class Graph {
     ];
     this.arrows = this.connect();
     this.spine = spineOf(this.boxes, this.arrows);
-  }
-
-  /** Only keys and sizes go to Graphviz. Texts are drawn afterwards, in the room that placeholders keep for them. */
-  get dot(): string {
-    const room = (columns: number) => `"${"M".repeat(columns)}"`;
-    const write = (member: Box | Frame): string => {
-      if (!("members" in member)) return `"${member.key}"[width=${(member.width / 72).toFixed(2)}]`;
-      const controls = member.unfolds ? 2 : 1;
-      const label = room(textWidth(member.title) + 3 * controls);
-      return `subgraph cluster_${member.key}{label=${label};${member.members.map(write).join(";")}}`;
-    };
-    const pulls = weights(this.boxes, this.arrows, this.spine);
-    const arrows = this.arrows.map(({ source, target, label }, index) => {
-      const attributes = [`id=${index}`, `weight=${pulls[index]}`];
-      if (label) attributes.push(`label=${room(textWidth(label) + 2)}`);
-      return `"${source}"->"${target}"[${attributes.join(",")}]`;
-    });
-    // A large graph settles for a rougher layout, which ends in time.
-    const effort = this.arrows.length > 200 ? "nslimit=4;mclimit=0.3;" : "";
-    return `digraph{${effort}ranksep=0.17;nodesep=0.3;fontname=Courier;fontsize=11;labeljust=r;
-      node[shape=box,fixedsize=true,height=0.31,label=""];edge[arrowsize=0.5,fontname=Courier,fontsize=11];
-      ${[...this.members.map(write), ...arrows].join(";")}}`;
   }
 
   /** A box that is `closed` over some nodes can be unfolded. */
@@ -157,7 +135,7 @@ export class Graph {
       const isEnd = /\b(port|failed)\b/.test(to.classes);
       labelled.add(tensor);
       const label = isNews || isEnd ? shorten(tensor.shape, 40) : "";
-      arrows.set(identity, { source, target, label });
+      arrows.set(identity, { source, target, tensor, label });
     }
     return [...arrows.values()];
   }

@@ -9,6 +9,7 @@ import { html } from "./dom";
 import { Explorer } from "./explorer";
 import { MIME_TYPE, readNetwork, VERSION } from "./format";
 import { drawHeader } from "./header";
+import type { LayoutEngine } from "./layout";
 import { savedMarkup } from "./markup";
 import { MemoryControl, type AskMemory } from "./memory";
 import { fileName } from "./naming";
@@ -24,6 +25,8 @@ export interface Host {
   documentPath(): string;
   /** Take the keyboard's focus back, after an Escape that had nothing left to clear. */
   leave(): void;
+  /** Places the parts of the diagram. `layeredLayout`, in layered/, suits any page. */
+  layOut: LayoutEngine;
   /** Ask a kernel for a memory estimate. Without this, the header offers none. */
   askMemory?: AskMemory;
 }
@@ -99,6 +102,7 @@ export class Viewer {
     const explorer = new Explorer(network, {
       fileName: () => fileName(header.name || variable, this.host.documentPath()),
       leave: () => this.host.leave(),
+      layOut: this.host.layOut,
       savedDiagram: saved.querySelector<SVGSVGElement>(".hndl-inline > svg"),
     });
     const root = html("div", "", { class: "hndl" }, ...header.parts, explorer.node);

@@ -1,63 +1,27 @@
-/** Run Graphviz in a worker, where it cannot freeze the page and can be stopped. All outputs share one. */
+/** Where each part of a diagram goes, and the engine that decides it. A host chooses the engine. */
 
-const TIMEOUT_MS = 5000;
-const REMEMBERED = 32;
+import type { Arrow, Box, Frame } from "./boxes";
+import type { Graph } from "./graph";
 
-/** The part of Graphviz's JSON that a drawing needs. */
+/** The empty border of a drawing. */
+export const MARGIN = 8;
+
+/** In pixels, rightwards and downwards. */
+export type Point = [number, number];
+
 export interface Layout {
-  bb: string;
-  objects?: { name: string; pos?: string; bb?: string }[];
-  edges?: { id: string; pos?: string; lp?: string }[];
+  width: number;
+  height: number;
+  boxes: { box: Box; centre: Point }[];
+  /** Outer frames come first. */
+  frames: { frame: Frame; topLeft: Point; bottomRight: Point }[];
+  /** `spline` is a start and then three points for each cubic Bézier curve. It stops short of the tip. */
+  arrows: { arrow: Arrow; spline: Point[]; tip: Point }[];
+  /** `start` is the left end of the text's baseline. */
+  labels: { text: string; start: Point }[];
 }
+
+/** It may resolve to `null` once the layout is no longer `wanted`, and rejects with `TooSlow` if it gives up. */
+export type LayoutEngine = (graph: Graph, wanted: () => boolean) => Promise<Layout | null>;
 
 export class TooSlow extends Error {}
-
-let worker: Promise<Worker> | null = null;
-let queue: Promise<unknown> = Promise.resolve();
-const known = new Map<string, Layout>();
-
-/** Resolves to `null` if the layout is no longer `wanted` when its turn comes. */
-export function layOut(dot: string, wanted: () => boolean): Promise<Layout | null> {
-  const result = queue.then(async () => {
-    if (!wanted()) return null;
-    const layout = known.get(dot) ?? (await run(dot));
-    known.delete(dot);
-    known.set(dot, layout);
-    if (known.size > REMEMBERED) known.delete(known.keys().next().value!);
-    return layout;
-  });
-  queue = result.catch(() => {});
-  return result;
-}
-
-function reply(from: Worker, timeout?: number): Promise<Layout> {
-  let timer: number | undefined;
-  return new Promise<Layout>((resolve, reject) => {
-    from.onmessage = ({ data }) => (data.error ? reject(new Error(data.error)) : resolve(data));
-    from.onerror = (event) => reject(new Error(event.message ?? "the worker did not load"));
-    if (timeout) timer = window.setTimeout(() => reject(new TooSlow()), timeout);
-  })
-    .catch((error) => {
-      from.terminate();
-      throw error;
-    })
-    .finally(() => window.clearTimeout(timer));
-}
-
-/** The clock starts after Graphviz has loaded, so that a slow connection is not taken for a hard graph. */
-async function start(): Promise<Worker> {
-  const started = new Worker(new URL("./worker.js", import.meta.url));
-  await reply(started);
-  return started;
-}
-
-async function run(dot: string): Promise<Layout> {
-  try {
-    const ready = await (worker ??= start());
-    ready.postMessage(dot);
-    return await reply(ready, TIMEOUT_MS);
-  } catch (error) {
-    worker = null;
-    throw error;
-  }
-}

@@ -1,0 +1,70 @@
+"""One HTML file that needs nothing else: the static table and picture, and the viewer that takes their place."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from html import escape
+from pathlib import Path
+
+from ..description import Description
+from ..errors import warn_caller
+from ..text import printable
+from .built import REMEDY, read_built
+from .html import write_html
+from .naming import file_name
+from .opening import opened
+from .payload import write_data
+from .report import Report
+
+_PAGE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<link rel="icon" href="data:,">
+<style>{sheet}</style>
+</head>
+<body>
+<h1>{title}</h1>
+<main>{static}</main>
+{scripts}
+</body>
+</html>
+"""
+
+
+def write_page(description: Description, title: str | None = None) -> str:
+    title = title or description.name or file_name(description.source, None) or "Network"
+    sheet = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    viewer = read_built("page.js")
+    scripts = ""
+    if viewer is None:
+        warn_caller(f"the page is a static table and picture, because HNDL was built without its viewer; {REMEDY}")
+    else:
+        data = json.dumps(write_data(Report(opened(description)))).replace("<", "\\u003c")
+        scripts = f'<script type="application/json" id="network">{data}</script>\n<script>{viewer}</script>'
+        sheet += read_built("page.css") or ""
+    static = write_html(Report(description))
+    return _PAGE.format(
+        policy=_policy(viewer), title=escape(printable(title)), sheet=sheet, static=static, scripts=scripts
+    )
+
+
+def _policy(script: str | None) -> str:
+    """The browser then asks no network for anything, and runs no script but this one."""
+    rules = [
+        "default-src 'none'",
+        "style-src 'unsafe-inline'",
+        "img-src data:",
+        "base-uri 'none'",
+        "form-action 'none'",
+    ]
+    if script is not None:
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        rules.append(f"script-src 'sha256-{digest}'")
+    return "; ".join(rules)
