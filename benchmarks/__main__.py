@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import converting, designing, fitting, loading, resolving, running, tracing
+from . import converting, designing, fitting, language_server, loading, resolving, running, tracing
 from .measuring import Result
 
 RATIOS = {
@@ -32,6 +32,7 @@ RATIOS = {
         resolving.cell,
         resolving.mistakes,
         resolving.checkpoint,
+        language_server.lsp,
     )
 }
 IN_CHROMIUM = ("display", "editor")

@@ -6,10 +6,11 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from .errors import HNDLError, warn_caller
-from .graph import Contract, Graph
+from .graph import NO_UNKNOWNS, Contract, Graph, Unknowns
 from .language.capture import capture
 from .language.contract import DTypeArgument, ShapeArgument, make_constants, make_contract
 from .language.declared import NOTHING_DECLARED, Declared, merged_contract
@@ -125,12 +126,15 @@ def analyze_with(
     watch: Watch | None = None,
     is_file: bool = False,
     variables: Mapping[str, object] = FrozenDict(),
+    unsaved: Mapping[Path, str] = FrozenDict(),
+    unknowns: Unknowns = NO_UNKNOWNS,
 ) -> Analysis:
     """`analyze` under a cell's flags, or a command's.
 
     What is `declared` wins over the flags, which win over the source's header.
     `is_file` says that the config is a file of its own, with no Python or cell around it for advice to refer to.
     `variables` are a notebook's, among which an import looks for a cell of definitions.
+    `unsaved` and `unknowns` are an editor's: the files that it has open, and what it cannot know without running code.
     """
     venue: Venue = "cell" if flags.span else "python"
     if is_file:
@@ -141,8 +145,10 @@ def analyze_with(
         source = Source(text, bounds)
         header = header_flags(source)
         contract = merged_contract(declared, (flags, header), registry, bounds)
+        if unknowns != NO_UNKNOWNS:
+            contract = replace(contract, unknowns=unknowns)
         values = make_constants(constants, contract, registry)
-        library = Library(source, bounds, variables)
+        library = Library(source, bounds, variables, unsaved)
         graph = lower(source, contract, values, registry, bounds, library, _solver_for(registry, bounds), watch)
         output_flags = None
         if declared.output_shape is None:

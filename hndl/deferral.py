@@ -13,6 +13,8 @@ from contextvars import ContextVar
 
 from .errors import HNDLError
 
+LOADING_PYTORCH = "loading PyTorch"
+
 _deferred_work: ContextVar[list[str] | None] = ContextVar("deferred_work", default=None)
 _typing: ContextVar[bool] = ContextVar("typing", default=False)
 

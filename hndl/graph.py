@@ -145,6 +145,21 @@ class SizeRead(NamedTuple):
     span: Span
 
 
+class Unknowns(NamedTuple):
+    """What an editor cannot know of a config, because only running code supplies it. Each fits anywhere."""
+
+    constants: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    registry: bool = False
+    """Whether there may be more operators and providers than the built-in ones."""
+
+
+NO_UNKNOWNS = Unknowns()
+DEPENDS_ON_UNKNOWNS = "part of the network is known only when it runs"
+"""The message of the error that keeps such a config from having a plan. The editor does not show it."""
+
+
 @dataclass(frozen=True)
 class Contract:
     """The inputs and outputs that the user declared. A shape, or a size in it, is `None` where it was left open."""
@@ -156,6 +171,7 @@ class Contract:
     output_dtypes: Mapping[str, str] = field(default_factory=dict)
     output_label: str = "output_shape"
     """What the author wrote to declare the outputs."""
+    unknowns: Unknowns = NO_UNKNOWNS
 
     @property
     def free_axes(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .deferral import LOADING_PYTORCH, before_slow_work, is_loaded
 from .errors import HNDLError
 from .operator.declaration import Operator, declaration_of
 from .operator.decorator import ModuleClass, operator
@@ -311,6 +312,8 @@ def _builtin_aliases() -> frozenset[str]:
 @functools.cache
 def load_builtin(alias: str) -> Operator:
     """Built-ins are found by file name and loaded like plug-ins, so that listing them does not import PyTorch."""
+    if not is_loaded("torch"):
+        before_slow_work(LOADING_PYTORCH)
     try:
         module = importlib.import_module(f"{__package__}.operators.{alias}")
     except HNDLError:

@@ -12,6 +12,7 @@ from ..solver import Node
 from .cursor import OpenCall, locate
 from .document import Document
 from .hints import first_to_last, inferred_arguments
+from .reasons import reasons_for
 from .replies import Card
 from .scope import Scope, Variable
 from .signatures import operator_parameters, parameter_meaning
@@ -41,7 +42,7 @@ def hover_card(document: Document, before: str, after: str) -> Card | None:
     assignment = None if cursor.call else _REST_OF_ASSIGNMENT.match(after)
     offset = len(before) + assignment.end() if assignment else len(before) - len(word)
     if variable := Scope(document, offset).get(word):
-        return _variable_card(word, variable)
+        return _variable_card(document, word, variable)
     if word in FUNCTIONS and word not in document.registry:
         return Card(FUNCTIONS[word].usage, _paragraphs("As in Python. It is worked out while the network is built."))
     if operator := document.registry.get(word):
@@ -62,11 +63,12 @@ def _keyword_card(document: Document, call: OpenCall, keyword: str) -> Card | No
     return Card(keyword, _paragraphs(meaning)) if meaning else None
 
 
-def _variable_card(name: str, variable: Variable) -> Card | None:
+def _variable_card(document: Document, name: str, variable: Variable) -> Card | None:
     if not variable.detail:
         return None
     separator = {"block": "", "constant": " = ", "tensor": " "}[variable.kind]
-    return Card(f"{name}{separator}{variable.detail}")
+    reasons = reasons_for(document.analysis, variable.made_by) if variable.made_by else ()
+    return Card(f"{name}{separator}{variable.detail}", reasons=reasons)
 
 
 def _operator_card(document: Document, operator: Operator, name: str, nodes: list[Node]) -> Card:
@@ -74,7 +76,9 @@ def _operator_card(document: Document, operator: Operator, name: str, nodes: lis
     title = f"{name}({', '.join(operator_parameters(operator))})"
     opening = operator.doc.split("\n\n")[0]
     paragraphs = _paragraphs(operator.summary, f"`{operator.pattern.text}`", operator.shape_text, opening)
-    return Card(title, paragraphs, _facts(document, nodes) if nodes else ())
+    if not nodes:
+        return Card(title, paragraphs)
+    return Card(title, paragraphs, _facts(document, nodes), reasons_for(document.analysis, nodes[0].id))
 
 
 def _paragraphs(*texts: str) -> tuple[str, ...]:

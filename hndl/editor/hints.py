@@ -14,6 +14,7 @@ from ..text import listing
 from ..values import Initializer
 from .document import Document, is_constant
 from .replies import Hint
+from .unknowns import unknown_names
 
 _LONGEST_ARGUMENT = 24
 """A longer value, such as a checkpoint's revision, would crowd out the rest."""
@@ -110,7 +111,7 @@ def _is_worth_showing(document: Document, statement: Span, varies: bool) -> bool
 
 
 def _flags_hint(document: Document) -> Hint | None:
-    """The inputs that the flags do not spell out, and the conditions on free axes."""
+    """The inputs that the flags do not spell out, the conditions on free axes, and what cannot be known."""
     span = document.flags.span or document.header.span
     if span is None:
         return None
@@ -120,12 +121,18 @@ def _flags_hint(document: Document) -> Hint | None:
         for port in analysis.inputs
         if port.shape and not _is_spelled_out(document, port)
     ]
-    needs = (f"needs {listing(analysis.conditions, most=3)}",) if analysis.conditions else ()
-    return Hint(span.line, ", ".join(inputs), needs) if inputs or needs else None
+    remarks = []
+    if analysis.conditions:
+        remarks.append(f"needs {listing(analysis.conditions, most=3)}")
+    if unknown := unknown_names(document.unknowns, analysis):
+        remarks.append(f"unknown until it runs: {listing(unknown, most=3)}")
+    return Hint(span.line, ", ".join(inputs), tuple(remarks)) if inputs or remarks else None
 
 
 def _is_spelled_out(document: Document, port: Port) -> bool:
     magic = document.flags.span
+    if port.name in document.unknowns.inputs:
+        return True
     if magic and "@" in magic.text:  # a shape is copied from a variable
         return False
     written = (document.flags.inputs or document.header.inputs).get(port.name)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ..errors import HNDLError
 from ..language import syntax_tree as s
-from ..language.imports import GALLERY, Definitions, Library
+from ..language.imports import GALLERY, Definitions
 from ..language.parsing import parse
-from ..language.source import Source
 from ..limits import Limits
+from ..working_folder import working_folder
 from .document import Document
 from .replies import Item
 
@@ -30,12 +30,12 @@ def import_items(document: Document, line: re.Match[str]) -> Iterator[Item]:
         yield from _files_in(GALLERY)
     elif module:
         if ".." not in module:
-            yield from _files_in(Path(*module.split(".")))
+            yield from _files_in(working_folder().joinpath(*module.split(".")))
     else:
         for name, value in list(document.namespace.items()):
             if isinstance(value, Definitions):
                 yield Item(name, "constant", ", ".join(value.names))
-        yield from _files_in(Path())
+        yield from _files_in(working_folder())
         yield Item("gallery", "constant", "Well-known architectures.")
 
 
@@ -48,8 +48,8 @@ def _files_in(folder: Path) -> Iterator[Item]:
 def _definitions(document: Document, module: str) -> Iterator[Item]:
     limits = Limits()
     with contextlib.suppress(HNDLError):  # the line itself says what is wrong
-        importer = Source("", limits)
-        source = Library(importer, limits, document.namespace).find(module, importer)
+        importer = document.source()
+        source = document.library(importer).find(module, importer)
         for statement in parse(source, limits)[0]:
             if isinstance(node := statement.node, s.Def):
                 header = source.text[statement.base + node.name.end : statement.base + node.end]

@@ -9,8 +9,9 @@ from ..language.flags import shape_edits
 from ..solver.wording import ENDING
 from .document import Document
 from .replies import QuickFix, TextEdit, TextRange, Underline
+from .unknowns import NO_PROVIDER
 
-_UNREGISTERED = ("there is no operator called", "the registry has no provider")
+_UNREGISTERED = ("there is no operator called", NO_PROVIDER)
 
 
 def as_problem(document: Document, diagnostic: Diagnostic) -> Underline:
@@ -40,7 +41,8 @@ def for_a_file(diagnostic: Diagnostic) -> Diagnostic:
     if not diagnostic.message.startswith(_UNREGISTERED):
         return diagnostic
     if "registry" in diagnostic.help:
-        diagnostic = replace(diagnostic, help="check a file that has others with hndl check --registry MODULE:NAME")
+        remedy = "if it is yours, add --registry MODULE:NAME to the header, and to hndl check"
+        diagnostic = replace(diagnostic, help=remedy)
     note = "in a file the editor knows only built-in operators, and no providers"
     return replace(diagnostic, notes=(*diagnostic.notes, note))
 

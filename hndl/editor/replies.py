@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import Span
@@ -130,3 +131,23 @@ class Card:
     paragraphs: tuple[str, ...] = ()
     rows: tuple[tuple[str, str], ...] = ()
     """Facts about this use of the word, each with its heading."""
+    reasons: tuple[Reason, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a size is what it is."""
+
+    title: str
+    """Such as `in_features = 8`."""
+    steps: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Where a name comes from. With neither a file nor a cell, that is in the text itself."""
+
+    place: TextRange
+    file: Path | None = None
+    cell: str = ""
+    """The name of a cell of definitions."""

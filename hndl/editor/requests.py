@@ -1,4 +1,4 @@
-"""The five things that an editor can ask about a text.
+"""What an editor can ask about a text.
 
 >>> request = EditorRequest(before="# hndl: -i B,4\\nlinear(8)")
 >>> annotate(request).value.hints
@@ -12,19 +12,30 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..deferral import Deferred, before_slow_work, deferring_slow_work, is_deferring, is_loaded, while_typing
+from ..deferral import (
+    LOADING_PYTORCH,
+    Deferred,
+    before_slow_work,
+    deferring_slow_work,
+    is_deferring,
+    is_loaded,
+    while_typing,
+)
 from ..description import Description
 from ..errors import Diagnostic, HNDLError
 from ..graph import Options
 from ..text import listing
 from ..values import FrozenDict
+from ..working_folder import working_in
 from .cards import hover_card
 from .completion import completions
-from .document import Document
+from .definitions import definition_of
+from .document import Document, Project
 from .hints import hints
 from .problems import as_problem, for_a_file, option_problems
-from .replies import Annotations, Card, Completions, Reply, Signature, Wait
+from .replies import Annotations, Card, Completions, Definition, Reply, Signature, Wait
 from .signatures import call_signature
+from .unknowns import unknown_names
 
 T = TypeVar("T")
 
@@ -40,6 +51,8 @@ class EditorRequest:
     is_file: bool = False
     patient: bool = False
     """Whether there is time for slow work, such as a download. If not, the reply lists that as pending."""
+    project: Project | None = None
+    """What is known in place of a kernel, if there is none."""
 
 
 def annotate(request: EditorRequest) -> Reply[Annotations]:
@@ -69,6 +82,11 @@ def hover(request: EditorRequest) -> Reply[Card]:
     return _answer(request, lambda document, _: hover_card(document, request.before, request.after))
 
 
+def definition(request: EditorRequest) -> Reply[Definition]:
+    """Where the name at the cursor is defined."""
+    return _answer(request, lambda document, _: definition_of(document, request.before))
+
+
 def preview(request: EditorRequest) -> Reply[Description]:
     """The network as running the text would show it, without building it."""
     return _answer(request, _description)
@@ -78,11 +96,13 @@ def _answer(request: EditorRequest, compose: Callable[[Document, list[str]], T |
     """`compose` takes the document, and the list of the work that has been put off."""
     value = None
     pace = _patiently() if request.patient else deferring_slow_work()
-    with pace as put_off, contextlib.suppress(Deferred):
-        # Operators import PyTorch, and two threads that do so at once can each see it half made.
-        if not is_loaded("torch"):
-            before_slow_work("loading PyTorch")
-        document = Document(request.before + request.after, request.namespace, request.is_file)
+    project = request.project
+    with pace as put_off, working_in(project.folders if project else ()), contextlib.suppress(Deferred):
+        # Two threads that import PyTorch at once can each see it half made. Without a kernel, only an operator
+        # imports it, and asks first. In a kernel, so may any variable.
+        if not project and not is_loaded("torch"):
+            before_slow_work(LOADING_PYTORCH)
+        document = Document(request.before + request.after, request.namespace, request.is_file, project)
         value = compose(document, put_off)
     return Reply(value, pending=tuple(dict.fromkeys(put_off)))
 
@@ -108,7 +128,7 @@ def _annotations(document: Document, put_off: list[str]) -> Annotations:
 
 
 def _diagnostics(document: Document, put_off: list[str]) -> list[Diagnostic]:
-    found = list(document.analysis.diagnostics)
+    found = document.diagnostics
     if document.is_file:
         found = list(map(for_a_file, found))
     no_options = Options()
@@ -127,8 +147,15 @@ def _description(document: Document, put_off: list[str]) -> Description:
     analysis = document.analysis
     if analysis.definitions and not analysis.errors:
         return Description(remarks=(f"Defines {listing(analysis.definitions, most=12)}.",))
-    if diagnostics := _diagnostics(document, put_off):
-        analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics)
+    diagnostics = _diagnostics(document, put_off)
+    analysis = replace(analysis, diagnostics=HNDLError.of(diagnostics).diagnostics if diagnostics else ())
     if analysis.errors:
         analysis = replace(analysis, plan=None)
-    return describe(analysis, insides=False)  # tracing them would hold typing up
+    unknown = unknown_names(document.unknowns, analysis)
+    if unknown and not analysis.errors:  # no node is wrong, although those that wait for an unknown have failed
+        nodes = (replace(node, status="open") if node.status == "failed" else node for node in analysis.nodes)
+        analysis = replace(analysis, nodes=tuple(nodes))
+    description = describe(analysis, insides=False)  # tracing them would hold typing up
+    if unknown:
+        return replace(description, remarks=(f"Unknown until it runs: {listing(unknown, most=12)}.",))
+    return description

@@ -36,6 +36,8 @@ class Variable(NamedTuple):
     """That of a constant which is the same each time."""
     guessed: bool = False
     """Whether it is a block's parameter or a loop's variable, which may be a tensor as well as a constant."""
+    made_by: str | None = None
+    """The id of the node that gave a tensor, the first time."""
 
 
 class Scope(dict[str, Variable]):
@@ -46,6 +48,8 @@ class Scope(dict[str, Variable]):
             self[port.name] = Variable("tensor", format_shape(port.shape) if port.shape else "")
         for name, value in document.constants.items():
             self[name] = Variable("constant", document.show(value), value=value)
+        for name in document.unknowns.constants:
+            self[name] = Variable("constant", guessed=True)
         for name, supplied in document.analysis.registry.supplied.items():
             self[name] = _callable(supplied) or self[name]
         with contextlib.suppress(HNDLError):  # a text beyond the limits defines no more than that
@@ -88,7 +92,7 @@ class _ScopeReader:
     def __init__(self, scope: Scope, document: Document, offset: int) -> None:
         self._scope = scope
         self._document = document
-        self._overrides = {name: scope[name] for name in document.constants}
+        self._overrides = {name: scope[name] for name in (*document.constants, *document.unknowns.constants)}
 
         cursor_line = document.text[:offset].rpartition("\n")[2]
         self._indent = len(cursor_line) - len(cursor_line.lstrip())
@@ -191,7 +195,8 @@ class _ScopeReader:
         if values and all(map(is_constant, values)):
             return Variable("constant", detail, value=values[0] if len(set(shown)) == 1 else None)
         is_tensor = is_call or any(isinstance(value, Tensor) for value in values)
-        return Variable("tensor" if is_tensor else "constant", detail)
+        ref = values[0].ref if values and isinstance(values[0], Tensor) else None
+        return Variable("tensor" if is_tensor else "constant", detail, made_by=ref.node if ref else None)
 
 
 def _callable(value: object) -> Variable | None:

@@ -35,15 +35,19 @@ def read_magic(line: str, number: int, namespace: Mapping[str, object]) -> Magic
             constants[name] = variable(name, "--use", namespace)
     with _blaming(line, number, r"--registry[\s=]*(\S+)"):
         registry = chosen_registry(flags, namespace)
+    check_model_name(flags)
+    return MagicLine(flags, constants, registry)
+
+
+def check_model_name(flags: Flags) -> None:
     for flag, given in (("--weights", flags.weights), ("--keep-weights", flags.keep_weights)):
         if given and not flags.name:
             raise HNDLError("E_ARGUMENT", f"{flag} needs a model's name", flags.span, help="write it after %%hndl")
-    return MagicLine(flags, constants, registry)
 
 
 @contextlib.contextmanager
 def _blaming(line: str, number: int, pattern: str) -> Iterator[None]:
-    """TextRange an error at the pattern's first group, or else on the whole line."""
+    """Place an error at the pattern's first group, or else on the whole line."""
     try:
         yield
     except HNDLError as error:

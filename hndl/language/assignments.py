@@ -24,6 +24,7 @@ class Assigner(CallEvaluator):
 
     def __init__(self, builder: GraphBuilder, source: Source, constants: Mapping[str, Value]) -> None:
         super().__init__(builder, source)
+        constants = {**constants, **dict.fromkeys(builder.unknowns.constants, UNKNOWN)}
         self.top.values.update({**builder.registry.supplied, **constants})
         self.assigned: dict[str, Span] = {}
         self.numbers = {name: value for name, value in constants.items() if type(value) is int}

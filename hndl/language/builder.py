@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from ..errors import CertainFix, Diagnostic, Edit, Fix, HNDLError, Span
-from ..graph import NO_OPTIONS, Borrowed, Call, Contract, Graph, Ref, Site
+from ..graph import DEPENDS_ON_UNKNOWNS, NO_OPTIONS, Borrowed, Call, Contract, Graph, Ref, Site
 from ..limits import Limits
 from ..operator.declaration import Operator
 from ..registry import Registry, load_builtin
@@ -50,6 +50,8 @@ class GraphBuilder(ScopedGraph):
         self.registry = registry
         self.source = source
         self.inputs = {name: Tensor(Ref(None, name), self) for name in contract.inputs}
+        self.unknowns = contract.unknowns
+        self.inputs.update({name: Tensor(None, self, vague=True) for name in self.unknowns.inputs})
         self.current: Tensor | None = next(iter(self.inputs.values()))
         self.cleared_by = ""
         self.ties: list[tuple[Call, list[str]]] = []
@@ -58,6 +60,15 @@ class GraphBuilder(ScopedGraph):
         self._inlined: dict[SuppliedNetwork, str] = {}
         """The name of the first call of each model that the user supplied."""
         self._bindings: dict[Hashable, Binding] = {}
+        self._has_met_unknown = False
+        if self.unknowns.constants or self.unknowns.inputs or self.unknowns.outputs:
+            self.meet_unknown()
+
+    def meet_unknown(self) -> None:
+        """Go on as after a mistake, so that nothing is reported that the unknown may explain."""
+        if not self._has_met_unknown:
+            self._has_met_unknown = True
+            self.report(Diagnostic("E_UNRESOLVED", DEPENDS_ON_UNKNOWNS))
 
     def lose_current(self) -> None:
         """After a mistake, make the current tensor one that fits anywhere."""
@@ -90,7 +101,9 @@ class GraphBuilder(ScopedGraph):
         """Add a node, and return its results. `blocks` are other names that a misspelt alias may stand for."""
         if alias not in self.registry:
             problems = []
-            if not self.may_lack_blocks and self.has_room_for("E_OPERATOR", site.name):
+            if self.unknowns.registry:
+                self.meet_unknown()
+            elif not self.may_lack_blocks and self.has_room_for("E_OPERATOR", site.name):
                 problems.append(self._no_operator(alias, passed, site, blocks))
             return self.failed_call(alias, passed, site, problems)
         for item in passed:

@@ -88,12 +88,13 @@ class CallEvaluator(OperationEvaluator):
         if name == "reshape" and (refusal := self._batch_among_sizes(passed, node)):
             self.builder.lose_current()
             return self.fail("E_ARGUMENT", *refusal)
-        if name in FUNCTIONS and not isinstance(callee, Supplied) and self._is_function(name, passed, node):
+        is_supplied = isinstance(callee, Supplied) or (callee is UNKNOWN and name in self.builder.unknowns.constants)
+        if name in FUNCTIONS and not is_supplied and self._is_function(name, passed, node):
             return self._function(name, passed, node)
         for index, item in enumerate(passed):
             if type(item.value) not in PLAIN_TYPES:
                 passed[index] = self._for_a_layer(item, node, callee)
-        if name in INITIALIZERS and not isinstance(callee, Supplied):
+        if name in INITIALIZERS and not is_supplied:
             return self._initializer(name, passed, node)
 
         is_first_call = self.calls_made == calls_before
@@ -103,7 +104,7 @@ class CallEvaluator(OperationEvaluator):
         site = self.site(node, statement if is_first_call else None)
         if isinstance(callee, Supplied):
             return call_supplied(self.builder, callee, passed, site)
-        if is_variable and name not in self.builder.registry:
+        if is_supplied or (is_variable and name not in self.builder.registry):
             if not may_be_anything(callee):
                 self._not_callable(name, callee, node.callee)
             return self.builder.failed_call(name, passed, site)

@@ -196,6 +196,9 @@ class Evaluator:
         passing = venues.PASS_CONSTANT.python.format(name=name)
         if not may_be_text:
             return self.fail("E_NAME", message, node, f"assign it first, or {passing}")
+        if self.builder.unknowns.registry:  # it may be an operator, as in act=my_activation
+            self.builder.meet_unknown()
+            return UNKNOWN
         span = self.span(node)
         quoting = Fix(f'write "{name}", with quotes', (Edit(span, f'"{name}"'),))
         remedy = f"assign it first, quote it if it is text, or {passing}"

@@ -23,12 +23,12 @@ _SWITCHES = ("--keep-weights", "--quiet")
 _SHORT = {"-i": "--input", "-o": "--output"}
 # -i or -o, which their value may touch; or a word after one or two hyphens, or after a dash that an editor put there.
 _FLAG = re.compile(r"(?:(?<=\s)|^)(-[io](?=[\s=\[(\"'@A-Z]|$)|(?:--?|[–—])[^\W\d][\w-]*)=?")
-_QUOTED_PATH = re.compile(r"--weights[\s=]+(\"[^\"]*\"|'[^']*')")
+_QUOTED_PATH = re.compile(r"--weights[\s=]+[rR]?(\"[^\"]*\"|'[^']*')")
 _CROSSED = re.compile(r"B|[A-Z]\w*x[A-Z\d]\w*")
 """What is a shape though it could be a name: `Bx10` and `BxTx8`, but not `boxes`."""
 _HEADER = re.compile(r"\s*(#\s*hndl\s*:|%%hndl\b)", re.IGNORECASE)
 
-Lookup = Callable[[str], tuple[tuple[Any, ...], str]]
+Lookup = Callable[[str], tuple[tuple[Any, ...], str | None]]
 """Gives the shape and dtype of the tensor variable in `@name`."""
 
 
@@ -218,6 +218,8 @@ def _word(flag: str, value: str) -> str:
 
 
 def _weights_source(value: str) -> str:
+    if value.startswith(('r"', "r'", 'R"', "R'")):  # as a config writes a Windows path; a flag has no escapes anyway
+        value = value[1:]
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
     if value[0] in "“”‘’„":
         raise _refuse(f"{shorten(value)} has curly quotes", 'write straight ones, as in --weights "net.pt"')

@@ -9,6 +9,8 @@ from pathlib import Path
 from ..errors import HNDLError
 from ..limits import Limits
 from ..text import did_you_mean
+from ..values import FrozenDict
+from ..working_folder import working_folder
 from . import syntax_tree as s
 from .blocks import Block
 from .builder import GraphBuilder
@@ -16,7 +18,7 @@ from .expressions import Environment
 from .interpreter import Interpreter, Watch
 from .parsing import parse
 from .passed import Passed
-from .source import Source, read_file
+from .source import Source, located, read_file
 from .tensors import UNKNOWN, Value
 
 GALLERY = Path(__file__).parents[1] / "gallery"
@@ -35,18 +37,24 @@ class Definitions:
 
 
 class Library:
-    """Finds what one config imports. It reads each file once, however many fixes are tried on the config."""
+    """Finds what one config imports. It reads each file once, however many fixes are tried on the config.
 
-    def __init__(self, main: Source, limits: Limits, variables: Mapping[str, object]) -> None:
+    `variables` are a notebook's. `unsaved` has the text of each file that is open in an editor, by its real path.
+    """
+
+    def __init__(
+        self, main: Source, limits: Limits, variables: Mapping[str, object], unsaved: Mapping[Path, str] = FrozenDict()
+    ) -> None:
         self._limits = limits
         self._variables = variables
+        self._unsaved = unsaved
         self._main = main
         self._sources: dict[Path | str, Source] = {}
         self._size = len(main.text)
 
     @property
     def _root(self) -> Path:
-        return self._main.path.parent if self._main.path else Path.cwd()
+        return self._main.path.parent if self._main.path else working_folder()
 
     def find(self, module: str, importer: Source) -> Source:
         """A cell comes before a file, and a file of the user's before the gallery's."""
@@ -63,7 +71,7 @@ class Library:
         in_gallery = parts[:-1] == ["gallery"] and not _is_file(path)
         if in_gallery:
             path = GALLERY / path.name
-        if not _is_file(path):
+        if not _is_file(path) and path not in self._unsaved:
             raise _missing(parts, path)
         if in_gallery or folder == GALLERY:
             return self._read(path, f"gallery/{path.name}")
@@ -85,7 +93,11 @@ class Library:
         if self._main.path and real == self._main.path.resolve():
             return self._main
         if real not in self._sources:
-            self._add(real, Source(read_file(path, self._limits), self._limits), name)
+            if real in self._unsaved:
+                contents = located(self._unsaved[real].encode(), path)
+            else:
+                contents = read_file(path, self._limits)
+            self._add(real, Source(contents, self._limits), name)
         return self._sources[real]
 
     def _add(self, key: Path | str, source: Source, name: str) -> None:

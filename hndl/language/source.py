@@ -14,6 +14,7 @@ from ..limits import Limits
 from ..text import shorten, with_unix_lines
 
 _PATH = re.compile(r"(?:[A-Za-z]:)?[^\n#=;\"]*\.(?:hndl|txt)", re.IGNORECASE)
+_ESCAPED = re.compile(r"[\x00-\x1f]")
 
 
 class FileContents(bytes):
@@ -89,7 +90,19 @@ def read_file(path: str | os.PathLike[str], limits: Limits) -> FileContents:
         place = Path(path).expanduser().absolute()
         with place.open("rb") as file:
             return located(file.read(limits.max_source_bytes + 1), place)
-    except (OSError, ValueError, TypeError) as error:
-        reason = getattr(error, "strerror", None) or "it is not a path"
-        remedy = "pass config text to resolve or network" if "(" in str(path) else f"paths start from {Path.cwd()}"
-        raise HNDLError("E_SYNTAX", f"cannot read {shorten(str(path), 200)}: {reason}", help=remedy) from error
+    except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last is for a ~name that is no user's
+        raise _unreadable(str(path), error) from error
+
+
+def _unreadable(path: str, error: Exception) -> HNDLError:
+    reason = getattr(error, "strerror", None) or "it is not a path"
+    if os.path.isdir(path):  # Windows says "Permission denied"
+        reason = "it is a folder"
+    has_suffix = path.lower().endswith(".hndl")
+    if "(" in path and not has_suffix:
+        remedy = "pass config text to resolve or network"
+    elif has_suffix and _ESCAPED.search(path):
+        remedy = 'a backslash in it became a control character; write the path with / or as a raw string, r"..."'
+    else:
+        remedy = f"paths start from {Path.cwd()}"
+    return HNDLError("E_SYNTAX", f"cannot read {shorten(path, 200)}: {reason}", help=remedy)

@@ -258,7 +258,7 @@ def test_a_file_says_that_it_has_no_registry(header, call):
     assert reply["hints"][0]["value"] == "[B, 8]" and problem["place"][0] == 3
     assert problem["notes"] == ["in a file the editor knows only built-in operators, and no providers"]
     assert problem["notes"][-1] in asked("preview")["bundle"]["text/plain"]
-    remedy = "check a file that has others with hndl check --registry MODULE:NAME"
+    remedy = "if it is yours, add --registry MODULE:NAME to the header, and to hndl check"
     assert problem["help"] == [remedy]
 
 

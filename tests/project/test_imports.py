@@ -16,6 +16,7 @@ LAYERS = [
     "text",
     "errors",
     "deferral",
+    "working_folder",
     "stack_room",
     "atomic_write",
     "module_paths",

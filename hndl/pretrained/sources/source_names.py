@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from ...operator import Advice
 from ...values import literal
+from ...working_folder import from_working_folder
 from ..request import Refusal, refuse
 
 SCHEME = "hf://"
@@ -44,15 +45,24 @@ def hub_address(source: str) -> tuple[str, str] | None:
 
 def local_path(text: str, argument: str = "source") -> Path:
     """A path that exists."""
-    try:
-        if (path := Path(text).expanduser()).exists():
-            return path
-    except (OSError, ValueError, RuntimeError):  # too long, a null byte, an unknown user
-        pass
+    if path := _existing(text):
+        return path
     message = f"there is no file or folder {literal(text)}"
+    portable = text.replace("\\", "/")
+    if portable != text and _existing(portable):  # it was written on Windows
+        advice = Advice(f"write {literal(portable)}", arguments={argument: portable}, likely=True)
+        raise refuse(message, "a backslash separates folders only on Windows, and / does everywhere", argument, advice)
     if argument != "source" or text.endswith(_FILE_SUFFIXES) and "//" not in text:
         raise refuse(message, "check the path; a relative one starts at the working directory", argument)
     raise _misspelt(f"{literal(text)} is neither a path that exists nor an {SCHEME} source", text, _FORMS)
+
+
+def _existing(text: str) -> Path | None:
+    try:
+        path = from_working_folder(Path(text).expanduser())
+        return path if path.exists() else None
+    except (OSError, ValueError, RuntimeError):  # too long, a null byte, an unknown user
+        return None
 
 
 def _misspelt(message: str, source: str, remedy: str) -> Refusal:
