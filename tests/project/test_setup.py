@@ -1,51 +1,159 @@
-"""What `make lab` and `make test` say on a machine that lacks Node, or a way to the Hub."""
+"""The Makefile and tasks.py, also on a machine that lacks Node or a way to the Hub."""
 
 import os
+import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import time
+import venv
 
 import pytest
 from support.helpers import ROOT
 
+posix = pytest.mark.skipif(os.name != "posix", reason="the stand-ins for pip and Node are shell scripts")
+SOURCES = ["pyproject.toml", "extension/package.json"]
+SOURCES += [f"extension/{folder}/deep/a.ts" for folder in ("src", "style", "page", "vscode")]
 
-@pytest.fixture
-def make_lab(tmp_path):
-    """Runs the real Makefile, with scripts that only say their arguments in place of pip and JupyterLab."""
-    if not shutil.which("make"):
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+class Clone:
+    """The real Makefile and tasks.py, with scripts that only say their arguments in place of pip and the tools."""
+
+    def __init__(self, folder, driver):
+        self.folder = folder
+        self.driver = driver
+        self.tools = folder / "tools"
+        self.environment = folder / "my environment"
+        for name in ("Makefile", "tasks.py"):
+            shutil.copy(ROOT / name, folder)
+        for name in (*SOURCES, "notebooks/2.ipynb", "notebooks/1.ipynb"):
+            self.write(name, age=60)
+        for name in ("python", "pytest", "ruff", "mypy", "jupyter"):
+            script(self.environment / "bin" / name, f'echo "ran {name} $*"')
+
+    def write(self, name, age):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.utime(path, (time.time() - age,) * 2)
+
+    def add_node(self, version):
+        script(self.tools / "npm", 'echo "ran npm $* in ${PWD##*/}"')
+        script(self.tools / "node", f"echo {version}")
+
+    def run(self, *tasks, pins=""):
+        if self.driver == "make":
+            variables = [f"PYTHON={sys.executable}", f"VENV={self.environment}", f"PINS={pins}"]
+            command = [shutil.which("make"), *tasks, *variables]
+        else:
+            command = [sys.executable, "tasks.py", *tasks, "--venv", self.environment, "--pins", *shlex.split(pins)]
+        done = subprocess.run(command, cwd=self.folder, env={"PATH": self.tools}, capture_output=True, text=True)
+        self.said = done.stdout + done.stderr
+        self.status = done.returncode
+        return [line.removeprefix("ran ") for line in done.stdout.splitlines() if line.startswith("ran ")]
+
+
+@pytest.fixture(params=["make", "python"])
+def clone(request, tmp_path):
+    if request.param == "make" and not shutil.which("make"):
         pytest.skip("there is no make")
-    tools, environment = tmp_path / "tools", tmp_path / "environment"
-    for folder in (tools, environment / "bin"):
-        folder.mkdir(parents=True)
-    for name in ("make", "find", "touch", "test"):
-        (tools / name).symlink_to(shutil.which(name))
-
-    def script(path, body):
-        path.write_text(f"#!/bin/sh\n{body}\n")
-        path.chmod(0o755)
-
-    for name in ("python", "hndl"):
-        script(environment / "bin" / name, f'echo "ran {name} $*"')
-
-    def run(node_is_recent=None):
-        if node_is_recent is not None:
-            script(tools / "npm", "")
-            script(tools / "node", f"echo {str(node_is_recent).lower()}")
-        command = [tools / "make", "--silent", "lab", f"VENV={environment}"]
-        return subprocess.run(command, cwd=ROOT, env={"PATH": tools}, capture_output=True, text=True, check=True).stdout
-
-    return run
+    return Clone(tmp_path, request.param)
 
 
-@pytest.mark.parametrize("node_is_recent", [None, False])
-def test_make_lab_says_first_that_it_needs_node_and_installs_again_once_it_is_there(make_lab, node_is_recent):
-    said = make_lab(node_is_recent)
-    assert said.startswith("Node.js 20 or later") and "install Node.js" in said
-    assert said.index("run make again") < said.index("ran python -m pip install") < said.index("ran hndl lab")
-    assert "pip install" not in make_lab(node_is_recent)
-    said = make_lab(node_is_recent=True)
-    assert "Node.js" not in said and "pip install" in said
+@posix
+@pytest.mark.parametrize("node", [None, 18])
+def test_lab_says_first_that_it_needs_node_and_installs_again_once_it_is_there(clone, node):
+    install = "python -m pip install -e .[lab]"
+    lab = "python -m hndl lab notebooks/01-first-network.ipynb --notebook-dir=."
+    if node:
+        clone.add_node(node)
+    assert clone.run("lab") == [install, lab]
+    assert clone.said.startswith("Node.js 20 or later") and "install Node.js" in clone.said
+    assert clone.run("lab") == [lab]
+    clone.add_node(20)
+    assert clone.run("lab") == [install, lab]
+    assert "Node.js" not in clone.said
+
+
+@posix
+def test_only_a_changed_source_installs_again(clone):
+    assert clone.run("dev", pins="torch==2.14.1 --pre 'a<2'") == [
+        "python -m pip install -e .[dev] torch==2.14.1 --pre a<2"
+    ]
+    for name in ("hndl/api.py", "extension/vscode/dist/a.js", "extension/page/node_modules/a.js", "extension/src/.swp"):
+        clone.write(name, age=-60)
+    assert clone.run("dev") == []
+    for name in SOURCES:
+        clone.write(name, age=-60)
+        assert clone.run("dev"), name
+        clone.write(name, age=60)
+
+
+@posix
+def test_tasks_run_in_order_after_one_install(clone):
+    clone.add_node(22)
+    ran = clone.run("lint", "docs", "test", "notebooks")
+    assert ran[:7] == [
+        "python -m pip install -e .[dev]",
+        "ruff check .",
+        "ruff format --check .",
+        "mypy ",
+        "python -m hndl.docs --check",
+        "npm run --silent check in extension",
+        "python -m hndl.docs",
+    ]
+    assert ran[7].startswith("pytest ") and "--inplace notebooks/1.ipynb notebooks/2.ipynb " in ran[8]
+    assert clone.status == 0
+
+
+@posix
+def test_a_failure_stops_the_rest_and_a_failed_install_is_tried_again(clone):
+    script(clone.environment / "bin/python", 'echo "ran pip"; exit 3')
+    for _ in range(2):
+        assert clone.run("test") == ["pip"] and clone.status != 0
+    script(clone.environment / "bin/python", "")
+    script(clone.environment / "bin/ruff", 'echo "ran ruff"; exit 1')
+    assert clone.run("lint", "test") == ["ruff"] and clone.status != 0
+
+
+@posix
+def test_ctrl_c_is_left_to_jupyterlab_which_ends_with_the_script(tmp_path):
+    clone = Clone(tmp_path, "python")
+    clone.add_node(20)
+    (clone.environment / ".lab").touch()
+    traps = "trap 'echo really?' INT; trap 'echo stopped; exit 0' TERM"
+    script(clone.environment / "bin/python", f"{traps}; echo up; for _ in $(seq 100); do sleep 0.1; done")
+    command = [sys.executable, tmp_path / "tasks.py", "lab", "--venv", clone.environment]
+    variables = {"PATH": f"{clone.tools}:{os.defpath}"}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        assert "up\n" in process.stdout
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.readline() == "really?\n"
+        process.terminate()
+        assert process.stdout.read() == "stopped\n"
+    assert process.returncode == 0
+
+
+def test_the_script_runs_the_python_of_a_real_environment_from_any_folder(tmp_path):
+    Clone(tmp_path, "python")
+    environment = tmp_path / ".venv"
+    venv.create(environment)
+    # The working folder comes first on the path, so these stand in for pip and HNDL.
+    (tmp_path / "hndl").mkdir()
+    (tmp_path / "hndl/__init__.py").touch()
+    for name in ("pip", "hndl/docs"):
+        (tmp_path / f"{name}.py").write_text(f"import os, sys; print('{name} in', os.path.basename(sys.prefix))")
+    command = [sys.executable, tmp_path / "tasks.py", "docs"]
+    said = subprocess.run(command, cwd=environment, capture_output=True, text=True, check=True).stdout
+    assert said.index("pip in .venv") < said.index("hndl/docs in .venv")
 
 
 @pytest.mark.parametrize("in_ci", [False, True])
