@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -151,7 +152,8 @@ class _ModelWriter:
         return _taking(_reader(source.weights), None if contents is None else library.find_in(contents))
 
     def _provided_weights(self) -> IfLoadingWeights:
-        reader = Construction(exported.file_weights, ({self.checkpoint.request.source: self.checkpoint.revision},))
+        path = self.checkpoint.request.source.replace(os.sep, "/")  # the exported file may be run on another system
+        reader = Construction(exported.file_weights, ({path: self.checkpoint.revision},))
         try:
             return _taking(reader, self.checkpoint.library.found())
         except Refusal as refusal:

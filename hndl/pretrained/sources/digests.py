@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 from .. import cache
 from ..progress import bar_class
 from ..state_dicts.reading import unreadable
+from .change_time import change_time_ns
 from .last_results import LastResults
 
 _CLOCK_STEP = 2.0
@@ -32,7 +33,7 @@ class Stamp(NamedTuple):
 def stamp_of(path: Path) -> Stamp:
     try:
         status = path.stat()
-        return Stamp(str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        return Stamp(str(path.resolve()), status.st_size, status.st_ino, status.st_mtime_ns, change_time_ns(path))
     except OSError as error:
         raise unreadable(path, error) from None
 

@@ -204,7 +204,8 @@ def _check_bare_file(place: Request, path: Path) -> None:
     if place.config:
         return
     beside = path.with_name(CONFIG)
-    fixes = [Advice(f"add config={literal(str(beside))}", arguments={"config": str(beside)})] if beside.exists() else []
+    written = beside.as_posix()  # a config with / works on every system
+    fixes = [Advice(f"add config={literal(written)}", arguments={"config": written})] if beside.exists() else []
     if path.suffix == ".safetensors":
         message = f"{place.source} holds only tensors, which do not describe an architecture"
         raise refuse(message, "give its config.json with config=, or name the folder with both", "source", *fixes)

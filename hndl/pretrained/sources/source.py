@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from ..request import refuse
-from ..state_dicts.reading import Contents
+from ..state_dicts.reading import Contents, without_values
 from ..state_dicts.unpickling import joined
 from .folders import Folder
 from .processor_files import separator_id
@@ -97,7 +97,7 @@ class FolderSource(Source):
         if not self.weights or len(to_download) > _MOST_REMOTE_HEADERS:
             return None
         shards = [folder.outline(name) for folder, name in self.weights]
-        return None if any(shard is None for shard in shards) else joined(shards)
+        return None if any(shard is None for shard in shards) else without_values(joined(shards))
 
     def contents(self) -> Contents:
         return joined([folder.contents(name) for folder, name in self.weights or self._no_weights()])

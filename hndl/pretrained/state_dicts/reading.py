@@ -24,6 +24,8 @@ Contents: TypeAlias = Any
 
 AGAIN = "copy or save it again"
 _LONGEST_HEADER = 100_000_000
+_DEEPEST_OUTLINE = 16
+"""Deeper than a state dict is looked for. A pickled container may hold itself."""
 _MAPPED_AT_ONCE = 2**25
 """How many bytes are copied from one mapping of a file, before it is closed to give its pages back."""
 
@@ -61,6 +63,30 @@ def is_saved_model(path: Path) -> bool:
 
 def shapes_only(shapes: Mapping[str, Sequence[int]]) -> dict[str, torch.Tensor]:
     return {name: torch.empty(tuple(shape), device=META) for name, shape in shapes.items()}
+
+
+def without_values(contents: Contents) -> Contents:
+    """A copy with meta tensors, to be kept. An outline may be mapped, and Windows lets no one replace a mapped file."""
+    copies: dict[tuple[int, int], Contents] = {}  # a pickle can name one container many times over
+
+    def copied(value: Contents, depth: int) -> Contents:
+        if isinstance(value, torch.Tensor):
+            return torch.empty(value.shape, device=META)
+        if not isinstance(value, Mapping | list | tuple):
+            return value
+        if depth > _DEEPEST_OUTLINE:
+            return None
+        key = (id(value), depth)
+        if key in copies:
+            return copies[key]
+        if isinstance(value, Mapping):
+            copies[key] = {name: copied(item, depth + 1) for name, item in value.items()}
+        else:
+            copies[key] = [copied(item, depth + 1) for item in value]
+        return copies[key]
+
+    with without_modes():
+        return copied(contents, 0)
 
 
 @contextlib.contextmanager
