@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import json
 import os
 from collections import Counter
@@ -60,7 +61,7 @@ def _totals(files: int, failed: int, severities: Counter[str]) -> str:
 def _files(paths: Sequence[str]) -> list[str]:
     """Each file once. A folder without configs is refused, since a check of nothing would always pass."""
     found: dict[str, str] = {}
-    for path in paths:
+    for path in (match for written in paths for match in _expanded(written)):
         inside = list(_configs_in(path)) if os.path.isdir(path) else [path]
         if not inside:
             where = "this folder" if path == "." else shorten(path, 200)
@@ -68,6 +69,15 @@ def _files(paths: Sequence[str]) -> list[str]:
         for file in inside:
             found.setdefault(os.path.realpath(file), file)
     return list(found.values())
+
+
+def _expanded(written: str) -> list[str]:
+    """The shells of Windows leave `~` and wildcards to the program. A path without a match stays, and fails."""
+    if os.path.lexists(written):
+        return [written]
+    path = os.path.expanduser(written)
+    pattern = path.replace("[", "[[]")  # there a bracket is only part of a name
+    return sorted(glob.glob(pattern, recursive=True)) or [written]
 
 
 def _configs_in(folder: str) -> Iterator[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -127,8 +126,8 @@ def kernel() -> Component:
     programs = {name: (entry["spec"].get("argv") or [""])[0] for name, entry in specs.items()}
     # Jupyter runs a bare "python" with its own interpreter. Links are not followed, as a venv's Python is one.
     bare = ("python", "python3", f"python3.{sys.version_info.minor}")
-    folder = os.path.dirname(sys.executable)
-    if own := sorted(name for name, path in programs.items() if path in bare or os.path.dirname(path) == folder):
+    folder = Path(sys.executable).parent  # on Windows, paths compare without case
+    if own := sorted(name for name, path in programs.items() if path in bare or Path(path).parent == folder):
         others = "" if "python3" in own else f"; choose it, since python3 runs {programs.get('python3', 'nothing')}"
         return Component("Kernel", True, f"{listing(own, 'or')} runs this Python{others}")
     detail = f"no kernel runs this Python (python3 runs {programs.get('python3', 'nothing')}), so it may not find hndl"

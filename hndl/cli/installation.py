@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
-import os
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+_ON_WINDOWS = sys.platform == "win32"
+_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\\[\]=+-]+")
+"""A word that neither cmd nor PowerShell splits or expands."""
 
 
 def install_command(extra: str = "", *flags: str) -> str:
@@ -21,17 +23,27 @@ def install_command(extra: str = "", *flags: str) -> str:
     extras = f"[{extra}]" if extra else ""
     origin = _origin()
     address = urlsplit(origin.get("url", ""))
-    folder = Path(url2pathname(address.path))
+    server = f"//{address.netloc}" if _ON_WINDOWS and address.netloc else ""  # of a network share
+    folder = Path(server + url2pathname(address.path))
     if vcs := origin.get("vcs_info"):
         return command_line(*pip, f"hndl{extras} @ {vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}")
     if address.scheme == "file" and (folder / "pyproject.toml").is_file():
         editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
         return command_line(*pip, *editable, f"{folder}{extras}")
-    return command_line(*pip, f".{extras}") + "  # in a checkout of HNDL"
+    command = command_line(*pip, f".{extras}")
+    if _ON_WINDOWS:  # cmd has no comments
+        return f"{command}\n(in a checkout of HNDL)"
+    return f"{command}  # in a checkout of HNDL"
 
 
 def command_line(*words: str) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    """A command to paste into a POSIX shell or, on Windows, into cmd or PowerShell."""
+    if not _ON_WINDOWS:
+        return shlex.join(words)
+    command = " ".join(word if _PLAIN_ON_WINDOWS.fullmatch(word) else f'"{word}"' for word in words)
+    if command.startswith('"'):  # PowerShell takes that for a string, and cmd refuses the & that it wants
+        return f"{command}\n(in PowerShell, put & before it)"
+    return command
 
 
 def _origin() -> dict[str, Any]:

@@ -324,6 +324,7 @@ def test_doctor_fails_only_for_what_is_required(hndl, monkeypatch):
 )
 def test_installing_never_goes_to_the_index(monkeypatch, origin, target):
     monkeypatch.setattr(installation, "_origin", lambda: origin)
+    monkeypatch.setattr(installation, "_ON_WINDOWS", False)
     assert installation.install_command("lab").partition(" -m pip install ")[2] == target
 
 
@@ -336,12 +337,13 @@ def test_lab_says_how_to_get_jupyterlab(hndl, monkeypatch):
 def test_lab_warns_and_hands_over_to_jupyterlab(hndl, jupyter, monkeypatch):
     import jupyterlab
 
-    def execv(program, command):
+    def start(command):
         started.append(subprocess.run(command, capture_output=True, text=True).stdout)
         raise KeyboardInterrupt
 
     started = []
     write("json.py", "raise SystemExit('a file in the working folder was imported')")
-    monkeypatch.setattr(os, "execv", execv)
+    monkeypatch.setattr(os, "execv", lambda program, command: start(command))
+    monkeypatch.setattr(subprocess, "call", start)  # on Windows
     assert "jupyterlab-hndl is not installed" in hndl("lab --version").err
     assert started == [f"{jupyterlab.__version__}\n"]
