@@ -7,6 +7,7 @@ import linecache
 import os
 import re
 import sys
+from pathlib import PurePath
 
 from ...description import SourceLine
 from ...text import shorten
@@ -60,6 +61,7 @@ def notebook_cells() -> dict[str, int]:
 def _short_path(file: str, folder: str) -> str:
     if installed := _INSTALLED.match(file):
         return file[installed.end() :].replace(os.sep, "/")
-    if file.startswith(folder + os.sep):
-        return file[len(folder) + 1 :].replace(os.sep, "/")
+    path = PurePath(file)  # on Windows it ignores case, as of the drive's letter, and the kind of slash
+    if path.is_relative_to(folder) and PurePath(folder).name:  # from the root, it would name all the folders
+        return path.relative_to(folder).as_posix()
     return os.path.basename(file)

@@ -28,11 +28,12 @@ def transposed(size: int, kernel: int, stride: int, padding: int, dilation: int)
 
 def adaptive(size: int, input_size: int) -> Window:
     """An adaptive pool."""
-    starts = np.arange(size) * input_size // size
-    stops = -(-np.arange(1, size + 1) * input_size // size)
+    places = np.arange(size, dtype=np.int64)  # NumPy 1 has 32 bits on Windows, which these products can pass
+    starts = places * input_size // size
+    stops = -(-(places + 1) * input_size // size)
     sources = starts[:, None] + np.arange((stops - starts).max())
     scale = input_size / size
-    return Window(sources, (np.arange(size) + 0.5) * scale - 0.5, scale, reads=sources < stops[:, None])
+    return Window(sources, (places + 0.5) * scale - 0.5, scale, reads=sources < stops[:, None])
 
 
 def resizing(size: int, scale: float, mode: str, align_corners: bool, antialias: bool) -> Window:
