@@ -91,7 +91,8 @@ def passes(load: Load) -> Pair:
 
 def loading(device: torch.device) -> Iterator[Result]:
     for load in LOADS:
-        yield from _cold(load)
+        if sys.platform != "win32":  # it keeps no usage for finished subprocesses
+            yield from _cold(load)
         yield Result("Building it again", "Its library's loader", 1.1, *timed(makers(load), 15, collect_first=True))
         with torch.no_grad():
             yield Result("A forward pass", "Its library's module", 1.02, *timed(passes(load), 60))

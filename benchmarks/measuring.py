@@ -5,8 +5,8 @@ from __future__ import annotations
 import gc
 import itertools
 import os
-import resource
 import statistics
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -38,10 +38,17 @@ class Result(NamedTuple):
 
 
 def clock(device: torch.device = CPU) -> float:
-    """CPU seconds, with those of finished subprocesses; on an accelerator, the time once it has caught up."""
+    """CPU seconds, with those of finished subprocesses; on an accelerator, the time once it has caught up.
+
+    Windows gets the time too, since it counts CPU time in steps of 16 ms and keeps none for finished subprocesses.
+    """
     if device.type != "cpu":
         getattr(torch, device.type).synchronize()
         return time.perf_counter()
+    if sys.platform == "win32":
+        return time.perf_counter()
+    import resource
+
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
 

@@ -100,6 +100,8 @@ def test_work_that_must_wait_for_a_cell_says_so_and_holds_nothing_else_up(slow, 
 @contextlib.contextmanager
 def frozen_kernel(lab):
     """PyDLL keeps the interpreter's lock during a call, as some extensions do. This call waits for a pipe."""
+    if os.name != "posix":
+        pytest.skip("this needs a named pipe and libc")
     pipe, sign = lab.folder / "pipe", lab.folder / "held"
     os.mkfifo(pipe)
     start(lab, 2, "import ctypes\nlibc = ctypes.PyDLL(None)\nlibc.creat(b'held', 0o600), libc.open(b'pipe', 0)")

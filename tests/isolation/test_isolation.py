@@ -76,7 +76,7 @@ def calls(tmp_path_factory):
     transformers.BertModel(config).save_pretrained(folder / "bert")
     model = network(MLP, X)
     save(model, folder / "model")
-    text = f'pretrained(ids, "{folder / "bert"}", mask=mask)'
+    text = f'pretrained(ids, r"{folder / "bert"}", mask=mask)'
     ports = {"ids": ("B", 5), "mask": ("B", 5)}
 
     def custom():
@@ -98,7 +98,7 @@ def calls(tmp_path_factory):
         lambda: check_operator(registry, "dropout"),
         lambda: build(checkpoint_plan()),
         lambda: checkpoint_plan().to_python_source(),
-        lambda: analyze(f'pretrained("{folder / "bert"}")', ("B", next(widths)), input_dtype="int64"),
+        lambda: analyze(f'pretrained(r"{folder / "bert"}")', ("B", next(widths)), input_dtype="int64"),
     ]
     for call in found:  # libraries add filters of their own when they are first imported
         call()
@@ -203,7 +203,7 @@ def test_checkpoints_that_are_built_at_once_get_their_own_dtypes(tmp_path):
     before = process_state()
 
     def built_in(dtype):
-        model = network(f'pretrained("{tmp_path}")', dtype=dtype)
+        model = network(f'pretrained(r"{tmp_path}")', dtype=dtype)
         return {str(parameter.dtype) for parameter in model.parameters()}
 
     with frequent_switches(), ThreadPoolExecutor(3) as pool:
@@ -219,7 +219,7 @@ def test_opening_a_checkpoint_beside_a_cell_that_makes_a_bfloat16_model(tmp_path
 
     def forced(model):
         if threading.current_thread() is threading.main_thread():
-            opened.append(pool.submit(resolve, f'pretrained("{tmp_path}")'))
+            opened.append(pool.submit(resolve, f'pretrained(r"{tmp_path}")'))
             assert opening.wait(PATIENCE)
         else:
             opening.set()

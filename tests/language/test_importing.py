@@ -1,7 +1,7 @@
 """`from blocks import se`: files, cells and the gallery."""
 
 import pytest
-from support.helpers import raised, refusal
+from support.helpers import link, raised, refusal
 
 from hndl import ResolvedPlan, analyze, gallery, resolve, resolve_file
 from hndl.cli import main
@@ -102,8 +102,8 @@ def test_a_cycle(folder):
 
 def test_nothing_outside_the_folder_is_read(folder):
     (folder.parent / "outer.hndl").write_text("def f(h): relu()")
-    (folder / "link.hndl").symlink_to(folder.parent / "outer.hndl")
-    (folder / "up").symlink_to(folder.parent)
+    link(folder / "link.hndl", folder.parent / "outer.hndl")
+    link(folder / "up", folder.parent)
     for module in ("..outer", "link", "up.outer", "parts...outer"):
         assert "is outside the folder" in refusal(f"from {module} import f\nf()").message
 

@@ -85,7 +85,7 @@ def test_a_plan_keeps_its_readout(notebook, tmp_path):
     digest = hashlib.sha256((tmp_path / "weights.pth").read_bytes()).hexdigest()
     provide = "registry.pretrained_provider('p', lambda: torch.nn.Linear(4, 3), {{'r': lambda net, x: {} * net(x)}})"
     notebook.ok("import hndl, torch\nregistry = hndl.Registry.builtins()").ok(provide.format(2))
-    call = f'pretrained("{tmp_path / "weights.pth"}", provider="p", readout="r", sha256="{digest}")'
+    call = f'pretrained(r"{tmp_path / "weights.pth"}", provider="p", readout="r", sha256="{digest}")'
     model = build(resolve(call, ("B", 4), registry=notebook.variables["registry"]))
     notebook.ok(provide.format(3))
     assert torch.equal(build(model.plan)(X), model(X))

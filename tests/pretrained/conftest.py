@@ -110,7 +110,7 @@ def provide(tmp_path):
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
 
         def call(more=""):
-            return f'pretrained("{path}", provider="mine", sha256="{digest}", {more})'
+            return f'pretrained(r"{path}", provider="mine", sha256="{digest}", {more})'
 
         return SimpleNamespace(model=model, path=path, registry=registry, digest=digest, call=call)
 

@@ -53,10 +53,10 @@ def test_an_adapter_applies(tiny, tmp_path, survives, name, config, x, beside):
         shutil.copytree(saved.path, folder)
     adapted = adapt(saved.model, folder, copy.deepcopy(config), base=None if beside else saved.path).get_base_model()
     expected = (adapted.encoder if name == "T5Model" else adapted.base_model)(x)[0]
-    model = network(f'pretrained("{folder}")', ("B", *x.shape[1:]), input_dtype=x.dtype)
+    model = network(f'pretrained(r"{folder}")', ("B", *x.shape[1:]), input_dtype=x.dtype)
     assert_close(model(x), expected)
     assert not torch.allclose(
-        expected, network(f'pretrained("{saved.path}")', ("B", *x.shape[1:]), input_dtype=x.dtype)(x), atol=1e-3
+        expected, network(f'pretrained(r"{saved.path}")', ("B", *x.shape[1:]), input_dtype=x.dtype)(x), atol=1e-3
     )
     assert "adapter=" in str(model.plan)
     survives(model, x)
@@ -65,7 +65,7 @@ def test_an_adapter_applies(tiny, tmp_path, survives, name, config, x, beside):
 def test_as_automodel_and_in_the_table(tiny, tmp_path):
     saved = tiny("BertModel")
     adapt(saved.model, folder := shutil.copytree(saved.path, tmp_path / "both"))
-    model = network(f'pretrained("{folder}")')
+    model = network(f'pretrained(r"{folder}")')
     assert_close(model(IDS), transformers.AutoModel.from_pretrained(folder)(IDS)[0])
     assert 'adapter="LoRA, rank 2, on query and value"' in " ".join(str(model.plan).split())
     save(model, tmp_path / "saved")
@@ -81,7 +81,7 @@ def test_an_adapter_brings_its_own_head(tiny, tmp_path, survives, name):
     saved_too = ["pooler"] if name == "BertForMaskedLM" else None
     config = peft.LoraConfig(task_type="SEQ_CLS", target_modules=["query", "q_lin"], modules_to_save=saved_too)
     adapted = adapt(classifier, tmp_path / "adapter", config, base=saved.path)
-    model = network(f'pretrained("{tmp_path}/adapter", output="logits")', ("B", 3), input_dtype="int64")
+    model = network(f'pretrained(r"{tmp_path}/adapter", output="logits")', ("B", 3), input_dtype="int64")
     assert_close(model(IDS), adapted(IDS).logits)
     survives(model, IDS)
 
@@ -91,7 +91,7 @@ def test_an_adapter_on_timm(tiny_timm, tmp_path, survives):
     adapted = adapt(
         saved.model, tmp_path / "adapter", peft.LoraConfig(target_modules=["qkv"], modules_to_save=["head"]), saved.path
     )
-    model = network(f'pretrained("{tmp_path}/adapter", output="logits")', ("B", 3, 160, 160))
+    model = network(f'pretrained(r"{tmp_path}/adapter", output="logits")', ("B", 3, 160, 160))
     x = torch.randn(1, 3, 160, 160)
     assert_close(model(x), adapted(x))
     survives(model, x)
@@ -144,7 +144,7 @@ def test_an_adapter_that_cannot_apply(tiny, tmp_path, refusal, change, expected)
     change(tmp_path / "adapter")
     assert (
         expected
-        in refusal("E_PRETRAINED", network, f'pretrained("{tmp_path}/adapter")', ("B", 3), input_dtype="int64").message
+        in refusal("E_PRETRAINED", network, f'pretrained(r"{tmp_path}/adapter")', ("B", 3), input_dtype="int64").message
     )
 
 
@@ -164,7 +164,7 @@ def trained_names(module):
 )
 def test_lora_is_pefts(tiny, device, written, settings):
     saved = tiny("BertModel", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-    model = network(f'pretrained("{saved.path}", lora={written})', ("B", 3), input_dtype="int64", device=device)
+    model = network(f'pretrained(r"{saved.path}", lora={written})', ("B", 3), input_dtype="int64", device=device)
     reference = peft.inject_adapter_in_model(peft.LoraConfig(**settings), copy.deepcopy(saved.model)).to(device)
     ids = IDS.to(device)
     assert_close(model.eval()(ids).cpu(), saved.model(IDS)[0], atol=1e-4, rtol=1e-4)
@@ -198,9 +198,9 @@ def test_lora_finds_targets_trains_and_is_saved(tiny, tiny_timm, provide, surviv
         saved = provide(small_net)
         text, registry, x = saved.call("lora=2"), saved.registry, torch.ones(1, 4)
     elif kind.startswith("test_"):
-        text = f'pretrained("{tiny_timm(kind).path}", lora=2, native_size=False)'
+        text = f'pretrained(r"{tiny_timm(kind).path}", lora=2, native_size=False)'
     else:
-        text = f'pretrained("{tiny(kind).path}", lora=2)'
+        text = f'pretrained(r"{tiny(kind).path}", lora=2)'
     model = network(text, ("B", *x.shape[1:]), input_dtype=x.dtype, registry=registry)
     survives(model, x, **{"mine": small_net} if registry else {})
     assert trained_names(model) and all(".lora_" in name for name in trained_names(model))
@@ -226,14 +226,14 @@ def test_lora_beside_a_head_that_trains_and_apart_from_the_hubs_weights(hub, tin
 
 
 def test_each_nodes_adapters_start_differently(tiny):
-    call = f'pretrained(x, "{tiny("BertModel").path}", lora=2)'
+    call = f'pretrained(x, r"{tiny("BertModel").path}", lora=2)'
     model = network(f"a = {call}\nb = {call}\nadd(a, b)", ("B", 3), input_dtype="int64")
     firsts = [next(p for name, p in model[node].named_parameters() if "lora_A" in name) for node in ("n0", "n1")]
     assert not firsts[0].equal(firsts[1])
 
 
 def test_lora_does_not_hide_absent_weights(tiny, refusal):
-    text = f'pretrained("{tiny("BertForMaskedLM").path}", output="pooled", lora={{"targets": ("pooler.dense",)}})'
+    text = f'pretrained(r"{tiny("BertForMaskedLM").path}", output="pooled", lora={{"targets": ("pooler.dense",)}})'
     assert "would use random weights" in refusal("E_PRETRAINED", resolve, text).message
 
 
@@ -250,4 +250,4 @@ def test_lora_does_not_hide_absent_weights(tiny, refusal):
     ],
 )
 def test_wrong_lora(tiny, refusal, lora, code, expected):
-    assert expected in str(refusal(code, resolve, f'pretrained("{tiny("BertModel").path}", lora={lora})'))
+    assert expected in str(refusal(code, resolve, f'pretrained(r"{tiny("BertModel").path}", lora={lora})'))

@@ -27,7 +27,7 @@ def from_timm(saved, **options):
 
 def test_pairs_with_their_token_types(with_words, survives, device):
     saved = with_words("BertForSequenceClassification")
-    text = f'pretrained(ids, "{saved.path}", mask=mask, token_type_ids=segments, output="logits")'
+    text = f'pretrained(ids, r"{saved.path}", mask=mask, token_type_ids=segments, output="logits")'
     model = network(text, TEXT, input_dtype=KINDS, device=device)
     encoded = saved.tokenizer(PAIRS, padding=True, return_tensors="pt")
     inputs = preprocess(model, PAIRS)
@@ -43,7 +43,7 @@ def test_pairs_with_their_token_types(with_words, survives, device):
 def test_a_long_pair_is_cut_as_its_tokenizer_cuts_it(with_words):
     saved = with_words("BertModel")
     model = network(
-        f'pretrained(ids, "{saved.path}", token_type_ids=segments)',
+        f'pretrained(ids, r"{saved.path}", token_type_ids=segments)',
         dict.fromkeys(("ids", "segments"), ("B", 6)),
         input_dtype="int64",
     )
@@ -57,7 +57,7 @@ def test_a_second_text_without_the_port_is_told(with_words, tmp_path):
     from hndl.torch import load, save
 
     saved = with_words("BertModel")
-    model = network(f'pretrained("{saved.path}")')
+    model = network(f'pretrained(r"{saved.path}")')
     save(model, tmp_path / "saved")
     model(torch.tensor([[2, 5, 5, 3]]))
     for twin in (model, load(tmp_path / "saved")):
@@ -72,7 +72,7 @@ def test_a_second_text_without_the_port_is_told(with_words, tmp_path):
     [("T5Model", "token_type_ids", "takes no token_type_ids"), ("BertModel", "decoder_input_ids", "has no decoder")],
 )
 def test_a_port_that_the_checkpoint_lacks(tiny, refusal, name, port, expected):
-    text = f'pretrained(x, "{tiny(name).path}", {port}=x)'
+    text = f'pretrained(x, r"{tiny(name).path}", {port}=x)'
     assert expected in refusal("E_PRETRAINED", resolve, text, ("B", 4), input_dtype="int64").message
 
 
@@ -80,7 +80,7 @@ def test_a_port_that_the_checkpoint_lacks(tiny, refusal, name, port, expected):
 @pytest.mark.parametrize("output", ["logits", "features"])
 def test_a_text_decoder(tiny, survives, name, output):
     saved = tiny(name)
-    text = f'pretrained(ids, "{saved.path}", mask=mask, decoder_input_ids=so_far, output="{output}")'
+    text = f'pretrained(ids, r"{saved.path}", mask=mask, decoder_input_ids=so_far, output="{output}")'
     model = network(text, {"ids": ("B", "T"), "mask": ("B", "T"), "so_far": ("B", "U")}, input_dtype="int64")
     assert model.plan.output_shape == ("B", "U", 100 if output == "logits" else 32)
     ids, mask, so_far = torch.tensor([[5, 6, 99], [7, 99, 1]]), torch.tensor([[1, 1, 1], [1, 1, 0]]), IDS.expand(2, -1)
@@ -94,7 +94,7 @@ def test_a_text_decoder(tiny, survives, name, output):
 
 def test_the_decoders_length_is_inferred_and_bounded(tiny, refusal):
     saved = tiny("WhisperForConditionalGeneration")
-    text = f'pretrained(mel, "{saved.path}", decoder_input_ids=so_far, output="logits")'
+    text = f'pretrained(mel, r"{saved.path}", decoder_input_ids=so_far, output="logits")'
     model = network(text, {"mel": None, "so_far": None}, ("B", 4, 100))
     assert [port.shape for port in model.plan.inputs] == [("B", 8, 100), ("B", 4)]
     mel = torch.randn(1, 8, 100)
@@ -109,7 +109,7 @@ def test_the_decoders_length_is_inferred_and_bounded(tiny, refusal):
 
 def test_a_decoders_layers(tiny):
     saved = tiny("T5Model")
-    text = f'pretrained(ids, "{saved.path}", decoder_input_ids=so_far, layer="decoder.block.0")'
+    text = f'pretrained(ids, r"{saved.path}", decoder_input_ids=so_far, layer="decoder.block.0")'
     model = network(text, {"ids": ("B", 7), "so_far": ("B", 4)}, input_dtype="int64")
     ids = torch.arange(2, 9)[None]
     expected = saved.model(ids, decoder_input_ids=IDS, output_hidden_states=True).decoder_hidden_states[1]
@@ -118,7 +118,7 @@ def test_a_decoders_layers(tiny):
 
 def test_several_outputs_from_one_pass(tiny, survives):
     saved = tiny("BertForQuestionAnswering")
-    text = f'start, end = pretrained(ids, "{saved.path}", mask=mask, outputs=("start_logits", "end_logits"))'
+    text = f'start, end = pretrained(ids, r"{saved.path}", mask=mask, outputs=("start_logits", "end_logits"))'
     model = network(text, {"ids": ("B", "T"), "mask": ("B", "T")}, {"start": None, "end": None}, input_dtype="int64")
     passes = []
     hook = model["n0"].model.bert.register_forward_hook(lambda *args: passes.append(1))
@@ -131,7 +131,7 @@ def test_several_outputs_from_one_pass(tiny, survives):
 
 def test_timms_outputs_from_one_pass(tiny_timm, survives):
     saved = tiny_timm("test_resnet")
-    text = f'a, b, c = pretrained("{saved.path}", outputs=("logits", "features", "pooled"), native_size=False)'
+    text = f'a, b, c = pretrained(r"{saved.path}", outputs=("logits", "features", "pooled"), native_size=False)'
     model = network(text, ("B", 3, 32, 32), dict.fromkeys("abc"))
     features = saved.model.forward_features(image())
     pooled = saved.model.forward_head(features, pre_logits=True)
@@ -150,7 +150,7 @@ def test_timms_outputs_from_one_pass(tiny_timm, survives):
     ],
 )
 def test_wrong_choices(tiny, refusal, more, expected):
-    text = f'a, b = pretrained("{tiny("BertForQuestionAnswering").path}", {more})'
+    text = f'a, b = pretrained(r"{tiny("BertForQuestionAnswering").path}", {more})'
     assert expected in str(refusal("E_PRETRAINED", resolve, text, None, dict.fromkeys("ab")))
 
 
@@ -160,7 +160,7 @@ def test_wrong_choices(tiny, refusal, more, expected):
 def test_attention_maps_in_transformers(tiny, survives, name, x):
     saved = tiny(name)
     model = network(
-        f'a, b = pretrained("{saved.path}", attention_maps=(0, -1))',
+        f'a, b = pretrained(r"{saved.path}", attention_maps=(0, -1))',
         ("B", *x.shape[1:]),
         dict.fromkeys("ab"),
         input_dtype=x.dtype,
@@ -173,7 +173,7 @@ def test_attention_maps_in_transformers(tiny, survives, name, x):
 
 
 def test_attention_maps_follow_padding(tiny):
-    text = f'a, = pretrained(ids, "{tiny("BertModel").path}", mask=mask, attention_maps=(1,))'
+    text = f'a, = pretrained(ids, r"{tiny("BertModel").path}", mask=mask, attention_maps=(1,))'
     model = network(text, {"ids": ("B", "T"), "mask": ("B", "T")}, {"a": ("B", 4, "T", "T")}, input_dtype="int64")
     padded = model(torch.tensor([[0, 0, 5, 6]]), torch.tensor([[0, 0, 1, 1]]))
     assert_close(padded[..., 2:, 2:], model(IDS[:, :2], torch.ones(1, 2, dtype=torch.int64)))
@@ -181,7 +181,7 @@ def test_attention_maps_follow_padding(tiny):
 
 def test_attention_maps_in_timm(tiny_timm, refusal, survives):
     saved = tiny_timm("test_vit")
-    text = f'a, b = pretrained("{saved.path}", attention_maps=(0, -1), options={{"img_size": 32}})'
+    text = f'a, b = pretrained(r"{saved.path}", attention_maps=(0, -1), options={{"img_size": 32}})'
     model = network(text, ("B", 3, 32, 32), dict.fromkeys("ab"))
     reference = from_timm(saved, img_size=32)
     maps = []
@@ -195,7 +195,7 @@ def test_attention_maps_in_timm(tiny_timm, refusal, survives):
     reference(image())
     assert_close(model(image()), {"a": maps[0], "b": maps[-1]})
     survives(model, image())
-    text = f'a, = pretrained("{tiny_timm("test_resnet").path}", attention_maps=(0,))'
+    text = f'a, = pretrained(r"{tiny_timm("test_resnet").path}", attention_maps=(0,))'
     assert "gives no attention maps" in refusal("E_PRETRAINED", resolve, text, None, {"a": None}).message
 
 
@@ -203,7 +203,7 @@ def test_attention_maps_in_timm(tiny_timm, refusal, survives):
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_other_channels_in_timm(tiny_timm, refusal, survives, name, channels):
     saved = tiny_timm(name)
-    text = f'pretrained("{saved.path}", output="logits")'
+    text = f'pretrained(r"{saved.path}", output="logits")'
     (fix,) = refusal("E_CONSTRAINT", resolve, text, ("B", channels, 160, 160)).fixes[:1]
     assert f"in_channels={channels}" in fix.apply(text)
     model = network(fix.apply(text))
@@ -219,21 +219,21 @@ def test_other_channels_in_transformers(tiny, survives, name, output, channels):
     reference = type(saved.model).from_pretrained(saved.path, num_channels=channels, ignore_mismatched_sizes=True)
     first, own = (next(m for m in model.modules() if isinstance(m, nn.Conv2d)) for model in (reference, saved.model))
     first.weight.data = timm.models.adapt_input_conv(channels, own.weight.detach().clone())
-    model = network(f'pretrained("{saved.path}", output="{output}", in_channels={channels})', ("B", channels, 32, 32))
+    model = network(f'pretrained(r"{saved.path}", output="{output}", in_channels={channels})', ("B", channels, 32, 32))
     assert_close(model(image(channels)), reference(image(channels))[0])
     survives(model, image(channels))
 
 
 def test_channels_of_a_tower_and_of_text(tiny, refusal):
     saved = tiny("CLIPModel")
-    model = network(f'pretrained("{saved.path}", component="vision", output="embeds", in_channels=1)')
+    model = network(f'pretrained(r"{saved.path}", component="vision", output="embeds", in_channels=1)')
     assert_close(
         model(image(1)),
         saved.model.get_image_features(image(1).expand(-1, 3, -1, -1)).pooler_output,
         atol=1e-4,
         rtol=1e-4,
     )
-    text = f'pretrained("{saved.path}", component="text", in_channels=1)'
+    text = f'pretrained(r"{saved.path}", component="text", in_channels=1)'
     assert "in_channels= is for images" in refusal("E_PRETRAINED", resolve, text).message
 
 
@@ -247,7 +247,7 @@ def test_channels_of_a_tower_and_of_text(tiny, refusal):
 )
 def test_timms_options(tiny_timm, survives, name, options, side):
     saved = tiny_timm(name)
-    model = network(f'pretrained("{saved.path}", options={options})')
+    model = network(f'pretrained(r"{saved.path}", options={options})')
     assert model.plan.input_shape == ("B", 3, side, side)
     assert_close(model(image(3, side)), from_timm(saved, **options).forward_features(image(3, side)))
     assert f'options={{"{next(iter(options))}": ' in " ".join(str(model.plan).split())
@@ -257,7 +257,7 @@ def test_timms_options(tiny_timm, survives, name, options, side):
 @pytest.mark.parametrize("options", [{"hidden_act": "relu", "layer_norm_eps": 0.1}, {"num_hidden_layers": 1}])
 def test_transformers_options(tiny, survives, options):
     saved = tiny("BertModel")
-    model = network(f'pretrained("{saved.path}", options={options})', ("B", 4), input_dtype="int64")
+    model = network(f'pretrained(r"{saved.path}", options={options})', ("B", 4), input_dtype="int64")
     assert_close(model(IDS), transformers.AutoModel.from_pretrained(saved.path, **options)(IDS)[0])
     assert not torch.allclose(model(IDS), saved.model(IDS)[0])
     survives(model, IDS)
@@ -291,7 +291,7 @@ def test_transformers_options(tiny, survives, options):
 def test_wrong_options(tiny, tiny_timm, refusal, name, options, expected):
     saved = tiny_timm(name) if name.startswith("test_") else tiny(name)
     tower = 'component="text"' if name == "CLIPModel" else ""
-    assert expected in str(refusal("E_PRETRAINED", network, f'pretrained("{saved.path}", options={options}, {tower})'))
+    assert expected in str(refusal("E_PRETRAINED", network, f'pretrained(r"{saved.path}", options={options}, {tower})'))
 
 
 @pytest.mark.parametrize("value", ["8", '{"a": x}', '{"a": normal()}', '("a", 1)'])
@@ -304,7 +304,7 @@ def test_options_are_plain_values(refusal, value):
 
 def test_a_masked_autoencoder_is_told_and_can_keep_its_patches(tiny, survives):
     saved = tiny("ViTMAEForPreTraining")
-    text = f'pretrained("{saved.path}")'
+    text = f'pretrained(r"{saved.path}")'
     (warning,) = analyze(text).diagnostics
     assert "draws random numbers even in eval mode" in warning.message
     model = network(warning.fixes[0].apply(text))
@@ -312,7 +312,7 @@ def test_a_masked_autoencoder_is_told_and_can_keep_its_patches(tiny, survives):
     in_order = reference[0][:, 1:].gather(1, reference.ids_restore[..., None].expand(-1, -1, 32))
     assert_close(model(image())[:, 1:], in_order, atol=1e-4, rtol=1e-4)
     survives(model, image())
-    assert not analyze(f'pretrained("{saved.path}", trainable=True)').diagnostics
+    assert not analyze(f'pretrained(r"{saved.path}", trainable=True)').diagnostics
 
 
 class Noisy(nn.Module):
@@ -342,7 +342,7 @@ def test_any_frozen_node_that_draws_is_told(provide, noise, is_random):
 
 def test_the_new_ports_compile_and_export(tiny):
     text = (
-        f'pretrained(ids, "{tiny("BertModel", num_hidden_layers=1).path}", mask=mask, token_type_ids=segments, lora=2)'
+        f'pretrained(ids, r"{tiny("BertModel", num_hidden_layers=1).path}", mask=mask, token_type_ids=segments, lora=2)'
     )
     model = network(text, TEXT, input_dtype=KINDS).eval()
     inputs = (IDS.repeat(2, 1), IDS.repeat(2, 1) < 8, IDS.repeat(2, 1) // 7)

@@ -12,7 +12,7 @@ from tests.support.browsing import Net
 
 
 def offered(source, typed):
-    before = f'%%hndl\npretrained("{source}", {typed}'.removesuffix("|")
+    before = f'%%hndl\npretrained(r"{source}", {typed}'.removesuffix("|")
     reply = answer({"kind": "complete", "before": before, "after": "", "patient": True}, {})
     return [item["text"] for item in reply["items"] if item["text"].startswith(reply["word"])]
 

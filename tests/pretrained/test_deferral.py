@@ -102,13 +102,13 @@ def test_a_hub_failure_lasts_in_haste_only(hub, tiny, monkeypatch):
 
 def test_a_new_size_is_put_off_and_then_traced(tiny_timm, tmp_path, monkeypatch):
     monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
-    text = f'pretrained("{tiny_timm("test_resnet").path}", native_size=False)'
+    text = f'pretrained(r"{tiny_timm("test_resnet").path}", native_size=False)'
     analyze(text, ("B", 3, 64, 64))
     check(text, ("B", 3, 48, 48), work="tracing ")
 
 
 def test_files_that_were_written_again_are_put_off(tiny, tmp_path):
-    text = f'pretrained("{tmp_path}")'
+    text = f'pretrained(r"{tmp_path}")'
     for width in (32, 16):
         shutil.copytree(tiny("BertModel", hidden_size=width).path, tmp_path, dirs_exist_ok=True)
         check(text, work=f"reading {tmp_path}")
@@ -139,7 +139,7 @@ def test_a_provider_that_fails(provide):
 def test_beside_a_slow_analysis(tiny, tiny_timm, tmp_path, monkeypatch):
     """A deferring analysis does not wait for it, and what this thread draws meanwhile is not taken back."""
     monkeypatch.setenv("HNDL_CACHE_DIR", str(tmp_path))
-    known, new = (f'pretrained("{saved.path}")' for saved in (tiny("BertModel"), tiny_timm("test_resnet")))
+    known, new = (f'pretrained(r"{saved.path}")' for saved in (tiny("BertModel"), tiny_timm("test_resnet")))
     plan, describe, entered, release = analyze(known).plan, Timm.describe, threading.Event(), threading.Event()
     released = []
 

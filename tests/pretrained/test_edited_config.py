@@ -19,6 +19,6 @@ from hndl import analyze
 def test_the_place_and_the_remedy(tmp_path, text, place, remedy):
     (tmp_path / "config.json").write_bytes(text.encode())
     (tmp_path / "model.safetensors").touch()
-    (error,) = analyze(f'pretrained("{tmp_path.as_posix()}")').errors
+    (error,) = analyze(f'pretrained(r"{tmp_path.as_posix()}")').errors
     assert error.code == "E_PRETRAINED" and error.message.endswith(f"config.json is not valid JSON at {place}")
     assert remedy in error.help

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import time
 
@@ -10,6 +11,7 @@ import safetensors.torch
 import timm
 import torch
 import transformers
+from support.helpers import link
 from torch import nn
 from torch.testing import assert_close
 
@@ -75,7 +77,7 @@ def test_the_same_files_as_transformers(tiny, tmp_path, hub, survives, change):
     expected = transformers.AutoModel.from_pretrained(folder, **options)(IDS)[0]
     hub.publish("acme/bert", folder)
     for source in (folder, "hf://acme/bert"):
-        model = network(f'pretrained("{source}")', ("B", 3), input_dtype="int64")
+        model = network(f'pretrained(r"{source}")', ("B", 3), input_dtype="int64")
         assert_close(model(IDS), expected)
         survives(model, IDS)
 
@@ -90,7 +92,7 @@ def test_the_same_files_as_transformers(tiny, tmp_path, hub, survives, change):
         (lambda folder: (folder / "tf_model.h5").touch(), "only for TensorFlow"),
         (lambda folder: torch.save(nn.Linear(1, 1), folder / "pytorch_model.bin"), "is a pickled module"),
         (lambda folder: torch.save(nn.Linear(1, 1).state_dict(), folder / "pytorch_model.bin"), "random weights"),
-        (lambda folder: (folder / "model.safetensors").symlink_to("gone"), "is missing"),
+        (lambda folder: link(folder / "model.safetensors", "gone"), "is missing"),
     ],
 )
 def test_weights_that_cannot_be_used(tiny, tmp_path, refusal, change, expected):
@@ -98,7 +100,7 @@ def test_weights_that_cannot_be_used(tiny, tmp_path, refusal, change, expected):
     shutil.copy(tiny("BertModel").path / "config.json", folder)
     change(folder)
     assert (
-        expected in refusal("E_PRETRAINED", network, f'pretrained("{folder}")', ("B", 3), input_dtype="int64").message
+        expected in refusal("E_PRETRAINED", network, f'pretrained(r"{folder}")', ("B", 3), input_dtype="int64").message
     )
 
 
@@ -110,7 +112,7 @@ def test_a_plan_of_the_first_release_opens_on_a_folder_that_it_misread(tiny, tmp
         hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in ("config.json", "model.fp16.safetensors")
     ]
     revision = hashlib.sha256(" ".join(digests).encode()).hexdigest()
-    plan = ResolvedPlan.from_json(resolve(f'pretrained("{folder}", revision="{revision}")').to_json())
+    plan = ResolvedPlan.from_json(resolve(f'pretrained(r"{folder}", revision="{revision}")').to_json())
     assert plan.nodes[0].args["revision"] == revision
     assert_close(build(plan)(IDS), saved.model(IDS)[0])
 
@@ -121,13 +123,13 @@ def test_checkpoints_one_level_down(tiny, tmp_path, hub, refusal, survives):
         shutil.copytree(saved.path, tmp_path / "run" / name)
     hub.publish("acme/run", tmp_path / "run")
     for source in (tmp_path / "run", "hf://acme/run"):
-        text = f'pretrained("{source}")'
+        text = f'pretrained(r"{source}")'
         problem = refusal("E_PRETRAINED", resolve, text)
         assert problem.message.endswith("holds checkpoints further down: checkpoint-1000 and checkpoint-500")
         assert_close(network(problem.fixes[0].apply(text))(IDS), models["checkpoint-1000"].model(IDS)[0])
-        misspelt = f'pretrained("{source}", subfolder="checkpont-500")'
+        misspelt = f'pretrained(r"{source}", subfolder="checkpont-500")'
         assert "checkpoint-500" in refusal("E_PRETRAINED", resolve, misspelt).fixes[0].apply(misspelt)
-        both = "".join(f'{out} = pretrained(x, "{source}", subfolder="{name}")\n' for out, name in zip("ab", models))
+        both = "".join(f'{out} = pretrained(x, r"{source}", subfolder="{name}")\n' for out, name in zip("ab", models))
         survives(network(both + "concat(a, b, axis=2)", ("B", 3), input_dtype="int64"), IDS)
 
 
@@ -158,7 +160,7 @@ def test_a_training_loops_file_with_a_config(tiny, tmp_path, refusal, survives, 
     x = IMAGE[..., :32, :32] if "ViT" in name else IDS
     state = {f"model.{key}": tensor for key, tensor in torch.compile(saved.model).state_dict().items()}
     torch.save({"epoch": 1, "state_dict": state, "ema": negated(saved.model)}, path := tmp_path / "last.ckpt")
-    text = f'pretrained("{path}", config="{saved.path}/config.json", output="logits")'
+    text = f'pretrained(r"{path}", config=r"{saved.path}/config.json", output="logits")'
     problem = refusal("E_PRETRAINED", resolve, text)
     assert '"state_dict.model" and "ema"' in problem.message
     model = network(problem.fixes[0].apply(text), ("B", *x.shape[1:]), input_dtype=x.dtype)
@@ -172,7 +174,7 @@ def test_timms_other_files(tiny_timm, tmp_path, survives, file):
     folder = shutil.copytree(saved.path, tmp_path / "folder")
     (folder / "model.safetensors").unlink()
     torch.save({"epoch": 1, "state_dict": nn.DataParallel(saved.model).state_dict()}, folder / file)
-    model = network(f'pretrained("{folder}", output="logits")')
+    model = network(f'pretrained(r"{folder}", output="logits")')
     assert_close(model(IMAGE), timm.create_model(f"local-dir:{folder}", pretrained=True).eval()(IMAGE))
     survives(model, IMAGE)
 
@@ -188,7 +190,7 @@ def test_timms_other_files(tiny_timm, tmp_path, survives, file):
 def test_a_saved_timm_wrapper(tmp_path, survives, name, output, field):
     cls = getattr(transformers, name)
     cls(transformers.TimmWrapperConfig(architecture="test_resnet", num_labels=3)).save_pretrained(tmp_path / "saved")
-    model = network(f'pretrained("{tmp_path}/saved", output="{output}")', ("B", 3, 160, 160))
+    model = network(f'pretrained(r"{tmp_path}/saved", output="{output}")', ("B", 3, 160, 160))
     assert_close(model(IMAGE), cls.from_pretrained(tmp_path / "saved")(IMAGE)[field])
     survives(model, IMAGE)
 
@@ -284,3 +286,12 @@ def test_a_saved_model_fetches_a_bin_file_from_its_subfolder(hub, tiny, tmp_path
     save(network('pretrained("hf://acme/repo", subfolder="inner")'), tmp_path / "small", hub_weights=False)
     assert (tmp_path / "small").stat().st_size < (saved.path / "model.safetensors").stat().st_size / 4
     assert_close(load(tmp_path / "small")(IDS), saved.model(IDS)[0])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there the path is right")
+def test_a_path_that_was_written_on_windows_gets_its_fix(tiny, refusal, monkeypatch):
+    folder = tiny("BertModel").path
+    monkeypatch.chdir(folder.parent)
+    text = f'pretrained(r".\\{folder.name}")'
+    problem = refusal("E_PRETRAINED", resolve, text, ("B", 3), input_dtype="int64")
+    assert problem.fixes[0].apply(text) == f'pretrained("./{folder.name}")'

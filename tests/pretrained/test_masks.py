@@ -11,7 +11,7 @@ from hndl.torch import network
 
 def masked(saved, more="", length="T", mask="bool"):
     shapes = {"ids": ("B", length), "mask": ("B", length)}
-    text = f'pretrained(ids, "{saved.path}", mask=mask, {more})'
+    text = f'pretrained(ids, r"{saved.path}", mask=mask, {more})'
     return network(text, shapes, input_dtype={"ids": "int64", "mask": mask})
 
 
@@ -71,7 +71,7 @@ def test_architectures_that_cannot_ignore_padding_are_refused(tiny, refusal, nam
 
 
 def test_padding_without_a_mask_warns_once(tiny):
-    model = network(f'pretrained("{tiny("BertModel").path}")')
+    model = network(f'pretrained(r"{tiny("BertModel").path}")')
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         counts = [(model(torch.tensor([ids])), len(caught))[1] for ids in ([5, 6, 7], [5, 6, 0], [5, 0, 0])]
@@ -79,7 +79,7 @@ def test_padding_without_a_mask_warns_once(tiny):
 
 
 def test_a_mask_must_fit(tiny, refusal):
-    text, kinds = 'pretrained(x, "{}", mask=mask)', {"x": "int64"}
+    text, kinds = 'pretrained(x, r"{}", mask=mask)', {"x": "int64"}
     refusal("E_PRETRAINED", resolve, text.format(tiny("ViTModel").path), {"x": ("B", 3, 32, 32), "mask": ("B", 3)})
     shapes = {"x": ("B", 8), "mask": ("B", 9)}
     problem = refusal("E_CONSTRAINT", resolve, text.format(tiny("BertModel").path), shapes, input_dtype=kinds)

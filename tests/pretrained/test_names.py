@@ -33,7 +33,7 @@ def test_a_layer_is_offered_only_if_it_resolves(tiny, registry):
         "pooler",
         "pooler.activation",
     ]
-    accepted = {path for path in paths if analyze(f'pretrained("{saved.path}", layer="{path}")', **ids).plan}
+    accepted = {path for path in paths if analyze(f'pretrained(r"{saved.path}", layer="{path}")', **ids).plan}
     assert offered.keys() & paths == accepted and "encoder.layer.0" in accepted and "pooler.activation" not in accepted
 
 

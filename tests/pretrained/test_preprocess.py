@@ -31,7 +31,7 @@ def equipped(tiny, tmp_path):
 
 
 def test_texts_with_their_mask(equipped, device):
-    text = f'pretrained(ids, "{equipped("BertModel")}", mask=mask)\npool_tokens(mask=mask)'
+    text = f'pretrained(ids, r"{equipped("BertModel")}", mask=mask)\npool_tokens(mask=mask)'
     model = pickle.loads(pickle.dumps(network(text, TEXT, input_dtype=KINDS, device=device)))
     inputs = preprocess(model, ["red", "green blue red"])
     assert inputs["ids"].tolist() == [[2, 5, 3, 0, 0], [2, 6, 7, 5, 3]]
@@ -42,19 +42,19 @@ def test_texts_with_their_mask(equipped, device):
 
 def test_cutting_and_unmasked_padding_are_told(equipped):
     path = equipped("BertModel")
-    model = network(f'pretrained("{path}")', ("B", 4), input_dtype="int64")
+    model = network(f'pretrained(r"{path}")', ("B", 4), input_dtype="int64")
     with pytest.warns(HNDLWarning, match="1 text had to be cut to 4 tokens"):
         assert preprocess(model, ["red green blue", "red red"])["x"].tolist() == [[2, 5, 6, 3], [2, 5, 5, 3]]
     with pytest.warns(HNDLWarning, match="cut to 64 tokens"):
-        assert preprocess(network(f'pretrained("{path}")'), "red " * 99)["x"].shape == (1, 64)
-    model = network(f'pretrained(ids, "{path}")\npool_tokens(mask=mask)', TEXT, input_dtype=KINDS)
+        assert preprocess(network(f'pretrained(r"{path}")'), "red " * 99)["x"].shape == (1, 64)
+    model = network(f'pretrained(ids, r"{path}")\npool_tokens(mask=mask)', TEXT, input_dtype=KINDS)
     with pytest.warns(HNDLWarning, match="n0 has no mask"):
         assert preprocess(model, ["red", "red red"]).keys() == {"ids", "mask"}
 
 
 def test_every_form_of_an_image(equipped, tmp_path):
     path = equipped("ViTModel")
-    model, picture = network(f'pretrained("{path}")'), Image.fromarray(PIXELS)
+    model, picture = network(f'pretrained(r"{path}")'), Image.fromarray(PIXELS)
     picture.save(tmp_path / "a.png")
     expected = transformers.CLIPImageProcessor.from_pretrained(path)(picture, return_tensors="pt")["pixel_values"]
     tensor = torch.tensor(PIXELS)
@@ -75,7 +75,7 @@ def test_every_form_of_an_image(equipped, tmp_path):
 
 
 def test_a_deep_image_is_never_clipped(equipped, tmp_path, refusal):
-    model, grey = network(f'pretrained("{equipped("ViTModel")}")'), PIXELS[..., 0]
+    model, grey = network(f'pretrained(r"{equipped("ViTModel")}")'), PIXELS[..., 0]
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "scan.png")
     for deep in (tmp_path / "scan.png", *map(Image.fromarray, (grey / np.float32(255), grey.astype(np.int32) - 9))):
         assert "8 bits cannot hold" in refusal("E_ARGUMENT", preprocess, model, deep).message
@@ -84,7 +84,7 @@ def test_a_deep_image_is_never_clipped(equipped, tmp_path, refusal):
 
 def test_images_take_the_size_of_the_input(equipped, tiny_timm):
     for path in (equipped("ViTModel"), tiny_timm("test_resnet").path):
-        model = network(f'pretrained("{path}", native_size=False)', ("B", 3, 48, 64))
+        model = network(f'pretrained(r"{path}", native_size=False)', ("B", 3, 48, 64))
         assert preprocess(model, [PIXELS, PIXELS[:20]])["x"].shape == (2, 3, 48, 64)
 
 
@@ -98,7 +98,7 @@ def test_two_towers(equipped, refusal):
 
 
 def test_what_cannot_be_prepared(equipped, tiny, refusal):
-    text, image = (network(f'pretrained("{equipped(name)}")') for name in ("BertModel", "ViTModel"))
+    text, image = (network(f'pretrained(r"{equipped(name)}")') for name in ("BertModel", "ViTModel"))
     for model, data in (
         (text, []),
         (text, PIXELS),
@@ -110,7 +110,7 @@ def test_what_cannot_be_prepared(equipped, tiny, refusal):
         refusal("E_ARGUMENT", preprocess, model, data)
     for name, data, expected in (("BertModel", "red", "no tokenizer"), ("ViTModel", PIXELS, "no image settings")):
         assert (
-            expected in refusal("E_PRETRAINED", preprocess, network(f'pretrained("{tiny(name).path}")'), data).message
+            expected in refusal("E_PRETRAINED", preprocess, network(f'pretrained(r"{tiny(name).path}")'), data).message
         )
-    behind = network(f'relu()\npretrained("{tiny("ViTModel").path}")')
+    behind = network(f'relu()\npretrained(r"{tiny("ViTModel").path}")')
     assert "goes straight into" in refusal("E_PRETRAINED", preprocess, behind, PIXELS).message

@@ -39,7 +39,7 @@ def test_a_photo_is_upright_however_it_is_given(vit, tmp_path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     PICTURE.save(path := tmp_path / "photo.jpg", exif=exif)
-    model = network(f'pretrained("{vit}")')
+    model = network(f'pretrained(r"{vit}")')
     with Image.open(path) as opened:
         for given in (path, path.read_bytes(), opened, opened.convert("RGB"), load_image(str(path))):
             assert_close(preprocess(model, given)["x"], reference(vit, load_image(str(path))))
@@ -49,11 +49,11 @@ def test_a_photo_is_upright_however_it_is_given(vit, tmp_path, orientation):
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
 def test_each_mode_gives_the_references_tensor(vit, mode):
     picture = PICTURE.convert(mode)
-    assert_close(preprocess(network(f'pretrained("{vit}")'), picture)["x"], reference(vit, load_image(picture)))
+    assert_close(preprocess(network(f'pretrained(r"{vit}")'), picture)["x"], reference(vit, load_image(picture)))
 
 
 def test_what_a_picture_loses_is_told(vit):
-    model = network(f'pretrained("{vit}")')
+    model = network(f'pretrained(r"{vit}")')
     see_through = Image.fromarray(PIXELS[..., :4])
     with pytest.warns(HNDLWarning, match="transparency was dropped"):
         assert_close(preprocess(model, see_through)["x"], reference(vit, load_image(see_through)))
@@ -67,9 +67,9 @@ def resized(band):
 
 
 def test_other_channels_in_transformers(vit, refusal):
-    grey = preprocess(network(f'pretrained("{vit}", in_channels=1)'), PICTURE)["x"]
+    grey = preprocess(network(f'pretrained(r"{vit}", in_channels=1)'), PICTURE)["x"]
     assert_close(grey[0, 0], (resized(np.array(PICTURE.convert("L"))) - 0.5) / 0.3, atol=0.02, rtol=0)
-    model = network(f'pretrained("{vit}", in_channels=8)')
+    model = network(f'pretrained(r"{vit}", in_channels=8)')
     expected = torch.stack([(resized(PIXELS[..., n]) - MEAN[n % 3]) / STD[n % 3] for n in range(8)])
     for given in (PIXELS, [PIXELS], torch.tensor(PIXELS).permute(2, 0, 1)):
         assert_close(preprocess(model, given)["x"][0], expected, atol=0.05, rtol=0)
@@ -80,7 +80,7 @@ def test_other_channels_in_transformers(vit, refusal):
 
 def test_one_channel_and_another_size_in_timm(tiny_timm):
     saved = tiny_timm("test_vit")
-    model = network(f'pretrained("{saved.path}", in_channels=1, options={{"img_size": 48}})')
+    model = network(f'pretrained(r"{saved.path}", in_channels=1, options={{"img_size": 48}})')
     settings = timm.data.resolve_data_config(model=saved.model)
     settings |= {"input_size": (1, 48, 48), "mean": [np.mean(settings["mean"])], "std": [np.mean(settings["std"])]}
     assert_close(preprocess(model, PICTURE)["x"][0], timm.data.create_transform(**settings)(PICTURE.convert("L")))
@@ -92,7 +92,7 @@ def listener(tiny, tmp_path):
     path = shutil.copytree(tiny("ASTModel").path, tmp_path / "ast")
     extractor = transformers.ASTFeatureExtractor(num_mel_bins=32, max_length=100)
     extractor.save_pretrained(path)
-    return network(f'pretrained("{path}")'), lambda wave: extractor(wave, sampling_rate=16000, return_tensors="pt")[
+    return network(f'pretrained(r"{path}")'), lambda wave: extractor(wave, sampling_rate=16000, return_tensors="pt")[
         "input_values"
     ]
 
@@ -134,7 +134,7 @@ def test_a_token_that_the_table_lacks(with_words, refusal):
     saved.tokenizer.add_special_tokens({"pad_token": "<filler>"})
     saved.tokenizer.save_pretrained(saved.path)
     model = network(
-        f'pretrained(ids, "{saved.path}", mask=mask)', dict.fromkeys(("ids", "mask"), ("B", "T")), input_dtype="int64"
+        f'pretrained(ids, r"{saved.path}", mask=mask)', dict.fromkeys(("ids", "mask"), ("B", "T")), input_dtype="int64"
     )
     assert preprocess(model, ["red", "red blue"])["ids"].tolist() == [[2, 5, 3, 0], [2, 5, 7, 3]]
     problem = refusal("E_PRETRAINED", preprocess, model, "red violet")
@@ -162,5 +162,5 @@ def test_tokenizers_with_no_file_or_with_files_of_their_own(tiny, tmp_path, hub,
     hub.publish("acme/model", folder)
     expected = transformers.AutoTokenizer.from_pretrained(folder)(["red red"], return_tensors="pt")["input_ids"]
     for source in (folder, "hf://acme/model"):
-        assert_close(preprocess(network(f'pretrained("{source}")'), "red red")["x"], expected)
+        assert_close(preprocess(network(f'pretrained(r"{source}")'), "red red")["x"], expected)
     assert hub.downloads("entity_vocab.json") == (name == "LukeModel")

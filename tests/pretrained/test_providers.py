@@ -67,13 +67,13 @@ def test_a_module_that_works_in_place_leaves_its_input_alone(provide, more):
 def test_a_safetensors_file(provide, tmp_path):
     saved, path, x = provide(Net), tmp_path / "w.safetensors", torch.randn(1, 2, 8, 8)
     save_file(saved.model.state_dict(), path)
-    text = f'pretrained("{path}", provider="mine", sha256="{hashlib.sha256(path.read_bytes()).hexdigest().upper()}")'
+    text = f'pretrained(r"{path}", provider="mine", sha256="{hashlib.sha256(path.read_bytes()).hexdigest().upper()}")'
     torch.testing.assert_close(network(text, SHAPE, registry=saved.registry)(x), saved.model(x))
 
 
 def test_the_error_gives_the_missing_digest(provide, refusal):
     saved = provide(Net)
-    text = f'pretrained("{saved.path}", provider="mine")'
+    text = f'pretrained(r"{saved.path}", provider="mine")'
     problem = refusal("E_PRETRAINED", resolve, text, SHAPE, registry=saved.registry)
     assert saved.digest in problem.help and resolve(problem.fixes[0].apply(text), SHAPE, registry=saved.registry)
 
@@ -175,11 +175,11 @@ def test_wrong_calls(provide, refusal, more, expected):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ('"{path}"', "does not say which architecture"),
-        ('"{path}", sha256="{digest}"', "sha256= is only for"),
-        ('"{path}", readout="maps"', "readout= is only for"),
-        ('"{path}", provider="mine", sha256="abc"', "64 hexadecimal digits"),
-        ('"{path}x.pth", provider="mine", sha256="{digest}"', "there is no file"),
+        ('r"{path}"', "does not say which architecture"),
+        ('r"{path}", sha256="{digest}"', "sha256= is only for"),
+        ('r"{path}", readout="maps"', "readout= is only for"),
+        ('r"{path}", provider="mine", sha256="abc"', "64 hexadecimal digits"),
+        ('r"{path}x.pth", provider="mine", sha256="{digest}"', "there is no file"),
         ('"hf://acme/net", provider="mine", sha256="{digest}"', "loads a local file"),
         ('""', "source is empty"),
     ],

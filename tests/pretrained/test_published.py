@@ -115,7 +115,7 @@ def test_images_as_resnets_processor_makes_them(tmp_path, shape):
     processor = transformers.AutoImageProcessor.from_pretrained(RESNET50)
     for part in (transformers.ResNetModel(config), processor):
         part.save_pretrained(tmp_path)
-    model, expected = network(f'pretrained("{tmp_path}")', shape), processor(PICTURE, return_tensors="pt")
+    model, expected = network(f'pretrained(r"{tmp_path}")', shape), processor(PICTURE, return_tensors="pt")
     torch.testing.assert_close(preprocess(model, PICTURE), {"x": expected["pixel_values"]})
 
 

@@ -21,7 +21,7 @@ from hndl.torch import build, load, network, save
 def test_a_fine_tuned_transformer_needs_only_its_file(name, options, tiny, tmp_path, monkeypatch):
     shutil.copytree(tiny(name).path, folder := tmp_path / "source")
     model = scramble(
-        network(f'pretrained("{folder}", trainable=True, {options})', ("B", 6), input_dtype="int64")
+        network(f'pretrained(r"{folder}", trainable=True, {options})', ("B", 6), input_dtype="int64")
     ).eval()
     save(model, tmp_path / "model")
     shutil.rmtree(folder)
@@ -93,7 +93,7 @@ def test_a_conversion_that_drops_activations_is_refused(provide, tmp_path, refus
 @pytest.mark.parametrize("replacement", [None, "GPT2LMHeadModel"])
 def test_a_loaded_model_is_explained_and_explored_as_it_was_saved(replacement, tiny, tmp_path):
     shutil.copytree(tiny("BertModel").path, folder := tmp_path / "source")
-    model = network(f'pretrained("{folder}"); linear(2)', ("B", 6), input_dtype="int64")
+    model = network(f'pretrained(r"{folder}"); linear(2)', ("B", 6), input_dtype="int64")
     save(model, tmp_path / "model")
     explanation = model.plan.explain("n1")
     shutil.rmtree(folder)

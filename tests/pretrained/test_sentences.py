@@ -33,7 +33,7 @@ def write(with_words, tmp_path):
 
 
 def embedder(source, more=""):
-    return network(f'pretrained(ids, "{source}", mask=mask, output="sentence", {more})', SHAPES, input_dtype="int64")
+    return network(f'pretrained(ids, r"{source}", mask=mask, output="sentence", {more})', SHAPES, input_dtype="int64")
 
 
 def encoded(folder, texts=TEXTS):
@@ -107,7 +107,7 @@ def test_the_old_layout_with_its_own_length_and_lower_case(write):
 
 def test_its_length_holds_for_the_tokens_too(write):
     folder = write(modules.Pooling(32), transformer={"max_seq_length": 4})
-    text = f'pretrained(ids, "{folder}", mask=mask)\npool_tokens("mean", mask=mask)'
+    text = f'pretrained(ids, r"{folder}", mask=mask)\npool_tokens("mean", mask=mask)'
     model = network(text, {"ids": ("B", 9), "mask": ("B", 9)}, input_dtype="int64")
     with pytest.warns(HNDLWarning, match="cut to 4 tokens"):
         assert_close(model(**preprocess(model, TEXTS)), encoded(folder))
@@ -124,15 +124,15 @@ def test_any_other_checkpoint_gets_the_librarys_default(with_words, name):
 @pytest.mark.parametrize("more", ['output="pooled"', ""])
 def test_other_outputs_are_doubted(write, more):
     folder = write(modules.Pooling(32), modules.Dense(32, 16))
-    text = f'pretrained("{folder}", {more})'
+    text = f'pretrained(r"{folder}", {more})'
     (warning,) = analyze(text).diagnostics
     assert resolve(warning.fixes[0].apply(text)).output_shape == ("B", 16)
-    assert not analyze(f'pretrained("{folder}", output="features")').diagnostics
+    assert not analyze(f'pretrained(r"{folder}", output="features")').diagnostics
 
 
 def test_the_revision_follows_the_modules_only_where_they_count(write, refusal):
     folder = write(modules.Pooling(32), modules.Dense(32, 16))
-    plans = [resolve(f'pretrained("{folder}", output="{output}")') for output in ("features", "sentence")]
+    plans = [resolve(f'pretrained(r"{folder}", output="{output}")') for output in ("features", "sentence")]
     modules.Dense(32, 16).save(str(folder / "2_Dense"))
     assert ResolvedPlan.from_json(plans[0].to_json()) == plans[0]
     assert "has changed" in refusal("E_CONSTRAINT", ResolvedPlan.from_json, plans[1].to_json()).message
@@ -164,12 +164,12 @@ def test_what_cannot_be_followed_is_said_and_the_tokens_still_work(write, refusa
     assert expected in refusal("E_PRETRAINED", embedder, folder).message
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HNDLWarning)
-        assert network(f'pretrained("{folder}", output="features")').plan.output_shape == ("B", "T", 32)
+        assert network(f'pretrained(r"{folder}", output="features")').plan.output_shape == ("B", "T", 32)
 
 
 def test_it_trains_and_gives_the_tokens_from_the_same_pass(write):
     folder = write(modules.Pooling(32), modules.Dense(32, 16))
-    text = f'a, b = pretrained("{folder}", outputs=("features", "sentence"), trainable={{"sentence": True}})'
+    text = f'a, b = pretrained(r"{folder}", outputs=("features", "sentence"), trainable={{"sentence": True}})'
     model = network(text, ("B", 3), {"a": ("B", 3, 32), "b": ("B", 16)}, input_dtype="int64")
     result = model(torch.tensor([[2, 5, 3]]))["b"]
     assert_close(result, encoded(folder, ["red"]))

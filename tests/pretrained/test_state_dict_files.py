@@ -44,7 +44,7 @@ def trained():
 
 def call(path, more=""):
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return f'pretrained("{path}", provider="net", sha256="{digest}", {more})'
+    return f'pretrained(r"{path}", provider="net", sha256="{digest}", {more})'
 
 
 def registry_of(build=Net):

@@ -32,7 +32,7 @@ def tapped(request, provide, tiny, tiny_timm):
     if request.param == "transformers":
         saved = tiny("ViTModel", hidden_act="gelu")
         stack = "layers" if hasattr(saved.model, "layers") else "encoder.layer"  # by the release of transformers
-        call, later = f'pretrained("{saved.path}", layers=("{stack}.0", "embeddings"))', f"{stack}.1"
+        call, later = f'pretrained(r"{saved.path}", layers=("{stack}.0", "embeddings"))', f"{stack}.1"
 
         def reference(x):
             return saved.model(x, output_hidden_states=True).hidden_states[1::-1]
@@ -41,7 +41,7 @@ def tapped(request, provide, tiny, tiny_timm):
         if request.param == "provider":
             call, registry = saved.call('layers=("layer1", "bn1")'), saved.registry
         else:
-            call = f'pretrained("{saved.path}", layers=("layer1", "bn1"), native_size=False)'
+            call = f'pretrained(r"{saved.path}", layers=("layer1", "bn1"), native_size=False)'
 
         def reference(x):
             early = saved.model.bn1(saved.model.conv1(x))
@@ -130,7 +130,7 @@ def test_the_tail_may_branch_on_values(provide, refusal):
 
 
 def test_layers_always_returns_a_tuple(tiny):
-    call = f'pretrained("{tiny("GPT2Model").path}", layers={{}})'
+    call = f'pretrained(r"{tiny("GPT2Model").path}", layers={{}})'
     assert [error.code for error in analyze(call.format('("h.0",)') + "\nrelu()").errors][:1] == ["E_CURRENT"]
     assert resolve("(a,) = " + call.format('("h.0",)') + "\nrelu(a)").output_shape == ("B", "T", 32)
     assert resolve(call.format("()") + "\nrelu()").output_shape == ("B", "T", 32)
@@ -141,7 +141,7 @@ def test_several_results_give_their_first_tensor(tiny):
     base = saved.model.transformer
     expected = base.h[0].attn(base.h[0].ln_1(base.wte(ids) + base.wpe.weight[:3]))
     assert isinstance(expected, tuple)
-    torch.testing.assert_close(network(f'pretrained("{saved.path}", layer="h.0.attn")')(ids), expected[0])
+    torch.testing.assert_close(network(f'pretrained(r"{saved.path}", layer="h.0.attn")')(ids), expected[0])
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_several_results_give_their_first_tensor(tiny):
     ],
 )
 def test_layers_that_cannot_be_had(tiny, refusal, name, layer, expected):
-    assert expected in str(refusal("E_PRETRAINED", resolve, f'pretrained("{tiny(name).path}", layer="{layer}")'))
+    assert expected in str(refusal("E_PRETRAINED", resolve, f'pretrained(r"{tiny(name).path}", layer="{layer}")'))
 
 
 def test_a_trace_lists_what_a_real_pass_does(tiny):

@@ -24,20 +24,20 @@ def test_outputs(tiny_timm, device, name):
     features = saved.model.forward_features(x)
     pooled = saved.model.forward_head(features, pre_logits=True)
     for output, expected in (("features", features), ("pooled", pooled), ("logits", saved.model(x))):
-        model = network(f'pretrained("{saved.path}", output="{output}")', device=device)
+        model = network(f'pretrained(r"{saved.path}", output="{output}")', device=device)
         assert (model.plan.input_shape, model.plan.output_shape) == (("B", 3, 160, 160), ("B", *expected.shape[1:]))
         torch.testing.assert_close(model(x.to(device)).cpu(), expected, rtol=1e-4, atol=1e-4)
     assert parameter_counts(model.plan)["n0"] == sum(parameter.numel() for parameter in saved.model.parameters())
 
 
 def test_symbolic_tracing(tiny_timm):
-    model, x = network(f'pretrained("{tiny_timm("test_resnet").path}")'), torch.randn(1, 3, 160, 160)
+    model, x = network(f'pretrained(r"{tiny_timm("test_resnet").path}")'), torch.randn(1, 3, 160, 160)
     torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
 
 
 def test_model_args_and_a_bare_file(tiny_timm):
     saved, x = tiny_timm("test_resnet", output_stride=8), torch.randn(1, 3, 160, 160)
-    model = network(f'pretrained("{saved.path}/model.safetensors", config="{saved.path}/config.json")')
+    model = network(f'pretrained(r"{saved.path}/model.safetensors", config=r"{saved.path}/config.json")')
     assert model.plan.output_shape[2:] == (20, 20)
     torch.testing.assert_close(model(x), saved.model.forward_features(x))
 
@@ -45,10 +45,10 @@ def test_model_args_and_a_bare_file(tiny_timm):
 def test_no_classifier_no_logits(tiny_timm, tmp_path, refusal):
     headless = rewritten(tiny_timm("test_resnet"), tmp_path, lambda t: {k: t[k] for k in t if not k.startswith("fc.")})
     for path, expected in ((tiny_timm("test_resnet", num_classes=0).path, "no output"), (headless, "lacks fc.weight")):
-        problem = refusal("E_PRETRAINED", resolve, f'pretrained("{path}", output="logits")')
+        problem = refusal("E_PRETRAINED", resolve, f'pretrained(r"{path}", output="logits")')
         assert expected in problem.message and problem.help == 'the outputs that it has: "features" and "pooled"'
         assert [fix.title for fix in problem.fixes] == ['write output="features"', 'write output="pooled"']
-        assert network(f'pretrained("{path}", output="pooled")')(torch.zeros(1, 3, 160, 160)).shape == (1, 96)
+        assert network(f'pretrained(r"{path}", output="pooled")')(torch.zeros(1, 3, 160, 160)).shape == (1, 96)
 
 
 @pytest.mark.parametrize(
@@ -62,13 +62,13 @@ def test_no_classifier_no_logits(tiny_timm, tmp_path, refusal):
 )
 def test_no_random_weights(tiny_timm, tmp_path, refusal, change, expected):
     path = rewritten(tiny_timm("test_resnet"), tmp_path, change)
-    assert expected in refusal("E_PRETRAINED", network, f'pretrained("{path}")').message
+    assert expected in refusal("E_PRETRAINED", network, f'pretrained(r"{path}")').message
 
 
 def test_an_older_layout_is_converted_as_timm_does(tiny_timm, tmp_path):
     saved, x = tiny_timm("test_vit"), torch.randn(1, 3, 160, 160)
     key = "patch_embed.proj.weight"
-    model = network(f'pretrained("{rewritten(saved, tmp_path, lambda t: t | {key: t[key].flatten(1)})}")')
+    model = network(f'pretrained(r"{rewritten(saved, tmp_path, lambda t: t | {key: t[key].flatten(1)})}")')
     torch.testing.assert_close(model(x), saved.model.forward_features(x))
 
 
@@ -84,12 +84,12 @@ def test_an_older_layout_is_converted_as_timm_does(tiny_timm, tmp_path):
 )
 def test_refusals(tmp_path, refusal, config, more, expected):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    assert expected in refusal("E_PRETRAINED", resolve, f'pretrained("{tmp_path}", {more})').message
+    assert expected in refusal("E_PRETRAINED", resolve, f'pretrained(r"{tmp_path}", {more})').message
 
 
 def test_free_sizes(tiny_timm):
     saved = tiny_timm("test_resnet")
-    model = network(f'pretrained("{saved.path}", native_size=False)\nglobal_avg_pool()\nlinear(2)')
+    model = network(f'pretrained(r"{saved.path}", native_size=False)\nglobal_avg_pool()\nlinear(2)')
     assert (model.plan.input_shape, model.plan.nodes[2].args["in_features"]) == (("B", 3, "H", "W"), 96)
     for height, width in torch.randint(8, 100, (4, 2)).tolist():
         x = torch.randn(1, 3, height, width)
@@ -99,7 +99,7 @@ def test_free_sizes(tiny_timm):
 
 def test_a_transformer_at_other_sizes(tiny_timm, refusal):
     saved, x = tiny_timm("test_vit"), torch.randn(1, 3, 64, 96)
-    text = f'pretrained("{saved.path}", native_size=False, output="logits")'
+    text = f'pretrained(r"{saved.path}", native_size=False, output="logits")'
     model = network(text)
     assert model.plan.conditions == ("H % 16 == 0", "W % 16 == 0")
     reference = timm.create_model("test_vit", dynamic_img_size=True).eval()
@@ -111,7 +111,7 @@ def test_a_transformer_at_other_sizes(tiny_timm, refusal):
 def test_an_architecture_with_one_size(tiny_timm, tmp_path, refusal):
     settings = timm.get_pretrained_cfg("mixer_s32_224").to_dict(remove_source=True)
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "mixer_s32_224", "pretrained_cfg": settings}))
-    problem = refusal("E_CONSTRAINT", resolve, f'pretrained("{tmp_path}", native_size=False)', ("B", 3, 64, 64))
+    problem = refusal("E_CONSTRAINT", resolve, f'pretrained(r"{tmp_path}", native_size=False)', ("B", 3, 64, 64))
     assert "cannot take the input [B, 3, 64, 64]" in problem.message and "[B, 3, 224, 224]" in problem.help
 
 
@@ -123,7 +123,7 @@ def test_pooling_channels_last_features_warns(tmp_path, more, shape, width):
     name = "swin_tiny_patch4_window7_224"
     settings = timm.get_pretrained_cfg(name).to_dict(remove_source=True)
     (tmp_path / "config.json").write_text(json.dumps({"architecture": name, "pretrained_cfg": settings}))
-    text = f'pretrained("{tmp_path}", {more})\nglobal_avg_pool()'
+    text = f'pretrained(r"{tmp_path}", {more})\nglobal_avg_pool()'
     (warning,) = analyze(text, shape).diagnostics
     fixed = warning.fixes[0].apply(text)
     assert warning.severity == "warning" and fixed.split("\n")[1] == "permute(3, 1, 2)"

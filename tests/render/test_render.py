@@ -223,7 +223,7 @@ def test_after_a_mistake_no_display_claims_the_rank_that_linear_assumes(mistake)
 
 
 def test_a_failed_checkpoint_lists_no_revision_but_a_failed_layer_its_open_sizes(tmp_path):
-    bundle = analyze(f'pretrained("{tmp_path / "absent"}")\nlinear(3)', X)._repr_mimebundle_()
+    bundle = analyze(f'pretrained(r"{tmp_path / "absent"}")\nlinear(3)', X)._repr_mimebundle_()
     assert all("in_features" in str(form) and "revision" not in str(form) for form in bundle.values())
 
 

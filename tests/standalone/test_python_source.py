@@ -142,15 +142,15 @@ def add_checkpoints(cases, folder):
     save_for_hf(timm.create_model("test_vit", **vit), folder / "vit", model_args=vit, safe_serialization=True)
     torch.save(exported.small_net().state_dict(), folder / "net.pth")
     digest = hashlib.sha256((folder / "net.pth").read_bytes()).hexdigest()
-    provided = f'pretrained("{folder}/net.pth", provider="my net", sha256="{digest}"'
+    provided = f'pretrained(r"{folder}/net.pth", provider="my net", sha256="{digest}"'
 
-    cases.add("bert_head", resolve(f'pretrained(ids, "{folder}/bert", output="logits", mask=mask)', **TOKENS))
-    source = f'pretrained(ids, "{folder}/bert", mask=mask, trainable={{"encoder.layer.1": True}}); linear(2)'
+    cases.add("bert_head", resolve(f'pretrained(ids, r"{folder}/bert", output="logits", mask=mask)', **TOKENS))
+    source = f'pretrained(ids, r"{folder}/bert", mask=mask, trainable={{"encoder.layer.1": True}}); linear(2)'
     cases.add("bert_tuned", resolve(source, **TOKENS, dtype="bfloat16"))
-    cases.add("t5", resolve(f'pretrained(ids, "{folder}/t5", mask=mask)', **TOKENS, dtype="float16"))
-    cases.add("clip", resolve(f'pretrained("{folder}/clip", component="vision", output="embeds")', IMAGE))
+    cases.add("t5", resolve(f'pretrained(ids, r"{folder}/t5", mask=mask)', **TOKENS, dtype="float16"))
+    cases.add("clip", resolve(f'pretrained(r"{folder}/clip", component="vision", output="embeds")', IMAGE))
     source = (
-        f'a, b = pretrained("{folder}/vit", layers=("blocks.0.norm1", "blocks.0"), native_size=False); concat(a, b)'
+        f'a, b = pretrained(r"{folder}/vit", layers=("blocks.0.norm1", "blocks.0"), native_size=False); concat(a, b)'
     )
     cases.add("vit_taps", resolve(source, ("B", 3, 12, 16)))
     source = f'a, = {provided}, layers=("1",), trainable=True); relu(a)'
@@ -289,7 +289,7 @@ def test_it_traces_with_its_free_axes():
 def test_a_changed_weight_file_is_refused(tmp_path):
     path = tmp_path / "net.pth"
     torch.save(exported.small_net().state_dict(), path)
-    source = f'pretrained("{path}", provider="my net", sha256="{hashlib.sha256(path.read_bytes()).hexdigest()}")'
+    source = f'pretrained(r"{path}", provider="my net", sha256="{hashlib.sha256(path.read_bytes()).hexdigest()}")'
     plan = resolve(source, IMAGE, registry=host_registry())
     torch.save(exported.small_net().state_dict(), path)
     with pytest.raises(ValueError, match="not the file that the network was designed with"):
@@ -302,7 +302,7 @@ def test_a_checkpoint_that_reads_its_padding_is_refused_as_by_build(tmp_path):
 
     config = transformers.FNetConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1, intermediate_size=8)
     transformers.FNetModel(config).save_pretrained(tmp_path)
-    error = raised(resolve(f'pretrained(ids, "{tmp_path}", mask=mask)', **TOKENS).to_python_source)
+    error = raised(resolve(f'pretrained(ids, r"{tmp_path}", mask=mask)', **TOKENS).to_python_source)
     assert "lets padding change its results" in error.message
 
 

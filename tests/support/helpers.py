@@ -1,5 +1,6 @@
 """Shorthands that several test files share."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -19,6 +20,14 @@ def cases(name):
 def need_torch(version, purpose):
     if torch.__version__ < version:
         pytest.skip(f"{purpose} needs PyTorch {version} or later")
+
+
+def link(path, target):
+    """Windows makes links only for an administrator, or in its developer mode."""
+    with contextlib.suppress(OSError):
+        path.symlink_to(target, target_is_directory=Path(target).is_dir())
+    if not path.is_symlink():
+        pytest.skip("this system does not make symbolic links")
 
 
 def raised(function, *args, **kwargs):

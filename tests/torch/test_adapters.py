@@ -125,7 +125,7 @@ def test_an_adapter_that_is_added_later_to_a_model_inside_another():
     [
         ('linear(8, name="fc", trainable=False)', "n_fc", (4, 6)),
         ("transformer_block(2, trainable=False)", "v_proj", (2, 3, 6)),
-        ('pretrained("{trunk}", layer="layer1", native_size=False)', "layer1.0.conv1", (2, 3, 32, 32)),
+        ('pretrained(r"{trunk}", layer="layer1", native_size=False)', "layer1.0.conv1", (2, 3, 32, 32)),
     ],
 )
 def test_an_adapters_dropout_follows_the_mode_on_a_frozen_layer(source, target, shape, trunk):

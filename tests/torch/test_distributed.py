@@ -21,6 +21,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix" or not torch.distributed.is_g
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     need_torch("2.6", "FSDP on the CPU")
+    if sys.platform == "win32":
+        pytest.skip("these processes are kept to the loopback interface by its POSIX name")
     folder = tmp_path_factory.mktemp("ranks")
     write_trunk(folder / "trunk")
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -239,7 +239,7 @@ def test_a_checkpoint_of_transformers(tmp_path):
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4, 8], depths=[1, 1], layer_type="basic")
     module = transformers.ResNetModel(config).eval()
     module.save_pretrained(tmp_path)
-    plan = resolve(f'pretrained("{tmp_path}", layer="encoder", native_size=False)', ("B", 3, 256, 256))
+    plan = resolve(f'pretrained(r"{tmp_path}", layer="encoder", native_size=False)', ("B", 3, 256, 256))
     trunk = module.double().requires_grad_(False)
     size = measured(lambda x: trunk(x).last_hidden_state, (1, 3, 256, 256), -1)
     for cost in (plan.profile().rows[0], describe(plan).nodes[0].cost):

@@ -58,6 +58,6 @@ def test_a_provider_that_wraps_the_users_module_is_refused_and_harms_nothing(reg
     mine, path = nn.Linear(8, 4), tmp_path / "weights.pth"
     registry.pretrained_provider("wrapped", lambda: nn.Sequential(mine, nn.ReLU()))
     torch.save(nn.Sequential(mine).state_dict(), path)
-    call = f'pretrained("{path}", provider="wrapped", sha256="{hashlib.sha256(path.read_bytes()).hexdigest()}")'
+    call = f'pretrained(r"{path}", provider="wrapped", sha256="{hashlib.sha256(path.read_bytes()).hexdigest()}")'
     assert "the same part" in raised(resolve, call, X, registry=registry).message
     assert mine.weight.is_cpu

@@ -65,12 +65,12 @@ def test_onnxruntime_agrees_at_every_size(name, trunk, tmp_path, capfd):
 
 
 def test_a_tapped_trunk_can_be_traced(trunk):
-    source = f'early, late = pretrained("{trunk}", layers=("layer1", "layer2.0"), native_size=False)'
+    source = f'early, late = pretrained(r"{trunk}", layers=("layer1", "layer2.0"), native_size=False)'
     model = network(source, ("B", 3, 16, 16), {"early": None, "late": None}).eval()
     program, x = export(model), torch.randn(5, 3, 16, 16)
     for traced in (program.module(), torch.fx.symbolic_trace(model)):
         assert_close(traced(x), model(x))
-    leaf = network(f'pretrained("{trunk}", layer="bn1", native_size=False)', ("B", 3, 16, 16))
+    leaf = network(f'pretrained(r"{trunk}", layer="bn1", native_size=False)', ("B", 3, 16, 16))
     assert "torch.fx runs no hooks" in str(raised(torch.fx.symbolic_trace, leaf))
 
 
