@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..text import listing, shorten
-from .installation import command_line, install_command, unmet_minimum, version_of
+from .installation import install_command, python_command, unmet_minimum, version_of
 
 EXTENSION = "jupyterlab-hndl"
 _WHY_NOT = "if it is still missing, set HNDL_EXTENSION=require and repeat that, to see why"
@@ -58,7 +58,7 @@ def pytorch() -> Component:
         if torch.backends.mps.is_available():
             devices.append("mps")
     except Exception as error:
-        remedy = command_line(sys.executable, "-m", "pip", "install", "--force-reinstall", "torch")
+        remedy = python_command("-m", "pip", "install", "--force-reinstall", "torch")
         return found._replace(ok=False, detail=f"torch does not load ({shorten(repr(error), 200)})", remedy=remedy)
     return found._replace(detail=f"{found.detail}; runs on {listing(devices)}")
 
@@ -97,7 +97,7 @@ def extension() -> Component:
         first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then run\n"
         return Component(name, False, f"{EXTENSION} is not installed, so {loss}", f"{first}{rebuild}\n{_WHY_NOT}")
     if _is_disabled(paths.jupyter_config_path()):
-        enable = command_line(sys.executable, "-m", "jupyterlab.labextensions", "enable", EXTENSION)
+        enable = python_command("-m", "jupyterlab.labextensions", "enable", EXTENSION)
         return Component(name, False, f"{EXTENSION} is disabled, so {loss}", enable)
     return Component(name, True, f"{EXTENSION} in {manifest.parent.parent}")
 
@@ -118,7 +118,7 @@ def kernel() -> Component:
     """A kernel that was registered from another environment is the usual cause of "No module named hndl"."""
     if not (version_of("jupyter-client") and version_of("ipykernel")):
         return Component("Kernel", False, "ipykernel is not installed, so notebooks cannot run", install_command("lab"))
-    register = command_line(sys.executable, "-m", "ipykernel", "install", "--user", "--name", "hndl")
+    register = python_command("-m", "ipykernel", "install", "--user", "--name", "hndl")
     try:
         specs = importlib.import_module("jupyter_client.kernelspec").KernelSpecManager().get_all_specs()
     except Exception as error:

@@ -19,31 +19,50 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\\[\]=+-]+")
 
 def install_command(extra: str = "", *flags: str) -> str:
     """Never `pip install hndl`, which is another project. It names the checkout or the git URL that this came from."""
-    pip = (sys.executable, "-m", "pip", "install", *flags)
-    extras = f"[{extra}]" if extra else ""
-    origin = _origin()
-    address = urlsplit(origin.get("url", ""))
-    server = f"//{address.netloc}" if _ON_WINDOWS and address.netloc else ""  # of a network share
-    folder = Path(server + url2pathname(address.path))
-    if vcs := origin.get("vcs_info"):
-        return command_line(*pip, f"hndl{extras} @ {vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}")
-    if address.scheme == "file" and (folder / "pyproject.toml").is_file():
-        editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
-        return command_line(*pip, *editable, f"{folder}{extras}")
-    command = command_line(*pip, f".{extras}")
+    command = python_command(*install_arguments(extra, *flags))
+    if _installed_from(extra):
+        return command
     if _ON_WINDOWS:  # cmd has no comments
         return f"{command}\n(in a checkout of HNDL)"
     return f"{command}  # in a checkout of HNDL"
 
 
-def command_line(*words: str) -> str:
-    """A command to paste into a POSIX shell or, on Windows, into cmd or PowerShell."""
-    if not _ON_WINDOWS:
-        return shlex.join(words)
-    command = " ".join(word if _PLAIN_ON_WINDOWS.fullmatch(word) else f'"{word}"' for word in words)
-    if command.startswith('"'):  # PowerShell takes that for a string, and cmd refuses the & that it wants
+def install_arguments(extra: str = "", *flags: str) -> list[str]:
+    """What follows Python's name in `install_command`."""
+    return ["-m", "pip", "install", *flags, *(_installed_from(extra) or [_with_extra(".", extra)])]
+
+
+def _installed_from(extra: str) -> list[str]:
+    """What to give pip for the place that this copy came from, if that is known and still there."""
+    origin = _origin()
+    address = urlsplit(origin.get("url", ""))
+    if vcs := origin.get("vcs_info"):
+        return [f"{_with_extra('hndl', extra)} @ {vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}"]
+    server = f"//{address.netloc}" if _ON_WINDOWS and address.netloc else ""  # of a network share
+    folder = Path(server + url2pathname(address.path))
+    if address.scheme == "file" and (folder / "pyproject.toml").is_file():
+        editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+        return [*editable, _with_extra(str(folder), extra)]
+    return []
+
+
+def _with_extra(name: str, extra: str) -> str:
+    return f"{name}[{extra}]" if extra else name
+
+
+def python_command(*arguments: str) -> str:
+    """A command that runs this Python. On Windows, a second line may say how to paste it."""
+    command = command_line(sys.executable, *arguments)
+    if _ON_WINDOWS and command.startswith('"'):  # PowerShell takes that for a string, and cmd refuses its &
         return f"{command}\n(in PowerShell, put & before it)"
     return command
+
+
+def command_line(*words: str) -> str:
+    """The words, quoted for a POSIX shell or, on Windows, for cmd and PowerShell."""
+    if not _ON_WINDOWS:
+        return shlex.join(words)
+    return " ".join(word if _PLAIN_ON_WINDOWS.fullmatch(word) else f'"{word}"' for word in words)
 
 
 def _origin() -> dict[str, Any]:

@@ -70,19 +70,17 @@ def test_a_reader_that_stops_early_gets_no_traceback(printed):
 
 
 @pytest.mark.parametrize(
-    ("words", "command"),
+    ("words", "lines"),
     [
-        ([r"C:\venv\python.exe", "-e", r"C:\hndl[lab]"], r"C:\venv\python.exe -e C:\hndl[lab]"),
-        (["python", r"C:\R&D(1)\a,b", "hndl @ git+x"], r'python "C:\R&D(1)\a,b" "hndl @ git+x"'),
-        (
-            [r"C:\Program Files\python.exe", "-m"],
-            '"C:\\Program Files\\python.exe" -m\n(in PowerShell, put & before it)',
-        ),
+        ([r"C:\venv\python.exe", "-e", r"C:\hndl[lab]"], [r"C:\venv\python.exe -e C:\hndl[lab]"]),
+        (["python", r"C:\R&D(1)\a,b", "hndl @ git+x"], [r'python "C:\R&D(1)\a,b" "hndl @ git+x"']),
+        ([r"C:\My Files\python.exe", "-m"], [r'"C:\My Files\python.exe" -m', "(in PowerShell, put & before it)"]),
     ],
 )
-def test_a_remedy_is_quoted_for_cmd_and_powershell(monkeypatch, words, command):
+def test_a_remedy_is_quoted_for_cmd_and_powershell(monkeypatch, words, lines):
     monkeypatch.setattr(installation, "_ON_WINDOWS", True)
-    assert installation.command_line(*words) == command
+    monkeypatch.setattr(sys, "executable", words[0])
+    assert installation.python_command(*words[1:]).splitlines() == lines
 
 
 def test_a_remedy_for_cmd_has_no_comment_on_its_line(monkeypatch):
