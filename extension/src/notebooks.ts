@@ -11,6 +11,7 @@ import { cellFeatures } from "./editor/features";
 import { Host } from "./editor/host";
 import { pointAt } from "./editor/pointer";
 import { ASK_MEMORY, INSERT_CELL, POINT_AT_LINE, type MemoryExchange } from "./events";
+import { announceViewer } from "./output/announce";
 
 const preparations = new WeakMap<NotebookPanel, Promise<unknown>>();
 
@@ -58,6 +59,7 @@ class Notebooks {
     const follow = () => {
       const kernel = panel.sessionContext.session?.kernel;
       if (kernel) {
+        announceViewer(kernel);
         Connection.of(kernel).changed.connect(announce, panel);
       }
       announce();

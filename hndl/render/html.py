@@ -62,6 +62,11 @@ def wrap(content: str, rules: str = "") -> str:
     return f'<div class="hndl">{content}{sheet}</div>'
 
 
+def with_viewer(output: str, viewer: str) -> str:
+    """Add the markup of `embedding.py` to what `write_html` wrote, inside its outermost element."""
+    return f"{output.removesuffix('</div>')}{_rich(viewer)}</div>"
+
+
 def write_html(report: Report) -> str:
     description = report.description
     messages = "".join(map(_diagnostic, description.diagnostics))

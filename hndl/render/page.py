@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from .html import write_html
 from .naming import file_name
 from .opening import opened
 from .payload import write_data
+from .privacy import for_others
 from .report import Report
 
 _PAGE = """\
@@ -39,20 +42,35 @@ _PAGE = """\
 
 
 def write_page(description: Description, title: str | None = None) -> str:
-    title = title or description.name or file_name(description.source, None) or "Network"
+    title = printable(title or description.name or file_name(description.source, None) or "Network")
+    description = replace(for_others(description), name="")  # the heading has it
+    data = write_data(Report(opened(description)))
     sheet = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    viewer = read_built("page.js")
+    viewer = _viewer_for(description, data)
     scripts = ""
-    if viewer is None:
-        warn_caller(f"the page is a static table and picture, because HNDL was built without its viewer; {REMEDY}")
-    else:
-        data = json.dumps(write_data(Report(opened(description)))).replace("<", "\\u003c")
-        scripts = f'<script type="application/json" id="network">{data}</script>\n<script>{viewer}</script>'
+    if viewer:
+        # With no `<`, no name can end the element or open a comment. The rest is ASCII already.
+        stored = json.dumps({**data, "name": title}).replace("<", "\\u003c")
+        scripts = f'<script type="application/json" id="network">{stored}</script>\n<script>{viewer}</script>'
         sheet += read_built("page.css") or ""
     static = write_html(Report(description))
-    return _PAGE.format(
-        policy=_policy(viewer), title=escape(printable(title)), sheet=sheet, static=static, scripts=scripts
-    )
+    page = _PAGE.format(policy=_policy(viewer), title=escape(title), sheet=sheet, static=static, scripts=scripts)
+    # As ASCII it is right in whatever encoding it is saved, and `Path.write_text` has another default on Windows.
+    return page.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _viewer_for(description: Description, data: Mapping[str, object]) -> str | None:
+    """The script, unless there is none or it would have nothing to show. A warning then says why."""
+    if not description.has_network:
+        return None
+    static = "the page is a static table and picture"
+    if "network" not in data:
+        warn_caller(f"{static}, because the network is too large to explore; export a part of it")
+        return None
+    viewer = read_built("page.js")
+    if viewer is None:
+        warn_caller(f"{static}, because HNDL was built without its viewer; {REMEDY}")
+    return viewer
 
 
 def _policy(script: str | None) -> str:

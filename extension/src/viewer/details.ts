@@ -1,6 +1,6 @@
 /** What a selected node, loop, block or port is, in full. */
 
-import { button, html, icon, separated, type Child } from "./dom";
+import { button, html, icon, parentOf, separated, type Child } from "./dom";
 import {
   ACTIVATIONS,
   bytes,
@@ -200,7 +200,7 @@ function parameter({ path, shape, trains, tiedTo }: Parameter): HTMLElement {
 }
 
 function scrollerOf(element: Element): Element {
-  for (let outer = element.parentElement; outer; outer = outer.parentElement) {
+  for (let outer = parentOf(element); outer; outer = parentOf(outer)) {
     const scrolls = /auto|scroll/.test(getComputedStyle(outer).overflowY);
     if (scrolls && outer.scrollHeight > outer.clientHeight) return outer;
   }

@@ -103,6 +103,8 @@ export class Diagram {
       const { node, ends } = element.dataset;
       const isMarked = node ? chosen.has(node) : withArrows && ends!.split(" ").some((key) => chosen.has(key));
       element.classList.toggle(`hndl-${name}`, isMarked);
+      // Arrows may share a line, of which the one that is drawn last shows.
+      if (isMarked && ends) element.parentNode!.append(element);
     }
   }
 

@@ -60,6 +60,16 @@ export function button(label: string, action: () => void, ...children: Child[]):
   return element;
 }
 
+/** Whether the keyboard's focus is in an element, which may be in a shadow tree. */
+export function holdsFocus(element: Element): boolean {
+  return element.contains((element.getRootNode() as Document | ShadowRoot).activeElement ?? null);
+}
+
+/** The element around another, also from the top of a shadow tree. */
+export function parentOf(element: Element): Element | null {
+  return element.parentNode instanceof ShadowRoot ? element.parentNode.host : element.parentElement;
+}
+
 /** The nearest value of `data-NAME` at or above an event's target. */
 export function dataAt(event: Event, name: string): string | null {
   return (event.target as Element).closest(`[data-${name}]`)?.getAttribute(`data-${name}`) ?? null;

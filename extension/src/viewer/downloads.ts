@@ -10,7 +10,8 @@ const TEXT_HEADINGS = ["name", "operation", "line", "inputs", "arguments", "infe
 /** A spreadsheet would run a text that starts like a formula, quoted or not, so that gains an apostrophe. */
 function field(value: string | number | null): string {
   if (typeof value !== "string") return value === null ? "" : BigInt(value).toString();
-  return `"${value.replace(/^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])/, "'").replaceAll('"', '""')}"`;
+  // The escapes are the full-width forms of the four signs.
+  return `"${value.replace(/^(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])/, "'").replaceAll('"', '""')}"`;
 }
 
 /** Every node, folded or not. The byte order mark tells Excel that this is UTF-8. */

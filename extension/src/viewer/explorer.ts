@@ -3,7 +3,7 @@
 import { POINT_AT_LINE, type LinePointer } from "../events";
 import { Details } from "./details";
 import { Diagram } from "./diagram";
-import { dataAt, html } from "./dom";
+import { dataAt, holdsFocus, html } from "./dom";
 import { save, toCsv } from "./downloads";
 import { counted, exact } from "./figures";
 import type { Network } from "./network";
@@ -146,7 +146,7 @@ export class Explorer {
     const next = keys[wrap ? wanted % keys.length : Math.max(0, Math.min(keys.length - 1, wanted))];
     this.hovered = null;
     this.select(next);
-    if (!this.diagram.node.contains(document.activeElement)) this.scrollToRow(next);
+    if (!holdsFocus(this.diagram.node)) this.scrollToRow(next);
   }
 
   /** Folding what cannot be folded further goes to the section around it, as in a file browser. */
@@ -249,7 +249,7 @@ export class Explorer {
 
   private select(key: string | null): void {
     // Replacing the details would drop the focus to the page, and the next key would go to the notebook.
-    if (this.details.node.contains(document.activeElement)) this.table.grid.focus({ preventScroll: true });
+    if (holdsFocus(this.details.node)) this.table.grid.focus({ preventScroll: true });
     this.selected = key;
     this.showDetails(key);
     this.mark();

@@ -16,6 +16,8 @@ export class Viewport {
   private view = { x: 0, y: 0, scale: 1 };
   /** Until the reader moves it, the view follows the window's size. */
   private moved = false;
+  /** Where each finger, or the mouse, is while it is down. */
+  private readonly pointers = new Map<number, PointerEvent>();
   private readonly observer = new ResizeObserver(() => (this.moved ? this.set(this.view) : this.home()));
 
   constructor() {
@@ -136,19 +138,25 @@ export class Viewport {
   private drag(down: PointerEvent): void {
     if (down.button !== 0) return;
     const ended = new AbortController();
-    let last = down;
+    const { pointerId } = down;
+    // A release outside the window may go unseen, and must not leave a finger behind.
+    if (down.isPrimary) this.pointers.clear();
+    this.pointers.set(pointerId, down);
     const move = (event: PointerEvent) => {
-      const dx = event.clientX - last.clientX;
-      const dy = event.clientY - last.clientY;
-      const isStillAClick = last === down && Math.hypot(dx, dy) < DRAG_THRESHOLD;
-      if (event.pointerId !== down.pointerId || isStillAClick) return;
-      this.node.setPointerCapture(down.pointerId);
+      const last = this.pointers.get(pointerId) ?? down;
+      const isStillAClick = last === down && distance(down, event) < DRAG_THRESHOLD;
+      if (event.pointerId !== pointerId || isStillAClick) return;
+      this.node.setPointerCapture(pointerId);
       this.node.classList.add("hndl-dragging");
-      this.pan(dx, dy);
-      last = event;
+      const other = [...this.pointers.values()].find((pointer) => pointer !== last);
+      if (other) this.pinch(other, last, event);
+      else this.pan(event.clientX - last.clientX, event.clientY - last.clientY);
+      this.pointers.set(pointerId, event);
     };
-    const end = () => {
+    const end = (event: PointerEvent) => {
+      if (event.pointerId !== pointerId) return;
       ended.abort();
+      this.pointers.delete(pointerId);
       this.node.classList.remove("hndl-dragging");
     };
     const options = { signal: ended.signal, capture: true };
@@ -156,6 +164,17 @@ export class Viewport {
     window.addEventListener("pointerup", end, options);
     window.addEventListener("pointercancel", end, options);
   }
+
+  /** Of two fingers, one has moved. What is under the other stays there. */
+  private pinch(resting: PointerEvent, from: PointerEvent, to: PointerEvent): void {
+    const { left, top } = this.node.getBoundingClientRect();
+    const factor = distance(resting, to) / Math.max(1, distance(resting, from));
+    this.zoom(factor, resting.clientX - left, resting.clientY - top);
+  }
+}
+
+function distance(a: PointerEvent, b: PointerEvent): number {
+  return Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
 }
 
 function clamp(value: number, least: number, most: number): number {

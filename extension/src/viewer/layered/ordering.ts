@@ -54,14 +54,15 @@ function costOfPlaces(column: Column, ordered: Column[], spine: Column): number[
     if (side < 0) chargeRightOf(CROSSING, anchor);
     if (side > 0) chargeLeftOf(CROSSING, anchor);
   }
-  // It crosses the bends of others that it stands in the way of.
+  // It crosses, or lengthens, the bends of others that it stands in the way of.
   for (const other of beside) {
     for (const { step, other: end } of other.bends) {
-      if (!positions.has(end) || !passes(column, step.upper.row)) continue;
+      if (!positions.has(end)) continue;
       const ends = [positions.get(other)!, positions.get(end)!];
+      const cost = passes(column, step.upper.row) ? CROSSING : DISTANCE;
       // A bend that is beside it at both ends is met twice.
-      const cost = overlap(column, end) ? CROSSING / 2 : CROSSING;
-      charge(cost, Math.min(...ends) + 1, Math.max(...ends));
+      const meetings = overlap(column, end) ? 2 : 1;
+      charge(cost / meetings, Math.min(...ends) + 1, Math.max(...ends));
     }
   }
   if (column !== spine && column.cells.every(isLane)) chargeRightOf(LANE_ON_THE_RIGHT, positions.get(spine)!);

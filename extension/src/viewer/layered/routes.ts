@@ -9,6 +9,8 @@ import type { Sheet } from "./sheet";
 /** The straight run above a member, which holds the arrowhead. */
 const APPROACH = 7;
 const LEAST_GAP = 3;
+/** Keeps the last shape in a frame off its edge. */
+const FOOT = 2;
 /** A bend grows with the distance that it covers. */
 const BEND = { least: 10, most: 36, slope: 0.08 };
 /** What an arrow needs to turn in to the side of a box. */
@@ -47,7 +49,7 @@ export class Routes {
       this.bottoms[row] = y + largest([least, ...(rows.get(row) ?? []).map(({ height }) => height)]);
       y = this.bottoms[row] + this.bendHeight(gaps.get(row) ?? []) + this.approach(row + 1);
     }
-    this.height = this.bottoms[last] ?? 0;
+    this.height = (this.bottoms[last] ?? 0) + (titleHeight === null ? 0 : FOOT);
   }
 
   topOf({ row }: Cell): number {
