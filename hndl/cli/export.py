@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,22 +16,20 @@ from ..errors import HNDLError
 from ..language.flags import Flags, header_flags
 from ..language.source import Source
 from ..plan import ResolvedPlan
-from ..render import to_svg
-from ..render.graphviz_runner import LayoutError
-from ..text import printable
+from ..render.figure import DIRECTIONS
+from ..render.figure.printing import to_pdf, to_png
+from ..text import listing, printable, shorten
 from ..torch import build, to_onnx
-from ..torch.describe import describe
 from ..torch.weights.flag import load_flagged, place
 from .arguments import misuse
 from .files import Opened, open_file
+from .installation import install_command
 from .settings import Settings
 
 
 def _svg(plan: ResolvedPlan, options: argparse.Namespace) -> str:
-    try:
-        return to_svg(describe(plan, details=False))
-    except LayoutError as error:
-        raise HNDLError("E_RUNTIME", str(error), help="hndl export dot needs no layout") from None
+    depth = None if options.depth is None else int(options.depth)
+    return plan.to_svg(direction=(options.direction or "TB").upper(), depth=depth)
 
 
 def _python(plan: ResolvedPlan, options: argparse.Namespace) -> str:
@@ -38,12 +38,25 @@ def _python(plan: ResolvedPlan, options: argparse.Namespace) -> str:
 
 TEXT_FORMATS: dict[str, Callable[[ResolvedPlan, argparse.Namespace], str]] = {
     "python": _python,
+    "html": lambda plan, _: plan.to_html(),
     "svg": _svg,
     "dot": lambda plan, _: plan.to_graphviz().source,
     "mermaid": lambda plan, _: plan.to_mermaid(),
     "json": lambda plan, _: plan.to_json(),
 }
-"""What writes each format but ONNX. `arguments.FORMATS` has the names again, so that `--help` needs no PyTorch."""
+"""What writes each format that is text. `arguments.FORMATS` has the names again, so that `--help` needs no PyTorch."""
+
+_PRINTED_FORMATS = {"pdf": to_pdf, "png": to_png}
+"""What makes each of a figure's SVG."""
+
+_FIGURE_FORMATS = ("svg", *_PRINTED_FORMATS)
+_FORMATS_OF_FLAGS = {
+    "class_name": ("python",),
+    "seed": ("onnx",),
+    "weights": ("onnx",),
+    "direction": _FIGURE_FORMATS,
+    "depth": _FIGURE_FORMATS,
+}
 
 
 def run(options: argparse.Namespace) -> int:
@@ -57,6 +70,9 @@ def run(options: argparse.Namespace) -> int:
     if options.format == "onnx":
         _write_onnx(opened, opened.plan, settings, options)
         return 0
+    if options.format in _PRINTED_FORMATS:
+        _write_file(_PRINTED_FORMATS[options.format](_svg(opened.plan, options)), options.to)
+        return 0
     text = TEXT_FORMATS[options.format](opened.plan, options)
     _write_text(text.rstrip("\n") + "\n", options.to)
     return 0
@@ -65,23 +81,48 @@ def run(options: argparse.Namespace) -> int:
 def _write_text(text: str, path: str | None) -> None:
     """As UTF-8 with Unix line ends, whatever the terminal's: a redirected export is the same file as one from --to."""
     if path is not None:
-        with replacing(path_of(path, "--to")) as draft:
-            draft.write_bytes(text.encode())
+        _write_file(text.encode(), path)
     elif hasattr(sys.stdout, "buffer"):
         sys.stdout.buffer.write(text.encode())
     else:
         sys.stdout.write(text)
 
 
+def _write_file(content: bytes, path: str) -> None:
+    with replacing(path_of(path, "--to")) as draft:
+        draft.write_bytes(content)
+
+
 def _check(options: argparse.Namespace) -> None:
-    for name, format in (("class_name", "python"), ("seed", "onnx"), ("weights", "onnx")):
-        if getattr(options, name) is not None and options.format != format:
-            raise misuse(f"--{name.replace('_', '-')} is only for the format {format}", "leave it out")
+    for name, formats in _FORMATS_OF_FLAGS.items():
+        if getattr(options, name) is not None and options.format not in formats:
+            raise misuse(f"--{name.replace('_', '-')} is only for the format {listing(formats, 'or')}", "leave it out")
+    if options.format in _FIGURE_FORMATS:
+        _check_figure(options)
     if options.format == "onnx" and options.to is None:
         raise misuse("an ONNX file is not text, so it needs a path", "add --to model.onnx")
     with contextlib.suppress(OSError):
         if options.to and os.path.samefile(os.path.expanduser(options.to), os.path.expanduser(options.file)):
             raise misuse(f"--to would replace {options.file}, which is being exported", "choose another path")
+
+
+def _check_figure(options: argparse.Namespace) -> None:
+    if options.direction is not None and options.direction.upper() not in DIRECTIONS:
+        message = f"--direction cannot be {printable(shorten(repr(options.direction)))}"
+        raise misuse(message, "use TB for top to bottom, or LR for left to right")
+    if options.depth is not None and not re.fullmatch("[0-9]{1,9}", options.depth):
+        message = f"--depth cannot be {printable(shorten(repr(options.depth)))}"
+        raise misuse(message, "give the number of levels to open, from 0, or leave it out to fit a page")
+    if options.format not in _PRINTED_FORMATS:
+        return
+    name = options.format.upper()
+    if options.to is None:
+        raise misuse(f"a {name} file is not text, so it needs a path", f"add --to figure.{options.format}")
+    if importlib.util.find_spec("typst") is None:
+        message = f"writing a {name} file needs the package typst, which is not installed"
+        raise HNDLError(
+            "E_RUNTIME", message, notes=("hndl export svg does without it",), help=install_command("figures")
+        )
 
 
 def _write_onnx(opened: Opened, plan: ResolvedPlan, settings: Settings, options: argparse.Namespace) -> None:

@@ -81,6 +81,36 @@ class Network:
 
         return to_mermaid(describe(self, details=False))
 
+    def to_svg(self, *, direction: str = "TB", depth: int | None = None) -> str:
+        """A figure for a paper or a slide, as the text of an SVG file.
+
+        >>> from hndl import resolve
+        >>> plan = resolve("for _ in range(12): linear(64); relu()", ("B", 64))
+        >>> "× 12" in plan.to_svg(direction="LR")
+        True
+
+        Args:
+            direction: `"TB"` runs from top to bottom, and `"LR"` from left to right.
+            depth: How many levels of blocks and long loops to open. By default, as many as fit a page.
+        """
+        from ..render import figure
+        from ..torch.describe import describe
+
+        figure.check_options(direction, depth)  # before the slow part
+        return figure.to_svg(describe(self), direction=direction, depth=depth)
+
+    def to_html(self) -> str:
+        """One web page with the interactive table and diagram, which works offline.
+
+        >>> from hndl import resolve
+        >>> resolve("linear(8); relu()", ("B", 4)).to_html().lower().startswith("<!doctype html>")
+        True
+        """
+        from ..render import to_html
+        from ..torch.describe import describe
+
+        return to_html(describe(self))
+
     def __str__(self) -> str:
         from ..render import to_text
         from ..torch.describe import describe

@@ -14,7 +14,7 @@ from torch import nn
 from ...description import Description, NodeInfo, TensorInfo, total
 from ...errors import Diagnostic, HNDLError
 from ...plan.network import Printer
-from ...render import to_bundle, to_graphviz, to_mermaid, to_text
+from ...render import to_bundle, to_graphviz, to_html, to_mermaid, to_text
 from ...shapes import Shape
 from ...text import did_you_mean
 from ...values import FrozenDict, brief
@@ -177,6 +177,29 @@ class Trace:
     def to_mermaid(self) -> str:
         """The diagram as a Mermaid flowchart."""
         return to_mermaid(self._description)
+
+    def to_svg(self, *, direction: str = "TB", depth: int | None = None) -> str:
+        """A figure for a paper or a slide, as the text of an SVG file.
+
+        >>> net = nn.Sequential(*(nn.Linear(8, 8) for _ in range(12)))
+        >>> "× 12" in trace(net, ("B", 8)).to_svg(direction="LR")
+        True
+
+        Args:
+            direction: `"TB"` runs from top to bottom, and `"LR"` from left to right.
+            depth: How many levels of submodules to open. By default, as many as fit a page.
+        """
+        from ...render import figure  # most traces are never drawn so, and need not wait for the import
+
+        return figure.to_svg(self._description, direction=direction, depth=depth)
+
+    def to_html(self) -> str:
+        """One web page with the interactive table and diagram, which works offline.
+
+        >>> trace(nn.Linear(4, 8), ("B", 4)).to_html().lower().startswith("<!doctype html>")
+        True
+        """
+        return to_html(self._description)
 
     def __str__(self) -> str:
         return to_text(self._description, whole=True)
