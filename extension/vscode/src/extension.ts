@@ -1,6 +1,15 @@
 /** Connects VS Code's events and commands to the language server, the preview and the notebook renderer. */
 
-import { commands, notebooks, Uri, window, workspace, type ExtensionContext, type TextDocument } from "vscode";
+import {
+  commands,
+  extensions,
+  notebooks,
+  window,
+  workspace,
+  type ExtensionContext,
+  type TextDocument,
+  type Uri,
+} from "vscode";
 import { isConfig } from "./documents";
 import { SETTING } from "./interpreters";
 import type { FromPage, ToRenderer } from "./messages";
@@ -13,7 +22,7 @@ export function activate(context: ExtensionContext): void {
   const log = window.createOutputChannel("HNDL", { log: true });
   const started = new Server(context, log);
   server = started;
-  const previews = new Previews(started, Uri.joinPath(context.extensionUri, "dist"));
+  const previews = new Previews(started, context.extensionUri);
 
   function notice(document: TextDocument | undefined): void {
     if (document && isConfig(document)) started.serve(document);
@@ -31,6 +40,8 @@ export function activate(context: ExtensionContext): void {
     window.onDidChangeWindowState(({ focused }) => focused && started.retry()),
     workspace.onDidChangeConfiguration((change) => change.affectsConfiguration(SETTING) && started.update()),
     workspace.onDidGrantWorkspaceTrust(() => started.update()),
+    // The Python extension may have been installed or enabled.
+    extensions.onDidChange(() => started.update()),
     serveRenderer(),
   );
   notice([window.activeTextEditor?.document, ...workspace.textDocuments].find((open) => open && isConfig(open)));

@@ -25,7 +25,7 @@ export class Previews {
 
   constructor(
     private readonly server: Server,
-    private readonly scripts: Uri,
+    private readonly extension: Uri,
   ) {}
 
   /** `file` comes from the button in an editor's title, whose editor need not be the active one. */
@@ -47,7 +47,7 @@ export class Previews {
   }
 
   private adopt(view: WebviewPanel, config: TextDocument): void {
-    this.panel = new Panel(view, config, this.server, this.scripts);
+    this.panel = new Panel(view, config, this.server, this.extension);
     view.onDidDispose(() => (this.panel = undefined));
   }
 }
@@ -62,7 +62,7 @@ class Panel {
     private readonly view: WebviewPanel,
     private config: TextDocument,
     private readonly server: Server,
-    scripts: Uri,
+    extension: Uri,
   ) {
     const listeners = Disposable.from(
       view.webview.onDidReceiveMessage((message: FromPage) => this.receive(message)),
@@ -78,7 +78,9 @@ class Panel {
       this.isClosed = true;
       listeners.dispose();
     });
+    const scripts = Uri.joinPath(extension, "dist");
     view.title = title(config);
+    view.iconPath = Uri.joinPath(extension, "icons", "network.svg");
     view.webview.options = { enableScripts: true, localResourceRoots: [scripts] };
     view.webview.html = page(view.webview, scripts);
   }
