@@ -54,7 +54,8 @@ class _Client:
                 return message["result"]
 
     def open(self, text: str) -> None:
-        self.tell("textDocument/didOpen", {"textDocument": dict(uri=_URI, languageId="hndl", version=0, text=text)})
+        item = {"uri": _URI, "languageId": "hndl", "version": 0, "text": text}
+        self.tell("textDocument/didOpen", {"textDocument": item})
 
     def last_shape(self) -> str:
         """The diagnostics are published before the hints are sent."""

@@ -22,12 +22,12 @@ Texts are stored as they are. Each display escapes and shortens them for itself.
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from .caching import cached_property
 from .errors import Diagnostic
 from .graph import Ref
 from .shapes import Shape
@@ -249,12 +249,12 @@ class Description:
     def has_network(self) -> bool:
         return bool(self.inputs or self.body)
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> tuple[NodeInfo, ...]:
         """Every node, in the order in which they run."""
         return tuple(nodes_in(self.body))
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> Cost:
         """The total over all nodes."""
         return total([node.cost for node in self.nodes])
@@ -265,7 +265,7 @@ class Description:
             return "failed"
         return self._diagnosed.get(node.id, node.status)
 
-    @functools.cached_property
+    @cached_property
     def _diagnosed(self) -> dict[str | None, Status]:
         found: dict[str | None, Status] = {}
         for diagnostic in self.diagnostics:

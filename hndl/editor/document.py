@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from ..api import analyze_with, failed
+from ..caching import cached_property
 from ..errors import Diagnostic, HNDLError, Span
 from ..graph import NO_UNKNOWNS, Ref
 from ..language.flags import Flags, header_flags

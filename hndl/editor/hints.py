@@ -133,7 +133,8 @@ def _is_spelled_out(document: Document, port: Port) -> bool:
     magic = document.flags.span
     if port.name in document.unknowns.inputs:
         return True
-    if magic and "@" in magic.text:  # a shape is copied from a variable
+    has_unknown_shape = document.unknowns.inputs or document.unknowns.outputs
+    if magic and "@" in magic.text and not has_unknown_shape:  # a shape is copied from a variable
         return False
     written = (document.flags.inputs or document.header.inputs).get(port.name)
     return written is not None and None not in written

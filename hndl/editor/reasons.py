@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..description import ReasonInfo
 from ..plan import Analysis
+from ..size_reasons import SizeReasons
 from .replies import Reason
 
 _MOST_STEPS = 4
@@ -14,8 +15,6 @@ _MOST_REASONS = 5
 
 def reasons_for(analysis: Analysis, node_id: str) -> tuple[Reason, ...]:
     """Sizes that have the same cause share one reason. One that the call itself spells out needs none."""
-    from ..torch.describe_reasons import SizeReasons  # loads PyTorch
-
     explainer = SizeReasons(analysis)
     titles: dict[int, list[str]] = {}
     for index, node in enumerate(analysis.nodes):

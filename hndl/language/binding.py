@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
+from ..caching import cached_property
 from ..errors import HNDLError
 from ..graph import NO_OPTIONS, Site
 from ..limits import Limits

@@ -7,10 +7,10 @@ parameter's name and where the body puts it nearly always can; a call that they 
 from __future__ import annotations
 
 import enum
-import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..caching import cached_property
 from ..errors import HNDLError
 from ..operator.checks import INITIALIZERS
 from ..operator.declaration import Operator
@@ -56,7 +56,7 @@ class Block(Described):
     def description(self) -> str:
         return f"the block {self.name}"
 
-    @functools.cached_property
+    @cached_property
     def layer_results(self) -> set[str]:
         return _layer_results(self.body)
 
@@ -98,6 +98,14 @@ class Binder:
         if use is Use.UNCLEAR:
             return use if shifted else None
         return None if plain and use is Use.PROBABLE else Use.TENSOR
+
+    def in_doubt(self, block: Block, positional: list[Value], keywords: dict[str, Value]) -> list[str]:
+        """The parameters whose values depend on whether an unknown first argument is a tensor."""
+        if not positional or positional[0] is not UNKNOWN or _misfit(block, len(positional) + 1, keywords):
+            return []
+        if next(iter(block.parameters.values())) is not REQUIRED:
+            return []
+        return list(block.parameters)[: len(positional) + 1]
 
     def bind(
         self, block: Block, positional: list[Value], keywords: dict[str, Value], implicit: bool

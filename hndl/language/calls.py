@@ -303,6 +303,8 @@ class CallEvaluator(OperationEvaluator):
         first = next(iter(values.values()), None)
         if is_tensor(first):
             builder.current = first
+        elif first is UNKNOWN:  # it may be a tensor, which would be current
+            builder.lose_current()
         with builder.block(block.name, name, span, trainable, share) as call:
             result = self._run_body(block, values, span)
             call.finish(values, builder.current if result is None else result)
@@ -351,7 +353,8 @@ class CallEvaluator(OperationEvaluator):
             self.builder.report(Diagnostic("E_BINDING", message, span, help=remedy, severity="warning"))
         if wanted:
             positional = [self.builder.take_current(block.name, span), *positional]
-        return self._binder.bind(block, positional, keywords, implicit=bool(wanted))
+        values = self._binder.bind(block, positional, keywords, implicit=bool(wanted))
+        return values | dict.fromkeys(self._binder.in_doubt(block, positional, keywords), UNKNOWN)
 
 
 def _lists_axes(node: s.Node) -> bool:

@@ -47,9 +47,10 @@ class Background:
 
     async def quickly(self, question: Question[T], request: EditorRequest) -> Reply[T]:
         """The answer without any slow work but loading PyTorch."""
-        reply = question(request)
-        if LOADING_PYTORCH not in reply.pending:
-            return reply
+        if self._loading is None:
+            reply = question(request)
+            if LOADING_PYTORCH not in reply.pending:
+                return reply
         await self.load_pytorch()
         return question(request)
 
@@ -59,5 +60,6 @@ class Background:
 
 
 def _load_pytorch() -> None:
-    importlib.import_module("torch")
+    """Two threads that import parts of one package at once can deadlock, so ours are loaded before there are two."""
+    importlib.import_module("..torch", __package__)
     gc.freeze()  # or a collection that walks PyTorch's objects would now and then hold up a key

@@ -12,11 +12,11 @@ _CODE = re.compile(r"(`[^`]+`)")
 _MARKUP = re.compile(r"[\\`*_\[\]<>&#|~!$]")
 
 
-def markup(text: str, as_markdown: bool) -> lsp.MarkupContent:
+def markup(text: str, as_markdown: bool) -> lsp.MarkupContent | str:
     """One of the editor's texts, in which only backticks mean anything."""
     if as_markdown:
         return lsp.MarkupContent(lsp.MarkupKind.Markdown, _escaped(text))
-    return lsp.MarkupContent(lsp.MarkupKind.PlainText, text)
+    return text
 
 
 def _escaped(text: str) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from lsprotocol import types as lsp
 from pygls.uris import to_fs_path
 
+from ..caching import cached_property
 from ..editor.cells import DefiningCell, defining_cell
 from ..editor.document import Project, magic_line
 from ..editor.requests import EditorRequest

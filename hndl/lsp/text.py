@@ -6,10 +6,10 @@ pygls has a class for this, but it also ends a line at a form feed or U+2028, wh
 from __future__ import annotations
 
 import re
-from functools import cached_property
 
 from lsprotocol import types as lsp
 
+from ..caching import cached_property
 from ..editor.replies import TextRange
 from ..text import with_unix_lines
 

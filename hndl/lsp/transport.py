@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import re
@@ -24,6 +25,8 @@ _LENGTH = re.compile(rb"content-length:\s*(\d{1,8})\s*$", re.IGNORECASE)
 """It need not start its line: what is left of a message with a wrong length comes before it."""
 _QUICK_TURN = 0.0005
 """The seconds for which a thread that reads a checkpoint may hold the GIL while an answer waits."""
+_FEW_COLLECTIONS = 50_000
+"""With Python's default, importing a library brings on full collections, and each stops every thread."""
 
 
 def serve(server: LanguageServer) -> int:
@@ -32,6 +35,7 @@ def serve(server: LanguageServer) -> int:
     writer = _Writer(outgoing)
     server.protocol.set_writer(writer, include_headers=False)
     sys.setswitchinterval(_QUICK_TURN)
+    gc.set_threshold(_FEW_COLLECTIONS)
     loop = asyncio.new_event_loop()
 
     def read() -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any
 
+from ..caching import cached_property
 from ..errors import Diagnostic, HNDLError
 from ..shapes.pattern import Pattern, PortPattern
 from ..values import FrozenDict

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..caching import cached_property
 from .traits import Traits
 
 Integers = NDArray[np.int64]
@@ -35,7 +35,7 @@ class Prices:
     pair_late: bool = False
     """Whether a tie goes to the last of several like layers, or to the first."""
 
-    @functools.cached_property
+    @cached_property
     def context_row(self) -> NDArray[np.float32]:
         """Floats, because NumPy multiplies them much faster. Such small integers stay exact."""
         return np.array([self.context.get(name, 0) for name in Traits._fields], dtype=np.float32)

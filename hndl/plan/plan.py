@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..caching import cached_property
 from ..errors import HNDLError
 from ..graph import BlockPorts, Borrowed
 from ..limits import Limits

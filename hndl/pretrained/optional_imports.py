@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..deferral import before_slow_work
+from ..deferral import before_slow_work, is_loaded
 from ..isolation.shared import SharedChange
 from ..isolation.silence import warnings_ignored
 from .request import gist, refuse
@@ -18,7 +18,7 @@ from .request import gist, refuse
 _LOGGERS = ("transformers", "timm", "huggingface_hub", "torch._subclasses.fake_tensor")
 
 CONSTRUCTING = threading.RLock()
-"""Held while a library's model is made or traced.
+"""Held while a library is imported, or one of its models is made or traced.
 
 Around each constructor, transformers sets PyTorch's default dtype and patches functions, then puts back what it found.
 Two at once would get each other's dtype, and leave it as the default.
@@ -29,7 +29,9 @@ def need(name: str) -> Any:
     """A module of the `pretrained` extra."""
     before_slow_work(f"loading {name.partition('.')[0]}")
     try:
-        with warnings_ignored():
+        if is_loaded(name):
+            return sys.modules[name]
+        with CONSTRUCTING, warnings_ignored():  # two threads that import parts of torchvision at once can deadlock
             return importlib.import_module(name)
     except ImportError as error:
         package = name.partition(".")[0]

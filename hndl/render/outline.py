@@ -5,12 +5,12 @@ The viewer in the browser opens with this folding too, and then lets the reader 
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ..caching import cached_property
 from ..description import BlockInfo, LoopInfo, NodeInfo, Part, SourceLine, nodes_in
 from ..text import printable, shorten
 
@@ -87,7 +87,7 @@ class Section:
     def repeats(self) -> int | None:
         return self.part.repeats if isinstance(self.part, LoopInfo) else None
 
-    @functools.cached_property
+    @cached_property
     def period(self) -> int | None:
         """The number of nodes in a pass, if it is a loop whose passes are all alike."""
         if isinstance(self.part, BlockInfo) or not _are_alike(self.part.passes):

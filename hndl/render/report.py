@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from ..caching import cached_property
 from ..description import ArgumentInfo, Cost, Description, NodeInfo, SourceLine, Status, TensorInfo, total
 from ..graph import Ref
 from ..shapes import Shape, shown_shape
@@ -81,7 +81,7 @@ class Report:
         self._shape_texts: dict[tuple[TensorInfo, ...], str] = {}
         self._argument_texts: dict[tuple[ArgumentInfo, ...], tuple[ArgumentText, ...]] = {}
 
-    @functools.cached_property
+    @cached_property
     def tensors(self) -> dict[Ref | None, TensorInfo]:
         """Every tensor, in the order in which they are made."""
         tensors: dict[Ref | None, TensorInfo] = {Ref(None, port.name): port for port in self.description.inputs}
@@ -156,7 +156,7 @@ class Report:
             return f"* inferred. {self.note}"
         return self.note
 
-    @functools.cached_property
+    @cached_property
     def has_fields(self) -> bool:
         """Whether the table gets columns for receptive fields and strides."""
         return has_fields(node.cost for node in self.description.nodes)

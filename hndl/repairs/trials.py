@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from ..caching import cached_property
 from ..errors import MAX_PROBLEMS, Fix, HNDLError, Span
 from ..graph import Contract, Graph
 from ..language.source import Source

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import traceback
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import MAX_PROBLEMS, HNDLError
@@ -54,8 +54,10 @@ class Propagator:
         """Results of mistakes, from which `_is_blind` has yet to mark what follows."""
         self._rankless: set[Tensor] = set()
         """The tensors whose rank a mistake has hidden."""
+        self._lost: set[Tensor] = set()
+        """Those of which it has hidden any size."""
         self._blind: dict[NodeState, None] = {}
-        """The nodes that wait to apply a default to such a tensor."""
+        """The nodes that wait to apply a default to a tensor without a rank."""
 
     def _connect(self, node: NodeState) -> None:
         call = node.call
@@ -160,22 +162,22 @@ class Propagator:
         while self.store.waiting:
             turn, index = heapq.heappop(self.store.waiting)
             node = self.nodes[index]
-            if self._is_blind(node):
+            self._spread_losses()
+            if any(tensor in self._rankless and RANK not in tensor.facts for tensor in node.inputs):
                 self._blind[node] = None
+            elif any(tensor in self._lost and not tensor.complete for tensor in node.inputs):
+                continue  # a default would make the size up, as `h * gate` would give `h` the gate's height of 1
             elif node.settled < turn:
                 node.settled = turn
                 self._wake([node])
                 self._drain()
 
-    def _is_blind(self, node: NodeState) -> bool:
-        """Whether a mistake before it hides even the number of an input's axes."""
-        while self._newly_lost:
-            tensor = self._newly_lost.pop()
-            if tensor not in self._rankless and RANK not in tensor.facts:
-                self._rankless.add(tensor)
-                for reader in tensor.watchers:
-                    self._newly_lost += reader.outputs
-        return any(tensor in self._rankless and RANK not in tensor.facts for tensor in node.inputs)
+    def _spread_losses(self) -> None:
+        """Follow what the latest mistakes hide to the tensors after them."""
+        if self._newly_lost:
+            _spread(self._newly_lost, self._rankless, lambda tensor: RANK not in tensor.facts)
+            _spread(self._newly_lost, self._lost, lambda tensor: not tensor.complete)
+            self._newly_lost = []
 
     def _settle_blindly(self) -> None:
         """After a mistake a default is a guess. It still shows a chain's widths, but no relation may build on it."""
@@ -293,6 +295,17 @@ def _advance(view: View, sampling: bool) -> None:
                 raise
     view.store.cacheable = False
     sample_sizes(view)
+
+
+def _spread(starts: Iterable[Tensor], reached: set[Tensor], lacks: Callable[[Tensor], bool]) -> None:
+    """Add each tensor that lacks something, and that follows one of `starts` through others that do."""
+    stack = list(starts)
+    while stack:
+        tensor = stack.pop()
+        if tensor not in reached and lacks(tensor):
+            reached.add(tensor)
+            for reader in tensor.watchers:
+                stack += reader.outputs
 
 
 def _may_need_samples(node: NodeState) -> bool:

@@ -29,10 +29,10 @@ from ..graph import Group
 from ..operator.declaration import Operator
 from ..plan.network import Network
 from ..registry import USER_LAYER, with_identity
+from ..size_reasons import SizeReasons
 from ..solver import Node
 from ..values import FrozenDict, literal
 from .costs import Measured, measure_network
-from .describe_reasons import SizeReasons
 from .macs import Measurement
 from .runtime.free_axes import typical_sizes
 from .state.construct import dtype_text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._ops import OpOverload
 
+from ..caching import cached_property
 from ..isolation.modes import DispatchMode
 from .tensors import first_tensor
 
@@ -82,7 +82,7 @@ class StrideTracker(DispatchMode):
                 return grid
         return None
 
-    @functools.cached_property
+    @cached_property
     def _grids(self) -> list[Grid]:
         """The grids that were seen, then the halvings of the last, which patch merging makes with no convolution."""
         grids = [Grid(rows, columns, stride) for (rows, columns), stride in self._strides.items()]

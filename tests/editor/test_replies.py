@@ -247,7 +247,7 @@ def test_a_hint_after_a_mistake_claims_no_rank():
     assert (rows["x"], rows["out"]) == ("?", "[…, 10]")
 
 
-@pytest.mark.parametrize("header", ["# hndl: -i B,4", "%%hndl -i B,4 --registry mine --use width"])
+@pytest.mark.parametrize("header", ["# hndl: -i B,4", "%%hndl -i B,4 --use width"])
 @pytest.mark.parametrize("call", ["my_block()", "zzz()", f'pretrained("a.pth", provider="p", sha256="{"a" * 64}")'])
 def test_a_file_says_that_it_has_no_registry(header, call):
     def asked(kind):
@@ -260,6 +260,8 @@ def test_a_file_says_that_it_has_no_registry(header, call):
     assert problem["notes"][-1] in asked("preview")["bundle"]["text/plain"]
     remedy = "if it is yours, add --registry MODULE:NAME to the header, and to hndl check"
     assert problem["help"] == [remedy]
+    header += " --registry layers.py:mine"
+    assert asked("analyze")["problems"] == []
 
 
 def test_only_an_unknown_name_in_a_file_has_that_note():

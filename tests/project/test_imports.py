@@ -15,6 +15,7 @@ LAYERS = [
     "spelling",
     "text",
     "errors",
+    "caching",
     "deferral",
     "working_folder",
     "stack_room",
@@ -32,6 +33,7 @@ LAYERS = [
     "solver",
     "plan",
     "description",
+    "size_reasons",
     "render",
     "tracing",
     "pretrained",
@@ -191,3 +193,8 @@ def test_what_is_not_loaded(script, absent):
     check = f"; import sys; print([name for name in {absent.split()} if name in sys.modules])"
     done = subprocess.run([sys.executable, "-c", script + check], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_no_cached_property_takes_a_lock_that_all_instances_share():
+    standard = re.compile(r"functools\.cached_property|from functools import .*cached_property")
+    assert [name for name, path in FILES.items() if standard.search(path.read_text("utf-8"))] == ["hndl.caching"]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...caching import cached_property
 from ...description import Description
 from ...errors import HNDLError
 from ...plan import Analysis, ResolvedPlan
@@ -39,7 +40,7 @@ class Contender:
     example: ExampleInputs | None = None
     """For a run of a model, a batch of its data, which gives the free axes their sizes."""
 
-    @functools.cached_property
+    @cached_property
     def description(self) -> Description:
         if self.plan:
             return describe(self.plan, built_state(self.model) if self.model else None, macs=False, insides=False)

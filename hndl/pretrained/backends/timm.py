@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from ...caching import cached_property
 from ...isolation.modes import without_modes
 from ...text import listing
 from ...tracing.meta import CPU, META
@@ -166,7 +167,7 @@ class Timm(Published):
             settings |= {name: [statistics.fmean(settings[name])] * channels for name in ("mean", "std")}
         return need("timm.data").create_transform(**settings)
 
-    @functools.cached_property
+    @cached_property
     def _data_settings(self) -> dict[str, Any]:
         model = self._create(META)
         return need("timm.data").resolve_data_config({}, model=model) | {"input_size": self._input_size(model)}
@@ -188,7 +189,7 @@ class Timm(Published):
             message = f"timm cannot build {self.name} with these options ({gist(refusal.__cause__)})"
             raise refuse(message, "give each a value that the architecture takes", "options") from refusal.__cause__
 
-    @functools.cached_property
+    @cached_property
     def any_size(self) -> dict[str, bool]:
         """The option, if its class has one, that lets the architecture take other sizes."""
         classes = type(self._construct(META)).__mro__

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
+from ...caching import cached_property
 from ..request import refuse
 from ..state_dicts.reading import Contents, without_values
 from ..state_dicts.unpickling import joined
@@ -91,7 +91,7 @@ class FolderSource(Source):
     def outline(self) -> Contents | None:
         return self._outline
 
-    @functools.cached_property
+    @cached_property
     def _outline(self) -> Contents | None:
         to_download = [file for file in self.weights if file.folder.download_bytes(file.name) != 0]
         if not self.weights or len(to_download) > _MOST_REMOTE_HEADERS:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torch import nn
 
+from ...caching import cached_property
 from ...tracing.flow import Flow, Place, Scope
 from .naming import stem_and_number
 from .program import Statement
@@ -31,7 +31,7 @@ class Call:
     new_paths: Mapping[str, str] = field(default_factory=dict)
     """For a pass that takes its layers from several lists: a path inside the pass for each, such as `convs.3`."""
 
-    @functools.cached_property
+    @cached_property
     def height(self) -> int:
         return max((part.height + 1 for part in self.parts if isinstance(part, Call)), default=0)
 

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...caching import cached_property
 from ...tracing.flow import Flow, Operation, Scope, Value
 from ...tracing.flow_recorder import FlowRecorder
 from ...tracing.functions import FunctionCall, is_inside_transform
@@ -59,7 +60,7 @@ class Run:
     called_without_gradients: set[Scope] = field(default_factory=set)
     replaces_buffers: list[Scope] = field(default_factory=list)
 
-    @functools.cached_property
+    @cached_property
     def needed(self) -> set[Value]:
         """The values that its results are calculated from."""
         found: set[Value] = set()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from ...caching import cached_property
 from ...errors import HNDLError
 from ...shapes import format_shape
 from ...text import listing
@@ -49,7 +49,7 @@ class Subject:
         self.sizes = sizes
         self._inputs = Inputs(*map_examples((self.examples.args, dict(self.examples.kwargs)), self._larger_batch))
 
-    @functools.cached_property
+    @cached_property
     def state(self) -> dict[str, torch.Tensor]:
         return state_of(self.module)
 
@@ -65,7 +65,7 @@ class Subject:
         copy = self.copy() if names else self._template
         return {name: copy.get_submodule(path) for path, name in names.items()}
 
-    @functools.cached_property
+    @cached_property
     def starting_state(self) -> dict[str, torch.Tensor]:
         """The weights that each copy starts with."""
         return state_of(self._template)

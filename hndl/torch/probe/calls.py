@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ...caching import cached_property
 from ...tracing.functions import is_inside_transform
 from .measures import rms
 from .statistics import widened
@@ -45,7 +45,7 @@ class LayerCall:
         """The features or channels that a unit reads."""
         return self.matrix.shape[1] // math.prod(self.kernel)
 
-    @functools.cached_property
+    @cached_property
     def gain(self) -> float:
         """By how much it multiplies the size of its input. PyTorch's default gives 0.58, and Kaiming's 1.41."""
         return rms(self.matrix) * math.sqrt(self.matrix.shape[1])

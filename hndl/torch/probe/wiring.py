@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ...caching import cached_property
 from ...description import NodeInfo
 from ...graph import NO_OPTIONS, Options, Ref
 from .calls import ActivationCall, Calls, LayerCall
@@ -39,11 +40,11 @@ class GraphStep:
     def at(self) -> str:
         return self.outputs[0]
 
-    @functools.cached_property
+    @cached_property
     def has_parameters(self) -> bool:
         return any(True for _ in self.module.parameters())
 
-    @functools.cached_property
+    @cached_property
     def trains(self) -> bool:
         return any(parameter.requires_grad for parameter in self.module.parameters())
 
@@ -51,7 +52,7 @@ class GraphStep:
     def batch_norms(self) -> list[_BatchNorm]:
         return [module for module in self.module.modules() if isinstance(module, _BatchNorm)]
 
-    @functools.cached_property
+    @cached_property
     def has_idle_batch_norm(self) -> bool:
         """Whether one is in eval mode with the statistics that it was made with, and so changes nothing."""
         variances = [norm.running_var for norm in self.batch_norms if not norm.training]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from ...caching import cached_property
 from ...isolation.randomness import own_randomness
 from ...operator.declaration import Operator
 from ...plan.to_graph import operator_of
@@ -53,7 +54,7 @@ class Inventory:
     outside: tuple[nn.Parameter, ...] = ()
     """The user's own parameters among them, held so that no other object gets their ids."""
 
-    @functools.cached_property
+    @cached_property
     def entries(self) -> list[Entry]:
         return list(dict.fromkeys(self.paths.values()))
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...caching import cached_property
 from ...errors import Diagnostic, HNDLError
 from ...graph import NO_OPTIONS
 from ...plan.network import Network
@@ -99,7 +99,7 @@ class Survey:
             return 0
         return (self.weights(node).bytes or 0) + self.inventories[node.id].buffer_bytes
 
-    @functools.cached_property
+    @cached_property
     def _first_users(self) -> dict[int, str]:
         """For each parameter that the user made and several nodes may hold, the node that counts it."""
         users: dict[int, str] = {}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from ...caching import cached_property
 from ...description import SourceLine
 from ...tracing.places import is_library_file
 from .source_lines import is_installed, notebook_cells, source_line
@@ -68,7 +69,7 @@ class Constructions:
                 return self.find(".".join(steps[:depth]), thoroughly=thoroughly)
         return self._outside_classes(steps, parts)
 
-    @functools.cached_property
+    @cached_property
     def _scripts(self) -> list[_Code]:
         """The user's code that may have made the module: that of the callers, and the notebook's, latest first."""
         cells = sorted(notebook_cells(), key=notebook_cells().__getitem__, reverse=True)[:_MOST_CELLS]

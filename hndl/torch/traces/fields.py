@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 
+from ...caching import cached_property
 from ...description import ReceptiveField
 from ...tracing.fields.flows import may_slide, program_of_flow
 from ...tracing.fields.programs import Fields, Program, run
@@ -31,7 +31,7 @@ class RowFields:
             self._of_rows = Program(whole.instructions, whole.outputs[: len(values)])
             self.of_module = Program(whole.instructions, whole.outputs[len(values) :])
 
-    @functools.cached_property
+    @cached_property
     def own(self) -> dict[str, ReceptiveField | None]:
         """By row id, in pixels of the module's own input."""
         if self._of_rows is None:

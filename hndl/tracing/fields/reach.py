@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...caching import cached_property
+
 Array = NDArray[Any]
 
 _LONGEST_PERIOD = 64
@@ -75,7 +77,7 @@ class Reach:
             return self.length
         return round(max(0, (self.last - self.first).max() + 1))
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.first.shape, self.last.shape, self.centre.shape)
 

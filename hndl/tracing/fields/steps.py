@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...caching import cached_property
 from .reach import Array, Reach, Unknown, Window, check_size, concatenated, joined
 from .windows import sliding
 
@@ -30,7 +31,7 @@ class Field:
     unflattened: Shape | None = None
     """For a flattened map, the shape that `reaches` still have. Written out, they would be as large as the map."""
 
-    @functools.cached_property
+    @cached_property
     def figures(self) -> dict[Hashable, Any]:
         """A cache for what is read off the field, which lives only as long as that does."""
         return {}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import io
 from typing import Any
 
+from ....caching import cached_property
 from ....errors import HNDLError
 from ....pretrained.optional_imports import need
 from ....pretrained.request import gist
@@ -23,7 +23,7 @@ class Upload:
         self._file.seek(offset)  # the page repeats a part whose answer it has not had
         self._file.write(part)
 
-    @functools.cached_property
+    @cached_property
     def picture(self) -> Any:
         """The decoded image, turned as its EXIF data says."""
         pillow = need("PIL.Image")

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..description import ReasonInfo
-from ..errors import HNDLError
-from ..plan import Analysis, ResolvedPlan
-from ..plan.network import Network
-from ..plan.to_graph import call_of, graph_of
-from ..solver import Node, solve
-from ..solver.facts import Fact, NodeState
-from ..solver.nouns import noun
-from ..solver.reasons import measure, sentence, shown
-from ..text import shorten
+from .description import ReasonInfo
+from .errors import HNDLError
+from .plan import Analysis, ResolvedPlan
+from .plan.network import Network
+from .plan.to_graph import call_of, graph_of
+from .solver import Node, solve
+from .solver.facts import Fact, NodeState
+from .solver.nouns import noun
+from .solver.reasons import measure, sentence, shown
+from .text import shorten
 
 _MOST_SIZES = 16
 """How many sizes of one node are explained."""
