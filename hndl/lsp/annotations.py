@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lsprotocol import types as lsp
 
-from ..editor.replies import Annotations, QuickFix, Underline
+from ..editor.replies import Annotations, Hint, QuickFix, Underline
 from .documents import OpenText
 from .text import Text
 
@@ -58,18 +58,18 @@ def _workspace_edit(document: OpenText, fix: QuickFix, with_version: bool) -> ls
 
 
 def inlay_hints(text: Text, annotations: Annotations, wanted: lsp.Range, with_waits: bool) -> Iterator[lsp.InlayHint]:
-    """A line's shape and its inferred arguments are two hints, so that an editor shortens the arguments first."""
-
-    def hint(line: int, label: str, kind: lsp.InlayHintKind | None, tooltip: str | None = None) -> lsp.InlayHint:
-        return lsp.InlayHint(lsp.Position(*text.end_of(line)), label, kind, tooltip=tooltip, padding_left=True)
-
-    lines = range(wanted.start.line + 1, wanted.end.line + 2)
-    for found in annotations.hints:
-        if found.line in lines and found.value:
-            passes = "\n".join(f"{number}: {value}" for number, value in enumerate(found.passes, 1))
-            yield hint(found.line, found.value, lsp.InlayHintKind.Type, passes or None)
-        if found.line in lines and found.inferred:
-            yield hint(found.line, ", ".join(found.inferred), lsp.InlayHintKind.Parameter)
-    for wait in dict.fromkeys(annotations.waits if with_waits else ()):
-        if wait.line in lines:
-            yield hint(wait.line, f"{wait.text}…", None)
+    """A line has one hint, since Helix puts no space between two."""
+    waits = annotations.waits if with_waits else ()
+    by_line = {hint.line: hint for hint in annotations.hints}
+    by_line.update({wait.line: Hint(wait.line, f"{wait.text}…") for wait in waits})
+    for line, hint in sorted(by_line.items()):
+        if not wanted.start.line <= line - 1 <= wanted.end.line:
+            continue
+        passes = "\n".join(f"{number}: {value}" for number, value in enumerate(hint.passes, 1))
+        yield lsp.InlayHint(
+            position=text.end_of(line),
+            label=f"{hint.value} {', '.join(hint.inferred)}".strip(),
+            kind=lsp.InlayHintKind.Type,
+            tooltip=passes or None,
+            padding_left=True,
+        )

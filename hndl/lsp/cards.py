@@ -8,8 +8,10 @@ from lsprotocol import types as lsp
 
 from ..editor.replies import Card, Signature
 
-_CODE = re.compile(r"(`[^`]+`)")
-_MARKUP = re.compile(r"[\\`*_\[\]<>&#|~!$]")
+_CODE = re.compile(r"`([^`]+)`|(\[[^`\[\]]+\])")
+"""What stands in backticks, or a shape."""
+_MARKUP = re.compile(r"[\\`*\[\]<&#|~$]|(?<![^\W_])_|_(?![^\W_])")
+"""An underscore inside a word means nothing, and is left alone because Neovim would show its backslash."""
 
 
 def markup(text: str, as_markdown: bool) -> lsp.MarkupContent | str:
@@ -21,9 +23,20 @@ def markup(text: str, as_markdown: bool) -> lsp.MarkupContent | str:
 
 def _escaped(text: str) -> str:
     """A checkpoint's names are not ours, and must not be able to make a link or load a picture."""
-    parts = _CODE.split(" ".join(text.split()))
-    parts[::2] = [_MARKUP.sub(r"\\\g<0>", prose) for prose in parts[::2]]
-    return "".join(parts)
+    text = " ".join(text.split())
+    parts: list[str] = []
+    position = 0
+    for code in _CODE.finditer(text):
+        if parts and code.start() == position:
+            parts.append(" ")  # two spans that touch would be read as one
+        parts.append(_escaped_prose(text[position : code.start()]))
+        parts.append(f"`{code[1] or code[2]}`")
+        position = code.end()
+    return "".join([*parts, _escaped_prose(text[position:])])
+
+
+def _escaped_prose(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)
 
 
 def _fenced(text: str, language: str) -> str:

@@ -63,9 +63,9 @@ class Text:
             column += 1
         return lsp.Position(index, self._width(self._lines[index][: column - 1]))
 
-    def end_of(self, line: int) -> tuple[int, int]:
-        """The protocol's line and character for the end of a line, which counts from 1."""
-        return line - 1, self._width(self._lines[line - 1])
+    def end_of(self, line: int) -> lsp.Position:
+        """Lines count from 1 here too."""
+        return lsp.Position(line - 1, self._width(self._lines[line - 1]))
 
     def range(self, place: TextRange) -> lsp.Range:
         return lsp.Range(self.position(place.line, place.column), self.position(place.end_line, place.end_column))

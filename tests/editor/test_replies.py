@@ -255,7 +255,7 @@ def test_a_file_says_that_it_has_no_registry(header, call):
 
     reply = asked("analyze")
     (problem,) = reply["problems"]
-    assert reply["hints"][0]["value"] == "[B, 8]" and problem["place"][0] == 3
+    assert reply["hints"][-1]["value"] == "[B, 8]" and problem["place"][0] == 3
     assert problem["notes"] == ["in a file the editor knows only built-in operators, and no providers"]
     assert problem["notes"][-1] in asked("preview")["bundle"]["text/plain"]
     remedy = "if it is yours, add --registry MODULE:NAME to the header, and to hndl check"

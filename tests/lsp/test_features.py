@@ -1,16 +1,19 @@
 """The language server, through pytest-lsp's client. `|` in a text is the cursor."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
 import torch
 from lsprotocol import types as lsp
+from markdown_it import MarkdownIt
 from support.helpers import cases
 from support.lsp import Editor, eventually
 from torch import nn
 
 import hndl
+from hndl.lsp.cards import markup
 from hndl.render import MIME_TYPE
 
 HEADER = "# hndl: -i B,3,16,16\n"
@@ -54,7 +57,7 @@ def test_hints_follow_edits_and_keep_to_the_range_that_is_asked_for(editor):
     editor.replace(uri, "8", "12")
     second = lsp.Range(lsp.Position(2, 0), lsp.Position(2, 6))
     assert [(hint.label, hint.position) for hint in editor.inlay_hints(uri, second)] == [("[B, 12]", second.end)]
-    assert editor.inlay_hints(uri)[-2].tooltip == "1: [B, 2]\n2: [B, 3]"
+    assert editor.inlay_hints(uri)[-1].tooltip == "1: [B, 2]\n2: [B, 3]"
 
 
 def test_a_problem_has_its_place_its_code_and_a_fix_that_mends_it(editor):
@@ -273,10 +276,22 @@ def test_positions_are_right_whatever_the_characters_and_line_ends(tmp_path, enc
         text = editor.texts[uri]
         assert (editor.problems(uri), hndl.resolve(text).output_shape) == ([], ("B", 2))
         assert text.count(end) == 4
-        assert [text[editor.offset(text, hint.position)] for hint in editor.inlay_hints(uri)] == [end[0]] * 4
+        assert [text[editor.offset(text, hint.position)] for hint in editor.inlay_hints(uri)] == [end[0]] * 3
         editor.splice(uri, len(text), len(text), "add(h, h)")
         assert editor.covered(uri, editor.definition(uri, "add(|h").range) == "h"
 
         editor.replace(uri, "-i B", "--inptu B")
         assert editor.covered(uri, editor.problems(uri)[0].range) == "--inptu B,3,8,8"
     editor.quit()
+
+
+def test_any_text_stays_text_in_markdown():
+    parser = MarkdownIt("commonmark").enable("strikethrough")
+    chance = random.Random(0)
+    pieces = [*"`*_[]()<>!&#~\\ a", "![x](y)", "<img>", "&amp;", "[B, 3]", "a_b", "\n"]
+    for _ in range(2_000):
+        text = "".join(chance.choices(pieces, k=8))
+        (line,) = parser.parseInline(markup(text, as_markdown=True).value)
+        assert {part.type for part in line.children} <= {"text", "code_inline"}, text
+        shown = "".join(part.content for part in line.children)
+        assert re.sub(r"[\s`]", "", shown) == re.sub(r"[\s`]", "", text)

@@ -58,7 +58,7 @@ class RawClient:
 
 
 _FAR = {"line": 500, "character": 9000}
-_STRANGER = {"uri": "untitled:never-opened", "version": 2}
+_UNOPENED = {"uri": "untitled:b", "version": 2}
 MALFORMED = [
     frame(b"{not json"),
     frame(b"\xff\xfe\x00"),
@@ -77,9 +77,9 @@ MALFORMED = [
     frame({"method": "no/such", "params": {"a b": [1]}}),
     frame({"method": "textDocument/didOpen", "params": {"textDocument": None}}),
     frame(
-        {"method": "textDocument/didChange", "params": {"textDocument": _STRANGER, "contentChanges": [{"text": ""}]}}
+        {"method": "textDocument/didChange", "params": {"textDocument": _UNOPENED, "contentChanges": [{"text": ""}]}}
     ),
-    frame({"method": "notebookDocument/didChange", "params": {"notebookDocument": _STRANGER, "change": {"cells": {}}}}),
+    frame({"method": "notebookDocument/didChange", "params": {"notebookDocument": _UNOPENED, "change": {"cells": {}}}}),
     b"a line of noise\r\n\r\n",
     b"noise with no end",
     b"Content-Length: many\r\n\r\n{}",
@@ -119,7 +119,7 @@ def test_pytorch_is_loaded_only_for_a_layer(tmp_path):
     assert client.hints() == ["32"]
     assert has_loaded("pygls") and not has_loaded("torch._C")
     client.open(SMALL)
-    assert client.hints() == ["[B, 8]", "in_features=4"]
+    assert client.hints() == ["[B, 8] in_features=4"]
     assert has_loaded("torch._C") and not has_loaded("transformers")
     assert client.end() == 0
 
@@ -149,7 +149,7 @@ def test_a_client_that_can_do_nothing_optional_gets_plain_answers(tmp_path):
 
 @pytest.fixture
 def silent_hub():
-    """It keeps each request waiting until it is released, and then has no such repository."""
+    """It keeps each request waiting until it is released, and then says that it is unavailable."""
     asked = threading.Event()
     released = threading.Event()
 
@@ -157,8 +157,7 @@ def silent_hub():
         def do_GET(self):
             asked.set()
             released.wait(PATIENCE)
-            self.send_response(404)
-            self.send_header("X-Error-Code", "RepoNotFound")
+            self.send_response(503)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
