@@ -163,7 +163,7 @@ def test_files_as_windows_saves_them(hndl, encode):
         ("show .", 1, "this is a folder"),
         ("show book.ipynb", 1, "this is a notebook"),
         ("check empty", 2, "there is no .hndl file in empty"),
-        ("export png cnn.hndl", 2, "invalid choice"),
+        ("export gif cnn.hndl", 2, "invalid choice"),
         ("export python cnn.hndl -o cnn.py", 2, "writes to --to PATH"),
         ("export python cnn.hndl --to ./cnn.hndl", 2, "would replace cnn.hndl"),
         ("export python cnn.hndl --to absent/cnn.py", 1, "there is no folder absent"),

@@ -92,7 +92,9 @@ class _Figure:
         for content in self._contents():
             if _count_drawn(content) <= _MOST_ON_A_PAGE:
                 page = page_of(content, self._notes, self._is_sideways)
-                if page.scale <= max(_LARGEST_SCALE, 1.15 * plainest.scale) and not page.is_tangled:
+                # Beside a network that is too long anyway, insets cost little.
+                largest = max(_LARGEST_SCALE, plainest.scale * (1.15 if content.insets else 1))
+                if page.scale <= largest and not page.is_tangled:
                     return page
         return plainest
 

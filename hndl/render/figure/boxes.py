@@ -17,6 +17,7 @@ from .style import DETAIL, TITLE
 from .wording import Wording, clipped, wording_of
 
 _MOST_DETAILS = 4
+_IN_WORDS = {"+": "+", "-": "−", "*": "multiply by", "/": "divide by", "**": "to the power", "@": "matmul with"}
 
 
 def layers_box(twins: Sequence[Layers], flow: Dataflow) -> Box:
@@ -55,8 +56,17 @@ def _briefly(wording: Wording) -> str:
 def _around_host(layers: Layers, wordings: Sequence[Wording]) -> list[Phrase]:
     """The layers of a box from top to bottom, in the order in which they run."""
 
+    # Those around an `addmm` only fold the batch for it.
+    shows_reshapes = layers.nodes[layers.main].op != "addmm"
+
     def trimmings(positions: range) -> Phrase:
-        return Phrase(tuple(wordings[index].title for index in positions if is_minor(layers.nodes[index])), DETAIL)
+        titles: list[str] = []
+        for index in positions:
+            if is_minor(layers.nodes[index]):
+                titles.append(wordings[index].title)
+            elif shows_reshapes and titles[-1:] != ["reshape"]:
+                titles.append("reshape")
+        return Phrase(tuple(titles), DETAIL)
 
     host = wordings[layers.main]
     phrases = [
@@ -75,7 +85,7 @@ def _write_arithmetic(box: Box, node: NodeInfo, wording: Wording, flow: Dataflow
     if is_reshape(node):
         title = "reshape"
     elif " " in sign or sign.startswith("["):  # it has a number, a parameter or an index
-        title = title if not title[0].isalnum() else f"{title} x"
+        title = _with_operand(sign)
     elif len(inputs) != 2:
         title = f"x {title} x" if not box.has_failed else title
     elif sign in ("+", "*") and not box.has_failed:
@@ -85,6 +95,16 @@ def _write_arithmetic(box: Box, node: NodeInfo, wording: Wording, flow: Dataflow
         title = f"a {title} b"
         box.operands = dict(zip(inputs, "ab"))
     box.phrases = [Phrase((title,), DETAIL if is_reshape(node) else TITLE)]
+
+
+def _with_operand(sign: str) -> str:
+    """Arithmetic with a number or a parameter. `× 2` would look like a repeat, so a product is put in words."""
+    first, _, second = sign.partition(" ")
+    if first in _IN_WORDS:
+        return f"{_IN_WORDS[first]} {clipped(second)}"
+    if second == "*":
+        return f"{_IN_WORDS[second]} {clipped(first)}"
+    return clipped(sign if sign.startswith("[") else f"{sign} x".replace(" - ", " − ").replace("**", "^"))
 
 
 def closed_box(twins: Sequence[Sequence[Part]], flow: Dataflow, title: str, details: Sequence[str] = ()) -> Box:

@@ -126,19 +126,21 @@ class Content:
         first = twins[0]
         first_pass = nodes_of(first.passes[0])
         last_pass = nodes_of(first.passes[-1])
+        flow = self._flow
+        kept = flow.taken_by(last_pass)
+        carried = [ref for ref in flow.taken_by(first_pass) if ref not in kept]
+        is_straight = [flow.main_source(first_pass, ref.node or "") for ref in flow.given_by(first_pass)] == carried[:1]
         item: Item
         if len(passes[0]) > _SHORT_PASS and depth == 0:
             self.is_all_open = False
-            item = closed_box(passes, self._flow, "")
+            item = closed_box(passes, flow, "")
         else:
-            members = self._sequence(passes, depth - 1 if len(passes[0]) > _SHORT_PASS else depth)
-            is_alone = len(members) == 1 and members[0].count == 1 and not _is_joint(members[0])
-            item = members[0] if is_alone else Frame(members=members)
+            item = self._open_pass(passes, depth, is_straight)
         self._wired(item, [first_pass])
         if isinstance(item, Frame):
-            kept = self._flow.taken_by(last_pass)
-            item.carried = [self._ref(ref) for ref in self._flow.taken_by(first_pass) if ref not in kept]
-        self._drawn_as.update(zip(self._flow.given_by(last_pass), self._flow.given_by(first_pass)))
+            item.carried = [self._ref(ref) for ref in carried]
+            item.is_numbered = not is_straight
+        self._drawn_as.update(zip(flow.given_by(last_pass), flow.given_by(first_pass)))
         item.count = len(first.passes)
 
         # Inside, a shape is written only if every pass has it. What is written after is the last pass's.
@@ -147,6 +149,16 @@ class Content:
         if is_told or _is_in_title(item):
             item.shape = ""
         return item
+
+    def _open_pass(self, passes: Sequence[Sequence[Part]], depth: int, is_straight: bool) -> Item:
+        """A frame around a repeat's pass, unless that is a single item which can carry the count itself."""
+        members = self._sequence(passes, depth - 1 if len(passes[0]) > _SHORT_PASS else depth)
+        only = members[0]
+        if len(members) > 1 or only.count > 1:
+            return Frame(members=members)
+        if isinstance(only, Box) and only.form != "block" and (only.form == "joint" or not is_straight):
+            return Frame(members=members)
+        return only
 
     def _wired(self, item: Item, twins: Sequence[Sequence[NodeInfo]]) -> Item:
         flow = self._flow
@@ -224,10 +236,6 @@ def _batch_of(flow: Dataflow) -> object:
     """The free axis that every input starts with, if there is one."""
     firsts = {port.shape[0] for port in flow.description.inputs if port.shape}
     return firsts.pop() if len(firsts) == 1 and not isinstance(next(iter(firsts)), int) else None
-
-
-def _is_joint(item: Item) -> bool:
-    return isinstance(item, Box) and item.form == "joint"
 
 
 def _is_in_title(item: Item) -> bool:

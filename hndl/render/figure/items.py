@@ -51,7 +51,13 @@ class Box(Item):
 class Frame(Item):
     members: list[Item]
     carried: list[Ref] = field(default_factory=list)
-    """Of a repeat's inputs, those whose place its outputs take in the next pass."""
+    """Of a repeat's inputs, those whose place its outputs take in the next pass, in the same order."""
+    is_numbered: bool = False
+    """Whether numbers pair those inputs with the outputs, because a single straight path does not."""
+
+
+def has_numbers(item: Item) -> bool:
+    return isinstance(item, Frame) and (item.is_numbered or any(map(has_numbers, item.members)))
 
 
 def boxes_in(items: Iterable[Item]) -> Iterator[Box]:

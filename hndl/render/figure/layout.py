@@ -9,13 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 from ...graph import Ref
 from .chains import LEFT, RIGHT, Border, Chain, Chains, Net
 from .items import Box, Frame, Item
-from .pieces import JOINT_RADIUS, PORT_SPACING, Piece, Sizer
+from .pieces import JOINT_RADIUS, Piece, Sizer
 from .scene import Label, Point, Rect, Scene
 from .style import NAME, Text
 from .tracks import Bar, assign_tracks, draw_net
 
 _CHAIN_SPACING = 12
-_LANE_SPACING = 8
 _TRACK_SPACING = 7
 _AFTER_BOX = 7
 _BEFORE_BOX = 9
@@ -68,7 +67,9 @@ class _Level:
         for item in chains.items:
             self._rows[chains.rank[item]].append(item)
         self._side_entries = self._choose_side_entries()
-        self._pieces = {item: self._piece_of(item) for item in chains.items}
+        self._pieces: dict[Item, Piece] = {}
+        for item in chains.items:
+            self._pieces[item] = self._piece_of(item)
         self._bounds = {item: self._bounds_of(item) for item in chains.items}
         self._across = self._pack()
 
@@ -104,7 +105,7 @@ class _Level:
         place = chains.chain_of[item].place
         beside = {ref: self._side_entries[item, ref] for ref in item.inputs if (item, ref) in self._side_entries}
         front = [ref for ref in item.inputs if ref not in beside]
-        sources = {ref: chains.carrier(chains.nets[ref], rank).place - place for ref in front}
+        sources = {ref: self._source_place(chains.nets[ref], rank) - place for ref in front}
         targets = {ref: self._first_target(chains.nets[ref]).place - place for ref in item.outputs}
         entries = _numbered(sources, chains.main_input[item])
         exits = _numbered(targets, chains.main_output[item])
@@ -113,6 +114,11 @@ class _Level:
             return _lay_out_frame(item, chains.main_output[item], sides | beside, beside, self._sizer, self._level)
         assert isinstance(item, Box)
         return self._sizer.box(item, entries, exits, beside)
+
+    def _source_place(self, net: Net, rank: int) -> float:
+        """Where a wire comes from, in the order of chains. Those out of one item keep their order, so none swap."""
+        offset = 0 if rank - 1 in net.lanes else self._pieces[net.producer].exits[net.ref]
+        return self._chains.carrier(net, rank).place + offset / (2 * abs(offset) + 1000)
 
     def _first_target(self, net: Net) -> Chain:
         if net.lanes:
@@ -163,8 +169,7 @@ class _Level:
             distance = 0
             if chain.place:
                 inwards = {slot: -low if side == RIGHT else high for slot, (low, high) in extents.items()}
-                spacing = _LANE_SPACING + 2 if not chain.items else _CHAIN_SPACING - 2
-                distance = spacing + max(reached[side][slot] + reach for slot, reach in inwards.items())
+                distance = _CHAIN_SPACING + max(reached[side][slot] + reach for slot, reach in inwards.items())
             across[chain] = side * distance
             for slot, (low, high) in extents.items():
                 reached[LEFT][slot] = max(reached[LEFT][slot], -across[chain] - low)
@@ -288,7 +293,9 @@ class _Level:
                 if isinstance(item, Box) and (item.form != "end" or self._level == 0):
                     heads.add(points[-1])
                     if letter := item.operands.get(net.ref):
-                        piece.scene.labels.append(_operand_label(letter, points[-2], points[-1]))
+                        entries = self._pieces[item].entries
+                        is_rightmost = len(entries) > 1 and entries[net.ref] == max(entries.values())
+                        piece.scene.labels.append(_operand_label(letter, points[-2], points[-1], is_rightmost))
         if net.producer in self._chains.border.beside:  # its lane is outside the frame, and drawn there
             lane = self.across(net.producer)
             segments = [(start, end) for start, end in segments if end[0] != lane]
@@ -309,7 +316,7 @@ class _Level:
         return [[(axis + offset, track), (axis + offset, start)]]
 
 
-def _numbered(places: Mapping[Ref, int], main: Ref | None) -> dict[Ref, int]:
+def _numbered(places: Mapping[Ref, float], main: Ref | None) -> dict[Ref, int]:
     """Number wires outwards from the main one, in the order of the places that they come from or go to."""
     numbers = {main: 0} if main else {}
     others = sorted((ref for ref in places if ref != main), key=lambda ref: abs(places[ref]))
@@ -318,10 +325,11 @@ def _numbered(places: Mapping[Ref, int], main: Ref | None) -> dict[Ref, int]:
     return numbers
 
 
-def _operand_label(letter: str, before: Point, tip: Point) -> Label:
-    """Beside the arrowhead."""
+def _operand_label(letter: str, before: Point, tip: Point, is_rightmost: bool) -> Label:
+    """Beside the arrowhead, on the side away from the other operand's."""
     across, along = tip
     if before[1] == along:
-        across += 6 if before[0] > across else -6
-        return Label(Rect(across - 5, along - 14, across + 5, along - 4), Text(letter, NAME))
-    return Label(Rect(across - PORT_SPACING + 2, along - 12, across - 3, along - 2), Text(letter, NAME))
+        across += 7 if before[0] > across else -7
+        return Label(Rect(across - 5, along + 4, across + 5, along + 14), Text(letter, NAME))
+    across += 8 if is_rightmost else -8
+    return Label(Rect(across - 5, along - 12, across + 5, along - 2), Text(letter, NAME))

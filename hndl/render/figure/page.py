@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .content import Content
-from .items import boxes_in
+from .items import boxes_in, has_numbers
 from .layout import lay_out
 from .pieces import Sizer
 from .scene import Label, Rect, Scene
@@ -103,6 +103,8 @@ def _legend(content: Content) -> Iterator[str]:
     boxes = [box for items in (content.items, *content.insets) for box in boxes_in(items)]
     if content.insets:
         yield "Insets show the blocks of the same name. A range or a letter is a size that varies."
+    if any(has_numbers(item) for items in (content.items, *content.insets) for item in items):
+        yield "In a repeat, each numbered output is the next pass's input of that number."
     if content.has_marks:
         yield "Boxes with the same mark share weights."
     if any(box.is_frozen for box in boxes):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ...caching import cached_property
 from ...description import NodeInfo
 
 Part: TypeAlias = "Layers | Block | Repeat"
@@ -32,7 +32,7 @@ class Block:
     node: NodeInfo | None = None
     """The checkpoint's or the user's node whose inside it is."""
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> tuple[NodeInfo, ...]:
         return nodes_of(self.parts)
 
@@ -44,7 +44,7 @@ class Repeat:
     passes: tuple[tuple[Part, ...], ...]
     name: str = ""
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> tuple[NodeInfo, ...]:
         return nodes_of(part for one_pass in self.passes for part in one_pass)
 

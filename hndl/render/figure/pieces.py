@@ -17,6 +17,7 @@ JOINT_RADIUS = 8
 PORT_SPACING = 14
 _FRAME_PADDING = 9
 _HEADER = 16
+_NUMBER_SIZE = 12
 _NARROWEST_TEXT = 24
 _LONGEST_LINE = 180
 _LONGEST_LINE_SIDEWAYS = 76
@@ -93,8 +94,7 @@ class Sizer:
         piece = Piece(Scene(boxes=[PlacedBox(Rect(-half, 0, half, length), box, lines)]), length)
         piece.taps = {ref: [(side * half, length // 2)] for ref, side in sides.items()}
         piece.entries = {ref: number * spacing for ref, number in entries.items()}
-        # Exits lie between the places of entries, so that two wires in one gap never need the same line.
-        piece.exits = {ref: number * spacing - _sign(number) * 4 for ref, number in exits.items()}
+        piece.exits = {ref: number * spacing for ref, number in exits.items()}
         piece.scene.labels += self._beside(box, half, length, sides.values())
         if box.shape and not self.is_sideways:
             piece.scene.labels.append(_shape_after(box, length + (STACK_OFFSET if box.count > 1 else 0)))
@@ -128,17 +128,24 @@ class Sizer:
         count = Text(f"× {frame.count:,}" if frame.count > 1 else "", COUNT)
         title_width = _even(title.width)
         count_width = _even(count.width)
+        length = inside.length
+        numbers = []
+        if frame.is_numbered:
+            length += _NUMBER_SIZE
+            for number, (given, result) in enumerate(zip(frame.carried, frame.outputs), 1):
+                numbers.append(_stream_number(number, inside.entries[given], 2))
+                numbers.append(_stream_number(number, inside.exits[result], inside.length - 2))
+        inside.scene.labels += numbers
         bounds = inside.scene.bounds()
         left = bounds.left - _FRAME_PADDING
         right = bounds.right + _FRAME_PADDING
-        length = inside.length
         if self.is_sideways:
             left -= _HEADER - 4 if title.text or count.text else 0
             length = max(length, title_width + count_width + 20)
             title_rect = Rect(left + 2, 6, left + _HEADER, 6 + title_width)
             count_rect = Rect(left + 2, length - 6 - count_width, left + _HEADER, length - 6)
         else:
-            wires = [0, *inside.entries.values()]
+            wires = [0, *inside.entries.values(), *(number.rect.right for number in numbers[::2])]
             left = min(left, min(wires) - title_width - 10)
             right = max(right, max(wires) + count_width + 12)
             title_rect = Rect(left + 6, 2, left + 6 + title_width, _HEADER)
@@ -159,7 +166,13 @@ class Sizer:
 
     def header(self, frame: Frame) -> int:
         """The room at a frame's start that its title and count take."""
+        if frame.is_numbered:
+            return _HEADER - 2
         return 2 if self.is_sideways or not (frame.name or frame.count > 1) else _HEADER - 4
+
+
+def _stream_number(number: int, across: int, along: int) -> Label:
+    return Label(Rect(across + 1, along, across + 9, along + _NUMBER_SIZE), Text(str(number), NAME))
 
 
 def _shape_after(item: Item, length: int) -> Label:
@@ -193,7 +206,3 @@ def _filled(words: Sequence[str], joiner: str, phrase: Phrase, longest: int) -> 
 def _even(length: float) -> int:
     """Rounded up, so that its middle is a whole pixel too."""
     return 2 * math.ceil(length / 2)
-
-
-def _sign(number: int) -> int:
-    return (number > 0) - (number < 0)

@@ -18,6 +18,8 @@ _PRINT_RESOLUTION = 300
 _MOST_PIXELS = 40_000_000
 _LONGEST_SIDE = 16_000
 """In pixels. Many programs cannot open a longer picture."""
+_LONGEST_PAGE = 200
+"""In inches, as far as Acrobat goes."""
 _HEADER_END = 33
 """A PNG starts with 8 bytes of signature and a header chunk of 25."""
 
@@ -32,7 +34,9 @@ _DOCUMENT = b"""
 
 def to_pdf(svg: str) -> bytes:
     """One page of the figure's own size. It raises `ImportError` without the package `typst`."""
-    return _compile(svg, "pdf")
+    width, height = _inches(svg)
+    scale = min(1, _LONGEST_PAGE / max(width, height))
+    return _compile(svg, "pdf", width * scale, height * scale)
 
 
 def to_png(svg: str) -> bytes:
@@ -40,7 +44,7 @@ def to_png(svg: str) -> bytes:
     width, height = _inches(svg)
     resolution = min(_PRINT_RESOLUTION, _LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)))
     dots_per_inch = math.floor(resolution)
-    return _with_resolution(_compile(svg, "png", dots_per_inch), dots_per_inch)
+    return _with_resolution(_compile(svg, "png", width, height, dots_per_inch), dots_per_inch)
 
 
 def _with_resolution(png: bytes, dots_per_inch: int) -> bytes:
@@ -56,10 +60,11 @@ def _inches(svg: str) -> tuple[float, float]:
     return int(root.attrib["width"]) / _PIXELS_PER_INCH, int(root.attrib["height"]) / _PIXELS_PER_INCH
 
 
-def _compile(svg: str, format: Literal["pdf", "png"], resolution: int | None = None) -> bytes:
+def _compile(
+    svg: str, format: Literal["pdf", "png"], width: float, height: float, resolution: int | None = None
+) -> bytes:
     import typst
 
-    width, height = _inches(svg)
     inputs = {"svg": svg, "width": str(width * _POINTS_PER_INCH), "height": str(height * _POINTS_PER_INCH)}
     result = typst.compile(_DOCUMENT, format=format, ppi=resolution, sys_inputs=inputs)
     assert isinstance(result, bytes)  # it is a list only for several pages

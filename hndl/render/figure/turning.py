@@ -69,6 +69,7 @@ def _skips(strip: Scene) -> list[_Skip]:
 def _stretches(skips: Sequence[_Skip], bend: int, cuts: Mapping[int, int]) -> dict[int, int] | None:
     """Where to lengthen the strip, and by how much, so that both ends of each skip are equally far from the bend."""
     stretches = {}
+    cuts = {**cuts, bend - 1: cuts[bend]}  # the bend's own gap can lengthen either arm
     top = bottom = bend
     for skip in skips:
         excess = (skip.bottom - bottom) - (top - skip.top)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...description import NodeInfo
-from ...shapes import Shape, format_shape
+from ...shapes import Shape, shown_shape
 from ...text import shorten
 from .kinds import argument, family, kind_of, sign_of
 
@@ -232,10 +232,10 @@ def common_name(names: Sequence[str]) -> str:
 
 def shape_text(shape: Shape | None, batch: object, conditions: Sequence[str] = ()) -> str:
     """One example's shape, as in `64×56×56`. One that does not start with the batch has all its axes, in brackets."""
-    if shape is None:
+    if shape is None or (shape and all(size is None for size in shape)):
         return ""
     if len(shape) < 2 or batch is None or shape[0] != batch:
-        return shorten(format_shape(shape), 40)
+        return shorten(shown_shape(shape), 40)
     sizes = ["?" if size is None else _size_text(str(size), conditions) for size in shape[1:]]
     if len(sizes) > 1:
         sizes = [size if re.fullmatch(r"[\w?]+(/\d+)?", size) else f"({size})" for size in sizes]

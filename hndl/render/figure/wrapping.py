@@ -11,6 +11,8 @@ from .scene import Point, Scene, Wire
 WIRE_SPACING = 7
 _GUTTER = 14
 _ARROWHEAD = 5
+_LONGEST_WHOLE_REPEAT = 1400
+"""A shorter repeat is never cut, since its count would then stand on only one piece."""
 
 # What a cut costs, as the pixels by which a column may be too long or too short to avoid it.
 _WIRE_COST = 50
@@ -34,6 +36,8 @@ def possible_cuts(strip: Scene) -> dict[int, int]:
         blocked.update(within(label.rect.top, label.rect.bottom))
     for frame in strip.frames:
         blocked.update(within(frame.rect.top, frame.rect.top + 18), within(frame.rect.bottom - 8, frame.rect.bottom))
+        if frame.is_repeat and frame.rect.height < _LONGEST_WHOLE_REPEAT:
+            blocked.update(within(frame.rect.top, frame.rect.bottom))
         for place in within(frame.rect.top, frame.rect.bottom):
             costs[place] += _REPEAT_COST if frame.is_repeat else _FRAME_COST
     for wire in strip.wires:
