@@ -45,6 +45,7 @@ def core() -> None:
 
     Path("resnet18.hndl").write_text(gallery.source("resnet18"), encoding="utf-8")
     assert "11,689,512" in command("show", "resnet18.hndl")
+    assert "<script>" in model.plan.to_html(), "the page has no viewer"
 
     names_extra("pretrained", lambda: network('pretrained("hf://timm/resnet18.a1_in1k")', ("B", 3, 224, 224)))
     names_extra("onnx", lambda: to_onnx(model, "model.onnx"))

@@ -33,6 +33,8 @@ function followTheme(element: HTMLElement): void {
   };
   follow();
   element.addEventListener("transitionend", follow);
+  // JupyterLab hides the page while its theme changes, and nothing that is hidden makes a transition.
+  new ResizeObserver(follow).observe(element);
 }
 
 function groundBehind(element: Element): string | null {

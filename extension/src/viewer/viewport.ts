@@ -106,7 +106,14 @@ export class Viewport {
     const boxes = [...(this.drawing?.querySelectorAll<SVGRectElement>(".hndl-box > rect") ?? [])].map(rectangle);
     const buttonsLeft = this.node.clientWidth - BUTTONS.width;
     const covered = boxes.some(({ top, right }) => top * scale < BUTTONS.height && x + right * scale > buttonsLeft);
-    this.set({ scale, x, y: covered ? BUTTONS.height : 0 });
+    this.set({ scale, x, y: covered ? BUTTONS.height : this.dropToClearShapes(x, scale) });
+  }
+
+  /** In a drawing that has shrunk, the input's shape may reach under the zoom buttons. */
+  private dropToClearShapes(x: number, scale: number): number {
+    const shape = this.drawing?.querySelector<SVGTextElement>(".hndl-shapes > text")?.getBBox();
+    if (!shape || x + (shape.x + shape.width) * scale < this.node.clientWidth - BUTTONS.width) return 0;
+    return Math.max(0, BUTTONS.height - shape.y * scale);
   }
 
   private boundsOf(key?: string): DOMRect | undefined {
