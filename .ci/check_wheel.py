@@ -7,8 +7,10 @@ asks for, and to no others. So nothing large is installed, and a dependency that
 from __future__ import annotations
 
 import importlib.metadata
+import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +47,7 @@ def build(scratch: Path) -> Path:
     run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", scratch, folder=ROOT)
     (sdist,) = scratch.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
-        products = {"node_modules", "dist", "lib", ".venv", "__pycache__"}
+        products = {"node_modules", "dist", "lib", "_built", ".venv", "__pycache__"}
         refuse("The sdist holds build products", (n for n in archive.getnames() if products & set(Path(n).parts)))
     run("tar", "-xzf", sdist, folder=scratch)
     source = scratch / sdist.name.removesuffix(".tar.gz")
@@ -57,21 +59,45 @@ def build(scratch: Path) -> Path:
     return wheel
 
 
+def read(archive: zipfile.ZipFile, ending: str) -> bytes:
+    found = [name for name in archive.namelist() if name.endswith(ending)]
+    return archive.read(found[0]) if found else sys.exit(f"The wheel lacks {ending}")
+
+
 def check_contents(wheel: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
-        names = archive.namelist()
+        tracked = run("git", "ls-files", "hndl", folder=ROOT).splitlines()
+        built = [f"hndl/_built/{name}" for name in ("hndl.vsix", "output.js", "page.js", "page.css")]
+        refuse("The wheel lacks", {*tracked, *built} - set(archive.namelist()))
+        read(archive, ".dist-info/licenses/LICENSE")
 
-        def read(ending: str) -> str:
-            found = [name for name in names if name.endswith(ending)]
-            return archive.read(found[0]).decode() if found else sys.exit(f"The wheel lacks {ending}")
 
-        refuse("The wheel lacks", set(run("git", "ls-files", "hndl", folder=ROOT).splitlines()) - set(names))
-        read(".dist-info/licenses/LICENSE")
-        notice = read(".dist-info/licenses/extension/NOTICE.md")
-        bundled = json.loads(read(f"{BUNDLE}/static/third-party-licenses.json"))["packages"]
-        if not bundled:
-            sys.exit("The bundler lists no licences")
-        refuse("extension/NOTICE.md does not name", (p["name"] for p in bundled if f"`{p['name']}`" not in notice))
+def check_licences(wheel: Path, scratch: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive, zipfile.ZipFile(io.BytesIO(read(archive, "hndl.vsix"))) as vsix:
+        notice = read(archive, ".dist-info/licenses/extension/NOTICE.md").decode()
+        bundles = {
+            "JupyterLab's extension": names_in(read(archive, f"{BUNDLE}/static/third-party-licenses.json")),
+            "VS Code's extension": names_in(read(vsix, "dist/third-party-licenses.json")),
+            "the page's script": packages_in_page(scratch),
+        }
+    for bundle, packages in bundles.items():
+        if not packages:
+            sys.exit(f"No packages are listed for {bundle}")
+        refuse(f"extension/NOTICE.md does not name, of {bundle}", (p for p in packages if f"`{p}`" not in notice))
+
+
+def names_in(licences: bytes) -> set[str]:
+    return {package["name"] for package in json.loads(licences)["packages"]}
+
+
+def packages_in_page(scratch: Path) -> set[str]:
+    """The page's build lists no licences, so esbuild is asked what its scripts import."""
+    folder = ROOT / "extension"
+    record = scratch / "page.json"
+    flags = ["--bundle", "--format=esm", f"--outdir={scratch / 'page'}", f"--metafile={record}"]
+    run(folder / "node_modules" / ".bin" / "esbuild", *folder.glob("page/*.ts"), *flags, folder=folder)
+    inputs = json.loads(record.read_bytes())["inputs"]
+    return {found[1] for path in inputs if (found := re.match(r".*node_modules/((?:@[^/]+/)?[^/]+)", path))}
 
 
 def borrow(site: Path, extra: str) -> None:
@@ -96,6 +122,7 @@ def main() -> None:
         scratch = Path(name)
         wheel = build(scratch)
         check_contents(wheel)
+        check_licences(wheel, scratch)
         home, work = scratch / "environment", scratch / "work"
         venv.create(home, symlinks=True)
         work.mkdir()
@@ -104,6 +131,7 @@ def main() -> None:
         smoke = shutil.copy(ROOT / ".ci" / "smoke.py", work)
         borrow(site, "")
         print(run(python, smoke, "core", folder=work), end="")
+        run(home / "bin" / "hndl", "vscode", "--to", work, folder=work)
         old = scratch / "old"
         run(sys.executable, "-m", "pip", "install", "--target", old, *COLAB_PINS, folder=work)
         print(run(python, smoke, "old-kernel", folder=work, python_path=old), end="")

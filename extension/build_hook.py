@@ -31,7 +31,9 @@ class ExtensionHook(BuildHookInterface):
         except (OSError, subprocess.SubprocessError) as error:
             if wish == "require":
                 raise
-            self.app.display_warning(f"HNDL is built without its JupyterLab extension, VS Code's and the viewer: {error}")
+            self.app.display_warning(
+                f"HNDL is built without its JupyterLab extension, VS Code's and the viewer: {error}"
+            )
         else:
             build_data["shared_data"][str(FOLDER / "dist")] = INSTALLED_AS
             build_data["artifacts"].append(IN_PACKAGE)

@@ -64,7 +64,8 @@ def manifest(package: dict[str, Any]) -> str:
     return f"""<?xml version="1.0" encoding="utf-8"?>
 <PackageManifest Version="2.0.0" xmlns="http://schemas.microsoft.com/developer/vsx-schema/2011">
   <Metadata>
-    <Identity Language="en-US" Id="{package["name"]}" Version="{package["version"]}" Publisher="{package["publisher"]}"/>
+    <Identity Language="en-US" Id="{package["name"]}" Version="{package["version"]}"
+      Publisher="{package["publisher"]}"/>
     <DisplayName>{escape(package["displayName"])}</DisplayName>
     <Description>{escape(package["description"])}</Description>
   </Metadata>

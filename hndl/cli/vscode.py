@@ -16,7 +16,8 @@ from pathlib import Path
 from ..errors import HNDLError
 from ..text import listing, printable, shorten
 from .arguments import misuse
-from .installation import command_line, install_command
+from .components import Component
+from .installation import command_line, install_arguments, install_command
 
 VSIX = Path(__file__).parent.parent / "_built" / "hndl.vsix"
 EDITORS = {
@@ -40,12 +41,12 @@ def run(options: argparse.Namespace) -> int:
     if options.to is not None and options.editor is not None:
         raise misuse("--to writes the file instead of installing it, so it cannot go with --editor", "drop one of them")
     if not VSIX.is_file():
-        raise HNDLError("E_RUNTIME", "this HNDL was built without its extension for VS Code", help=rebuilding())
+        raise HNDLError("E_RUNTIME", "this HNDL was built without its extension for VS Code", help=_rebuilding())
     if options.to is not None:
         print(f"Wrote {_write(Path(options.to))}")
         return 0
 
-    editors = [_named(options.editor)] if options.editor is not None else [[path] for path in find_editors()]
+    editors = [_named(options.editor)] if options.editor is not None else [[path] for path in _find_editors()]
     if not editors:
         message = f"found no VS Code: {listing(list(EDITORS), 'and')} are not on the PATH"
         raise HNDLError("E_RUNTIME", message, help=f"name its command with --editor, {_BY_HAND}")
@@ -58,13 +59,20 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def rebuilding() -> str:
+def component() -> Component:
+    """For `hndl doctor`. It asks no editor what is installed there, which takes seconds."""
+    if VSIX.is_file():
+        return Component("VS Code", True, "hndl vscode installs the extension")
+    return Component("VS Code", False, "this HNDL was built without the extension", _rebuilding())
+
+
+def _rebuilding() -> str:
     """How to get an extension that the build left out."""
     first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then "
     return f"{first}run {install_command('', '--force-reinstall', '--no-deps', '--no-cache-dir')}"
 
 
-def find_editors() -> list[str]:
+def _find_editors() -> list[str]:
     """The path of each editor's command. On Windows, `which` finds `code.cmd` for `code`."""
     found = (shutil.which(command) or _in_application(command) for command in EDITORS)
     # Some editors also answer to `code`.
@@ -142,9 +150,11 @@ def _install(editor: list[str]) -> None:
 
 def _note_installer(vsix: Path) -> None:
     """The extension falls back on this Python, and tells others that lack HNDL where this copy came from."""
-    pip_arguments = install_command().removeprefix(command_line(sys.executable)).strip()
+    note = {"python": sys.executable}
+    pip_arguments = install_arguments()
+    if pip_arguments[-1] != ".":  # which stands for a checkout whose place is not known
+        note["pipArguments"] = command_line(*pip_arguments)
     with zipfile.ZipFile(vsix, "a") as archive:
-        note = {"python": sys.executable, "pipArguments": pip_arguments}
         archive.writestr("extension/installer.json", json.dumps(note))
 
 

@@ -12,13 +12,12 @@ import sys
 import time
 from pathlib import Path
 
+import editing  # noqa: F401 - it gives `expect` the patience that the editor's tests need
 from lab import CHROMIUM
 from playwright.sync_api import expect, sync_playwright
 
 CODE_SERVER = os.environ.get("HNDL_CODE_SERVER") or shutil.which("code-server")
 THEMES = {"light": "Light Modern", "dark": "Dark Modern", "high-contrast": "Default High Contrast"}
-PATIENCE = 90_000
-"""In milliseconds. The first answer may wait for PyTorch to load, beside other tests."""
 _SETTINGS = {
     "workbench.startupEditor": "none",
     "workbench.colorTheme": THEMES["light"],
@@ -37,6 +36,7 @@ class Code:
         self.page = page
         self.home = home
         self.folder = home / "networks"
+        self.settings = self.folder / ".vscode" / "settings.json"
         self.address = address
         self.is_trusted = is_trusted
 
@@ -74,7 +74,10 @@ class Code:
             self.is_trusted = True
 
     def close_all(self):
-        self.command("File: Save All")
+        unsaved = self.page.locator(".tab.dirty")
+        if unsaved.count():
+            self.command("File: Save All")
+            expect(unsaved).to_have_count(0)
         self.command("View: Close All Editor Groups")
         expect(self.page.locator(".tab")).to_have_count(0)
 
@@ -91,20 +94,20 @@ class Code:
 
     def configure(self, settings):
         """Write the workspace's settings, which the window follows."""
-        (self.folder / ".vscode" / "settings.json").write_text(json.dumps(settings))
+        self.settings.write_text(json.dumps(settings))
 
     def theme(self, name):
-        self.configure({"workbench.colorTheme": THEMES[name]})
+        self.configure({**json.loads(self.settings.read_text()), "workbench.colorTheme": THEMES[name]})
         kind = {"light": "vs", "dark": "vs-dark", "high-contrast": "hc-black"}[name]
         self.page.locator(f".monaco-workbench.{kind}").wait_for()
 
 
 @contextlib.contextmanager
-def code_server(home, width=1360, height=900, scale=1, settings=(), extensions=(), trusted=True):
-    """`extensions` are folders with more extensions to install."""
+def code_server(home, width=1360, height=900, scale=1, settings=(), folder_settings=(), extensions=(), trusted=True):
+    """`settings` are the user's. `extensions` are folders with more extensions to install."""
     home = Path(home)
-    (home / "networks" / ".vscode").mkdir(parents=True, exist_ok=True)
-    (home / "networks" / ".vscode" / "settings.json").touch()
+    (home / "networks" / ".vscode").mkdir(parents=True)
+    (home / "networks" / ".vscode" / "settings.json").write_text(json.dumps(dict(folder_settings)))
     (home / "data" / "User").mkdir(parents=True)
     (home / "data" / "User" / "settings.json").write_text(json.dumps({**_SETTINGS, **dict(settings)}))
     (home / "config.yaml").write_text("auth: none\n")
@@ -132,7 +135,7 @@ def code_server(home, width=1360, height=900, scale=1, settings=(), extensions=(
             flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
             page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
-            page.set_default_timeout(PATIENCE)
+            page.set_default_timeout(120_000)
             code = Code(page, home, address, trusted)
             code.start()
             yield code

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from code_server import CODE_SERVER, PATIENCE, code_server
+from code_server import CODE_SERVER, code_server
 from lab import CHROMIUM
 from playwright.sync_api import expect
 from support.helpers import ROOT
@@ -28,6 +28,7 @@ if not (CODE_SERVER and CHROMIUM) and not os.environ.get("CI"):
     pytest.skip(MISSING, allow_module_level=True)
 
 SAMPLES = ROOT / "tests" / "formats"
+FOLDER_SETTINGS = {"hndl.python": "${workspaceFolder}/python"}
 CNN = "# hndl: -i B,3,32,32\nconv(8, 3)\n"
 
 
@@ -36,34 +37,40 @@ def window(tmp_path_factory):
     """VS Code on a folder that is not trusted yet. It names a Python, and has files that must never be imported."""
     if not (CODE_SERVER and CHROMIUM):
         pytest.fail(MISSING, pytrace=False)
-    home = tmp_path_factory.mktemp("vscode")
-    settings = home / "networks" / ".vscode" / "settings.json"
-    settings.parent.mkdir(parents=True)
-    settings.write_text(json.dumps({"hndl.python": "${workspaceFolder}/python"}))
-    for name in ("hndl.py", "random.py", "torch.py"):
-        (home / "networks" / name).write_text("raise SystemExit('the workspace was imported')")
-    with code_server(home, extensions=[Path(__file__).with_name("python-extension")], trusted=False) as opened:
+    with code_server(
+        tmp_path_factory.mktemp("vscode"),
+        folder_settings=FOLDER_SETTINGS,
+        extensions=[Path(__file__).with_name("python-extension")],
+        trusted=False,
+    ) as opened:
+        watched_python(opened.folder / "python")
+        for name in ("hndl.py", "random.py", "torch.py"):
+            (opened.folder / name).write_text("raise SystemExit('the workspace was imported')")
         yield opened
 
 
 @pytest.fixture
 def code(window):
     window.trust()
-    window.configure({})
+    window.configure(FOLDER_SETTINGS)
     yield window
     window.close_all()
 
 
 def shows(locator, text):
-    expect(locator).to_contain_text(text, timeout=PATIENCE)
+    expect(locator).to_contain_text(text)
 
 
 def watched_python(path):
-    """This Python, behind a script that notes each start. Returns a function that lists their arguments."""
-    log = path.with_suffix(".log")
-    path.write_text(f'#!/bin/sh\necho "$2" >> {shlex.quote(str(log))}\nexec {shlex.quote(sys.executable)} "$@"\n')
+    """This Python, behind a script that notes each start."""
+    log = shlex.quote(str(path.with_suffix(".log")))
+    path.write_text(f'#!/bin/sh\necho "${{2:-serve}}" >> {log}\nexec {shlex.quote(sys.executable)} "$@"\n')
     path.chmod(0o755)
-    return lambda: log.read_text().splitlines() if log.exists() else []
+
+
+def starts(python):
+    log = python.with_suffix(".log")
+    return log.read_text().splitlines() if log.exists() else []
 
 
 def write_notebook(path, *cells):
@@ -78,14 +85,14 @@ def colour(line, word):
 
 
 def test_a_folders_python_is_run_only_once_the_folder_is_trusted(window):
-    starts = watched_python(window.folder / "python")
+    python = window.folder / "python"
     window.open("trust.hndl", CNN)
     window.open_preview()
     shows(window.webview().get_by_role("status"), "Restricted Mode")
-    assert starts() == []
+    assert starts(python) == []
     window.trust()
     shows(window.line("conv(8"), "[B, 8, 30, 30]")
-    assert starts() == ["--check", ""]
+    assert starts(python) == ["--check", "serve"]
     window.close_all()
 
 
@@ -138,7 +145,14 @@ def test_the_preview_follows_the_text_and_the_editor(code):
     assert download.value.suggested_filename == "first.csv"
 
     code.line("conv(8").click(position={"x": 5, "y": 5})
-    code.open("second.hndl", "# hndl: -i B,4\nlinear(<img src=x>)\n")
+    blocks = code.folder / "blocks.hndl"
+    blocks.write_text("def head(h):\n    linear(7)\n")
+    code.open("second.hndl", "# hndl: -i B,4\nfrom blocks import head\nhead()\n")
+    shows(preview.locator(".hndl-header"), "[B, 7]")
+    blocks.write_text("def head(h):\n    linear(9)\n")
+    shows(preview.locator(".hndl-header"), "[B, 9]")
+
+    code.open("third.hndl", "# hndl: -i B,4\nlinear(<img src=x>)\n")
     shows(preview.locator(".hndl-message"), "<img src=x>")
 
 
@@ -198,7 +212,7 @@ def test_an_output_with_only_an_error_shows_it_in_the_themes_colours(code):
     shows(shown, "E_SYNTAX")
     for theme, text in [("dark", "204, 204, 204"), ("high-contrast", "255, 255, 255"), ("light", "59, 59, 59")]:
         code.theme(theme)
-        expect(shown).to_have_css("color", f"rgb({text})", timeout=PATIENCE)
+        expect(shown).to_have_css("color", f"rgb({text})")
 
 
 def test_it_follows_the_selected_python_and_says_once_that_one_lacks_hndl(code):
@@ -214,12 +228,24 @@ def test_it_follows_the_selected_python_and_says_once_that_one_lacks_hndl(code):
 
     # The setting wins, and nothing stands in for it.
     code.configure({"hndl.python": str(bare), "python.selected": sys.executable})
-    expect(code.line("conv(8")).to_have_text("conv(8, 3)", timeout=PATIENCE)
+    expect(code.line("conv(8")).to_have_text("conv(8, 3)")
     code.open_preview()
     shows(code.webview().get_by_role("status"), "so there are no shapes while you type")
     expect(warnings).to_have_count(0)
 
-    starts = watched_python(code.home / "selected")
-    code.configure({"python.selected": str(code.home / "selected")})
+    python = code.home / "selected"
+    watched_python(python)
+    code.configure({"python.selected": str(python)})
     shows(code.line("conv(8"), "[B, 8, 30, 30]")
-    assert starts() == ["--check", ""]
+    assert starts(python) == ["--check", "serve"]
+
+
+def test_a_server_that_cannot_start_gives_one_message(code):
+    python = code.home / "damaged"
+    python.write_text('#!/bin/sh\n[ "$2" = --check ] && echo ready\n')
+    python.chmod(0o755)
+    code.configure({"hndl.python": str(python)})
+    code.open("damaged.hndl", CNN)
+    code.open_preview()
+    shows(code.webview().get_by_role("status"), f"{python} -m hndl doctor")
+    expect(code.notifications()).to_have_text([re.compile("HNDL's language server stopped")])

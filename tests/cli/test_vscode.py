@@ -12,7 +12,7 @@ import pytest
 from support.helpers import ROOT
 
 from hndl import __version__
-from hndl.cli import main, vscode
+from hndl.cli import installation, main, vscode
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the editors here are scripts with a #! line")
 
@@ -65,6 +65,13 @@ def test_it_installs_into_the_editor_that_there_is(programs, name, capsys):
     assert note["python"] == sys.executable
     assert shlex.split(note["pipArguments"]) == ["-m", "pip", "install", "-e", str(ROOT)]
     assert vscode.VSIX.read_bytes() == before
+
+
+def test_a_copy_from_a_wheel_notes_no_install_command(programs, monkeypatch):
+    monkeypatch.setattr(installation, "_origin", lambda: {"url": "file:///gone/hndl.whl", "archive_info": {}})
+    program = editor(programs / "code")
+    assert main(["vscode"]) == 0
+    assert json.loads(received(program)["files"]["extension/installer.json"]) == {"python": sys.executable}
 
 
 def test_of_several_editors_it_takes_one_and_names_the_others(programs, capsys):
@@ -135,7 +142,9 @@ def test_an_editor_that_refuses_is_quoted(programs, capsys):
 
 
 def test_a_build_without_node_says_how_to_get_the_extension(programs, capsys):
+    assert vscode.component().ok
     vscode.VSIX.unlink()
+    assert not vscode.component().ok
     assert main(["vscode"]) == 1
     said = capsys.readouterr().err
     assert "install Node.js 20" in said and f"-e {ROOT}" in said

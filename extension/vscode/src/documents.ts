@@ -1,15 +1,24 @@
 /** Which of VS Code's documents are configs. */
 
-import { workspace, type TextDocument, type Uri } from "vscode";
+import { languages, workspace, type TextDocument, type Uri } from "vscode";
 
 export const LANGUAGE = "hndl";
 
 const CELL_SCHEME = "vscode-notebook-cell";
 
+/** Not the old side of a diff, whose problems would be listed beside the file's own. */
+export const FILES = ["file", "untitled"].map((scheme) => ({ scheme, language: LANGUAGE }));
+/** Any of these may become a config at the next key. */
+export const CELLS = ["python", LANGUAGE].map((language) => ({ scheme: CELL_SCHEME, language }));
+
+export function isConfigFile(document: TextDocument): boolean {
+  return languages.match(FILES, document) > 0;
+}
+
 /** A `.hndl` file, or a cell in which only comments come before `%%hndl`. */
 export function isConfig(document: TextDocument): boolean {
-  if (document.languageId === LANGUAGE) return true;
-  if (document.uri.scheme !== CELL_SCHEME || document.languageId !== "python") return false;
+  if (isConfigFile(document)) return true;
+  if (!languages.match(CELLS, document)) return false;
   for (let line = 0; line < document.lineCount; line++) {
     const { text } = document.lineAt(line);
     if (!/^\s*(#|$)/.test(text)) return /^\s*%%hndl(\s|$)/.test(text);

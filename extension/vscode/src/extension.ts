@@ -37,7 +37,6 @@ export function activate(context: ExtensionContext): void {
     workspace.onDidOpenTextDocument(notice),
     workspace.onDidChangeTextDocument(({ document }) => notice(document)),
     window.onDidChangeActiveTextEditor((editor) => notice(editor?.document)),
-    window.onDidChangeWindowState(({ focused }) => focused && started.retry()),
     workspace.onDidChangeConfiguration((change) => change.affectsConfiguration(SETTING) && started.update()),
     workspace.onDidGrantWorkspaceTrust(() => started.update()),
     // The Python extension may have been installed or enabled.

@@ -32,8 +32,8 @@ export interface Choice {
 /** What `hndl vscode` notes in the extension as it installs it. */
 export interface Installer {
   python: string;
-  /** What follows a Python's name in the command that installs this copy of HNDL. */
-  pipArguments: string;
+  /** What follows a Python's name in the command that installs this copy of HNDL, if its source is known. */
+  pipArguments?: string;
 }
 
 export class Interpreters {

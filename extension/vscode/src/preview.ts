@@ -12,7 +12,7 @@ import {
   type Webview,
   type WebviewPanel,
 } from "vscode";
-import { LANGUAGE } from "./documents";
+import { isConfigFile } from "./documents";
 import type { FromPage, PreviewState, ToPreview } from "./messages";
 import type { Server } from "./server";
 
@@ -30,8 +30,8 @@ export class Previews {
 
   /** `file` comes from the button in an editor's title, whose editor need not be the active one. */
   async show(file?: Uri): Promise<void> {
-    const config = file ? await workspace.openTextDocument(file) : window.activeTextEditor?.document;
-    if (config?.languageId !== LANGUAGE) return;
+    const config = file instanceof Uri ? await workspace.openTextDocument(file) : window.activeTextEditor?.document;
+    if (!config || !isConfigFile(config)) return;
     if (this.panel) return this.panel.reveal(config);
     const place = { viewColumn: ViewColumn.Beside, preserveFocus: true };
     // Hidden behind another tab, the page keeps the reader's search, folding and zoom.
@@ -40,8 +40,7 @@ export class Previews {
 
   /** VS Code calls this when it opens a window that had a preview. */
   async deserializeWebviewPanel(view: WebviewPanel, state: PreviewState | undefined): Promise<void> {
-    const opening = state && workspace.openTextDocument(Uri.parse(state.uri));
-    const config = await opening?.then(undefined, () => undefined);
+    const config = state && (await reopen(Uri.parse(state.uri)));
     if (config && !this.panel) this.adopt(view, config);
     else view.dispose();
   }
@@ -64,14 +63,17 @@ class Panel {
     private readonly server: Server,
     extension: Uri,
   ) {
+    const files = workspace.createFileSystemWatcher("**/*.hndl");
     const listeners = Disposable.from(
       view.webview.onDidReceiveMessage((message: FromPage) => this.receive(message)),
       view.onDidChangeViewState(() => this.draw()),
       server.onDidChange(() => this.outdate()),
       window.onDidChangeActiveTextEditor((editor) => editor && this.follow(editor.document)),
       // A change to another config counts too, since this one may import it.
+      files,
+      ...[files.onDidChange, files.onDidCreate, files.onDidDelete].map((event) => event(() => this.outdate())),
       workspace.onDidChangeTextDocument(({ document, contentChanges }) => {
-        if (document.languageId === LANGUAGE && contentChanges.length) this.outdate();
+        if (isConfigFile(document) && contentChanges.length) this.outdate();
       }),
     );
     view.onDidDispose(() => {
@@ -91,7 +93,7 @@ class Panel {
   }
 
   private follow(document: TextDocument): void {
-    if (document.languageId !== LANGUAGE || document === this.config) return;
+    if (!isConfigFile(document) || document === this.config) return;
     this.config = document;
     this.view.title = title(document);
     this.outdate();
@@ -116,7 +118,9 @@ class Panel {
     this.isAsking = true;
     this.isOutdated = false;
     const { uri } = this.config;
-    const preview = await this.server.preview(this.config);
+    // The server knows only open files, and the preview may outlast its editor.
+    const config = this.config.isClosed ? await reopen(uri) : this.config;
+    const preview = config ? await this.server.preview(config) : { problem: "This file is gone." };
     this.isAsking = false;
     if (this.isOutdated) return this.draw();
     this.post({ kind: "show", uri: uri.toString(), path: uri.path, ...preview });
@@ -125,6 +129,10 @@ class Panel {
   private post(message: ToPreview): void {
     if (!this.isClosed) void this.view.webview.postMessage(message);
   }
+}
+
+function reopen(uri: Uri): Thenable<TextDocument | undefined> {
+  return workspace.openTextDocument(uri).then(undefined, () => undefined);
 }
 
 function title({ uri }: TextDocument): string {

@@ -8,11 +8,13 @@ import {
   type TextDocument,
   type Uri,
 } from "vscode";
-import { LanguageClient, State } from "vscode-languageclient/node";
-import { folderOf, LANGUAGE } from "./documents";
+import { Client } from "./client";
+import { folderOf } from "./documents";
 import { Interpreters } from "./interpreters";
 import type { Preview } from "./messages";
 import { Status } from "./status";
+
+const RETRY_PAUSE_MS = 5000;
 
 export class Server {
   private readonly changed = new EventEmitter<void>();
@@ -21,12 +23,13 @@ export class Server {
 
   private readonly interpreters: Interpreters;
   private readonly status: Status;
-  private running: { client: LanguageClient; python: string } | undefined;
+  private running: { client: Client; python: string } | undefined;
   /** Why there is no server. */
   private problem = "";
   /** Nothing is started, and nothing said, for a notebook that has no config. */
   private isWanted = false;
   private folder: Uri | undefined;
+  private retryAt = Infinity;
   /** Starts and stops take turns. */
   private queue: Promise<void> = Promise.resolve();
 
@@ -43,7 +46,11 @@ export class Server {
   /** Makes sure that there is a server for this config. The folders of a workspace may each have their own Python. */
   serve(config: TextDocument): void {
     const folder = folderOf(config) ?? this.folder ?? firstFolder();
-    if (this.isWanted && folder?.toString() === this.folder?.toString()) return;
+    const isServed = this.isWanted && folder?.toString() === this.folder?.toString();
+    // With no server, it looks again now and then, since HNDL may have been installed meanwhile.
+    const shouldRetry = !this.running && Date.now() > this.retryAt;
+    if (isServed && !shouldRetry) return;
+    this.retryAt = Infinity;
     this.isWanted = true;
     this.folder = folder;
     this.update();
@@ -52,11 +59,6 @@ export class Server {
   /** Chooses the Python again, and moves the server if that has changed. */
   update(): void {
     if (this.isWanted) this.enqueue(() => this.choose(false));
-  }
-
-  /** HNDL may have been installed while the user was away. */
-  retry(): void {
-    if (!this.running) this.update();
   }
 
   restart(): void {
@@ -98,6 +100,7 @@ export class Server {
       return;
     }
     const choice = await this.interpreters.choose(this.folder);
+    this.retryAt = Date.now() + RETRY_PAUSE_MS;
     if (choice.python !== this.running?.python) await this.stop();
     // A server that has failed is left so until the user asks for a restart.
     if (this.running && !this.running.client.isRunning()) return;
@@ -109,16 +112,17 @@ export class Server {
   private async start(python: string): Promise<void> {
     const { launcher, workingFolder } = this.interpreters;
     const program = { command: python, args: [launcher], options: { cwd: workingFolder } };
-    const documentSelector = [{ language: LANGUAGE }, { language: "python", notebook: "*" }];
-    const client = new LanguageClient("hndl", "HNDL", program, { documentSelector, outputChannel: this.log });
-    this.running = { client, python };
-    client.onDidChangeState(({ newState }) => {
-      if (this.running?.client !== client || newState === State.Starting) return;
-      // The client starts a server again after a crash, a few times.
-      if (newState === State.Running) this.status.running(python);
-      else this.problem = this.status.failed(python);
-      this.changed.fire();
+    const client = new Client(program, this.log, {
+      onRunning: () => {
+        this.status.running(python);
+        this.changed.fire();
+      },
+      onFailed: () => {
+        this.problem = this.status.failed(python);
+        this.changed.fire();
+      },
     });
+    this.running = { client, python };
     await client.start();
   }
 

@@ -5,6 +5,7 @@ import { LANGUAGE } from "./documents";
 import { SETTING, type Choice, type Interpreter, type Interpreters } from "./interpreters";
 
 const COPY = "Copy Install Command";
+const SHOW_LOG = "Show Log";
 const CHOOSE = "Choose Python";
 
 export class Status {
@@ -33,12 +34,17 @@ export class Status {
   }
 
   running(python: string): void {
-    this.set(LanguageStatusSeverity.Information, python, "Show Log", "hndl.showLog");
+    this.set(LanguageStatusSeverity.Information, python, SHOW_LOG, "hndl.showLog");
   }
 
   failed(python: string): string {
     this.set(LanguageStatusSeverity.Error, `stopped in ${python}`, "Restart", "hndl.restart");
-    return `HNDL's language server stopped in ${python}. Run "HNDL: Show Log" to see why.`;
+    const doctor = `${quoted(python)} -m hndl doctor`;
+    const message = `HNDL's language server stopped. "HNDL: Show Log" says why, and ${doctor} says what is missing.`;
+    void window
+      .showErrorMessage(message, SHOW_LOG)
+      .then((pressed) => pressed && commands.executeCommand("hndl.showLog"));
+    return message;
   }
 
   /** Returns the problem with its remedy, or "". It is a notification once for each Python, or if `repeat` is set. */
@@ -64,18 +70,21 @@ export class Status {
   private remedy({ wanted, isFromSetting }: Choice): string {
     const choose = isFromSetting ? `Set ${SETTING} to a Python that has HNDL` : "Choose a Python that has HNDL";
     if (wanted.state === "broken") return `${choose}.`;
-    return `${choose}, or run: ${this.installCommand(wanted.python)}`;
+    const command = this.installCommand(wanted);
+    if (command) return `${choose}, or run: ${command}`;
+    return `${choose}, or run this in a checkout of HNDL: ${quoted(wanted.python)} -m pip install .`;
   }
 
   /** Never `pip install hndl`, which is another project. */
-  private installCommand(python: string): string {
-    return `${quoted(python)} ${this.interpreters.installer?.pipArguments ?? "-m pip install .  # in a checkout of HNDL"}`;
+  private installCommand({ python, state }: Interpreter): string | undefined {
+    const pipArguments = this.interpreters.installer?.pipArguments;
+    return pipArguments && state !== "broken" ? `${quoted(python)} ${pipArguments}` : undefined;
   }
 
   private async notify(message: string, { wanted, isFromSetting }: Choice): Promise<void> {
-    const buttons = wanted.state === "broken" ? [CHOOSE] : [CHOOSE, COPY];
-    const pressed = await window.showWarningMessage(message, ...buttons);
-    if (pressed === COPY) await env.clipboard.writeText(this.installCommand(wanted.python));
+    const command = this.installCommand(wanted);
+    const pressed = await window.showWarningMessage(message, CHOOSE, ...(command ? [COPY] : []));
+    if (command && pressed === COPY) await env.clipboard.writeText(command);
     if (pressed !== CHOOSE) return;
     if (!isFromSetting && this.interpreters.pythonExtension.isInstalled) {
       await commands.executeCommand("python.setInterpreter");
