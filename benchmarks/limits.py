@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from hndl import HNDLError
+from hndl.language import builder
 from hndl.language.line_parser import parse_line_cached
 from hndl.solver import memo
 from hndl.torch import network
@@ -21,6 +22,7 @@ def seconds(source: str) -> float:
     for _ in range(3):
         parse_line_cached.cache_clear()
         memo.cache.clear()
+        builder.matches.clear()
         start = time.process_time()
         with contextlib.suppress(HNDLError):
             network(source, ("B", 4))

@@ -16,6 +16,7 @@ import lark
 import torch
 
 from hndl import ResolvedPlan, analyze, resolve
+from hndl.language import builder
 from hndl.language.line_parser import parse_line_cached
 from hndl.solver import memo
 
@@ -47,6 +48,7 @@ def reads_of(nodes: int) -> str:
 def from_scratch(source: str) -> ResolvedPlan:
     parse_line_cached.cache_clear()  # type: ignore[attr-defined]
     memo.cache.clear()
+    builder.matches.clear()
     return resolve(source, ("B", 8))
 
 

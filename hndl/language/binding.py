@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..caching import cached_property
 from ..errors import HNDLError
-from ..graph import NO_OPTIONS, Site
+from ..graph import NO_OPTIONS, Options, Site
 from ..limits import Limits
 from ..operator.arguments import BadValue
 from ..operator.declaration import Operator
@@ -28,6 +28,20 @@ class Ports(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     returns_tuple: bool
+
+
+class Match(NamedTuple):
+    """What a right call comes to, whichever tensors it is passed. Unlike its `Binding`, it keeps no graph alive."""
+
+    args: dict[str, Value]
+    written: tuple[str, ...]
+    policy: str | None
+    options: Options
+    by_position: tuple[str, ...]
+    ports: Ports
+    positions: Mapping[str, range]
+    tensor_indices: Mapping[str, int]
+    """For each port, the index of its tensor among the things passed."""
 
 
 class Binding(Complaints):
@@ -81,11 +95,19 @@ class Binding(Complaints):
             returns_tuple=operator.returns_tuple(self.args),
         )
 
-    @cached_property
-    def tensor_indices(self) -> dict[str, int]:
-        """For each port, the index of its tensor among the things passed. Only for a call that passed no tuple."""
+    def match(self) -> Match:
+        """Only for a call that has no problems, and passed no tuple."""
         indices = {id(item.value): index for index, item in enumerate(self._passed)}
-        return {port: indices[id(tensor)] for port, tensor in self.tensors.items()}
+        return Match(
+            args=self.args,
+            written=self.written,
+            policy=self.policy,
+            options=self.options,
+            by_position=self.by_position,
+            ports=self.ports,
+            positions=self.positions,
+            tensor_indices={port: indices[id(tensor)] for port, tensor in self.tensors.items()},
+        )
 
     def _name_everything(self) -> dict[str, Value]:
         """All that the call passes, by the name of its port, argument or option."""

@@ -14,7 +14,7 @@ from ..operator.declaration import Operator
 from ..registry import Registry, load_builtin
 from ..supplied import SuppliedNetwork
 from ..values import FrozenDict
-from .binding import Binding
+from .binding import Binding, Match
 from .inlining import NetworkCopy
 from .mistakes.other_libraries import operator_meant
 from .passed import Passed
@@ -25,7 +25,11 @@ from .source import Source
 from .spellings import in_plain_form
 from .tensors import PLAIN_TYPES, UNKNOWN, Tensor, Value, holds_tensor, is_sequence, is_tensor
 
-_MOST_CACHED_BINDINGS = 512
+_MOST_MATCHES_PER_NETWORK = 512
+_MOST_MATCHES = 2048
+
+matches: dict[Hashable, Match] = {}
+"""The right calls of pure operators. They outlive a network, since an edit leaves most of its calls as they were."""
 
 
 class GraphBuilder(ScopedGraph):
@@ -59,7 +63,8 @@ class GraphBuilder(ScopedGraph):
         self.solver = functools.cache(lambda: solver(self.graph))  # only a config that reads a size needs it
         self._inlined: dict[SuppliedNetwork, str] = {}
         """The name of the first call of each model that the user supplied."""
-        self._bindings: dict[Hashable, Binding] = {}
+        self._impure_matches: dict[Hashable, Match] = {}
+        self._matches_left = _MOST_MATCHES_PER_NETWORK
         self._has_met_unknown = False
         if self.unknowns.constants or self.unknowns.inputs or self.unknowns.outputs:
             self.meet_unknown()
@@ -138,7 +143,7 @@ class GraphBuilder(ScopedGraph):
             if owner and not owner.operator:
                 return self.failed_call(alias, passed, site)
             binding, tensors = self._bind(operator, plain, site, owner if named else None)
-            if owner and not binding.problems:
+            if owner and not (isinstance(binding, Binding) and binding.problems):
                 check_same_arguments(operator, binding.args, owner)
                 if named and binding.options != NO_OPTIONS:
                     message = f"init, trainable and tie belong on {owner.id}, whose module this call runs again"
@@ -146,7 +151,7 @@ class GraphBuilder(ScopedGraph):
         except HNDLError as error:
             return self.failed_call(alias, passed, site, [replace(error.diagnostics[0], span=place)])
 
-        if binding.problems:
+        if isinstance(binding, Binding) and binding.problems:
             failed = self.failed_call(alias, passed, site, binding.problems)
             if surplus := binding.surplus:  # its remedy is worked out after solving, when the input's shape is known
                 self.graph.hindsight[self.graph.calls[-1].id, surplus.problem.message] = surplus.diagnostic
@@ -207,13 +212,13 @@ class GraphBuilder(ScopedGraph):
 
     def _bind(
         self, operator: Operator, passed: list[Passed], site: Site, owner: Call | None
-    ) -> tuple[Binding, dict[str, Tensor]]:
+    ) -> tuple[Binding | Match, dict[str, Tensor]]:
         """Match a call, and give its tensors by port. Equal calls differ only in their tensors, and share the rest."""
         if owner:
             inherited = {name: owner.args[name] for name in operator.module_args if name in owner.args}
             binding = Binding(operator, passed, site, self.source, self.limits, inherited)
             return binding, binding.tensors
-        key: list[Hashable] = [operator]
+        key: list[Hashable] = [operator, self.limits.max_dimension]
         tensors: list[Tensor] = []
         for item in passed:
             value = item.value
@@ -227,19 +232,23 @@ class GraphBuilder(ScopedGraph):
             else:
                 key += (item.positions, item.keyword, repr(value))  # as text, since 1 equals True and 0.0 equals -0.0
 
-        if cached := self._bindings.get(tuple(key)):
+        cache = matches if operator.capabilities.pure else self._impure_matches
+        if cached := cache.get(tuple(key)):
             site.positions = cached.positions
             return cached, {port: passed[index].value for port, index in cached.tensor_indices.items()}
         binding = Binding(operator, passed, site, self.source, self.limits)
-        if not binding.problems and len(self._bindings) < _MOST_CACHED_BINDINGS:
-            self._bindings[tuple(key)] = binding
+        if not binding.problems and self._matches_left:
+            self._matches_left -= 1
+            if len(cache) >= _MOST_MATCHES:
+                cache.clear()
+            cache[tuple(key)] = binding.match()
         return binding, binding.tensors
 
     def _add_bound(
         self,
         operator: Operator,
         alias: str,
-        binding: Binding,
+        binding: Binding | Match,
         tensors: dict[str, Tensor],
         passed: list[Passed],
         site: Site,
