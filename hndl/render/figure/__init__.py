@@ -37,6 +37,9 @@ DIRECTIONS = ("TB", "LR")
 MOST_BOXES = 600
 _FEW_BOXES = 24
 """A network with no more than this needs no insets."""
+_WORTH_AN_INSET = 12
+_WORTH_AN_INSET_IF_TIGHT = 4
+"""The boxes that an inset must save."""
 _MOST_ON_A_PAGE = 90
 _LARGEST_SCALE = 1.35
 """A figure this much larger than a page has titles of 6.7 points on it."""
@@ -100,16 +103,16 @@ class _Figure:
 
     def _contents(self) -> Iterator[Content]:
         """From the most detail to the least."""
-        closed = self._blocks.worth_insets() if count_boxes(self._parts) > _FEW_BOXES else frozenset()
-        openings = []
-        for depth in range(_DEEPEST):
-            openings.append(Opening(depth, closed, has_insets=bool(closed), is_tidied=True))
-            if self._content(openings[-1]).is_all_open:
-                break
-        for opening in reversed(openings):
-            yield self._content(opening)
-            if closed:
-                yield self._content(Opening(opening.depth, closed, is_tidied=True))
+        is_small = count_boxes(self._parts) <= _FEW_BOXES
+        usual = frozenset() if is_small else self._blocks.worth_insets(_WORTH_AN_INSET)
+        for_want_of_room = self._blocks.worth_insets(_WORTH_AN_INSET_IF_TIGHT)
+        deepest = 0
+        while deepest < _DEEPEST and not self._content(Opening(deepest, usual, is_tidied=True)).is_all_open:
+            deepest += 1
+        for depth in range(deepest, -1, -1):
+            openings = [Opening(depth, closed, bool(closed), is_tidied=True) for closed in (usual, for_want_of_room)]
+            openings.append(Opening(depth, usual, has_insets=False, is_tidied=True))
+            yield from map(self._content, dict.fromkeys(openings))
 
 
 def _count_drawn(content: Content) -> int:

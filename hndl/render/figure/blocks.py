@@ -12,8 +12,6 @@ from .parts import Block, Layers, Part, Repeat
 from .repeats import Repeats
 from .wording import wording_of
 
-_WORTH_AN_INSET = 12
-"""The boxes that an inset must save."""
 _MOST_DIFFERENCES = 2
 _FEWEST_RESHAPES = 3
 
@@ -49,13 +47,12 @@ class Blocks:
                 self._calls[part.label].append(part)
         self._common: dict[str, set[str]] = {}
 
-    def worth_insets(self) -> frozenset[str]:
-        """The labels of the blocks that would else be drawn again and again."""
+    def worth_insets(self, fewest_saved: int) -> frozenset[str]:
+        """The labels of the blocks whose inset would save at least so many boxes."""
         labels = set()
         for label, calls in self._calls.items():
-            only_groups = all(isinstance(part, Block) for call in calls for part in call.parts)
             saved = sum(count_boxes(call.parts) - 1 for call in calls[1:])
-            if saved >= _WORTH_AN_INSET and not only_groups:
+            if saved >= fewest_saved and not all(map(_is_stage, calls)):
                 labels.add(label)
         return frozenset(labels)
 
@@ -84,6 +81,13 @@ class Blocks:
         else:
             inside = (part.label, *map(self.structure, part.parts))
         return inside, self._repeats.wiring(part.nodes)
+
+
+def _is_stage(block: Block) -> bool:
+    """Whether it is only there to group other blocks. Those are then the ones for the insets."""
+    repeats = [part for part in block.parts if isinstance(part, Repeat)]
+    repeats_blocks = any(isinstance(part, Block) for repeat in repeats for part in repeat.passes[0])
+    return repeats_blocks or all(isinstance(part, Block) for part in block.parts)
 
 
 def _features(block: Block) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from ...text import count
 from .dataflow import Dataflow
 from .items import Box, Phrase
 from .kinds import Kind, argument, family, is_frozen, is_minor, is_reshape, kind_of, sign_of
-from .parts import Block, Layers, Part, nodes_of
+from .parts import Block, Layers, Part, Repeat, nodes_of
 from .style import DETAIL, TITLE
 from .wording import Wording, clipped, wording_of
 
@@ -114,13 +115,23 @@ def closed_box(twins: Sequence[Sequence[Part]], flow: Dataflow, title: str, deta
     weights: Counter[Kind] = Counter()
     for node in nodes_of(twins[0]):
         weights[kind_of(node)] += sum(map(_elements, node.parameters))
-    if "sequence" in weights:
+    if "sequence" in weights or any(family(node) == "softmax" for node in nodes_of(twins[0])[:-1]):
         box.kind = "sequence"  # attention has fewer weights than the layers around it, but is what the block is for
     elif any(weights.values()):
         box.kind = weights.most_common(1)[0][0]
-    title = title or count(len(nodes_of(twins[0])), "layer")
-    box.phrases = [Phrase((title, *details), TITLE)]
+    box.phrases = [Phrase((title or _contents(twins[0]), *details), TITLE)]
     return box
+
+
+def _contents(parts: Sequence[Part]) -> str:
+    """A title for what has none: `3 Bottleneck blocks`, or else `8 operations`."""
+    calls: list[Part] = []
+    for part in parts:
+        calls += itertools.chain(*part.passes) if isinstance(part, Repeat) else [part]
+    label, *others = {call.label if isinstance(call, Block) else "" for call in calls}
+    if label and not others:
+        return count(len(calls), f"{clipped(label)} block")
+    return count(len(nodes_of(parts)), "operation")
 
 
 def _elements(parameter: ParameterInfo) -> int:

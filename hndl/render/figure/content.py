@@ -189,12 +189,14 @@ class Content:
         text = self._common_result(twins)
         if not text:
             return ""
-        nodes = twins[0]
-        (result,) = flow.given_by(nodes)
-        source = flow.main_source(nodes, result.node or "")
-        if source and flow.shape(source) == flow.shape(result):
-            return ""
-        return "" if any(ref == result for _, ref in flow.outputs) else text
+        (result,) = flow.given_by(twins[0])
+        is_output = any(ref == result for _, ref in flow.outputs)
+        return "" if is_output or all(map(self._keeps_shape, twins)) else text
+
+    def _keeps_shape(self, nodes: Sequence[NodeInfo]) -> bool:
+        (result,) = self._flow.given_by(nodes)
+        source = self._flow.main_source(nodes, result.node or "")
+        return source is not None and self._flow.shape(source) == self._flow.shape(result)
 
     def _shape_text(self, ref: Ref) -> str:
         return shape_text(self._flow.shape(ref), self._batch, self._flow.description.conditions)

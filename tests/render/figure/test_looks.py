@@ -14,6 +14,7 @@ from lab import CHROMIUM
 from PIL import Image
 from playwright.sync_api import sync_playwright
 from support.figures import Figure, texts
+from support.helpers import ROOT
 from support.pictures import assert_plainly_painted
 from torch import nn
 
@@ -151,7 +152,7 @@ outer(); linear(2)"""
 
 def test_a_long_loop_is_a_level():
     plan = resolve("for _ in range(3):\n  for width in range(5, 11): linear(width)", X)
-    assert {"6 layers", "× 3"} <= set(texts(plan.to_svg(depth=0)))
+    assert {"6 operations", "× 3"} <= set(texts(plan.to_svg(depth=0)))
     assert {"linear, 10", "× 3"} <= set(texts(plan.to_svg(depth=1)))
 
 
@@ -185,3 +186,8 @@ def test_too_many_boxes_are_refused_with_a_remedy_that_works():
     with pytest.raises(HNDLError, match="(?s)E_RESOURCE.*703 boxes.*give a smaller depth"):
         plan.to_svg(depth=1)
     assert "many" in texts(plan.to_svg(depth=0)) and "many" in texts(plan.to_svg())
+
+
+@pytest.mark.parametrize("name", ["resnet50", "unet"])
+def test_the_manuals_figures_are_current(name):
+    assert (ROOT / f"docs/images/figure-{name}.svg").read_text(encoding="utf-8") == of_gallery(name)

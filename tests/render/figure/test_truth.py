@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 import torch
 import torchvision
+import transformers
 from support.figures import Figure, overlap, span, texts
 from torch import nn
 
@@ -262,6 +263,12 @@ def test_a_shape_that_grows_in_a_repeat_is_written_after_it():
     assert [(label.text, frame.holds(label)) for label in figure.labels if label.text.isdigit()] == [("25", False)]
 
 
+def test_a_shape_is_written_if_any_pass_changes_it():
+    source = "h = conv(8, 1)\nfor _ in range(3): h = concat(h, conv(h, 8, 1))\nrelu()"
+    figure = Figure(resolve(source, ("B", 3, 5, 5)).to_svg())
+    assert [label.text for label in figure.labels if figure.frames[0].holds(label)] == ["8×5×5", "× 3"]
+
+
 @pytest.mark.parametrize("name", ["lenet5", "alexnet", "vgg16"])
 def test_the_shapes_are_those_of_a_real_run(name):
     plan = resolve(gallery.source(name))
@@ -321,3 +328,23 @@ def test_insets_tell_the_two_blocks_of_a_resnet_apart():
         (frame,) = [frame for frame in figure.frames if frame.holds(title)]
         inside = [box.text for box in figure.boxes if frame.holds(box) and "conv" in box.text]
         assert len(inside) == convolutions and inside[0].startswith("1×1 conv, 64–512")
+
+
+def test_a_module_of_the_users_opens_to_its_layers():
+    def head():
+        return nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 4))
+
+    plan = resolve("x + mine(); linear(2)", X, constants={"mine": head()})
+    assert [box.text for box in Figure(plan.to_svg(depth=0)).boxes[1:-1]] == ["mine", "⊕", "linear, 2"]
+    figure = Figure(plan.to_svg(depth=1))
+    assert drawn_layers(figure) == layers_of([*head(), nn.Linear(4, 2)])
+    assert {source.text for source, _ in figure.box("⊕").arrows} == {"x: 4", "linear, 4"}
+
+
+def test_a_pretrained_backbone_is_closed_until_a_depth_opens_it(tmp_path):
+    sizes = {"hidden_size": 24, "intermediate_size": 40, "vocab_size": 50, "num_hidden_layers": 3}
+    transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(tmp_path / "small-bert")
+    source = '# hndl: -i B,T:int64\npretrained(folder); pool_tokens("first"); linear(2)'
+    plan = resolve(source, constants={"folder": str(tmp_path / "small-bert")})
+    assert "small-bert, pretrained" in texts(plan.to_svg()) and tmp_path.name not in plan.to_svg(depth=ALL)
+    assert drawn_layers(Figure(plan.to_svg(depth=ALL)))[0, 40, 1] == 3
