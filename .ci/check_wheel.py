@@ -81,17 +81,16 @@ def check_licences(wheel: Path, scratch: Path) -> None:
             "the page's script": packages_in_page(scratch),
         }
     for bundle, packages in bundles.items():
-        if not packages:
-            sys.exit(f"No packages are listed for {bundle}")
         refuse(f"extension/NOTICE.md does not name, of {bundle}", (p for p in packages if f"`{p}`" not in notice))
 
 
 def names_in(licences: bytes) -> set[str]:
-    return {package["name"] for package in json.loads(licences)["packages"]}
+    names = {package["name"] for package in json.loads(licences)["packages"]}
+    return names or sys.exit("A bundler lists no licences")
 
 
 def packages_in_page(scratch: Path) -> set[str]:
-    """The page's build lists no licences, so esbuild is asked what its scripts import."""
+    """The page's build lists no licences, since it has no packages. esbuild says whether that still holds."""
     folder = ROOT / "extension"
     record = scratch / "page.json"
     flags = ["--bundle", "--format=esm", f"--outdir={scratch / 'page'}", f"--metafile={record}"]
