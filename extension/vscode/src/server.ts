@@ -70,7 +70,9 @@ export class Server {
   }
 
   async preview(config: TextDocument): Promise<Preview> {
-    this.serve(config);
+    await this.queue;
+    // Any server will do, or a preview would pull it away from the folder that is being edited.
+    if (!this.running) this.serve(config);
     await this.queue;
     if (!this.running?.client.isRunning()) return { problem: this.problem };
     const { client } = this.running;
