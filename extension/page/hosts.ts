@@ -67,8 +67,10 @@ interface ClassicCell {
   output_area?: { scroll_state: boolean | "auto"; unscroll_area(): void; scroll_if_long(): void };
 }
 
-/** Classic Notebook has put a long static table into a short scrolling box. The viewer is short enough without one. */
+/** Notebook, classic or 7, has put a long static table into a scrolling box. The viewer is short enough without one. */
 function leaveScrollBox(element: HTMLElement): void {
+  // In JupyterLab, which has no `data-notebook`, the box is always the reader's choice.
+  element.closest("[data-notebook] .jp-mod-outputsScrolled")?.classList.remove("jp-mod-outputsScrolled");
   if (!element.closest(".output_scroll")) return;
   const cells: ClassicCell[] = Object(window).Jupyter?.notebook?.get_cells() ?? [];
   const area = cells.find((cell) => cell.element[0].contains(element))?.output_area;

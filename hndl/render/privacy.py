@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from ..description import BlockInfo, Description, LoopInfo, NodeInfo
-from ..errors import Diagnostic, Span
+from ..errors import Diagnostic, Fix, Span
 
-_RECORDS = (Description, BlockInfo, LoopInfo, NodeInfo, Diagnostic)
+_RECORDS = (Description, BlockInfo, LoopInfo, NodeInfo, Diagnostic, Fix)
 
 
 def for_others(description: Description) -> Description:

@@ -15,7 +15,8 @@ COLAB_METADATA = {"colab": {"cell_id": "a-cell"}}
 
 # As in Colab, a frame takes the height of what it holds. Colab's frames also have an origin; these do without.
 _FRAME = """<!doctype html><body style="margin: 8px; font: 14px sans-serif; color: {text}"><script>
-new ResizeObserver(() => parent.postMessage(document.documentElement.offsetHeight, "*")).observe(document.documentElement)
+const root = document.documentElement;
+new ResizeObserver(() => parent.postMessage(root.offsetHeight, "*")).observe(root);
 </script>{output}"""
 _NOTEBOOK = """<!doctype html><body style="background: {ground}"><script>
 onmessage = ({{ source, data }}) => {{

@@ -8,7 +8,7 @@ import torchvision
 
 from hndl import HNDLWarning, analyze, gallery
 from hndl.description import ArgumentInfo, Description, NodeInfo, SourceLine, TensorInfo
-from hndl.errors import Diagnostic, Span
+from hndl.errors import Diagnostic, Fix, Span
 from hndl.render import built, payload, to_html
 from hndl.torch import trace
 from hndl.torch.describe import describe
@@ -69,7 +69,7 @@ def test_the_home_folder_is_not_named(monkeypatch, home, path, expected):
         line = f'load("{path}"); wrong()'
         span = Span(1, line.index("wrong") + 1, 1, len(line) + 1, line)
         node = NodeInfo(id="n", op="load", arguments=(ArgumentInfo("source", path),), place=SourceLine("a.py", 1, line))
-        problem = Diagnostic("E_NAME", f"{path} is missing", span, notes=(path,), help=path)
+        problem = Diagnostic("E_NAME", f"{path} is missing", span, notes=(path,), help=path, fixes=(Fix(path),))
         return Description(inputs=(TensorInfo("x", ("B", 4)),), body=(node,), diagnostics=(problem,), remarks=(path,))
 
     page = to_html(naming(path))
