@@ -136,6 +136,8 @@ def main() -> None:
         print(run(python, smoke, "old-kernel", folder=work, python_path=old), end="")
         borrow(site, "lab")
         print(run(python, smoke, "lab", folder=work), end="")
+        colab = ROOT / ".ci" / "colab.py"
+        print(run(sys.executable, colab, python, old, folder=work, python_path=ROOT / "tests" / "browser"), end="")
 
 
 if __name__ == "__main__":

@@ -139,5 +139,9 @@ def checkpoints() -> Component:
     return packages("Checkpoints", "some checkpoints cannot be read", "pretrained", *wanted)
 
 
+def figures() -> Component:
+    return packages("Figures", "hndl export pdf and png cannot run", "figures", "typst")
+
+
 def onnx() -> Component:
     return packages("ONNX", "hndl export onnx cannot run", "onnx", "onnx", "onnxscript", "onnxruntime")

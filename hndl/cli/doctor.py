@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from .._version import __version__
-from . import components
+from . import components, vscode
 
 
 def run(options: argparse.Namespace) -> int:
@@ -21,7 +21,9 @@ def run(options: argparse.Namespace) -> int:
         components.extension,
         components.kernel,
         components.widgets,
+        vscode.component,
         components.checkpoints,
+        components.figures,
         components.onnx,
     )
     found = [

@@ -45,6 +45,7 @@ class Annotator:
         self._background = background
         self._client = client
         self._analyses: dict[str, _Analysis] = {}
+        self._underlined: set[str] = set()
         self._slow_work: dict[tuple[str, tuple[str, ...]], asyncio.Future[Reply[Annotations]]] = {}
         self._importers: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -87,7 +88,7 @@ class Annotator:
         if document := self._documents.config(uri):
             self._analyses[uri] = _Analysis(document, self._start(self._begin(uri)))
         elif self._analyses.pop(uri, None):
-            self._client.show_problems(uri, None, _NOTHING)
+            self._publish(uri, None, _NOTHING)
 
     async def _begin(self, uri: str) -> None:
         """This runs after the messages that have arrived meanwhile, so a row of quick edits is analysed once."""
@@ -95,7 +96,12 @@ class Annotator:
         if analysis is None or analysis.first is not asyncio.current_task():
             return
         request = self._documents.request(analysis.document)
-        reply = await self._background.quickly(annotate, request)
+
+        def clear_old_problems() -> None:
+            if uri in self._underlined:
+                self._show(analysis, _NOTHING)
+
+        reply = await self._background.quickly(annotate, request, before_waiting=clear_old_problems)
         if self._show(analysis, reply.value) and reply.pending:
             self._start(self._finish(analysis, request, reply.pending))
 
@@ -121,8 +127,14 @@ class Annotator:
         if not self._is_current(analysis):
             return False
         analysis.annotations = annotations or _NOTHING
-        self._client.show_problems(analysis.document.uri, analysis.document, analysis.annotations)
+        self._publish(analysis.document.uri, analysis.document, analysis.annotations)
         return True
+
+    def _publish(self, uri: str, document: OpenText | None, annotations: Annotations) -> None:
+        self._underlined.discard(uri)
+        if annotations.problems:
+            self._underlined.add(uri)
+        self._client.show_problems(uri, document, annotations)
 
     def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         async def guarded() -> None:

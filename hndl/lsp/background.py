@@ -40,22 +40,26 @@ class Background:
     def __init__(self) -> None:
         self._loading: asyncio.Future[None] | None = None
 
-    async def load_pytorch(self) -> None:
+    async def _wait_for_pytorch(self, before_waiting: Callable[[], None] | None = None) -> None:
         if self._loading is None:
             self._loading = on_a_thread(_load_pytorch)
+        if before_waiting and not self._loading.done():
+            before_waiting()
         await asyncio.shield(self._loading)  # a request that is cancelled must not cancel it for the others
 
-    async def quickly(self, question: Question[T], request: EditorRequest) -> Reply[T]:
+    async def quickly(
+        self, question: Question[T], request: EditorRequest, before_waiting: Callable[[], None] | None = None
+    ) -> Reply[T]:
         """The answer without any slow work but loading PyTorch."""
         if self._loading is None:
             reply = question(request)
             if LOADING_PYTORCH not in reply.pending:
                 return reply
-        await self.load_pytorch()
+        await self._wait_for_pytorch(before_waiting)
         return question(request)
 
     async def patiently(self, question: Question[T], request: EditorRequest) -> Reply[T]:
-        await self.load_pytorch()
+        await self._wait_for_pytorch()
         return await on_a_thread(lambda: question(replace(request, patient=True)))
 
 

@@ -76,13 +76,14 @@ def signature_help(signature: Signature, as_markdown: bool, with_offsets: bool) 
         start = _utf16_length(label)
         label += text
         parameters.append(lsp.ParameterInformation((start, _utf16_length(label)) if with_offsets else text))
+    # An index beyond the last marks none in most editors. Without one they would mark the first.
+    active = signature.active if signature.active >= 0 else len(parameters)
     information = lsp.SignatureInformation(
         label=f"{label})",
         documentation=markup(signature.help, as_markdown) if signature.help else None,
         parameters=parameters,
+        active_parameter=active,  # or lsprotocol would write null, which VS Code takes for none
     )
-    # An index beyond the last marks none in most editors. Without one they would mark the first.
-    active = signature.active if signature.active >= 0 else len(parameters)
     return lsp.SignatureHelp([information], active_signature=0, active_parameter=active)
 
 

@@ -89,6 +89,7 @@ def test_completion_signature_and_hover(notebook):
     expect(page.locator(".jp-Notebook.jp-mod-editMode")).to_have_count(1)
     editor.hover(editor.root.get_by_text("conv", exact=True))
     expect(page.locator(".hndl-card")).to_contain_text("Convolve an image")
+    expect(page.locator(".hndl-card-reasons")).to_contain_text("8 is the height of the input x")
 
 
 def test_shapes_follow_the_keys_while_another_cell_computes(notebook):

@@ -147,6 +147,7 @@ def test_the_signature_marks_the_argument_that_is_being_typed(editor):
         found = editor.signature(uri, marked)
         (signature,) = found.signatures
         assert signature.label[slice(*signature.parameters[found.active_parameter].label)] == wanted
+        assert signature.active_parameter == found.active_parameter
     assert editor.signature(uri, "1)|") is None
 
 

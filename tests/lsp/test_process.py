@@ -124,6 +124,16 @@ def test_pytorch_is_loaded_only_for_a_layer(tmp_path):
     assert client.end() == 0
 
 
+def test_old_problems_do_not_stay_while_pytorch_loads(tmp_path):
+    client = RawClient(tmp_path)
+    published = []
+    for text, messages in (("# hndl: -i B,4\nn = m", 1), (f"{SMALL}\nrleu()", 2)):
+        client.open(text)
+        published += [len(client.read()["params"]["diagnostics"]) for _ in range(messages)]
+    assert published == [1, 0, 1]
+    client.end()
+
+
 @pytest.mark.parametrize(("methods", "status"), [(["shutdown"], 0), ([], 1)])
 def test_it_exits_when_told_even_while_pytorch_loads(tmp_path, methods, status):
     client = RawClient(tmp_path)

@@ -7,14 +7,19 @@ import { element, prose } from "./dom";
 import { askAt } from "./host";
 import { Card } from "./protocol";
 
-function drawCard({ title, paragraphs, rows }: Card): HTMLElement {
+function drawCard({ title, paragraphs, rows, reasons = [] }: Card): HTMLElement {
   const facts = rows.flatMap(([key, value]) => [element("dt", "", key), element("dd", "", value)]);
+  const why = reasons.flatMap(({ title, steps }) => [
+    element("dt", "", title),
+    element("dd", "", ...steps.map((step) => element("div", "", step))),
+  ]);
   return element(
     "div",
     "hndl-card",
     element("p", "hndl-card-title", title),
     ...paragraphs.map((text) => element("p", "", ...prose(text))),
     ...(facts.length ? [element("dl", "", ...facts)] : []),
+    ...(why.length ? [element("dl", "hndl-card-reasons", ...why)] : []),
   );
 }
 

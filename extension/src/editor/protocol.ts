@@ -45,6 +45,8 @@ export interface Card {
   title: string;
   paragraphs: string[];
   rows: [string, string][];
+  /** Why each size is what it is. An older kernel sends none. */
+  reasons?: { title: string; steps: string[] }[];
 }
 
 /** An entry of the completion list. */

@@ -44,6 +44,7 @@ const isChord = ({ ctrlKey, metaKey, altKey }: KeyboardEvent) => ctrlKey || meta
 
 /** Saving, running the cell and the like work from an output as from anywhere else. */
 export function isForHost(event: KeyboardEvent): boolean {
+  if (/^F\d+$/.test(event.key)) return true;
   if (!isChord(event)) return event.shiftKey && event.key === "Enter";
   const key = shortcutKey(event);
   if (EDITING.test(key) || (key === "C" && !event.shiftKey)) return false;

@@ -110,7 +110,11 @@ class _Figure:
         while deepest < _DEEPEST and not self._content(Opening(deepest, usual, is_tidied=True)).is_all_open:
             deepest += 1
         for depth in range(deepest, -1, -1):
-            openings = [Opening(depth, closed, bool(closed), is_tidied=True) for closed in (usual, for_want_of_room)]
+            openings = [
+                Opening(depth, closed, bool(closed), is_tidied=True, inset_depth=inset_depth if closed else 1)
+                for closed in (usual, for_want_of_room)
+                for inset_depth in (2, 1)
+            ]
             openings.append(Opening(depth, usual, has_insets=False, is_tidied=True))
             yield from map(self._content, dict.fromkeys(openings))
 

@@ -36,6 +36,8 @@ class Opening:
     """Whether those blocks are drawn once, beside the network."""
     is_tidied: bool = False
     """Whether plumbing and pretrained backbones stay closed, and the smallest frames are left out."""
+    inset_depth: int = 1
+    """How many more levels are open in an inset, whose own block is the first."""
 
 
 class Content:
@@ -228,7 +230,7 @@ class Content:
             for box, _ in calls if letter else ():
                 _append_to_title(box, letter, piece=0)
             self._drawn_as.clear()
-            frame = self._block(twins, depth=self._opening.depth + 1)
+            frame = self._block(twins, depth=self._opening.depth + self._opening.inset_depth)
             frame.name = f"{frame.name} {letter}".strip()
             insets.append(_with_ends(frame))
         return insets

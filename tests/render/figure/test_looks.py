@@ -191,3 +191,9 @@ def test_too_many_boxes_are_refused_with_a_remedy_that_works():
 @pytest.mark.parametrize("name", ["resnet50", "unet"])
 def test_the_manuals_figures_are_current(name):
     assert (ROOT / f"docs/images/figure-{name}.svg").read_text(encoding="utf-8") == of_gallery(name)
+
+
+@pytest.mark.parametrize("direction", ["TB", "LR"])
+def test_an_inset_opens_the_small_blocks_inside_it(direction):
+    shown = " ".join(texts(of_gallery("resnet50", direction)))
+    assert "3×3 conv" in shown and "branch" not in shown
