@@ -48,7 +48,14 @@ class Environment:
         if not self.program("python").exists():
             self._create()
         self.run("python", "-m", "pip", "install", "-e", f".[{extra}]", *pins)
+        self._mend_link()
         stamp.touch()
+
+    def _mend_link(self) -> None:
+        """The build links to the clone in UTF-8, which Python 3.11 on Windows reads in the locale's code page."""
+        for link in self.folder.glob("Lib/site-packages/_*hndl.pth"):
+            if not link.read_bytes().isascii():
+                link.write_text(f"import sys; sys.path.append({str(ROOT)!a})\n", encoding="ascii")
 
     def _create(self) -> None:
         if sys.version_info < OLDEST_PYTHON:

@@ -125,6 +125,20 @@ def test_a_failure_stops_the_rest_and_a_failed_install_is_tried_again(clone):
 
 
 @posix
+def test_a_clone_whose_path_is_not_ascii_is_found_in_any_code_page(tmp_path):
+    (folder := tmp_path / "Ágnes").mkdir()
+    clone = Clone(folder, "python")
+    clone.write("found.py", age=0)
+    packages = clone.environment / "Lib/site-packages"  # as on Windows
+    packages.mkdir(parents=True)
+    link = packages / "_editable_impl_hndl.pth"
+    link.write_text(str(folder), encoding="utf-8")
+    clone.run("dev")
+    assert link.read_bytes().isascii()
+    subprocess.run([sys.executable, "-c", f"import site; site.addsitedir({str(packages)!r}); import found"], check=True)
+
+
+@posix
 def test_ctrl_c_is_left_to_jupyterlab_which_ends_with_the_script(tmp_path):
     clone = Clone(tmp_path, "python")
     clone.add_node(20)
