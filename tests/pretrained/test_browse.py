@@ -3,6 +3,7 @@
 import collections
 import io
 import itertools
+import os
 import random
 import shutil
 from html.parser import HTMLParser
@@ -237,6 +238,7 @@ def test_layers_before_a_branch_on_values_can_be_picked(provide):
     )
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no file such a name")
 def test_hostile_names_stay_text(provide, tmp_path, refusal):
     names = [
         '<img src=x onerror="alert(1)">',

@@ -59,7 +59,7 @@ def test_the_page_hears_of_a_slow_choice_once_and_only_when_it_has_ended(provide
 
     answers.clear()
     tell(widget, "provider", "slow", token="slow", wait=False)
-    while not widget._status["choice"]["work"].startswith("Reading /"):
+    while not widget._status["choice"]["work"].startswith(f"Reading {net.path.anchor}"):
         time.sleep(0.01)
     assert answers == []
     tell(widget, "cancel", "choice", token="cancel", wait=False)

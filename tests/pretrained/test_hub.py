@@ -176,7 +176,7 @@ def test_shards(hub, tiny, tmp_path):
     assert len(list((tmp_path / "sharded").glob("*.safetensors"))) > 1
     hub.publish("acme/llama", tmp_path / "sharded")
     for source in ("hf://acme/llama", tmp_path / "sharded"):
-        torch.testing.assert_close(network(f'pretrained("{source}", output="logits")')(IDS), saved.model(IDS).logits)
+        torch.testing.assert_close(network(f'pretrained(r"{source}", output="logits")')(IDS), saved.model(IDS).logits)
 
 
 def test_a_known_checkpoint_resolves_without_its_library(hub, bert, tiny_timm):

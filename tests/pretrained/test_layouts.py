@@ -225,7 +225,8 @@ def test_a_damaged_file_that_another_client_cached(hub, bert, refusal):
     from huggingface_hub import hf_hub_download
 
     hub.flips_a_bit = True
-    hf_hub_download("acme/bert", "model.safetensors")
+    if not os.path.islink(hf_hub_download("acme/bert", "model.safetensors")):
+        pytest.skip("without links, the Hub's cache does not keep a file's digest")
     assert "hf cache rm model/acme/bert" in refusal("E_INTEGRITY", network, 'pretrained("hf://acme/bert")').help
 
 

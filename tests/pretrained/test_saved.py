@@ -57,7 +57,8 @@ def test_unchanged_hub_weights_are_fetched_by_revision(hub, tmp_path, refusal):
 
     (cached,) = (tmp_path / "hub").rglob("model.safetensors")
     cached.write_bytes((tmp_path / "second" / "model.safetensors").read_bytes())
-    assert "is damaged" in refusal("E_INTEGRITY", load, thin).message
+    said = "is damaged" if cached.is_symlink() else "gives other values"  # only a link keeps the Hub's digest
+    assert said in refusal("E_INTEGRITY", load, thin).message
     shutil.rmtree(tmp_path / "hub")
     hub.refusals["me/net"] = 401, "RepoNotFound"
     assert "me/net" in refusal("E_PRETRAINED", load, thin).message

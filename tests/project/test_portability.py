@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path, PureWindowsPath
@@ -71,8 +72,8 @@ def test_no_source_assumes_posix_or_the_locales_encoding():
 
 
 def test_a_checkout_on_windows_has_the_same_files():
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a clone")
+    if not ((ROOT / ".git").exists() and shutil.which("git")):
+        pytest.skip("this needs git and a clone")
 
     def git(*words):
         return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, check=True).stdout
