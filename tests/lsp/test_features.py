@@ -8,6 +8,7 @@ import pytest
 import torch
 from lsprotocol import types as lsp
 from markdown_it import MarkdownIt
+from pygls.uris import to_fs_path
 from support.helpers import cases
 from support.lsp import Editor, eventually
 from torch import nn
@@ -156,7 +157,8 @@ def test_going_to_a_definition_in_another_file(editor):
     uri = editor.open(HEADER + "from blocks import stage as part\npart(channels=4)")
     for marked, wanted in {"pa|rt(": "stage", "chan|nels": "channels", "blo|cks": ""}.items():
         found = editor.definition(uri, marked)
-        assert (found.uri, editor.covered(None, found.range, BLOCKS)) == (editor.uri("blocks.hndl"), wanted)
+        assert to_fs_path(found.uri) == to_fs_path(editor.uri("blocks.hndl"))  # a drive's letter has either case
+        assert editor.covered(None, found.range, BLOCKS) == wanted
 
 
 def test_going_to_an_operators_source(editor):

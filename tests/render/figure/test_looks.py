@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 
-import cairosvg
 import pytest
 import resvg_py
 from lab import CHROMIUM
@@ -78,6 +77,12 @@ def test_text_stays_inside_its_box_in_a_browser_whatever_the_font():
 
 
 def by_cairo(svg):
+    try:
+        import cairosvg
+    except OSError:  # pip does not install the Cairo library, and Windows has none
+        if os.environ.get("CI"):
+            raise
+        pytest.skip("CairoSVG needs the Cairo library")
     return cairosvg.svg2png(svg.encode())
 
 
