@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from typing import Any
@@ -59,12 +60,13 @@ def lay_out(dot: str) -> dict[str, Any]:
             raise LayoutError("The diagram took too long to lay out; plan.to_graphviz() has its source.") from None
         except (OSError, subprocess.CalledProcessError, ValueError):
             continue
-    raise LayoutError("Graphviz could not lay out the diagram. Install it with: pip install 'pygraphviz>=2'")
+    raise LayoutError('Graphviz could not lay out the diagram. Install it with: pip install "pygraphviz>=2"')
 
 
 def _commands() -> Iterator[tuple[str, ...]]:
     """The ways to run Graphviz, the quickest first."""
-    if program := shutil.which("dot"):
+    program = shutil.which("dot")
+    if program and os.path.isabs(program):  # Windows looks in the working folder first, whose files are not to be run
         yield program, "-Tjson0"
     # On Windows, only the package can tell the compiled module where its libraries are.
     if os.name == "posix" and (folder := _pygraphviz_folder()):
@@ -82,5 +84,13 @@ def _pygraphviz_folder() -> str | None:
 
 @functools.lru_cache(maxsize=32)
 def _run(command: tuple[str, ...], dot: str) -> dict[str, Any]:
-    done = subprocess.run(command, input=dot.encode(), capture_output=True, timeout=TIMEOUT, check=True)
-    return json.loads(done.stdout.decode(errors="replace"), strict=False)
+    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # on Windows, a kernel without a console would flash one
+    # Not pipes: after a timeout Windows waits for those to close, and the child of a venv's launcher may hold them.
+    with tempfile.TemporaryFile() as graph, tempfile.TemporaryFile() as layout:
+        graph.write(dot.encode())
+        graph.seek(0)
+        streams: dict[str, Any] = {"stdin": graph, "stdout": layout, "stderr": subprocess.DEVNULL}
+        subprocess.run(command, **streams, timeout=TIMEOUT, check=True, creationflags=no_window)
+        layout.seek(0)
+        printed = layout.read()
+    return json.loads(printed.decode(errors="replace"), strict=False)

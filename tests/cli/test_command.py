@@ -293,6 +293,7 @@ def test_doctor_on_the_extension_and_the_kernel(hndl, jupyter, monkeypatch):
         "kernels/python3/kernel.json", '{"argv": ["/elsewhere/bin/python"], "display_name": "x", "language": "python"}'
     )
     status, found = doctor(hndl)
+    del found["VS Code"]  # it depends on whether HNDL was built with Node
     assert status == 0 and [name for name in found if not found[name]["ok"]] == ["Extension", "Kernel"]
     assert "Node.js 20" in found["Extension"]["remedy"] and "/elsewhere/bin/python" in found["Kernel"]["detail"]
     write("labextensions/jupyterlab-hndl/package.json", "{}")

@@ -12,6 +12,7 @@ from support.figures import Figure, texts
 
 from hndl import gallery, resolve
 from hndl.cli import main
+from hndl.render import built
 from hndl.render.figure.printing import to_pdf, to_png
 
 SOURCE = gallery.source("resnet50")
@@ -29,10 +30,15 @@ def export(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_svg_and_html_are_those_of_the_plan(export):
+def test_the_svg_is_that_of_the_plan(export):
     plan = resolve(SOURCE)
     assert export("svg net.hndl") == (0, plan.to_svg(), "")
     assert export("svg net.hndl --direction lr --depth 1") == (0, plan.to_svg(direction="LR", depth=1), "")
+
+
+@pytest.mark.skipif(not built.read_built("page.js"), reason="HNDL was built without Node")
+def test_the_page_is_that_of_the_plan(export):
+    plan = resolve(SOURCE)
     assert export("html net.hndl --to net.html") == (0, "", "")
     assert Path("net.html").read_text(encoding="utf-8").rstrip() == plan.to_html().rstrip()
 

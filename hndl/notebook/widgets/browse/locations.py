@@ -71,9 +71,9 @@ def files(folder: str) -> list[Entry]:
     except OSError as error:
         raise unreadable(Path(folder), error) from None
     found = []
-    folders = [{"folder": os.path.normpath(Path(folder, "..")), "label": "../", "note": ""}]
+    folders = [{"folder": _written(folder, ".."), "label": "../", "note": ""}]
     for path in paths:
-        place = os.path.normpath(Path(folder, path.name))
+        place = _written(folder, path.name)
         with contextlib.suppress(OSError, UnicodeError):
             place.encode()  # a name that is not text cannot be written in a cell
             if any((path / marker).is_file() for marker in MARKERS):
@@ -83,6 +83,11 @@ def files(folder: str) -> list[Entry]:
             elif path.name.endswith(_WEIGHTS):
                 found.append({"source": place, "label": path.name, "note": numbers.size(path.stat().st_size)})
     return [*found, *folders][:_MOST_FILES]
+
+
+def _written(folder: str, name: str) -> str:
+    """A path as a cell gets it: with /, which works on every system."""
+    return Path(os.path.normpath(Path(folder, name))).as_posix()
 
 
 def is_source(word: str) -> bool:

@@ -20,7 +20,8 @@ def _declared_licence(source: Source) -> str:
     if isinstance(folder, HubFolder):
         return hub.licence(folder.repo, folder.commit)
     if isinstance(folder, LocalFolder):
-        with contextlib.suppress(OSError), (folder.path / "README.md").open(errors="replace") as card:
+        readme = folder.path / "README.md"
+        with contextlib.suppress(OSError), readme.open(encoding="utf-8-sig", errors="replace") as card:
             if found := _CARD.match(card.read(2**16)):
                 return found[1].strip()
     return ""
