@@ -16,7 +16,7 @@ OLDEST_PYTHON = (3, 10)
 OLDEST_NODE = 20
 
 NO_NODE = f"""\
-Node.js {OLDEST_NODE} or later, with npm, is not on the PATH, so the extensions for JupyterLab and VS Code cannot be built.
+Node.js {OLDEST_NODE} or later, with npm, is not on the PATH, so the editors' extensions cannot be built.
 Cells will run, but with no shapes while you type, and with plain outputs.
 To get those, install Node.js (https://nodejs.org, or: conda install -c conda-forge nodejs) and run this again.
 """

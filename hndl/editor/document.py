@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..api import analyze_with, failed
@@ -33,7 +33,7 @@ class Project:
     """Where imports and relative paths start: first the text's own folder, then the workspace's."""
     file: Path | None = None
     """The text's file, unless it is a cell or has never been saved."""
-    unsaved: Mapping[Path, str] = FrozenDict()
+    unsaved: Mapping[Path, str] = field(default_factory=FrozenDict)
     """The text of each open file, by its real path."""
 
 

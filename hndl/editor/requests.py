@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ..deferral import (
@@ -46,7 +46,7 @@ class EditorRequest:
 
     before: str
     after: str = ""
-    namespace: Mapping[str, object] = FrozenDict()
+    namespace: Mapping[str, object] = field(default_factory=FrozenDict)
     """The notebook's variables, which a cell's flags may name."""
     is_file: bool = False
     patient: bool = False

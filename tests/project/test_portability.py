@@ -1,7 +1,10 @@
 """Nothing assumes POSIX or a UTF-8 locale. These run on every system; some imitate one trait of Windows."""
 
 import ast
+import dataclasses
+import importlib
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -166,3 +169,13 @@ def test_a_file_that_is_open_stays_as_it_was(tmp_path):
     with path.open("rb"):
         assert "has it open" in str(raised(save, network("linear(3)", ("B", 4)), path))
     assert list(tmp_path.iterdir()) == [path] and load(path).plan.source == "linear(2)"
+
+
+def test_no_dataclass_has_a_default_that_python_3_10_takes_for_mutable():
+    """It refuses any subclass of these, such as `FrozenDict`. Later versions refuse only what cannot be hashed."""
+    names = [found.name for found in pkgutil.walk_packages(hndl.__path__, "hndl.") if "__main__" not in found.name]
+    values = [value for name in names for value in vars(importlib.import_module(name)).values()]
+    classes = {value for value in values if isinstance(value, type) and dataclasses.is_dataclass(value)}
+    fields = [(cls, field) for cls in classes if cls.__module__.startswith("hndl") for field in dataclasses.fields(cls)]
+    assert len(fields) > 100
+    assert [(cls, field.name) for cls, field in fields if isinstance(field.default, list | dict | set)] == []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import nn
@@ -35,9 +35,9 @@ class Subject:
     """The nodes whose code is HNDL's own. Of the others, less is assumed."""
     checkpoints: Container[str] = ()
     """The nodes that someone has trained already."""
-    options: Mapping[str, Options] = FrozenDict()
+    options: Mapping[str, Options] = field(default_factory=FrozenDict)
     """What the author chose with `init`, `tie` and `trainable`, so that a remedy can refer to it."""
-    sites: Mapping[Site, Watched] = FrozenDict()
+    sites: Mapping[Site, Watched] = field(default_factory=FrozenDict)
     """For a module that was traced, where its nodes run. It has no config, and is a copy already."""
     originals: tuple[torch.Tensor, ...] = ()
     """For a copy, the user's own parameter that each of its parameters stands for."""
