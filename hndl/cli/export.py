@@ -8,11 +8,12 @@ import importlib.util
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 from ..atomic_write import path_of, replacing
-from ..errors import HNDLError
+from ..errors import HNDLError, HNDLWarning
 from ..language.flags import Flags, header_flags
 from ..language.source import Source
 from ..plan import ResolvedPlan
@@ -21,7 +22,7 @@ from ..render.figure.printing import to_pdf, to_png
 from ..text import listing, printable, shorten
 from ..torch import build, to_onnx
 from ..torch.weights.flag import load_flagged, place
-from .arguments import misuse
+from .arguments import FORMATS, misuse
 from .files import Opened, open_file
 from .installation import install_command
 from .settings import Settings
@@ -32,13 +33,22 @@ def _svg(plan: ResolvedPlan, options: argparse.Namespace) -> str:
     return plan.to_svg(direction=(options.direction or "TB").upper(), depth=depth)
 
 
+def _html(plan: ResolvedPlan, options: argparse.Namespace) -> str:
+    with warnings.catch_warnings(record=True) as caught:  # Python would quote the line of the command's own script
+        warnings.simplefilter("always", HNDLWarning)
+        page = plan.to_html()
+    for warning in caught:
+        print(f"note: {warning.message}", file=sys.stderr)
+    return page
+
+
 def _python(plan: ResolvedPlan, options: argparse.Namespace) -> str:
     return plan.to_python_source("Model" if options.class_name is None else options.class_name)
 
 
 TEXT_FORMATS: dict[str, Callable[[ResolvedPlan, argparse.Namespace], str]] = {
     "python": _python,
-    "html": lambda plan, _: plan.to_html(),
+    "html": _html,
     "svg": _svg,
     "dot": lambda plan, _: plan.to_graphviz().source,
     "mermaid": lambda plan, _: plan.to_mermaid(),
@@ -97,6 +107,10 @@ def _check(options: argparse.Namespace) -> None:
     for name, formats in _FORMATS_OF_FLAGS.items():
         if getattr(options, name) is not None and options.format not in formats:
             raise misuse(f"--{name.replace('_', '-')} is only for the format {listing(formats, 'or')}", "leave it out")
+    suffix = Path(options.to or "").suffix.lower().removeprefix(".")
+    if suffix in FORMATS and suffix != options.format:
+        remark = f"{printable(options.to)} gets {options.format}; for {suffix}, write hndl export {suffix}"
+        print(f"note: {remark}", file=sys.stderr)
     if options.format in _FIGURE_FORMATS:
         _check_figure(options)
     if options.format == "onnx" and options.to is None:

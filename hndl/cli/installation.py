@@ -18,9 +18,9 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\\[\]=+-]+")
 
 
 def install_command(extra: str = "", *flags: str) -> str:
-    """Never `pip install hndl`, which is another project. It names the checkout or the git URL that this came from."""
+    """Never `pip install hndl`, which is another project. It names where this came from, or the extra's packages."""
     command = python_command(*install_arguments(extra, *flags))
-    if _installed_from(extra):
+    if _installed_from(extra) or _packages_in(extra):
         return command
     if _ON_WINDOWS:  # cmd has no comments
         return f"{command}\n(in a checkout of HNDL)"
@@ -29,7 +29,19 @@ def install_command(extra: str = "", *flags: str) -> str:
 
 def install_arguments(extra: str = "", *flags: str) -> list[str]:
     """What follows Python's name in `install_command`."""
-    return ["-m", "pip", "install", *flags, *(_installed_from(extra) or [_with_extra(".", extra)])]
+    targets = _installed_from(extra) or _packages_in(extra) or [_with_extra(".", extra)]
+    return ["-m", "pip", "install", *flags, *targets]
+
+
+def _packages_in(extra: str) -> list[str]:
+    """For a copy from a wheel. Building it again from a checkout would lose its extensions where there is no Node."""
+    # The build has already replaced each extra inside another by its packages.
+    marker = re.compile(rf"""\s*;\s*extra == ["']{extra}["']""")
+    return [marker.sub("", requirement) for requirement in _requirements() if marker.search(requirement)]
+
+
+def _requirements() -> list[str]:
+    return (version_of("hndl") and importlib.metadata.requires("hndl")) or []
 
 
 def _installed_from(extra: str) -> list[str]:
@@ -37,7 +49,10 @@ def _installed_from(extra: str) -> list[str]:
     origin = _origin()
     address = urlsplit(origin.get("url", ""))
     if vcs := origin.get("vcs_info"):
-        return [f"{_with_extra('hndl', extra)} @ {vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}"]
+        url = f"{vcs['vcs']}+{address.geturl()}@{vcs['commit_id']}"
+        if address.netloc:
+            return [f"{_with_extra('hndl', extra)} @ {url}"]
+        return [] if extra else [url]  # an older pip refuses a name before a URL with no host
     server = f"//{address.netloc}" if _ON_WINDOWS and address.netloc else ""  # of a network share
     folder = Path(server + url2pathname(address.path))
     if address.scheme == "file" and (folder / "pyproject.toml").is_file():
@@ -81,7 +96,7 @@ def version_of(package: str) -> str | None:
 
 def unmet_minimum(package: str, version: str) -> str | None:
     """The version that HNDL asks for, if `version` is older."""
-    for requirement in (version_of("hndl") and importlib.metadata.requires("hndl")) or ():
+    for requirement in _requirements():
         match = re.match(r"([\w.-]+)\s*>=\s*([\d.]+)", requirement)
         if match and match[1].lower().replace("_", "-") == package and _numbers(version) < _numbers(match[2]):
             return match[2]

@@ -141,9 +141,9 @@ class Complaints:
         texts = [self._text_at(span) for span in spans]
         shown = texts if len(texts) == len(later_ports) else later_ports
         keywords = ", ".join(f"{port}={text}" for port, text in zip(later_ports, shown))
-        remedy = (
-            f"name them all, {alias}({', '.join(['h', *shown])}), "
-            f"or let the current tensor be the first: {alias}({keywords})"
+        remedy = (  # the fix makes the first of the two
+            f"let the current tensor be the first, {alias}({keywords}), "
+            f"or name them all: {alias}({', '.join(['h', *shown])})"
         )
         message = f"{alias} needs {len(required)} tensors, but gets {len(self.tensors) or 'none'}"
         changes = [Edit(span, f"{port}={text}") for port, span, text in zip(later_ports, spans, texts)]

@@ -142,7 +142,7 @@ def _shortcut(s: NodeView, shapes: dict[str, tuple[Any, ...]]) -> Iterator[Advic
         for stride in (2, 3, 4):
             if all(same((before - 1) // stride + 1, after) and not same(before, after) for before, after in pairs):
                 call = f"{_CONVOLUTIONS[len(large)]}({small[1]}, 1, stride={stride})"
-                text = f"give the shortcut the same stride: send {s.variable(port) or s.show(port)} through {call}"
+                text = f"shrink the shortcut to match: send {s.variable(port) or s.show(port)} through {call}"
                 yield Advice(text, insert=call, port=port, likely=True)
                 return
 

@@ -99,8 +99,8 @@ class Network:
         figure.check_options(direction, depth)  # before the slow part
         return figure.to_svg(describe(self), direction=direction, depth=depth)
 
-    def to_html(self) -> str:
-        """One web page with the interactive table and diagram, which works offline.
+    def to_html(self, *, title: str | None = None) -> str:
+        """One web page with the interactive table and diagram, which works offline. `title` is its heading.
 
         >>> from hndl import resolve
         >>> resolve("linear(8); relu()", ("B", 4)).to_html().lower().startswith("<!doctype html>")
@@ -109,7 +109,7 @@ class Network:
         from ..render import to_html
         from ..torch.describe import describe
 
-        return to_html(describe(self))
+        return to_html(describe(self), title=title)
 
     def __str__(self) -> str:
         from ..render import to_text

@@ -36,8 +36,8 @@ def need(name: str) -> Any:
     except ImportError as error:
         package = name.partition(".")[0]
         state = "is not installed" if error.name in (name, package) else f"cannot be imported ({gist(error)})"
-        remedy = 'install the extra from your HNDL checkout: pip install ".[pretrained]"'
-        raise refuse(f"pretrained needs {package} here, which {state}", remedy) from error
+        remedy = 'install the extra from your HNDL checkout: pip install ".[pretrained]"; with none, see hndl doctor'
+        raise refuse(f"pretrained needs {package} here, which {state}", remedy, "source") from error
 
 
 @contextlib.contextmanager

@@ -18,7 +18,9 @@ def to_front(ids: torch.Tensor, mask: torch.Tensor, pad_id: int) -> tuple[torch.
     place_if_padding = real.sum(1, keepdim=True) + (~real).cumsum(1) - 1
     places = torch.where(real, place_if_real, place_if_padding)
     moved_ids = torch.zeros_like(ids).scatter(1, places, ids.masked_fill(~real, pad_id))
-    moved_mask = torch.zeros_like(ids).scatter(1, places, real.to(ids.dtype))
+    ones_where_real = real.to(ids.dtype)
+    # A diagram takes each result here for the tensor that it starts from, so this starts from the mask.
+    moved_mask = torch.zeros_like(ones_where_real).scatter(1, places, ones_where_real)
     return moved_ids, moved_mask, places
 
 

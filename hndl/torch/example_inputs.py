@@ -42,6 +42,8 @@ class ExampleTensor:
     """`None` stands for the dtype of the module's weights."""
     given: torch.Tensor | None = field(default=None, repr=False)
     """The caller's tensor, unless it gave a shape."""
+    has_padding: bool = False
+    """Whether a trace takes it for a mask that hides the last token. Libraries drop a mask that hides nothing."""
 
     def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(sizes[size] if isinstance(size, str) else size for size in self.shape)

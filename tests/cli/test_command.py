@@ -319,14 +319,29 @@ def test_doctor_fails_only_for_what_is_required(hndl, monkeypatch):
             {"url": "https://git.test/h", "vcs_info": {"vcs": "git", "commit_id": "c0"}},
             "'hndl[lab] @ git+https://git.test/h@c0'",
         ),
-        ({"url": "file:///gone/hndl.whl"}, "'.[lab]'  # in a checkout of HNDL"),
-        ({}, "'.[lab]'  # in a checkout of HNDL"),
     ],
 )
 def test_installing_never_goes_to_the_index(monkeypatch, origin, target):
     monkeypatch.setattr(installation, "_origin", lambda: origin)
     monkeypatch.setattr(installation, "_ON_WINDOWS", False)
     assert installation.install_command("lab").partition(" -m pip install ")[2] == target
+
+
+@pytest.mark.parametrize(
+    ("origin", "itself"),
+    [
+        ({"url": "file:///gone/hndl.whl"}, ".  # in a checkout of HNDL"),
+        ({}, ".  # in a checkout of HNDL"),
+        ({"url": "file:///clone", "vcs_info": {"vcs": "git", "commit_id": "c0"}}, "git+file:///clone@c0"),
+    ],
+)
+def test_without_a_checkout_an_extra_is_installed_by_its_packages(monkeypatch, origin, itself):
+    monkeypatch.setattr(installation, "_origin", lambda: origin)
+    monkeypatch.setattr(installation, "_ON_WINDOWS", False)
+    assert installation.install_command("fit").endswith(" -m pip install 'lightning>=2.4'")
+    packages = installation.install_arguments("lab")[3:]
+    assert {"jupyterlab>=4.2", "lightning>=2.4"} < set(packages) and not any("hndl" in name for name in packages)
+    assert installation.install_command().endswith(f" -m pip install {itself}")
 
 
 def test_lab_says_how_to_get_jupyterlab(hndl, monkeypatch):

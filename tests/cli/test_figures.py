@@ -103,3 +103,13 @@ def test_without_typst_it_names_the_extra(export, monkeypatch):
     status, _, err = export("pdf net.hndl --to net.pdf")
     assert status == 1 and "E_RUNTIME" in err and "[figures]" in err and not Path("net.pdf").exists()
     assert export("svg net.hndl")[0] == 0
+
+
+def test_a_suffix_of_another_format_gets_a_note(export):
+    assert export("svg net.hndl --to net.PNG") == (0, "", "note: net.PNG gets svg; for png, write hndl export png\n")
+
+
+def test_a_static_page_gets_a_note(export, monkeypatch, tmp_path):
+    monkeypatch.setattr(built, "FOLDER", tmp_path)
+    status, _, note = export("html net.hndl --to net.html")
+    assert status == 0 and note.startswith("note: ") and "Node" in note and note.count("\n") == 1

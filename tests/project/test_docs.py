@@ -79,7 +79,7 @@ def test_the_files_that_the_manual_names_exist():
         for page in ("architecture.md", "adding-an-operator.md")
         for name in re.findall(r"`([\w/]+/(?:\w+\.\w+)?)`", (ROOT / "docs" / page).read_text(encoding="utf-8"))
     }
-    folders = (ROOT, ROOT / "hndl", ROOT / "hndl/torch", ROOT / "extension/src")
+    folders = (ROOT, ROOT / "hndl", ROOT / "hndl/torch", ROOT / "extension", ROOT / "extension/src")
     assert len(names) > 40
     assert [name for name in names if not any((folder / name).exists() for folder in folders)] == []
 

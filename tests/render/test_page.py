@@ -5,8 +5,9 @@ import re
 import pytest
 import torch
 import torchvision
+from torch import nn
 
-from hndl import HNDLWarning, analyze, gallery
+from hndl import HNDLWarning, analyze, gallery, resolve
 from hndl.description import ArgumentInfo, Description, NodeInfo, SourceLine, TensorInfo
 from hndl.errors import Diagnostic, Fix, Span
 from hndl.render import built, payload, to_html
@@ -96,3 +97,8 @@ def test_a_network_too_large_to_explore_is_static_too(monkeypatch):
 
 def test_the_page_names_no_address():
     assert set(re.findall(r"\w+://[^\s\"']*", page_of("linear(8)"))) == {"http://www.w3.org/2000/svg"}
+
+
+def test_a_plan_and_a_trace_take_a_title():
+    for network in (resolve("relu()", ("B", 4)), trace(nn.ReLU(), ("B", 4))):
+        assert "<h1>Bird songs</h1>" in network.to_html(title="Bird songs")

@@ -40,7 +40,8 @@ def test_remembering_changes_nothing(monkeypatch):
     cases, repeats, repeat = list(configs()), [], memo.CachedVisit.replay
     with monkeypatch.context() as patch:
         patch.setattr(memo, "key_of", lambda node, store: None)
-        patch.setattr(builder, "_MOST_CACHED_BINDINGS", 0)
+        patch.setattr(builder, "_MOST_MATCHES_PER_NETWORK", 0)
+        patch.setattr(builder, "matches", {})
         afresh = [everything(*case) for case in cases]
     monkeypatch.setattr(memo.CachedVisit, "replay", lambda *given: repeats.append(given) or repeat(*given))
     for _ in range(2):

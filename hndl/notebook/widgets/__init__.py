@@ -16,5 +16,5 @@ def load_widget(name: str) -> Callable[..., Any]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _LAB_EXTRA:
             raise
-        remedy = 'in a clone of HNDL, run: pip install ".[lab]"'
+        remedy = 'in a clone of HNDL, run: pip install ".[lab]"; with no clone, see hndl doctor'
         raise HNDLError("E_RUNTIME", f"{name} needs {error.name}, which is not installed", help=remedy) from None

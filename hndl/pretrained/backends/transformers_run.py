@@ -52,7 +52,9 @@ class Run:
             return {"logits": model.score(last)}
         outputs = self.by_name(result)
         if self.embeds_sentence:
-            outputs["sentence"] = model.sentence(outputs["features"], torch.ones_like(x) if mask is None else mask)
+            if mask is None:
+                mask = torch.ones(x.shape, dtype=x.dtype, device=x.device)
+            outputs["sentence"] = model.sentence(outputs["features"], mask)
         return outputs
 
     def by_name(self, result: Any) -> dict[str, Any]:

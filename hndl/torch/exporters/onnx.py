@@ -31,7 +31,7 @@ from .sample_inputs import checked_sizes, working_sizes
 OnnxProgram: TypeAlias = Any
 """`torch.onnx.ONNXProgram`. Its graph has the types of onnx_ir, which is an optional dependency."""
 
-_INSTALL = 'install the extra from your HNDL checkout: pip install ".[onnx]"'
+_INSTALL = 'install the extra from your HNDL checkout: pip install ".[onnx]"; with no checkout, see hndl doctor'
 _UNSUPPORTED_LAYER = "replace that layer, try another opset, or use hndl.torch.export"
 
 

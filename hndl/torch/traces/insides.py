@@ -79,12 +79,19 @@ def _describe(recipe: Recipe, sizes: Mapping[str, int], trainable: frozenset[str
     is_whole = traced.output_shape is not None and len(inside.outputs) == len(node.output_shapes)
     if not is_whole or examples.batch not in inside.sizes or len(inside.inputs) != len(node.inputs):
         return None
+    if not _reads_every_input(inside):  # the diagram would lose the wire to the node
+        return None
     ports = [port for port in recipe.operator.input_ports(node.args) if port in node.inputs]
     described = _with_ports(inside, dict(zip([port.name for port in inside.inputs], ports)))
     return Inside(described, fields_of(traced))
 
 
 _remembered = functools.lru_cache(maxsize=32)(_describe)
+
+
+def _reads_every_input(inside: Description) -> bool:
+    read = {ref for node in inside.nodes for ref in node.inputs.values()} | {port.source for port in inside.outputs}
+    return all(Ref(None, port.name) in read for port in inside.inputs)
 
 
 def _examples(recipe: Recipe, sizes: Mapping[str, int]) -> ExampleInputs | None:
@@ -94,7 +101,9 @@ def _examples(recipe: Recipe, sizes: Mapping[str, int]) -> ExampleInputs | None:
         numbers = concrete(shape, sizes)
         if not shape or not numbers:
             return None
-        tensors[port] = ExampleTensor(_with_names(shape, numbers), getattr(torch, node.input_dtypes[port] or ""))
+        dtype = getattr(torch, node.input_dtypes[port] or "")
+        is_mask = port in recipe.operator.capabilities.mask_ports
+        tensors[port] = ExampleTensor(_with_names(shape, numbers), dtype, has_padding=is_mask)
     batch = next(iter(tensors.values())).shape[0]
     if not isinstance(batch, str):
         return None

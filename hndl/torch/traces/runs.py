@@ -150,7 +150,14 @@ def _values_of(
         return lambda: replace(examples, args=(example,), kwargs={}).make(sizes, CPU)[0][0]
     if example.dtype is None or example.dtype.is_floating_point or example.dtype.is_complex:
         return None
-    return lambda: torch.ones(example.sized(sizes), dtype=example.dtype, device=CPU)
+
+    def ones() -> torch.Tensor:
+        values = torch.ones(example.sized(sizes), dtype=example.dtype, device=CPU)
+        if example.has_padding:
+            values[..., 1:][..., -1:] = 0  # a single token stays
+        return values
+
+    return ones
 
 
 def own_argument(argument: Any) -> Any:

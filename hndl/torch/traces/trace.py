@@ -193,13 +193,13 @@ class Trace:
 
         return figure.to_svg(self._description, direction=direction, depth=depth)
 
-    def to_html(self) -> str:
-        """One web page with the interactive table and diagram, which works offline.
+    def to_html(self, *, title: str | None = None) -> str:
+        """One web page with the interactive table and diagram, which works offline. `title` is its heading.
 
         >>> trace(nn.Linear(4, 8), ("B", 4)).to_html().lower().startswith("<!doctype html>")
         True
         """
-        return to_html(self._description)
+        return to_html(self._description, title=title)
 
     def __str__(self) -> str:
         return to_text(self._description, whole=True)
