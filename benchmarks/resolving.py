@@ -20,7 +20,7 @@ from hndl.language import builder
 from hndl.language.line_parser import parse_line_cached
 from hndl.solver import memo
 
-from .measuring import Pair, Result, python_peak, timed, timed_run_after_run, weighed
+from .measuring import Pair, Result, mean_times, python_peak, timed, timed_run_after_run, weighed
 from .running import CHECKPOINT
 
 
@@ -66,7 +66,8 @@ def lark_trees(source: str) -> list[lark.Tree[lark.Token]]:
 def chain(device: torch.device) -> Iterator[Result]:
     source = chain_of(4000)
     pair = Pair(lambda: from_scratch(source), lambda: lark_trees(source))
-    yield Result("Resolving a 4,000-line chain", "lark's parse alone", 5, *timed(pair, 7))
+    ours, theirs = mean_times(pair, 7)  # taking turns, one side would meet nearly all of the full collections
+    yield Result("Resolving a 4,000-line chain", "lark's parse alone", 5, ours / theirs, (ours, theirs))
 
 
 def scaling(device: torch.device) -> Iterator[Result]:

@@ -13,6 +13,7 @@ from ..values import FrozenDict
 from .facts import DTYPE, Failure, NodeState, Tensor
 from .findings import Findings
 from .matching import bind, layout_of
+from .memo import CachedVisit
 from .node_view import View, depends_on_free_axis
 from .nodes import Node, Port, SolvedShape
 from .propagation import Propagator, as_failure
@@ -25,6 +26,7 @@ class Snapshot:
         self._solver = solver
         self._shapes: dict[Tensor, SolvedShape] = {}
         self._free_sizes: dict[Hashable, int | str | None] = {}
+        self._of_open_nodes: dict[Hashable, Findings] = {}
         self._has_conditions = bool(solver.store.conditions.merged())
 
     def port(self, name: str, ref: Ref | None, declared: Sequence[Size | None] | None) -> Port:
@@ -63,14 +65,29 @@ class Snapshot:
     def _shared_findings(self, state: NodeState) -> Findings:
         visit = self._solver.cached_visits.get(state)
         # Conditions change how free sizes are written, so the same visit may then give another result.
-        if visit is None or not visit.complete or state.failed or self._has_conditions:
+        if visit is None or state.failed or self._has_conditions:
             return self._findings(state)
+        if not visit.complete:
+            return self._open_findings(state, visit)
         if visit.findings:
             state.args.update(visit.findings.args)
             return visit.findings
         findings = self._findings(state)
         if not state.failed:
             visit.findings = findings
+        return findings
+
+    def _open_findings(self, state: NodeState, visit: CachedVisit) -> Findings:
+        """After a mistake, long chains stay open. Nodes with one visit and equal tensors share their findings."""
+        known = [tensor.memo_key for tensor in state.ports.values()]
+        if not all(known) or state.shared or state.settled or state.doubted:
+            return self._findings(state)
+        key = (id(visit), *known)
+        if key in self._of_open_nodes:
+            return self._of_open_nodes[key]
+        findings = self._findings(state)
+        if findings.status == "open":
+            self._of_open_nodes[key] = findings
         return findings
 
     def _findings(self, state: NodeState) -> Findings:
