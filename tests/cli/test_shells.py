@@ -86,7 +86,7 @@ def test_a_remedy_is_quoted_for_cmd_and_powershell(monkeypatch, words, lines):
 def test_a_remedy_for_cmd_has_no_comment_on_its_line(monkeypatch):
     monkeypatch.setattr(installation, "_ON_WINDOWS", True)
     monkeypatch.setattr(installation, "_origin", dict)
-    assert installation.install_command("lab").splitlines()[0].endswith(" -m pip install .[lab]")
+    assert installation.install_command().splitlines()[0].endswith(" -m pip install .")
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="only Windows has such paths")
