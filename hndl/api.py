@@ -144,9 +144,7 @@ def analyze_with(
         bounds = Limits.of(limits)
         source = Source(text, bounds)
         header = header_flags(source)
-        contract = merged_contract(declared, (flags, header), registry, bounds)
-        if unknowns != NO_UNKNOWNS:
-            contract = replace(contract, unknowns=unknowns)
+        contract = replace(merged_contract(declared, (flags, header), registry, bounds), unknowns=unknowns)
         values = make_constants(constants, contract, registry)
         library = Library(source, bounds, variables, unsaved)
         graph = lower(source, contract, values, registry, bounds, library, _solver_for(registry, bounds), watch)

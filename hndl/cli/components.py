@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..text import listing, shorten
-from .installation import install_command, python_command, unmet_minimum, version_of
+from .installation import install_command, python_command, rebuild_command, unmet_minimum, version_of
 
 EXTENSION = "jupyterlab-hndl"
 _WHY_NOT = "if it is still missing, set HNDL_EXTENSION=require and repeat that, to see why"
@@ -93,7 +93,7 @@ def extension() -> Component:
     paths = importlib.import_module("jupyter_core.paths")
     manifests = (Path(folder, EXTENSION, "package.json") for folder in paths.jupyter_path("labextensions"))
     if (manifest := next(filter(Path.is_file, manifests), None)) is None:
-        rebuild = install_command("", "--force-reinstall", "--no-deps", "--no-cache-dir")
+        rebuild = rebuild_command()
         first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then run\n"
         return Component(name, False, f"{EXTENSION} is not installed, so {loss}", f"{first}{rebuild}\n{_WHY_NOT}")
     if _is_disabled(paths.jupyter_config_path()):

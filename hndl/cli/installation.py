@@ -19,12 +19,18 @@ _PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\\[\]=+-]+")
 
 def install_command(extra: str = "", *flags: str) -> str:
     """Never `pip install hndl`, which is another project. It names where this came from, or the extra's packages."""
-    command = python_command(*install_arguments(extra, *flags))
-    if _installed_from(extra) or _packages_in(extra):
+    arguments = install_arguments(extra, *flags)
+    command = python_command(*arguments)
+    if arguments[-1] != _with_extra(".", extra):
         return command
     if _ON_WINDOWS:  # cmd has no comments
         return f"{command}\n(in a checkout of HNDL)"
     return f"{command}  # in a checkout of HNDL"
+
+
+def rebuild_command() -> str:
+    """Build this same HNDL again, which compiles the extensions that it lacks."""
+    return install_command("", "--force-reinstall", "--no-deps", "--no-cache-dir")
 
 
 def install_arguments(extra: str = "", *flags: str) -> list[str]:

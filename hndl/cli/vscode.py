@@ -17,7 +17,7 @@ from ..errors import HNDLError
 from ..text import listing, printable, shorten
 from .arguments import misuse
 from .components import Component
-from .installation import command_line, install_arguments, install_command
+from .installation import command_line, install_arguments, rebuild_command
 
 VSIX = Path(__file__).parent.parent / "_built" / "hndl.vsix"
 EDITORS = {
@@ -69,7 +69,7 @@ def component() -> Component:
 def _rebuilding() -> str:
     """How to get an extension that the build left out."""
     first = "" if shutil.which("npm") else "install Node.js 20 or later, which compiles it, and then "
-    return f"{first}run {install_command('', '--force-reinstall', '--no-deps', '--no-cache-dir')}"
+    return f"{first}run {rebuild_command()}"
 
 
 def _find_editors() -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from ..errors import Diagnostic
@@ -54,17 +53,11 @@ def follows_from(unknowns: Unknowns, diagnostic: Diagnostic) -> bool:
 
 def unknown_names(unknowns: Unknowns, analysis: Analysis) -> list[str]:
     """What the writer's missing shapes depend on."""
-
-    def names() -> Iterator[str]:
-        yield from unknowns.inputs
-        yield from unknowns.outputs
-        yield from unknowns.constants
-        if not unknowns.registry:
-            return
+    names = [*unknowns.inputs, *unknowns.outputs, *unknowns.constants]
+    if unknowns.registry:
         for node in analysis.nodes:
             if provider := node.args.get("provider"):
-                yield provider
+                names.append(provider)
             elif not node.identity and node.op not in analysis.registry:
-                yield node.op
-
-    return list(dict.fromkeys(names()))
+                names.append(node.op)
+    return list(dict.fromkeys(names))

@@ -47,7 +47,9 @@ class Annotator:
         self._analyses: dict[str, _Analysis] = {}
         self._underlined: set[str] = set()
         self._slow_work: dict[tuple[str, tuple[str, ...]], asyncio.Future[Reply[Annotations]]] = {}
-        self._importers: asyncio.TimerHandle | None = None
+        self._importers: set[str] = set()
+        """Those that wait to be analysed again. The edited document is not among them: it has just been."""
+        self._importers_timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def of(self, uri: str) -> tuple[OpenText, Annotations] | None:
@@ -74,14 +76,14 @@ class Annotator:
     def imports_changed(self, but: str = "") -> None:
         importers = [other.uri for other in self._documents if other.may_import and other.uri != but]
         if importers:
-            if self._importers:
-                self._importers.cancel()
-            self._importers = asyncio.get_running_loop().call_later(_IMPORTERS_PAUSE, self._analyse_importers)
+            self._importers.update(importers)
+            if self._importers_timer:
+                self._importers_timer.cancel()
+            self._importers_timer = asyncio.get_running_loop().call_later(_IMPORTERS_PAUSE, self._analyse_importers)
 
     def _analyse_importers(self) -> None:
-        for document in self._documents:
-            if document.may_import:
-                self._analyse(document.uri)
+        while self._importers:
+            self._analyse(self._importers.pop())
         self._client.refresh_hints()
 
     def _analyse(self, uri: str) -> None:
